@@ -1,0 +1,85 @@
+//! Carrying a claim to its end, and recording each step in the ledger, the Lease and the timeline.
+
+use std::time::{Duration, SystemTime};
+
+use crate::claim::{Claim, Proof, State};
+use crate::cli::Cli;
+use crate::deadline::Deadline;
+use crate::error::warn;
+use crate::evidence::snapshot;
+use crate::lease::Lease;
+use crate::ledger::{Entry, Ledger};
+use crate::removal::{Removal, Removed};
+use crate::site::Site;
+use crate::timeline::What;
+use crate::{Error, Result};
+
+/// Whoever is responsible for claims just now: a test, its watchdog, the lane or a sweep.
+pub struct Custody<'a> {
+    pub(crate) site: &'a Site,
+    pub(crate) cli: &'a Cli,
+    pub(crate) ledger: Option<&'a Ledger>,
+}
+
+impl<'a> Custody<'a> {
+    /// The custody of claims that are in no ledger here.
+    pub fn without_ledger(site: &'a Site, cli: &'a Cli) -> Self {
+        Self { site, cli, ledger: None }
+    }
+
+    /// Records the state of `claim` wherever someone else may have to act on it.
+    pub(crate) fn save(&self, claim: &Claim) -> Result<()> {
+        self.save_by(claim, Deadline::after(self.site.settings.step_timeout()))
+    }
+
+    fn save_by(&self, claim: &Claim, deadline: Deadline) -> Result<()> {
+        let Some(ledger) = self.ledger else { return Ok(()) };
+        ledger.append(&Entry::Claim(claim.clone()))?;
+        let settings = &self.site.settings;
+        if let (Some(cluster), Some(run)) = (&self.site.cluster, &settings.leased_run)
+            && (claim.proof != Proof::Generated || claim.state == State::Kept)
+            && let Err(error) = Lease::publish(&cluster.by(deadline), &settings.namespace, run, claim)
+            // A run without a Lease has said so already.
+            && !matches!(error.http_status(), Some(403 | 404))
+            && !deadline.passed()
+        {
+            warn(format_args!("other runs cannot tell that sandbox {} is this run's: {error}", claim.name));
+        }
+        Ok(())
+    }
+
+    /// Leaves the sandbox in place.
+    pub(crate) fn keep(&self, claim: &mut Claim) {
+        claim.state = State::Kept;
+        self.cli.recorder.note(Some(&claim.name), What::Kept);
+        self.save(claim).unwrap_or_else(warn);
+    }
+
+    /// Saves the sandbox's present state, if the run collects evidence.
+    pub(crate) fn preserve(&self, claim: &mut Claim) {
+        snapshot::take(self.site, self.cli, claim, Deadline::after(self.site.settings.step_timeout()));
+    }
+
+    /// Removes the sandbox. On failure the claim stays open.
+    pub fn remove(&self, claim: &mut Claim, deadline: Deadline) -> Result<()> {
+        let result = Removal::new(self.site, self.cli, claim, deadline).run();
+        let rescued = matches!(result, Ok(Removed::Rescued));
+        let (state, what) = match &result {
+            Ok(_) => (State::Gone { at: SystemTime::now(), rescued }, What::Removed { rescued }),
+            Err(leak) => (State::Stuck { why: leak.to_string() }, What::Leaked { why: leak.to_string() }),
+        };
+        claim.state = state;
+        self.cli.recorder.note(Some(&claim.name), what);
+        self.save_by(claim, deadline.step(Duration::from_secs(2))).unwrap_or_else(warn);
+        result.map_err(Error::Leak)?;
+        self.site.folder.discard_create_lock(claim);
+        if rescued {
+            let lost = Error::Rescued { sandbox: claim.name.clone(), test: claim.test.clone() };
+            if self.site.settings.strict {
+                return Err(lost);
+            }
+            warn(lost);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! The fixture: it owns a test's sandboxes, and audits what the test leaves.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, mpsc};
+
+use crate::attempt::Attempt;
+use crate::claim::{Claim, Proof};
+use crate::cli::{Cli, words};
+use crate::deadline::Deadline;
+use crate::error::warn;
+use crate::evidence::Header;
+use crate::invariants::{Invariant, Verdict};
+use crate::names::RunId;
+use crate::threads::{lock, off_thread, panic_message};
+use crate::timeline::{Outcome, Timeline, What};
+use crate::{Error, Output, Record, Result, SandboxBuilder, SandboxGuard, guard, harness, names};
+
+type Cleanup = (String, Pin<Box<dyn Future<Output = Result<(), String>> + Send>>);
+
+/// One test's sandboxes, and the audit that follows it.
+///
+/// End the test with [`finish`](Self::finish). A fixture that is dropped instead cleans up and
+/// audits too, and panics on a leak, but it cannot tell whether the test passed: it saves evidence,
+/// and under `SANDBOX_E2E_KEEP=failed` it keeps the sandboxes.
+#[must_use = "dropping the fixture ends the test"]
+pub struct Fixture {
+    attempt: Arc<Attempt>,
+    /// `None` once the test has ended.
+    deferred: Mutex<Option<Vec<Cleanup>>>,
+}
+
+impl Fixture {
+    /// Checks the settings, and notes which Sandboxes are there already.
+    ///
+    /// The test's name is that of its thread, as `cargo test` and nextest set it.
+    pub async fn start() -> Result<Self> {
+        Self::start_as(Header::of_current_test()).await
+    }
+
+    /// Like [`start`](Self::start), for code that no test runner has named.
+    pub async fn named(test: impl Into<String>) -> Result<Self> {
+        Self::start_as(Header::of_program(test.into())).await
+    }
+
+    pub(crate) async fn start_as(header: Header) -> Result<Self> {
+        let attempt = off_thread(move |_| Attempt::begin(&header, true)).await?;
+        Ok(Self { attempt, deferred: Mutex::new(Some(Vec::new())) })
+    }
+
+    /// Describes a new sandbox.
+    pub fn sandbox(&self) -> SandboxBuilder {
+        SandboxBuilder::new(Arc::clone(&self.attempt))
+    }
+
+    /// Arms a guard for a fresh name, for a sandbox that the test then creates by other means.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// let sandbox = fixture.reserve().await?;
+    /// fixture.openshell(["sandbox", "create", "--name", sandbox.name()]).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn reserve(&self) -> Result<SandboxGuard> {
+        let settings = self.attempt.settings();
+        let claim = Claim::new(&harness::run().new_name(), &settings.workspace, Proof::Generated);
+        SandboxGuard::arm(Arc::clone(&self.attempt), Claim { creating: true, ..claim }, settings.operation_timeout)
+            .await
+    }
+
+    /// Takes over a sandbox that the test has created by other means.
+    ///
+    /// Nothing guards it before this call, so prefer [`reserve`](Self::reserve).
+    pub async fn adopt(&self, name: &str) -> Result<SandboxGuard> {
+        let (attempt, name) = (Arc::clone(&self.attempt), name.to_owned());
+        off_thread(move |_| {
+            let record = attempt.cli.get(adoptable(&name)?)?.ok_or(Error::NotFound(name))?;
+            adopt(attempt, &record)
+        })
+        .await
+    }
+
+    /// The record of any sandbox, or `None` if the gateway has none by that name.
+    pub async fn get(&self, name: &str) -> Result<Option<Record>> {
+        names::check(name)?;
+        let name = name.to_owned();
+        Ok(self.with_cli(move |cli| cli.get(&name)).await?.map(Record::without_claim_label))
+    }
+
+    /// Every sandbox that has all of `labels`, whoever's it is.
+    pub async fn list(&self, labels: &[(&str, &str)]) -> Result<Vec<Record>> {
+        self.list_in(&self.attempt.settings().workspace, labels).await
+    }
+
+    /// Like [`list`](Self::list), in another workspace.
+    pub async fn list_in(&self, workspace: &str, labels: &[(&str, &str)]) -> Result<Vec<Record>> {
+        let workspace = workspace.to_owned();
+        let labels: Vec<_> = labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let records = self.with_cli(move |cli| {
+            cli.in_workspace(&workspace).list(&labels.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())
+        });
+        Ok(records.await?.into_iter().map(Record::without_claim_label).collect())
+    }
+
+    /// Runs the CLI with any arguments, under a deadline and on the timeline, and fails unless it
+    /// exits with status 0. Nothing runs until the future is awaited, so it can be deferred.
+    pub fn openshell<I>(&self, args: I) -> impl Future<Output = Result<Output>> + Send + use<I>
+    where
+        I: IntoIterator<Item: AsRef<OsStr>>,
+    {
+        let args = words(args);
+        self.with_cli(move |cli| cli.run(args))
+    }
+
+    /// Runs `cleanup` when the test ends: after its sandboxes have gone, latest first, each within
+    /// `SANDBOX_E2E_DELETE_TIMEOUT`. A failure fails the test.
+    ///
+    /// It runs on a runtime of its own. It does not run if the process dies, or while
+    /// `SANDBOX_E2E_KEEP=failed` keeps the sandboxes.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// fixture.openshell(["workspace", "create", "--name", "team"]).await?;
+    /// fixture.defer("delete the workspace", fixture.openshell(["workspace", "delete", "team"]));
+    /// # Ok(()) }
+    /// ```
+    pub fn defer<T, E: fmt::Display>(
+        &self,
+        what: impl Into<String>,
+        cleanup: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) {
+        let cleanup = Box::pin(async { cleanup.await.map(drop).map_err(|error| error.to_string()) });
+        lock(&self.deferred).get_or_insert_default().push((what.into(), cleanup));
+    }
+
+    /// What has happened to the test's sandboxes so far.
+    pub fn timeline(&self) -> Timeline {
+        self.attempt.timeline()
+    }
+
+    /// Fails unless `invariants` hold on the timeline so far. A gap in the timeline fails it too.
+    pub fn assert(&self, invariants: &[Invariant]) -> Result<()> {
+        let verdict = self.timeline().check(invariants);
+        if let Verdict::Violated(findings) = &verdict {
+            findings.iter().for_each(|found| self.attempt.cli.recorder.note(Some(&found.sandbox), What::from(found)));
+        }
+        if verdict == Verdict::Holds { Ok(()) } else { Err(Error::Invariant(verdict)) }
+    }
+
+    /// Ends a test that has passed: removes its sandboxes, runs what it deferred, and audits.
+    pub async fn finish(self) -> Result<()> {
+        self.finish_with(Ok(())).await
+    }
+
+    /// Ends a test with the `result` of its body, which the evidence then records. The returned
+    /// error holds that failure first, then any from cleaning up.
+    pub async fn finish_with(self, result: Result<()>) -> Result<()> {
+        let (attempt, deferred) = (Arc::clone(&self.attempt), lock(&self.deferred).take().unwrap_or_default());
+        let result = result.and_then(|()| attempt.auditor.undoubted());
+        let outcome = if result.is_ok() { Outcome::Passed } else { Outcome::Failed };
+        off_thread(move |_| end(&attempt, deferred, outcome, result.err())).await
+    }
+
+    fn with_cli<T, F>(&self, job: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Cli) -> Result<T> + Send + 'static,
+    {
+        let cli = self.attempt.cli.clone();
+        async move { off_thread(move |cancel| job(&cli.until(cancel))).await }
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        let Some(deferred) = lock(&self.deferred).take() else { return };
+        let outcome = if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished };
+        if let Err(error) = end(&self.attempt, deferred, outcome, None) {
+            guard::fail(&error);
+        }
+    }
+}
+
+impl fmt::Debug for Fixture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fixture").field("test", &self.attempt.test).finish_non_exhaustive()
+    }
+}
+
+/// Refuses a name that says that it is another run's.
+pub(crate) fn adoptable(name: &str) -> Result<&str> {
+    names::check(name)?;
+    match RunId::of(name) {
+        Some(run) if run != *harness::run() => Err(Error::Invalid(format!("sandbox {name} belongs to run {run}"))),
+        _ => Ok(name),
+    }
+}
+
+pub(crate) fn adopt(attempt: Arc<Attempt>, record: &Record) -> Result<SandboxGuard> {
+    let claim = Claim { id: Some(record.id.clone()), ..Claim::new(&record.name, &record.workspace, Proof::Vouched) };
+    let guard = SandboxGuard::arm_now(Arc::clone(&attempt), claim, attempt.settings().operation_timeout)?;
+    guard.holding.locate(&attempt, record)?;
+    Ok(guard)
+}
+
+fn end(attempt: &Attempt, deferred: Vec<Cleanup>, outcome: Outcome, failure: Option<Error>) -> Result<()> {
+    let (settings, passed) = (attempt.settings(), outcome == Outcome::Passed);
+    let mut errors = Vec::from_iter(failure);
+    errors.extend(attempt.release(passed));
+    for (what, cleanup) in deferred.into_iter().rev() {
+        if settings.keep_failed && !passed {
+            warn(format_args!("did not {what}, as the failed test's sandboxes are kept"));
+        } else if let Err(cause) = run_deferred(cleanup, Deadline::after(settings.delete_timeout)) {
+            errors.push(Error::Failed(format!("the deferred cleanup `{what}` failed: {cause}")));
+        }
+    }
+    errors.extend(attempt.audit());
+    let result = Error::none_of(errors);
+    attempt
+        .conclude(if result.is_ok() { outcome } else { Outcome::Failed }, result.as_ref().err().map(Error::to_string));
+    result
+}
+
+fn run_deferred(
+    cleanup: impl Future<Output = Result<(), String>> + Send + 'static,
+    deadline: Deadline,
+) -> Result<(), String> {
+    let (sender, receiver) = mpsc::channel();
+    let worker = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        // The timeout drops a cleanup that awaits for ever; the receiver's abandons one that blocks.
+        let bounded = async { tokio::time::timeout(deadline.remaining(), cleanup).await.ok() };
+        let _ =
+            sender.send(runtime.map_or_else(|error| Some(Err(error.to_string())), |runtime| runtime.block_on(bounded)));
+    });
+    match receiver.recv_timeout(deadline.remaining()) {
+        Ok(Some(result)) => result,
+        Err(mpsc::RecvTimeoutError::Disconnected) => worker.join().map_err(|panic| panic_message(&*panic)),
+        Ok(None) | Err(mpsc::RecvTimeoutError::Timeout) => Err(deadline.missed("it").to_string()),
+    }
+}

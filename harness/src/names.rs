@@ -1,0 +1,121 @@
+//! Names that say whose a sandbox is.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const RUN_LENGTH: usize = 6;
+const SUFFIX_LENGTH: usize = 8;
+const LONGEST_NAME: usize = 19;
+
+/// The six characters that a run puts into every name that it generates.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(String);
+
+impl RunId {
+    /// A fresh id.
+    pub fn random() -> Self {
+        Self(random(RUN_LENGTH))
+    }
+
+    /// The run that generated `name`, if it is a generated name.
+    pub fn of(name: &str) -> Option<Self> {
+        let (run, suffix) = name.strip_prefix("e2e-")?.split_once('-')?;
+        (is_word(run, RUN_LENGTH) && is_word(suffix, SUFFIX_LENGTH)).then(|| Self(run.into()))
+    }
+
+    /// The id that all the tests of one nextest run share.
+    pub(crate) fn from_nextest(uuid: &str) -> Option<Self> {
+        uuid.get(..RUN_LENGTH)?.parse().ok()
+    }
+
+    /// A fresh sandbox name.
+    pub(crate) fn new_name(&self) -> String {
+        format!("e2e-{self}-{}", random(SUFFIX_LENGTH))
+    }
+}
+
+impl FromStr for RunId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let id = text.trim().to_lowercase();
+        is_word(&id, RUN_LENGTH).then_some(Self(id)).ok_or_else(|| {
+            format!("`{text}` is not a run id, which is the 6 letters and digits after `e2e-` in a sandbox's name")
+        })
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Random lower-case letters and digits.
+///
+/// The seed comes from the system, as a test may have seeded `fastrand`'s own generator.
+pub(crate) fn random(length: usize) -> String {
+    use std::hash::{BuildHasher, RandomState};
+    let mut rng = fastrand::Rng::with_seed(RandomState::new().hash_one(()));
+    (0..length).map(|_| rng.digit(36)).collect()
+}
+
+fn is_word(text: &str, length: usize) -> bool {
+    text.len() == length && is_dns_label(text) && !text.contains('-')
+}
+
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && text.trim_matches('-') == text
+}
+
+/// Refuses what no gateway takes, before the CLI can mistake it for a flag such as `--all`.
+pub(crate) fn check(name: &str) -> Result<()> {
+    if name.len() <= LONGEST_NAME && is_dns_label(name) && !name.contains("--") {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "{name:?} is not a sandbox name: use at most {LONGEST_NAME} lower-case letters, digits and single inner hyphens"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generated_name_is_valid_and_names_its_run() {
+        let run = RunId::random();
+        let name = run.new_name();
+        check(&name).unwrap();
+        assert_eq!(RunId::of(&name), Some(run));
+    }
+
+    #[test]
+    fn names_that_people_choose_belong_to_no_run() {
+        for name in ["e2e-lbl-dev-back", "e2e-sparse-enrich", "e2e-abc123-abcd-fgh", "x2e-abc123-abcdefgh"] {
+            assert_eq!(RunId::of(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_be_a_flag_or_a_path() {
+        for name in ["--all", "", "a--b", "Alpha", "../x", "a b", "aaaaaaaaaaaaaaaaaaaa"] {
+            assert!(check(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_seeded_test_still_gets_fresh_names() {
+        let [first, second] = [7, 7].map(|seed| {
+            fastrand::seed(seed);
+            random(8)
+        });
+        assert_ne!(first, second);
+    }
+}

@@ -1,0 +1,68 @@
+//! A sandbox as the gateway reports it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The gateway's record of a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// The gateway's id. A name can be reused; an id cannot.
+    pub id: String,
+    /// The name, which is unique in its workspace.
+    pub name: String,
+    /// The workspace.
+    pub workspace: String,
+    /// The phase.
+    pub phase: Phase,
+    /// The labels, without the one by which the harness recognises a chosen name.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+}
+
+/// Where a sandbox is in its life.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Being created.
+    Provisioning,
+    /// Running, and taking commands.
+    Ready,
+    /// On its way to [`Stopped`](Self::Stopped).
+    Stopping,
+    /// Not running; its workspace is kept.
+    Stopped,
+    /// On its way back to [`Ready`](Self::Ready).
+    Starting,
+    /// On its way to [`Suspended`](Self::Suspended) (0.1.6 and later).
+    Suspending,
+    /// Paused, with its memory kept (0.1.6 and later).
+    Suspended,
+    /// Its main process ended with status 0 (0.1 and later).
+    Completed,
+    /// It failed. Before 0.1, any end of the main process leads here.
+    Error,
+    /// Being deleted.
+    Deleting,
+    /// Any other phase, as the gateway spells it.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Phase {
+    /// Whether the main process has ended, or never started.
+    pub fn is_terminal(&self) -> bool {
+        matches!(self, Self::Error | Self::Completed)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Other(name) => f.write_str(name),
+            known => fmt::Debug::fmt(known, f),
+        }
+    }
+}

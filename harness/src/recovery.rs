@@ -1,0 +1,55 @@
+//! Finishing the business of a test process that has died.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Result;
+use crate::claim::State;
+use crate::cli::Cli;
+use crate::custody::Custody;
+use crate::deadline::Deadline;
+use crate::error::warn;
+use crate::ledger::{Book, Entry, Ledger};
+use crate::site::Site;
+use crate::threads::parallel;
+use crate::timeline::recorder::Recorder;
+use crate::timeline::{Outcome, What};
+
+/// The budget for a claim that has had a full one already.
+const SECOND_TRY: Duration = Duration::from_secs(10);
+
+/// Ends the tests in `book` and removes their sandboxes. What fails stays open in the ledger.
+pub fn recover(site: &Site, cli: &Cli, mut book: Book) -> Result<()> {
+    let ledger = Ledger::resume(&book.path)?;
+    let mut clis = HashMap::new();
+    for (attempt, span) in &mut book.spans {
+        if span.ended && !book.claims.iter().any(|claim| claim.is_open() && claim.attempt == *attempt) {
+            continue;
+        }
+        let recorder = span.evidence.as_deref().map(Recorder::resume).unwrap_or_default();
+        if !std::mem::replace(&mut span.ended, true) {
+            // First of all, so that no other test leaves a stray sandbox for this one to report.
+            ledger.append(&Entry::Ended { attempt: attempt.clone() }).unwrap_or_else(warn);
+            recorder.note(None, What::Ended { outcome: Outcome::Killed, message: None });
+        }
+        clis.insert(attempt.clone(), cli.recording(Arc::new(recorder)));
+    }
+    let settings = &site.settings;
+    parallel(book.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
+        let custody = Custody { site, cli: clis.get(&claim.attempt).unwrap_or(cli), ledger: Some(&ledger) };
+        let mut deadline = Deadline::after(settings.delete_timeout);
+        if claim.state == State::Open {
+            custody.preserve(claim);
+            if settings.keep_failed {
+                return custody.keep(claim);
+            }
+        } else {
+            deadline = deadline.step(SECOND_TRY);
+        }
+        // The ledger has the failure, and the lane reports it from there.
+        let _ = custody.remove(claim, deadline);
+    });
+    site.folder.close(&book);
+    Ok(())
+}
