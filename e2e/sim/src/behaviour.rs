@@ -1,0 +1,114 @@
+//! Which OpenShell the simulator plays, and what is wrong with it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+/// The simulator's settings, read from the CLI's environment.
+///
+/// | Variable | Values |
+/// |---|---|
+/// | `SANDBOX_SIM_FAULTS` | comma-separated faults, some with `=DURATION` |
+/// | `SANDBOX_SIM_VERSION` | `0.0.111` (default) or `0.1` |
+/// | `SANDBOX_SIM_WORKSPACE_MODE` | `shared` (default) or `managed` |
+/// | `SANDBOX_SIM_NAMESPACE` | default `openshell`; each namespace has a gateway of its own |
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Behaviour {
+    pub(crate) faults: Faults,
+    /// Whether it answers as 0.1 does.
+    pub(crate) modern: bool,
+    pub(crate) managed: bool,
+    pub(crate) namespace: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Faults {
+    pub(crate) gateway_down: bool,
+    pub(crate) create_fails: bool,
+    pub(crate) create_slow: Duration,
+    pub(crate) delete_hangs: bool,
+    pub(crate) delete_fails: bool,
+    pub(crate) delete_refused: Duration,
+    pub(crate) delete_loses_resource: bool,
+    pub(crate) pod_lingers: Duration,
+    pub(crate) stale_cleanup: bool,
+    pub(crate) early_fence: bool,
+    pub(crate) poll_during_start: bool,
+}
+
+impl Behaviour {
+    /// Reads and checks the variables.
+    pub fn from_environment() -> Result<Self> {
+        let faults = variable("SANDBOX_SIM_FAULTS").unwrap_or_default().to_lowercase();
+        Ok(Self {
+            faults: Faults::parse(&faults).context("SANDBOX_SIM_FAULTS")?,
+            modern: is_second("SANDBOX_SIM_VERSION", "0.0.111", "0.1")?,
+            managed: is_second("SANDBOX_SIM_WORKSPACE_MODE", "shared", "managed")?,
+            namespace: variable("SANDBOX_SIM_NAMESPACE").unwrap_or("openshell".into()),
+        })
+    }
+}
+
+impl Faults {
+    fn parse(list: &str) -> Result<Self> {
+        let mut faults = Self::default();
+        for fault in list.split(',').map(str::trim).filter(|fault| !fault.is_empty()) {
+            let (name, value) = fault.split_once('=').map_or((fault, None), |(name, value)| (name.trim(), Some(value)));
+            let duration = || {
+                humantime::parse_duration(value.unwrap_or("2s").trim())
+                    .with_context(|| format!("`{fault}` needs a duration such as 2s"))
+            };
+            match (name, value) {
+                ("create-slow", _) => faults.create_slow = duration()?,
+                ("delete-refused", _) => faults.delete_refused = duration()?,
+                ("pod-lingers", _) => faults.pod_lingers = duration()?,
+                ("gateway-down", None) => faults.gateway_down = true,
+                ("create-fails", None) => faults.create_fails = true,
+                ("delete-hangs", None) => faults.delete_hangs = true,
+                ("delete-fails", None) => faults.delete_fails = true,
+                ("delete-loses-resource", None) => faults.delete_loses_resource = true,
+                ("stale-cleanup", None) => faults.stale_cleanup = true,
+                ("early-fence", None) => faults.early_fence = true,
+                ("poll-during-start", None) => faults.poll_during_start = true,
+                _ => bail!(
+                    "`{fault}` is not one of gateway-down, create-fails, create-slow[=2s], delete-hangs, delete-fails, \
+                     delete-refused[=2s], delete-loses-resource, pod-lingers[=2s], stale-cleanup, early-fence, \
+                     poll-during-start"
+                ),
+            }
+        }
+        Ok(faults)
+    }
+}
+
+/// The simulator's one door to its environment. A blank variable counts as unset.
+#[expect(clippy::disallowed_methods, reason = "this is the door")]
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn is_second(name: &str, default: &str, second: &str) -> Result<bool> {
+    match variable(name).map(|value| value.to_lowercase()) {
+        Some(value) if value != default && value != second => {
+            bail!("{name}: `{value}` is not one of {default}, {second}")
+        }
+        value => Ok(value.is_some_and(|value| value == second)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn faults_may_be_untidy_but_not_unknown() {
+        let expected = Faults { delete_hangs: true, pod_lingers: Duration::from_millis(500), ..Faults::default() };
+        assert_eq!(Faults::parse(" delete-hangs , pod-lingers = 500ms,").unwrap(), expected);
+        assert!(Faults::parse("delete-hang").unwrap_err().to_string().starts_with("`delete-hang` is not one of "));
+        assert_eq!(
+            Faults::parse("create-slow=3").unwrap_err().to_string(),
+            "`create-slow=3` needs a duration such as 2s"
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! Upload, download and connect, which read and write the sandbox's folder directly.
+
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::client::Client;
+use crate::protocol::{Action, Location};
+
+impl Client {
+    /// A file lands at `destination`, unless that names a folder. A folder lands inside it.
+    pub(super) fn upload(&self, name: &str, local: &Path, destination: Option<&str>) -> Result<()> {
+        let Location { home, .. } = self.on(name, Action::Locate)?;
+        let destination = destination.unwrap_or("/sandbox");
+        let target = inside(&home, destination)?;
+        let into_folder = local.is_dir() || destination.ends_with('/') || target == home;
+        copy(local, &if into_folder { target.join(local.file_name().unwrap_or_default()) } else { target })
+    }
+
+    /// A file lands at `destination`, unless that names a folder. So do a folder's contents.
+    pub(super) fn download(&self, name: &str, remote: &str, destination: &Path) -> Result<()> {
+        let Location { home, .. } = self.on(name, Action::Locate)?;
+        let source = inside(&home, remote)?;
+        let into_folder = source.is_file() && (destination.is_dir() || destination.to_string_lossy().ends_with('/'));
+        copy(
+            &source,
+            &if into_folder { destination.join(source.file_name().unwrap_or_default()) } else { destination.into() },
+        )
+    }
+
+    /// Prints the main process's output for as long as the sandbox is ready.
+    pub(super) fn connect(&self, name: &str) -> Result<()> {
+        let mut log = File::open(self.on::<Location>(name, Action::Locate)?.log)?;
+        loop {
+            let ready = self.on::<Location>(name, Action::Locate).is_ok();
+            std::io::copy(&mut log, &mut std::io::stdout())?;
+            if !ready {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+fn inside(home: &Path, path: &str) -> Result<PathBuf> {
+    let relative = Path::new(path).strip_prefix("/sandbox").unwrap_or(Path::new(path));
+    let stays = relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(stays, "the simulator has no path '{path}': only /sandbox exists");
+    Ok(home.join(relative))
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    if from.is_dir() {
+        fs::create_dir_all(to)?;
+        return fs::read_dir(from)?.flatten().try_for_each(|entry| copy(&entry.path(), &to.join(entry.file_name())));
+    }
+    to.parent().map(fs::create_dir_all).transpose()?;
+    fs::copy(from, to).map(drop).with_context(|| format!("could not copy {}", from.display()))
+}

@@ -1,0 +1,62 @@
+//! The one kubelet endpoint that the API server needs, to serve `kubectl logs`.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::Result;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use kube::Api;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+
+use crate::node::Node;
+use crate::objects::{Kube, NODE, ensure};
+
+pub(crate) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let identity = rcgen::generate_simple_self_signed([NODE.to_owned()])?;
+    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key)?;
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+
+    let status = json!({
+        "addresses": [{ "type": "InternalIP", "address": "127.0.0.1" }],
+        "daemonEndpoints": { "kubeletEndpoint": { "Port": listener.local_addr()?.port() } },
+    });
+    let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(kube.client);
+    ensure(&nodes, json!({ "metadata": { "name": NODE }, "status": status })).await?;
+
+    loop {
+        let ((socket, _), acceptor, node) = (listener.accept().await?, acceptor.clone(), Arc::clone(&node));
+        tokio::spawn(async move {
+            let service = service_fn(|request| logs(&node, request));
+            anyhow::Ok(
+                http1::Builder::new().serve_connection(TokioIo::new(acceptor.accept(socket).await?), service).await?,
+            )
+        });
+    }
+}
+
+async fn logs(node: &Node, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
+    let location = match request.uri().path().split('/').collect::<Vec<_>>()[..] {
+        ["", "containerLogs", namespace, pod, _container] => node.locate(namespace, pod).await,
+        _ => None,
+    };
+    let log = location.and_then(|location| std::fs::read(location.log).ok());
+    let mut response = Response::new(String::from_utf8_lossy(log.as_deref().unwrap_or_default()).into_owned());
+    if log.is_none() {
+        *response.status_mut() = StatusCode::NOT_FOUND;
+    }
+    Ok(response)
+}
