@@ -10,7 +10,7 @@ use crate::cli::Cli;
 use crate::custody::Custody;
 use crate::deadline::Deadline;
 use crate::error::warn;
-use crate::evidence::Header;
+use crate::evidence::{Header, discard_evidence};
 use crate::harness::Harness;
 use crate::holding::Holding;
 use crate::ledger::Entry;
@@ -131,7 +131,7 @@ impl Attempt {
         self.observer.stop();
         self.cli.recorder.note(None, What::Ended { outcome, message });
         if outcome == Outcome::Passed {
-            self.cli.recorder.discard_evidence();
+            self.cli.recorder.folder().into_iter().for_each(discard_evidence);
         }
         self.harness.ledger.append(&Entry::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
     }

@@ -64,6 +64,16 @@ impl Environment {
         list.split(':').filter_map(|path| std::path::absolute(Path::new(path.trim())).ok()).collect()
     }
 
+    /// The files of `KUBECONFIG`, or else the default one.
+    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
+        let listed = self.paths("KUBECONFIG");
+        if listed.is_empty() {
+            Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config")))
+        } else {
+            listed
+        }
+    }
+
     /// A duration above zero and of at most a day.
     pub fn duration(&self, name: &'static str, default: Duration) -> Result<Duration> {
         let Some(text) = self.text(name) else { return Ok(default) };

@@ -99,7 +99,7 @@ pub mod tooling {
     pub use crate::environment::Environment;
     pub use crate::evidence::redact::{redact, redact_arguments};
     pub use crate::evidence::snapshot::save_logs;
-    pub use crate::evidence::{Header, read_timeline, tail};
+    pub use crate::evidence::{Header, discard_evidence, read_timeline, tail};
     pub use crate::lease::Lease;
     pub use crate::ledger::{Book, Folder};
     pub use crate::names::RunId;

@@ -24,6 +24,7 @@ pub(crate) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let identity = rcgen::generate_simple_self_signed([NODE.to_owned()])?;
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but it is what kube already brings")]
     let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

@@ -124,11 +124,7 @@ impl Link {
 
 /// Merges the files of `KUBECONFIG` as kubectl does, which skips those that do not exist.
 fn read_kubeconfig(environment: &Environment) -> Result<Kubeconfig> {
-    let name = "KUBECONFIG";
-    let mut paths = environment.paths(name);
-    if paths.is_empty() {
-        paths.extend(std::env::home_dir().map(|home| home.join(".kube/config")));
-    }
+    let (name, paths) = ("KUBECONFIG", environment.kubeconfigs());
     if !paths.iter().any(|path| path.exists()) {
         let tried: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         return Err(Error::Setting { name, problem: format!("there is no kubeconfig at {}", tried.join(" or ")) });

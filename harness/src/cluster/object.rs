@@ -124,6 +124,16 @@ impl Object {
         Self { kind, ..Self::deserialize(&whole["metadata"]).unwrap_or_default() }
     }
 
+    /// What the resource of `record` would say of it, for a record that has none. It has no UID.
+    pub fn standing_for(record: &crate::Record) -> Self {
+        let labels = [
+            (Self::ID_LABEL, &record.id),
+            (Self::NAME_LABEL, &record.name),
+            (Self::WORKSPACE_LABEL, &record.workspace),
+        ];
+        Self { labels: labels.map(|(key, value)| (key.into(), value.clone())).into(), ..Self::default() }
+    }
+
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)

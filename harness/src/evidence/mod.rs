@@ -80,6 +80,14 @@ pub fn read_timeline(folder: &Path) -> Result<(Header, Timeline)> {
     Ok((header, lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()))
 }
 
+/// Deletes everything in an attempt's folder but the timeline.
+pub fn discard_evidence(folder: &Path) {
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in paths.filter(|path| !path.ends_with(TIMELINE_FILE)) {
+        let _ = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    }
+}
+
 /// The last `limit` bytes of `text`, saying so if that is not all of it.
 pub fn tail(text: &str, limit: usize) -> Cow<'_, str> {
     match text.ceil_char_boundary(text.len().saturating_sub(limit)) {

@@ -136,14 +136,6 @@ impl Recorder {
         }
         let _ = file.write_all(entry.as_bytes());
     }
-
-    /// Deletes everything in the folder but the timeline.
-    pub(crate) fn discard_evidence(&self) {
-        let entries = self.folder.iter().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
-        for path in entries.map(|entry| entry.path()).filter(|path| !path.ends_with(TIMELINE_FILE)) {
-            let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-        }
-    }
 }
 
 /// What the CLI's arguments ask for, and of which sandbox.

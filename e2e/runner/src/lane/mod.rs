@@ -1,0 +1,100 @@
+//! Lanes. Each is two choices: where the cluster comes from, and where the gateway comes from.
+
+mod agent_sandbox;
+mod chart;
+mod control_plane;
+mod diagnosis;
+mod forward;
+mod kubeconfig;
+mod leftovers;
+mod openshift;
+mod provider;
+mod release;
+mod simulator;
+mod stage;
+mod teardown;
+
+use anyhow::{Result, bail};
+use sandbox_harness::tooling::Environment;
+
+pub use self::agent_sandbox::Manifest;
+pub use self::chart::Chart;
+pub use self::diagnosis::{CONTROLLER_NAMESPACE, gateway_pods};
+pub use self::openshift::is_openshift;
+pub use self::provider::Provider;
+pub use self::release::refuse_existing_release;
+pub use self::stage::Stage;
+pub use self::teardown::Teardown;
+use crate::arguments::{Lane, SandboxApi, Target};
+use crate::ui;
+
+const CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT";
+const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClusterSource {
+    ControlPlane,
+    Created(Provider),
+    Context(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GatewaySource {
+    Simulator,
+    Chart,
+    Running,
+}
+
+/// What a lane comes to, given the settings.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub lane: Lane,
+    pub cluster: ClusterSource,
+    pub gateway: GatewaySource,
+    pub api: Option<SandboxApi>,
+}
+
+impl Plan {
+    pub fn new(target: Target, environment: &Environment) -> Result<Self> {
+        use {ClusterSource as C, GatewaySource as G};
+        let lane = target.lane()?;
+        let (cluster, gateway) = match (lane, environment.text(ACTIVE_CONTEXT).or(environment.text(CONTEXT))) {
+            (Lane::Local, _) => (C::ControlPlane, G::Simulator),
+            (Lane::Kind, _) => (C::Created(Provider::Kind), G::Chart),
+            (Lane::K3s, _) => (C::Created(Provider::K3d), G::Chart),
+            (Lane::Kubernetes, None) => {
+                ui::say(format_args!(
+                    "sandbox-e2e: {CONTEXT} is not set, so this lane creates a k3d cluster, as k3s does"
+                ));
+                (C::Created(Provider::K3d), G::Chart)
+            }
+            (Lane::Kubernetes | Lane::Openshift, Some(context)) => (C::Context(context), G::Chart),
+            (Lane::Attach, Some(context)) => (C::Context(context), G::Running),
+            (Lane::Openshift | Lane::Attach, None) => {
+                bail!("the {lane} lane needs {CONTEXT}; the current context is never used unasked")
+            }
+        };
+        Ok(Self { lane, cluster, gateway, api: target.sandbox_api })
+    }
+
+    /// Sets the lane up. Whether or not that succeeds, `stage` knows what to undo.
+    pub fn set_up(&self, stage: &mut Stage) -> Result<()> {
+        let api = self.api.unwrap_or_default();
+        match &self.cluster {
+            ClusterSource::ControlPlane => control_plane::start(stage, api)?,
+            ClusterSource::Created(provider) => provider.create(stage)?,
+            ClusterSource::Context(context) if self.gateway == GatewaySource::Running => {
+                kubeconfig::select(stage, context)?
+            }
+            ClusterSource::Context(context) => kubeconfig::extract(stage, context)?,
+        }
+        match self.gateway {
+            GatewaySource::Simulator => simulator::start(stage, api),
+            GatewaySource::Chart => {
+                agent_sandbox::ensure(stage, self.api)?;
+                release::install(stage, &self.cluster)
+            }
+            GatewaySource::Running => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Clusters that the lane creates in Docker, with Kind or k3d.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::Result;
+use sandbox_harness::tooling::{Kind, Select};
+
+use super::Stage;
+use crate::tool::Tool;
+use crate::ui;
+
+/// Includes pulling the node image.
+const SLOW: Duration = Duration::from_secs(15 * 60);
+const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    Kind,
+    K3d,
+}
+
+impl Provider {
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Kind => "kind",
+            Self::K3d => "k3d",
+        }
+    }
+
+    pub(super) fn create(self, stage: &mut Stage) -> Result<()> {
+        let (name, kubeconfig) = (cluster_name(stage), stage.path("kubeconfig"));
+        // Both programs edit the file in `KUBECONFIG`, even when they delete.
+        stage.use_context(&kubeconfig, &format!("{}-{name}", self.program()));
+        stage.disposable = true;
+
+        let (create, delete, export) = match self {
+            Self::Kind => (
+                vec!["create", "cluster", "--name", &name, "--wait", "5m"],
+                ["delete", "cluster", "--name", &name].to_vec(),
+                ["get", "kubeconfig", "--name", &name].to_vec(),
+            ),
+            Self::K3d => (
+                vec![
+                    "cluster",
+                    "create",
+                    &name,
+                    "--wait",
+                    "--timeout",
+                    "10m",
+                    "--kubeconfig-update-default=false",
+                    "--kubeconfig-switch-context=false",
+                ],
+                ["cluster", "delete", &name].to_vec(),
+                ["kubeconfig", "get", &name].to_vec(),
+            ),
+        };
+        let (delete, export) = (self.tool(stage).args(delete), self.tool(stage).args(export));
+        stage
+            .way_back
+            .push(format!("{} > {name}.kubeconfig && export KUBECONFIG=$PWD/{name}.kubeconfig", export.line()));
+        stage.teardown.push(format!("delete cluster {name}"), delete.line(), || delete.run().map(drop));
+
+        let image = stage.environment.text("SANDBOX_E2E_NODE_IMAGE").map(|image| format!("--image={image}"));
+        ui::step(&format!("create cluster {name} with {}", self.program()), || {
+            self.tool(stage).args(create).args(image).run()?;
+            stage.write("kubeconfig", export.run()?).map(drop)
+        })
+    }
+
+    /// Loads those of `images` that Docker has. The cluster pulls the rest.
+    pub(super) fn load_images(self, stage: &Stage, images: &[String]) -> Result<()> {
+        let name = cluster_name(stage);
+        for image in
+            images.iter().filter(|image| stage.tool("docker").args(["image", "inspect", "--", image]).run().is_ok())
+        {
+            let load = match self {
+                Self::Kind => ["load", "docker-image", "--name", &name, image],
+                Self::K3d => ["image", "import", "--cluster", &name, image],
+            };
+            ui::step(&format!("load image {image}"), || self.tool(stage).args(load).run())?;
+        }
+        Ok(())
+    }
+
+    /// The address at which Pods reach this machine.
+    pub(super) fn host_address(self, stage: &Stage) -> Option<Ipv4Addr> {
+        // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
+        let from_k3d = || {
+            let coredns = stage
+                .cluster()
+                .ok()?
+                .list_whole(CONFIG_MAP, &Select::within("kube-system").named("coredns"))
+                .ok()?
+                .pop()?;
+            let hosts = coredns["data"]["NodeHosts"].as_str()?;
+            hosts.lines().find_map(|line| line.trim().strip_suffix("host.k3d.internal")?.trim().parse().ok())
+        };
+        let from_docker = |network: &str| {
+            let inspect = ["network", "inspect", network, "--format", "{{range .IPAM.Config}}{{.Gateway}} {{end}}"];
+            stage.tool("docker").args(inspect).run().ok()?.split_whitespace().find_map(|word| word.parse().ok())
+        };
+        match self {
+            Self::Kind => from_docker("kind"),
+            Self::K3d => from_k3d().or_else(|| from_docker(&format!("k3d-{}", cluster_name(stage)))),
+        }
+    }
+
+    fn tool(self, stage: &Stage) -> Tool {
+        stage.tool(self.program()).within(SLOW)
+    }
+}
+
+fn cluster_name(stage: &Stage) -> String {
+    format!("sandbox-e2e-{}", stage.run)
+}

@@ -1,0 +1,37 @@
+//! The run as JUnit, whatever ran its tests.
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::attempt::{Attempt, Standing};
+use crate::status;
+use crate::summary::Summary;
+
+/// One case for each attempt, and one for the run itself, so that a leak shows as a failure.
+pub fn render(summary: &Summary, attempts: &[Attempt]) -> Result<String> {
+    let mut suite = TestSuite::new(format!("sandbox-e2e on {}", summary.place()));
+    for attempt in attempts {
+        let failure = attempt.message.as_deref().filter(|_| attempt.standing != Standing::Passed);
+        let mut case = TestCase::new(attempt.header.test.as_str(), outcome(failure));
+        case.set_time(attempt.duration());
+        suite.add_test_case(case);
+    }
+    let problems = [vec![format!("the run {}", summary.verdict())], summary.leaks.clone(), summary.errors.clone()]
+        .concat()
+        .join("\n");
+    suite.add_test_case(TestCase::new(
+        "the run as a whole",
+        outcome((summary.status != Some(status::CLEAN)).then_some(&problems)),
+    ));
+
+    let mut report = Report::new(format!("run {}", summary.run));
+    report.add_test_suite(suite);
+    Ok(report.to_string()?)
+}
+
+fn outcome(failure: Option<&str>) -> TestCaseStatus {
+    let Some(text) = failure else { return TestCaseStatus::success() };
+    let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+    status.set_message(text.lines().next().unwrap_or_default()).set_description(text);
+    status
+}

@@ -1,0 +1,70 @@
+//! A run's folder, as an HTML page, as JUnit, and as a step summary for GitHub Actions.
+
+mod attempt;
+mod chart;
+mod junit;
+mod page;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use sandbox_harness::tooling::Environment;
+
+use self::attempt::{Attempt, Standing};
+use crate::summary::{self, Summary, Tests};
+
+/// Completes the folder of a run that has just ended, and returns the page's path.
+pub fn conclude(folder: &Path, summary: &mut Summary) -> Result<PathBuf> {
+    summary.save(folder)?;
+    let attempts = Attempt::read_all(folder, summary);
+    for attempt in attempts.iter().filter(|attempt| attempt.standing == Standing::Passed) {
+        attempt.discard_evidence();
+    }
+    summary.tests = tally(&attempts);
+    summary.save(folder)?;
+    render(folder, summary, &attempts)
+}
+
+/// Writes the reports for whatever is in `folder`, and returns the page's path.
+pub fn write(folder: &Path) -> Result<PathBuf> {
+    ensure!(
+        folder.join(summary::FILE).is_file() || folder.join("tests").is_dir(),
+        "{} is not a run's folder: it has neither {} nor tests/",
+        folder.display(),
+        summary::FILE
+    );
+    let mut summary = Summary::load(folder)?;
+    let attempts = Attempt::read_all(folder, &mut summary);
+    summary.tests = tally(&attempts);
+    render(folder, &summary, &attempts)
+}
+
+fn tally(attempts: &[Attempt]) -> Tests {
+    let count = |wanted: &[Standing]| attempts.iter().filter(|attempt| wanted.contains(&attempt.standing)).count();
+    Tests {
+        total: attempts.len(),
+        passed: count(&[Standing::Passed]),
+        failed: count(&[Standing::Failed, Standing::Killed]),
+        unfinished: count(&[Standing::Unfinished]),
+    }
+}
+
+fn render(folder: &Path, summary: &Summary, attempts: &[Attempt]) -> Result<PathBuf> {
+    let save = |name: &str, text: String| {
+        let path = folder.join(name);
+        std::fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
+    };
+    let view = page::View::new(folder, summary, attempts);
+    save("junit.xml", junit::render(summary, attempts)?)?;
+    let page = save("report.html", view.html()?)?;
+    if let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") {
+        let appended = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .and_then(|mut file| file.write_all(view.markdown().map_err(std::io::Error::other)?.as_bytes()));
+        appended.with_context(|| format!("GITHUB_STEP_SUMMARY: cannot write to {}", path.display()))?;
+    }
+    Ok(page)
+}

@@ -1,0 +1,208 @@
+//! What the templates are given. They escape all of it.
+
+use std::cell::Cell;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::Result;
+use minijinja::value::{Serde, Value};
+use minijinja::{Environment, UndefinedBehavior};
+use sandbox_harness::timeline::{Event, Timeline, What};
+use sandbox_harness::tooling::{brief, shell_line, tail};
+use serde::Serialize;
+use walkdir::WalkDir;
+
+use super::attempt::{Attempt, Standing};
+use super::chart::{Axis, Plot, Track, tracks};
+use crate::status;
+use crate::summary::Summary;
+
+// These keep the page of a long run small enough to open. It says where it leaves something out.
+const MOST_DRAWN_ATTEMPTS: usize = 200;
+const MOST_LANES: usize = 40;
+const MOST_PER_FILE: u64 = 64 << 10;
+const MOST_EMBEDDED: u64 = 16 << 20;
+
+#[derive(Serialize)]
+pub struct View<'a> {
+    summary: &'a Summary,
+    verdict: String,
+    clean: bool,
+    place: String,
+    began: Option<String>,
+    tests: String,
+    sandboxes: Option<String>,
+    plot: Option<Plot>,
+    attempts: Vec<AttemptView<'a>>,
+    logs: Vec<File>,
+}
+
+#[derive(Serialize)]
+struct AttemptView<'a> {
+    test: &'a str,
+    standing: Standing,
+    duration: String,
+    message: Option<&'a str>,
+    rerun: String,
+    violations: Vec<String>,
+    gaps: Vec<Mark>,
+    ticks: Vec<String>,
+    lanes: Vec<Lane<'a>>,
+    lanes_left_out: usize,
+    calls: Vec<File>,
+}
+
+#[derive(Serialize)]
+struct Lane<'a> {
+    sandbox: &'a str,
+    tracks: Vec<Track>,
+    marks: Vec<Mark>,
+    events: String,
+    files: Vec<File>,
+}
+
+#[derive(Serialize)]
+struct Mark {
+    x: f64,
+    label: String,
+    title: String,
+}
+
+#[derive(Serialize)]
+struct File {
+    name: String,
+    text: String,
+}
+
+impl<'a> View<'a> {
+    pub fn new(folder: &Path, summary: &'a Summary, attempts: &'a [Attempt]) -> Self {
+        let shelf = Shelf { room: Cell::new(MOST_EMBEDDED) };
+        let view = |(index, attempt)| AttemptView::new(attempt, summary, &shelf, index < MOST_DRAWN_ATTEMPTS);
+        Self {
+            verdict: summary.verdict(),
+            clean: summary.status == Some(status::CLEAN),
+            place: summary.place(),
+            began: summary.began.map(|at| humantime::format_rfc3339_seconds(at).to_string()),
+            tests: summary.tests.to_string(),
+            sandboxes: summary.command_status.map(|_| summary.sandboxes.to_string()),
+            plot: Plot::new(attempts),
+            attempts: attempts.iter().enumerate().map(view).collect(),
+            logs: shelf.embed(&folder.join("logs"), |_| true),
+            summary,
+        }
+    }
+
+    pub fn html(&self) -> Result<String> {
+        self.render("report.html", include_str!("report.html"))
+    }
+
+    /// It is HTML inside Markdown, as that can be escaped exactly.
+    pub fn markdown(&self) -> Result<String> {
+        self.render("step-summary.html", include_str!("step-summary.md"))
+    }
+
+    /// The name's extension switches escaping on.
+    fn render(&self, name: &str, template: &str) -> Result<String> {
+        let mut templates = Environment::new();
+        templates.set_undefined_behavior(UndefinedBehavior::Strict);
+        // A blank line would end Markdown's HTML block, and let the rest be read as markup.
+        templates.add_filter("unbroken", |text: String| {
+            Value::from_safe_string(minijinja::HtmlEscape(&text).to_string().replace('\r', "").replace('\n', "&#10;"))
+        });
+        Ok(templates.render_named_str(name, template, Value::from(Serde(self)))?)
+    }
+}
+
+impl<'a> AttemptView<'a> {
+    fn new(attempt: &'a Attempt, summary: &Summary, shelf: &Shelf, drawn: bool) -> Self {
+        let axis = Axis { from: attempt.header.began, until: attempt.ended() };
+        let mut histories = Vec::from_iter(attempt.timeline.by_sandbox());
+        let violation = |sandbox: &str| attempt.violations.iter().position(|found| found.sandbox == sandbox);
+        histories.sort_by_key(|(sandbox, history)| (violation(sandbox).unwrap_or(usize::MAX), history[0].at));
+        let shown = histories.len().min(if drawn { MOST_LANES } else { 0 });
+
+        let gap = |event: &Event| match &event.what {
+            What::Gap { why } => Some(Mark { x: axis.x(event.at), label: "gap".into(), title: why.clone() }),
+            _ => None,
+        };
+        let on_lane = (!summary.lane.is_empty())
+            .then(|| format!("{} ", shell_line(["sandbox-e2e", "run", "--lane", &summary.lane, "--"])));
+        Self {
+            test: &attempt.header.test,
+            standing: attempt.standing,
+            duration: brief(attempt.duration()),
+            message: attempt.message.as_deref(),
+            rerun: on_lane.unwrap_or_default() + &attempt.header.rerun,
+            violations: attempt
+                .violations
+                .iter()
+                .map(|found| format!("{}: {} (sandbox {})", found.invariant, found.message, found.sandbox))
+                .collect(),
+            gaps: attempt.timeline.events().iter().filter_map(gap).collect(),
+            ticks: axis.ticks(),
+            lanes: histories[..shown]
+                .iter()
+                .map(|(sandbox, history)| Lane::new(attempt, sandbox, history, axis, shelf))
+                .collect(),
+            lanes_left_out: histories.len() - shown,
+            calls: shelf.embed(&attempt.folder, |name| name == "calls.log"),
+        }
+    }
+}
+
+impl<'a> Lane<'a> {
+    fn new(attempt: &Attempt, sandbox: &'a str, history: &[&Event], axis: Axis, shelf: &Shelf) -> Self {
+        let violations = attempt.violations.iter().filter(|found| found.sandbox == sandbox);
+        let leaks = history.iter().filter_map(|event| match &event.what {
+            What::Leaked { why } => Some(Mark { x: axis.x(event.at), label: "leak".into(), title: why.clone() }),
+            _ => None,
+        });
+        let events = history.iter().copied().cloned().collect::<Timeline>().to_string();
+        Self {
+            sandbox,
+            tracks: tracks(history, axis),
+            marks: violations
+                .map(|found| Mark { x: axis.x(found.at), label: found.invariant.clone(), title: found.message.clone() })
+                .chain(leaks)
+                .collect(),
+            events: tail(&events, MOST_PER_FILE as usize).into(),
+            files: shelf
+                .embed(&attempt.folder, |name| name.contains('/') && name.split(['/', '.']).next() == Some(sandbox)),
+        }
+    }
+}
+
+/// Reads evidence into the page, for as long as there is room.
+struct Shelf {
+    room: Cell<u64>,
+}
+
+impl Shelf {
+    /// Links are not followed, so the page holds nothing from outside the folder.
+    fn embed(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<File> {
+        let files =
+            WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        let file = |entry: walkdir::DirEntry| {
+            let name = Some(entry.path().strip_prefix(folder).ok()?.to_string_lossy().into_owned())
+                .filter(|name| wanted(name))?;
+            Some(File {
+                name,
+                text: self.end_of(entry.path()).unwrap_or_else(|cause| format!("[could not be read: {cause}]")),
+            })
+        };
+        files.filter_map(file).collect()
+    }
+
+    fn end_of(&self, path: &Path) -> std::io::Result<String> {
+        let mut file = std::fs::File::open(path)?;
+        let length = file.metadata()?.len();
+        let taken = length.min(MOST_PER_FILE).min(self.room.get());
+        self.room.update(|room| room - taken);
+        file.seek(SeekFrom::Start(length - taken))?;
+        let mut bytes = Vec::new();
+        file.take(taken).read_to_end(&mut bytes)?;
+        let cut =
+            (taken < length).then(|| format!("[the first {} bytes are only in the run's folder]\n", length - taken));
+        Ok(cut.unwrap_or_default() + &String::from_utf8_lossy(&bytes))
+    }
+}

@@ -1,0 +1,70 @@
+//! The user's command, from its start to its exit status.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, getpgrp, kill_process};
+use sandbox_harness::tooling::Deadline;
+use wait_timeout::ChildExt;
+
+use crate::interrupt::{self, Interrupted};
+use crate::lane::Stage;
+use crate::lifeline::Lifeline;
+
+const GLANCE: Duration = Duration::from_millis(50);
+
+/// Longer than the ten seconds that nextest gives its own tests.
+const GRACE: Duration = Duration::from_secs(15);
+
+/// How long a command on a terminal has to act on the Ctrl-C that it got by itself.
+const TERMINAL_GRACE: Duration = Duration::from_secs(2);
+
+/// Runs `command` until it ends or the run is stopped, and returns its status as a shell would.
+pub fn run(stage: &mut Stage, command: &[OsString]) -> Result<u8> {
+    interrupt::check()?;
+    let mut process = stage.environment.command(&command[0]);
+    process.args(&command[1..]);
+
+    // Only the foreground group may use the terminal, so there the command stays in ours.
+    // Elsewhere it gets a group, and whatever it leaves running goes with that.
+    let terminal = std::fs::File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+    let group = (terminal != Some(getpgrp())).then(Lifeline::ending_its_group).transpose()?;
+    group.iter().for_each(|group| _ = group.enlist(&mut process));
+    let mut child = process.spawn().with_context(|| format!("could not run {}", command[0].display()))?;
+    let pid = Pid::from_child(&child);
+    let _lifeline = group.is_none().then(|| Lifeline::ending(pid)).transpose()?;
+    let send =
+        |signal| group.as_ref().map_or_else(|| _ = kill_process(pid, signal), |group| group.signal_group(signal));
+
+    let mut escalation = None;
+    let mut next = Deadline::after(Duration::ZERO);
+    loop {
+        if let Some(status) = child.wait_timeout(GLANCE)? {
+            return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8);
+        }
+        if let Err(error) = stage.check_servers() {
+            interrupt::stop(Interrupted::Because(format!("{error:#}")));
+        }
+        if let Some(reason) = interrupt::reason().filter(|_| next.passed()) {
+            let (signal, patience) = escalation
+                .get_or_insert_with(|| steps(reason, group.is_none()).into_iter())
+                .next()
+                .context("the command survived SIGKILL")?;
+            signal.into_iter().for_each(send);
+            next = Deadline::after(patience);
+        }
+    }
+}
+
+/// The signals that end the command, each with how long it is given.
+fn steps(reason: &Interrupted, on_terminal: bool) -> Vec<(Option<Signal>, Duration)> {
+    let polite = match reason {
+        // A second SIGINT would make nextest kill its tests at once.
+        Interrupted::By(Signal::INT) if on_terminal => vec![(None, TERMINAL_GRACE), (Some(Signal::TERM), GRACE)],
+        Interrupted::By(signal) => vec![(Some(*signal), GRACE)],
+        Interrupted::Because(_) => vec![(Some(Signal::TERM), GRACE)],
+    };
+    [polite, vec![(Some(Signal::KILL), GRACE)]].concat()
+}

@@ -1,0 +1,64 @@
+//! The run's own evidence: versions, images, and the logs of the gateway and the controller.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sandbox_harness::tooling::{Deadline, Kind, Select, redact, save_logs, tail};
+
+use crate::lane::{CONTROLLER_NAMESPACE, Stage, gateway_pods};
+use crate::summary::Summary;
+use crate::survey::Surveyor;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const MOST_LOG_BYTES: usize = 256 << 10;
+
+/// What cannot be read is noted in `logs/missing.txt`, and fails nothing.
+pub fn save_cluster(surveyor: &Surveyor, folder: &Path, summary: &mut Summary) {
+    let deadline = Deadline::after(PATIENCE.min(surveyor.site.settings.delete_timeout));
+    let (cluster, namespace) = (surveyor.cluster.by(deadline), &surveyor.site.settings.namespace);
+    let versions = [
+        ("sandbox-e2e", Some(env!("CARGO_PKG_VERSION").to_owned())),
+        ("openshell", surveyor.cli.as_ref().ok().and_then(|cli| cli.by(deadline).version().ok())),
+        ("kubernetes", cluster.get("/version").ok().and_then(|version| Some(version["gitVersion"].as_str()?.into()))),
+        ("sandbox-api", cluster.sandbox_kind().ok().map(|kind| kind.api_version.into())),
+    ];
+    summary.versions.extend(versions.into_iter().filter_map(|(name, version)| Some((name.into(), version?))));
+    if summary.simulated {
+        return;
+    }
+
+    let mut missing = Vec::new();
+    let controllers = cluster.list_whole(Kind::POD, &Select::within(CONTROLLER_NAMESPACE)).map_err(Into::into);
+    for (part, place, pods) in [
+        ("gateway", &**namespace, gateway_pods(&cluster, namespace)),
+        ("controller", CONTROLLER_NAMESPACE, controllers),
+    ] {
+        match pods {
+            Ok(pods) if pods.is_empty() => missing.push(format!("the {part} has no Pod in namespace {place}\n")),
+            Ok(pods) => pods.iter().for_each(|pod| {
+                let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+                summary.images.extend(containers.filter_map(|container| container["image"].as_str()).map(String::from));
+                missing.extend(
+                    save_logs(&cluster, pod, &folder.join("logs").join(part)).iter().map(|error| format!("{error}\n")),
+                );
+            }),
+            Err(error) => missing.push(format!("{error:#}\n")),
+        }
+    }
+    if !missing.is_empty() {
+        save(folder, "missing.txt".as_ref(), &missing.concat(), summary);
+    }
+}
+
+/// Saves the logs of the lane's own servers. The simulator's is that of its gateway and controller.
+pub fn save_servers(stage: &Stage, folder: &Path, summary: &mut Summary) {
+    for server in &stage.servers {
+        save(folder, server.log.file_name().unwrap_or_default().as_ref(), &server.output(), summary);
+    }
+}
+
+fn save(folder: &Path, name: &Path, text: &str, summary: &mut Summary) {
+    let (folder, text) = (folder.join("logs"), redact(&tail(text, MOST_LOG_BYTES)));
+    let saved = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(name), text));
+    summary.warnings.extend(saved.err().map(|cause| format!("could not save {}: {cause}", name.display())));
+}

@@ -1,0 +1,123 @@
+//! The audit of a whole run, once its command has ended.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use sandbox_harness::tooling::{
+    Claim, Custody, Deadline, Dependents, Lineage, RunId, Scope, State, brief, parallel, recover,
+};
+
+use crate::summary::{Sandboxes, Summary};
+use crate::survey::{Sighting, Standing, Surveyor};
+use crate::ui;
+
+pub struct Reckoning<'a> {
+    surveyor: &'a Surveyor,
+    run: RunId,
+    /// The UIDs of the Sandboxes that were there first.
+    baseline: HashSet<String>,
+}
+
+impl<'a> Reckoning<'a> {
+    pub fn begin(surveyor: &'a Surveyor, run: &RunId) -> Result<Self> {
+        let baseline = surveyor.resources()?.into_iter().map(|resource| resource.uid).collect();
+        Ok(Self { surveyor, run: run.clone(), baseline })
+    }
+
+    /// Removes what tests and watchdogs could not, and records what is left. The counts are filled
+    /// in even if the cluster then cannot be read.
+    pub fn settle(&self, summary: &mut Summary) -> Result<()> {
+        let mut claims = self.close_ledgers(summary)?;
+        let looked = self.look_around(&mut claims, summary);
+
+        summary.sandboxes = Sandboxes::count(&claims);
+        let settings = &self.surveyor.site.settings;
+        for claim in &claims {
+            match &claim.state {
+                State::Kept if claim.id.is_some() => summary.kept.push(format!("{} (test {})", claim.name, claim.test)),
+                State::Stuck { why } => summary.leaks.push(why.clone()),
+                State::Open => {
+                    summary.leaks.push(format!("sandbox {} was not removed (test {})", claim.name, claim.test))
+                }
+                State::Gone { rescued: true, .. } if settings.strict => summary.leaks.push(format!(
+                    "the gateway lost the resource of sandbox {} (test {}), and SANDBOX_E2E_STRICT is set",
+                    claim.name, claim.test
+                )),
+                State::Gone { .. } | State::Kept => {}
+            }
+        }
+        summary.sandboxes.leaked += looked?;
+        Ok(())
+    }
+
+    /// Waits for the watchdogs, which outlive the test runner, and stands in for any that died.
+    fn close_ledgers(&self, summary: &mut Summary) -> Result<Vec<Claim>> {
+        let (site, cli) = (&self.surveyor.site, self.surveyor.cli.clone()?);
+        let patience = site.settings.delete_timeout * 2 + Duration::from_secs(5);
+        if !site.folder.await_run(&self.run, Deadline::after(patience))? {
+            summary.warnings.push(format!("a test was still running {} after the command ended", brief(patience)));
+        }
+        let mut books = site.folder.books(Some(&self.run))?;
+        books.retain(|book| book.claims.iter().any(Claim::is_open));
+        parallel(books, |book| recover(site, &cli, book)).into_iter().collect::<Result<(), _>>()?;
+        site.folder.prune()?;
+        Ok(site.folder.books(Some(&self.run))?.into_iter().flat_map(|book| book.claims).collect())
+    }
+
+    /// Looks for what no ledger has, and returns how many sandboxes leaked that way.
+    fn look_around(&self, claims: &mut Vec<Claim>, summary: &mut Summary) -> Result<usize> {
+        let Surveyor { site, cluster, .. } = self.surveyor;
+        let settings = &site.settings;
+        let resources = self.surveyor.resources()?;
+        let mut sightings = self.surveyor.attribute(resources, &self.surveyor.runs()?)?;
+        sightings.retain(|found| !claims.iter().any(|claim| !claim.is_gone() && claim.explains(&found.resource)));
+
+        let (ours, others): (Vec<_>, Vec<_>) =
+            sightings.into_iter().partition(|found| found.run.as_ref() == Some(&self.run));
+        for (claim, note) in parallel(&ours, |found| self.remove_unclaimed(found)).into_iter().flatten() {
+            summary.leaks.extend(note);
+            claims.push(claim);
+        }
+
+        let lineages: Vec<_> = claims.iter().filter_map(|claim| Lineage::of(claim, &[])).collect();
+        let dependents = Dependents::await_gone(cluster, &lineages, settings.audit_timeout)?;
+        summary.warnings.extend(dependents.not_audited);
+        summary.leaks.extend(dependents.leaks.iter().map(ToString::to_string));
+        if settings.scope == Scope::Owned {
+            return Ok(dependents.leaks.len());
+        }
+
+        let (before, new): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|found| self.baseline.contains(&found.resource.uid));
+        let ownerless = before.iter().filter(|found| !matches!(found.standing, Standing::Live | Standing::Undecided));
+        summary.there_before = ownerless.map(|found| found.resource.sandbox_name().into()).collect();
+        let strays = new.into_iter().filter(|found| found.standing == Standing::Nobodys).map(|found| found.resource);
+        // One that is on its way out gets its time. A neighbour's may have gone with its claim just now.
+        let (going, staying) = strays.partition::<Vec<_>, _>(|resource| resource.is_terminating());
+        let strays = [
+            cluster.await_gone(going, Deadline::after(settings.audit_timeout))?,
+            cluster.await_gone(staying, Deadline::after(Duration::from_secs(1)))?,
+        ]
+        .concat();
+        summary.leaks.extend(strays.iter().map(|stray| {
+            let (name, age, inspect) = (stray.sandbox_name(), brief(stray.age()), cluster.kubectl("describe", stray));
+            format!("sandbox {name} appeared during the run and is nobody's (age {age}), so it was not removed\n  inspect: {inspect}")
+        }));
+        Ok(dependents.leaks.len() + strays.len())
+    }
+
+    /// Removes a sandbox of this run that no ledger here has open, unless the Lease lists it as kept.
+    fn remove_unclaimed(&self, found: &Sighting) -> Option<(Claim, Option<String>)> {
+        let (mut claim, cli) = (found.removable()?, self.surveyor.cli.as_ref().ok()?);
+        if found.standing == Standing::Kept {
+            return Some((claim, None));
+        }
+        let site = &self.surveyor.site;
+        let removed =
+            Custody::without_ledger(site, cli).remove(&mut claim, Deadline::after(site.settings.delete_timeout));
+        let note =
+            format!("sandbox {} is this run's, but no guard held it, so it stayed until the run ended", claim.name);
+        Some((claim, removed.is_ok().then(|| ui::indent(&note))))
+    }
+}

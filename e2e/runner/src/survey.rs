@@ -1,0 +1,268 @@
+//! Which sandboxes there are, and whose. `audit`, `sweep` and the end of a run all start here.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::{
+    Book, Claim, Cli, Cluster, Deadline, Environment, Lease, Object, Proof, RunId, Select, Settings, Site, State,
+};
+use serde::Serialize;
+
+/// A Lease that asks for a longer wait than this is not one of ours.
+pub const LONGEST_LEASE: Duration = Duration::from_secs(600);
+
+/// Whose a sandbox is, and whether that owner is still there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Nobodys,
+    Kept,
+    Live,
+    /// Its run's Lease has not been watched for long enough.
+    Undecided,
+    UnreadableLease,
+    NoLease,
+    /// Its test ran on this machine and has ended.
+    Abandoned,
+    Dead,
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nobodys => "no run claims it",
+            Self::Kept => "its test kept it",
+            Self::Live => "its run is alive",
+            Self::Undecided => "its run holds a Lease",
+            Self::UnreadableLease => "its run's Lease is not one that this version can read",
+            Self::NoLease => "its run has no Lease, so it may be alive elsewhere",
+            Self::Abandoned => "its test has ended",
+            Self::Dead => "its run is over",
+        })
+    }
+}
+
+/// One sandbox.
+pub struct Sighting {
+    pub resource: Object,
+    pub run: Option<RunId>,
+    /// Its claim, if a Lease or a ledger has one.
+    pub claim: Option<Claim>,
+    pub standing: Standing,
+}
+
+impl Sighting {
+    /// The claim under which its run's sandbox can be removed.
+    pub fn removable(&self) -> Option<Claim> {
+        let (resource, name) = (&self.resource, self.resource.sandbox_name());
+        let generated = || RunId::of(name).map(|_| Claim::new(name, resource.workspace(), Proof::Generated));
+        let mut claim = Claim { creating: false, ..self.claim.clone().or_else(generated)? };
+        match (claim.proof, &claim.id) {
+            // The gateway's record has yet to show that it is the claim's.
+            (Proof::Labelled, None) => {}
+            // The test vouched for the name at the time, which says nothing about now.
+            (Proof::Vouched, None) => return None,
+            _ if resource.uid.is_empty() => claim.id = resource.sandbox_id().map(String::from),
+            _ => claim.place(resource),
+        }
+        Some(claim)
+    }
+}
+
+/// A site that has a cluster, with the CLI if there is one.
+#[derive(Clone)]
+pub struct Surveyor {
+    pub site: Site,
+    pub cluster: Cluster,
+    pub cli: Result<Cli, sandbox_harness::Error>,
+}
+
+/// The other runs, as far as their Leases tell.
+#[derive(Default)]
+pub struct Runs(pub BTreeMap<RunId, (Lease, Standing)>);
+
+impl Surveyor {
+    pub fn new(environment: Environment) -> Result<Self> {
+        let site = Site::new(Settings::read(environment)?)?;
+        let cluster = site.cluster.clone();
+        let cluster =
+            cluster.context("OPENSHELL_E2E_KUBE_CONTEXT: not set; the current context is never used unasked")?;
+        Ok(Self { cli: Cli::new(&site.settings), site, cluster })
+    }
+
+    /// The Leases, with no judgement yet of those that are held.
+    pub fn runs(&self) -> Result<Runs> {
+        let leases = match Lease::list(&self.cluster, &self.site.settings.namespace) {
+            Err(error) if error.http_status() == Some(403) => Vec::new(),
+            leases => leases?,
+        };
+        let judge = |lease: Lease| {
+            let standing = match lease.held {
+                _ if !lease.understood || lease.duration > LONGEST_LEASE => Standing::UnreadableLease,
+                true => Standing::Undecided,
+                false => Standing::Dead,
+            };
+            (lease.run.clone(), (lease, standing))
+        };
+        Ok(Runs(leases.into_iter().map(judge).collect()))
+    }
+
+    /// Watches the Leases of undecided runs for as long as `wanted` says so of any.
+    ///
+    /// Clocks differ, so no timestamp is read: a run is dead once its Lease has been seen unchanged
+    /// for its whole duration.
+    pub fn decide(&self, runs: &mut Runs, wanted: impl Fn(&RunId) -> bool) -> Result<()> {
+        let since = Instant::now();
+        for () in Deadline::after(LONGEST_LEASE * 2).ticks() {
+            let mut undecided: Vec<_> =
+                runs.0.iter_mut().filter(|(_, (_, standing))| *standing == Standing::Undecided).collect();
+            undecided.retain(|(run, _)| Some(*run) != self.site.settings.leased_run.as_ref());
+            if !undecided.iter().any(|(run, _)| wanted(run)) {
+                break;
+            }
+            let (watched, mut now) = (since.elapsed(), self.runs()?.0);
+            for (run, (first, standing)) in undecided {
+                match now.remove(run) {
+                    Some((lease, _)) if lease.object.resource_version != first.object.resource_version => {
+                        *standing = if lease.held { Standing::Live } else { Standing::Dead };
+                        *first = lease;
+                    }
+                    Some(_) if watched >= first.duration => *standing = Standing::Dead,
+                    Some(_) => {}
+                    None => *standing = Standing::NoLease,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Every Sandbox that may be listed: in all namespaces, or else in the configured one.
+    pub fn resources(&self) -> Result<Vec<Object>> {
+        match self.cluster.sandboxes(&Select::everywhere()) {
+            Err(error) if error.http_status() == Some(403) => {
+                Ok(self.cluster.sandboxes(&Select::within(&self.site.settings.namespace))?)
+            }
+            everywhere => Ok(everywhere?),
+        }
+    }
+
+    /// Says whose each of `resources` is, leaving out those of other gateways.
+    ///
+    /// A claim is written before its sandbox exists, so `resources` must be older than `runs`.
+    pub fn attribute(&self, resources: Vec<Object>, runs: &Runs) -> Result<Vec<Sighting>> {
+        let settings = &self.site.settings;
+        let books = self.site.folder.open_books(None)?;
+        let claims = Claims::new(&books, runs);
+        let sighting = |resource: Object| {
+            let found = claims.find(&resource);
+            let run = found.map(|(run, _)| run.clone()).or_else(|| RunId::of(resource.sandbox_name()));
+            let lease =
+                run.as_ref().filter(|run| Some(*run) != settings.leased_run.as_ref()).and_then(|run| runs.0.get(run));
+            let standing = match (&run, found, lease) {
+                (None, ..) => Standing::Nobodys,
+                (_, Some((_, claim)), _) if claim.state == State::Kept => Standing::Kept,
+                (_, _, Some((_, standing))) => *standing,
+                (_, Some((_, claim)), None) if claims.live.contains(claim.token.as_str()) => Standing::Live,
+                (run, found, None) if found.is_some() || *run == settings.leased_run => Standing::Abandoned,
+                _ => Standing::NoLease,
+            };
+            Sighting { run, claim: found.map(|(_, claim)| claim.clone()), standing, resource }
+        };
+        let (mut here, elsewhere): (Vec<_>, Vec<_>) = resources.into_iter().map(sighting).partition(|found| {
+            found.resource.namespace.as_ref().is_none_or(|namespace| *namespace == settings.namespace)
+                || !matches!(found.standing, Standing::Nobodys | Standing::NoLease)
+        });
+        let ids = self.gateway_ids(elsewhere.iter().map(|found| found.resource.workspace()).collect());
+        here.extend(
+            elsewhere.into_iter().filter(|found| found.resource.sandbox_id().is_some_and(|id| ids.contains(id))),
+        );
+        Ok(here)
+    }
+
+    /// The ids that this gateway has in `workspaces`, which tell its managed namespaces from others.
+    fn gateway_ids(&self, workspaces: BTreeSet<&str>) -> HashSet<String> {
+        let Ok(cli) = &self.cli else { return HashSet::new() };
+        let cli = cli.by(Deadline::after(self.site.settings.delete_timeout));
+        let lists = sandbox_harness::tooling::parallel(workspaces, |workspace| cli.in_workspace(workspace).list(&[]));
+        lists.into_iter().flatten().flatten().map(|record| record.id).collect()
+    }
+}
+
+/// The claims of every Lease and open ledger, by the sandbox's name.
+struct Claims<'a> {
+    by_name: HashMap<&'a str, Vec<(&'a RunId, &'a Claim)>>,
+    /// The tokens of claims whose process or watchdog is alive on this machine.
+    live: HashSet<&'a str>,
+}
+
+impl<'a> Claims<'a> {
+    fn new(books: &'a [Book], runs: &'a Runs) -> Self {
+        let local = books.iter().map(|book| (&book.run, &book.claims));
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (run, claims) in local.chain(runs.0.iter().map(|(run, (lease, _))| (run, &lease.claims))) {
+            claims.iter().for_each(|claim| by_name.entry(claim.name.as_str()).or_default().push((run, claim)));
+        }
+        let live =
+            books.iter().filter(|book| book.locked).flat_map(|book| &book.claims).map(|claim| claim.token.as_str());
+        Self { by_name, live: live.collect() }
+    }
+
+    /// A claim that keeps the sandbox beats one that knows its id, which beats one by name alone.
+    fn find(&self, resource: &Object) -> Option<(&'a RunId, &'a Claim)> {
+        let matching = self.by_name.get(resource.sandbox_name())?.iter().filter(|(_, claim)| claim.explains(resource));
+        matching.max_by_key(|(_, claim)| (claim.state == State::Kept, claim.id.is_some())).copied()
+    }
+}
+
+/// A sighting as `audit` and `sweep` print it.
+#[derive(Serialize)]
+pub struct Row {
+    pub name: String,
+    pub workspace: String,
+    pub namespace: Option<String>,
+    pub age_seconds: u64,
+    pub run: Option<RunId>,
+    pub test: Option<String>,
+    pub standing: Standing,
+    /// What was found or done.
+    pub verdict: &'static str,
+    pub why: String,
+}
+
+impl Row {
+    pub fn new(Sighting { resource, run, claim, standing }: &Sighting, verdict: &'static str) -> Self {
+        let hold = resource.is_terminating().then(|| format!("; it is {}", resource.hold()));
+        Self {
+            name: resource.sandbox_name().into(),
+            workspace: resource.workspace().into(),
+            namespace: resource.namespace.clone(),
+            age_seconds: resource.age().as_secs(),
+            run: run.clone(),
+            test: claim.as_ref().map(|claim| claim.test.clone()),
+            standing: *standing,
+            verdict,
+            why: format!("{standing}{}", hold.unwrap_or_default()),
+        }
+    }
+
+    pub fn table(rows: &[Self]) -> String {
+        let dash = || "-".to_owned();
+        let cells = rows.iter().map(|row| {
+            let age = sandbox_harness::tooling::brief(Duration::from_secs(row.age_seconds.max(1)));
+            let (run, test) =
+                (row.run.as_ref().map_or_else(dash, RunId::to_string), row.test.clone().unwrap_or_else(dash));
+            [
+                row.name.clone(),
+                row.namespace.clone().unwrap_or_else(dash),
+                age,
+                run,
+                test,
+                row.verdict.into(),
+                row.why.clone(),
+            ]
+        });
+        crate::ui::table(["SANDBOX", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells)
+    }
+}

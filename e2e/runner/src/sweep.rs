@@ -1,0 +1,155 @@
+//! The sweep: removing what dead runs have left, and nothing else.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use sandbox_harness::tooling::{Cli, Custody, Deadline, Environment, Object, RunId, parallel};
+use serde_json::json;
+
+use crate::survey::{Row, Runs, Sighting, Standing, Surveyor};
+use crate::{status, ui};
+
+pub const REMOVED: &str = "removed";
+pub const FAILED: &str = "failed";
+const SPARED: &str = "spared";
+const WOULD_REMOVE: &str = "would remove";
+
+pub fn main(dry_run: bool, only: Option<RunId>, as_json: bool) -> Result<u8> {
+    let surveyor = Surveyor::new(Environment::default())?;
+    if !dry_run {
+        surveyor.cli.clone()?;
+    }
+    surveyor.cluster.sandbox_kind()?;
+    let mut runs = surveyor.runs()?;
+    let wanted = |run: &RunId| only.as_ref().is_none_or(|only| only == run);
+    let held = runs.0.iter().filter(|(run, (_, standing))| *standing == Standing::Undecided && wanted(run)).count();
+    if held > 0 {
+        ui::say(format_args!("sandbox-e2e: watch the Leases of {}", ui::count(held, "run")));
+    }
+    surveyor.decide(&mut runs, wanted)?;
+    let rows = Sweep { surveyor: &surveyor, dry_run, only: only.as_ref() }.run(runs)?;
+
+    let tally = |verdict| rows.iter().filter(|row| row.verdict == verdict).count();
+    if as_json {
+        ui::result(format_args!("{:#}", json!({ "format": 1, "dry_run": dry_run, "sandboxes": rows })));
+    } else {
+        if !rows.is_empty() {
+            ui::result(Row::table(&rows));
+        }
+        let removed = if dry_run {
+            format!("{} would be removed", tally(WOULD_REMOVE))
+        } else {
+            format!("{} removed", tally(REMOVED))
+        };
+        ui::result(format_args!("{removed}, {} spared, {} failed", tally(SPARED), tally(FAILED)));
+    }
+    Ok(if tally(FAILED) == 0 { status::CLEAN } else { status::FINDING })
+}
+
+pub struct Sweep<'a> {
+    pub surveyor: &'a Surveyor,
+    pub dry_run: bool,
+    /// The one run to sweep, which then needs no Lease.
+    pub only: Option<&'a RunId>,
+}
+
+impl Sweep<'_> {
+    /// Acts on `runs`, once they have been decided, and says what became of each sandbox.
+    pub fn run(&self, mut runs: Runs) -> Result<Vec<Row>> {
+        let cluster = &self.surveyor.cluster;
+        // Taking a Lease away first means that a run that was only asleep finds out when it wakes.
+        for (lease, standing) in
+            runs.0.values_mut().filter(|(lease, standing)| self.acts_on(&lease.run, *standing) && lease.held)
+        {
+            match lease.release(cluster) {
+                Ok(released) => *lease = released,
+                Err(error) if matches!(error.http_status(), Some(404 | 409)) => *standing = Standing::Live,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let resources = self.with_bare_records(self.surveyor.resources()?);
+        // Runs that began meanwhile, and claims that live ones have added.
+        for (run, (lease, standing)) in self.surveyor.runs()?.0 {
+            runs.0
+                .entry(run)
+                .and_modify(|(known, _)| known.claims.clone_from(&lease.claims))
+                .or_insert((lease, standing));
+        }
+        let rows = parallel(&self.surveyor.attribute(resources, &runs)?, |found| self.handle(found));
+
+        let unfinished: HashSet<_> = rows
+            .iter()
+            .filter(|row| row.verdict == FAILED || row.standing == Standing::Kept)
+            .flat_map(|row| &row.run)
+            .collect();
+        for (lease, _) in runs
+            .0
+            .values()
+            .filter(|(lease, standing)| self.acts_on(&lease.run, *standing) && !unfinished.contains(&lease.run))
+        {
+            cluster.delete(&lease.object)?;
+        }
+        Ok(rows)
+    }
+
+    fn acts_on(&self, run: &RunId, standing: Standing) -> bool {
+        !self.dry_run && standing == Standing::Dead && self.only.is_none_or(|only| only == run)
+    }
+
+    /// Adds a stand-in for each record that has no resource, as after a create that was cut short.
+    fn with_bare_records(&self, mut resources: Vec<Object>) -> Vec<Object> {
+        let list = |cli: &Cli| cli.by(self.deadline()).list(&[]).unwrap_or_default();
+        let known: HashSet<_> = resources.iter().filter_map(Object::sandbox_id).map(String::from).collect();
+        resources.extend(
+            self.surveyor
+                .cli
+                .iter()
+                .flat_map(list)
+                .filter(|record| !known.contains(&record.id))
+                .map(|record| Object::standing_for(&record)),
+        );
+        resources
+    }
+
+    fn handle(&self, found: &Sighting) -> Row {
+        let row = |verdict, why: Option<String>| {
+            let row = Row::new(found, verdict);
+            Row { why: why.unwrap_or(row.why.clone()), ..row }
+        };
+        let named = self.only.is_some() && self.only == found.run.as_ref();
+        let why = match found.standing {
+            Standing::Nobodys | Standing::Kept => return row(SPARED, None),
+            _ if self.only.is_some() && !named => return row(SPARED, Some("--run names another run".into())),
+            Standing::Dead => None,
+            Standing::NoLease | Standing::Abandoned if named => Some("--run names its run".to_owned()),
+            Standing::NoLease | Standing::Abandoned => {
+                let run = found.run.as_ref().map(RunId::to_string).unwrap_or_default();
+                return row(SPARED, Some(format!("its run has no Lease; if that is over, use `sweep --run {run}`")));
+            }
+            Standing::Live | Standing::Undecided | Standing::UnreadableLease => return row(SPARED, None),
+        };
+        match self.remove(found) {
+            Ok(true) => row(if self.dry_run { WOULD_REMOVE } else { REMOVED }, why),
+            Ok(false) => row(SPARED, Some("a run that is over claimed this name, but not this sandbox".into())),
+            Err(error) => row(FAILED, Some(error.to_string())),
+        }
+    }
+
+    /// Says whether the sandbox proved to be its run's.
+    fn remove(&self, found: &Sighting) -> sandbox_harness::Result<bool> {
+        let Some(mut claim) = found.removable() else { return Ok(false) };
+        if claim.id.is_none() && self.surveyor.cli.clone()?.by(self.deadline()).record(&mut claim)?.is_none() {
+            return Ok(false);
+        }
+        if self.dry_run {
+            return Ok(true);
+        }
+        let result = Custody::without_ledger(&self.surveyor.site, &self.surveyor.cli.clone()?)
+            .remove(&mut claim, self.deadline());
+        if claim.is_gone() { Ok(true) } else { result.map(|()| true) }
+    }
+
+    fn deadline(&self) -> Deadline {
+        Deadline::after(self.surveyor.site.settings.delete_timeout)
+    }
+}
