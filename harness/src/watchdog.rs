@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, getpid, kill_process_group, test_kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 
 use crate::cli::Cli;
@@ -129,7 +129,8 @@ fn serve(ledger: PathBuf) -> io::Result<()> {
         // Forgetting a group as soon as it ends keeps a reused id from being killed.
         calls.retain(|group| test_kill_process_group(*group).is_ok());
     }
-    for group in calls {
+    // Our own group comes last. It may hold a credential plugin that never answered.
+    for group in calls.into_iter().chain([getpid()]) {
         let _ = kill_process_group(group, Signal::KILL);
     }
     Ok(())

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::{Claim, State};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{status, ui};
 
@@ -116,17 +117,11 @@ impl Summary {
 
     /// A folder that only the library wrote to has no summary, and neither has one that is torn.
     pub fn load(folder: &Path) -> Result<Self> {
-        let stored: Self = std::fs::read(folder.join(FILE))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default();
-        ensure!(
-            stored.format <= FORMAT,
-            "{} has format {}, which needs a later sandbox-e2e",
-            folder.join(FILE).display(),
-            stored.format
-        );
-        Ok(stored)
+        let path = folder.join(FILE);
+        let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).unwrap_or_default();
+        let Some(format) = stored["format"].as_u64() else { return Ok(Self::default()) };
+        ensure!(format <= FORMAT.into(), "{} has format {format}, which needs a later sandbox-e2e", path.display());
+        serde_json::from_value(stored).with_context(|| format!("could not read {}", path.display()))
     }
 
     /// The run's outcome in a few words.

@@ -1,0 +1,61 @@
+//! The local lane's start, against its own etcd and API server started alone with the same flags.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use sandbox_harness::tooling::{Cluster, Deadline, Environment, Settings};
+
+use crate::SANDBOX_E2E;
+use crate::measure::{ratio, rotate};
+
+/// Says that the lane is up, then copies its credentials and the command lines of its servers.
+const PROBE: &str = r#"echo up; from=$(dirname "$KUBECONFIG"); cp "$from"/*.* "$1"; sed "s|$from|$1|" "$KUBECONFIG" > "$1/kubeconfig"
+    ps -axww -o ppid=,args= | awk -v lane=$PPID '$1 == lane && $2 ~ /^(etcd|kube-apiserver)$/ { $1 = ""; print }' > "$1/servers""#;
+
+pub fn row() -> Result<()> {
+    let copy = tempfile::tempdir()?;
+    let [lane, servers] = rotate(7, [&mut || lane(copy.path()), &mut || servers(copy.path())])?;
+    ratio("`local` lane start", lane, "etcd and API server alone", servers, 1.3);
+    Ok(())
+}
+
+fn lane(copy: &Path) -> Result<Duration> {
+    let mut run = Command::new(SANDBOX_E2E);
+    run.args(["run", "--", "sh", "-c", PROBE, "probe"]).arg(copy).env("SANDBOX_E2E_ARTIFACTS", copy.join("runs"));
+    let began = Instant::now();
+    let mut run = run.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    BufReader::new(run.stdout.take().context("no pipe")?)
+        .lines()
+        .next()
+        .context("the lane did not start; try `sandbox-e2e doctor`")??;
+    let taken = began.elapsed();
+    ensure!(run.wait()?.success());
+    Ok(taken)
+}
+
+fn servers(copy: &Path) -> Result<Duration> {
+    let mut environment = Environment::default();
+    environment.set("KUBECONFIG", copy.join("kubeconfig"));
+    environment.set("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "sandbox-e2e-local");
+    let cluster = Cluster::new(&Settings::read(environment)?)?.context("no cluster")?;
+    let data = tempfile::tempdir()?;
+
+    let (began, deadline) = (Instant::now(), Deadline::after(Duration::from_secs(60)));
+    let mut running = scopeguard::guard(Vec::<Child>::new(), |servers| {
+        servers.into_iter().for_each(|mut server| drop(server.kill().and(server.wait())))
+    });
+    for line in fs::read_to_string(copy.join("servers"))?.lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let folder = if words[0] == "etcd" { data.path() } else { copy };
+        running.push(Command::new(words[0]).args(&words[1..]).current_dir(folder).stderr(Stdio::null()).spawn()?);
+    }
+    while !cluster.is_ready() {
+        ensure!(!deadline.passed(), "the API server did not start");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(began.elapsed())
+}

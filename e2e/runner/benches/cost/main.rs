@@ -1,0 +1,77 @@
+//! What safety costs. Each row times its sides in one run, in rotating order.
+//!
+//! The driver starts a lane and runs itself inside it, once for each row, so that a row can have
+//! its own environment. Arguments select rows by name.
+
+mod lane_start;
+mod measure;
+mod roles;
+mod rows;
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use sandbox_harness::tooling::Environment;
+
+const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
+
+type Row = fn() -> Result<()>;
+
+/// Each row's name, the simulator's faults for it, and whether it may run against a real gateway.
+const ROWS: [(&str, Row, &str, bool); 7] = [
+    ("removal", rows::removal, "", true),
+    ("finish", rows::finish, "pod-lingers=2s", true),
+    ("waiter", rows::waiter, "", true),
+    ("fixture", rows::fixture, "", true),
+    ("sigkill", rows::sigkill, "", true),
+    ("ledger", rows::ledger, "", false),
+    ("audit", rows::audit, "", false),
+];
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let local = Environment::default().text("SANDBOX_E2E_LANE").is_none_or(|lane| lane.eq_ignore_ascii_case("local"));
+    let wanted = |names: &[&str], name| names.is_empty() || names.contains(&name);
+    match arguments.as_slice() {
+        ["--role", role, rest @ ..] => roles::play(role, rest),
+        ["--row", name] => ROWS.iter().filter(|row| row.0 == *name).try_for_each(|row| row.1()),
+        ["--inside", names @ ..] => {
+            for (name, _, faults, _) in ROWS.iter().filter(|row| wanted(names, row.0) && (local || row.3)) {
+                succeed(
+                    myself(["--row", name])?.env("SANDBOX_SIM_FAULTS", faults).env_remove("SANDBOX_E2E_ARTIFACTS"),
+                )?;
+            }
+            Ok(())
+        }
+        names => {
+            let known: Vec<_> = ROWS.iter().map(|row| row.0).chain(["lane"]).collect();
+            ensure!(names.iter().all(|name| known.contains(name)), "the rows are {}", known.join(", "));
+            println!("| Measure | Median (quartiles) | Against | Result | Target |\n|---|---|---|---|---|");
+            if local && wanted(names, "lane") {
+                lane_start::row()?;
+            }
+            let evidence = tempfile::tempdir()?;
+            let mut run = Command::new(SANDBOX_E2E);
+            succeed(
+                run.args(["run", "--"])
+                    .arg(std::env::current_exe()?)
+                    .arg("--inside")
+                    .args(names)
+                    .env("SANDBOX_E2E_ARTIFACTS", evidence.path()),
+            )
+        }
+    }
+}
+
+fn myself<const N: usize>(arguments: [&str; N]) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments);
+    Ok(command)
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let status = command.status()?;
+    ensure!(status.success(), "{command:?} failed ({status})");
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Sampling in rotating order, and printing a row.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+/// One side of a comparison. It does its own set-up, and returns the part that counts.
+pub type Side<'a> = &'a mut dyn FnMut() -> Result<Duration>;
+
+#[derive(Clone, Copy)]
+pub struct Spread([Duration; 3]);
+
+impl Spread {
+    pub fn median(self) -> f64 {
+        self.0[1].as_secs_f64()
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [low, median, high] = self.0.map(|duration| duration.as_secs_f64() * 1000.0);
+        let digits = usize::from(median < 20.0);
+        write!(f, "{median:.digits$} ms ({low:.digits$}–{high:.digits$})")
+    }
+}
+
+/// Runs each side `rounds` times, after one round that only warms up.
+pub fn rotate<const N: usize>(rounds: usize, sides: [Side<'_>; N]) -> Result<[Spread; N]> {
+    let mut samples = [const { Vec::new() }; N];
+    for round in 0..=rounds {
+        for side in (0..N).map(|offset| (round + offset) % N) {
+            let sample = sides[side]()?;
+            samples[side].extend((round > 0).then_some(sample));
+        }
+    }
+    Ok(samples.map(|mut samples| {
+        samples.sort();
+        Spread([1, 2, 3].map(|quarter| samples[(samples.len() - 1) * quarter / 4]))
+    }))
+}
+
+pub fn time<T>(job: impl FnOnce() -> Result<T>) -> Result<Duration> {
+    let began = Instant::now();
+    job().map(|_| began.elapsed())
+}
+
+/// Prints a row whose target is a ratio of at most `limit`.
+pub fn ratio(measure: &str, ours: Spread, against: &str, theirs: Spread, limit: f64) {
+    let ratio = ours.median() / theirs.median();
+    row(
+        measure,
+        ours,
+        format_args!("{against}: {theirs}"),
+        format_args!("{ratio:.2}x"),
+        &format!("≤ {limit}x"),
+        ratio <= limit,
+    );
+}
+
+pub fn row(
+    measure: &str,
+    ours: impl fmt::Display,
+    against: impl fmt::Display,
+    result: impl fmt::Display,
+    target: &str,
+    met: bool,
+) {
+    println!("| {measure} | {ours} | {against} | {result} | {target}: {} |", if met { "met" } else { "**missed**" });
+}

@@ -1,0 +1,70 @@
+//! The report in headless Chromium: `scripts/mise run test:browser`.
+
+mod stored_run;
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::{Deadline, Process};
+use serde_json::{Value, json};
+
+/// Reads the page as a user sees it, clicks the marked swimlane, and prints what it found.
+const PROBE: &str = r#"<script>
+const lane = document.querySelector(".lane.marked"), box = (node) => node.getBoundingClientRect();
+const log = [...lane.querySelectorAll("pre")].find((pre) => pre.textContent.includes("from the log"));
+const mark = [...lane.querySelectorAll(".mark")].find((mark) => mark.textContent == "no-fall-back");
+const tracks = box(lane.querySelector(".tracks")), hiddenAtFirst = !log.checkVisibility();
+lane.querySelector("summary").click();
+document.body.textContent = JSON.stringify({
+  injected: document.querySelectorAll("[id=injected]").length,
+  title: document.title,
+  name: document.querySelector("[href='#attempt-1']").textContent.startsWith("<img id=injected"),
+  verdictsFirst: box(document.querySelector("[id=verdicts]")).top < box(document.querySelector(".plot")).top,
+  markAtPercent: Math.round(100 * (box(mark).left - tracks.left) / tracks.width),
+  oneClick: hiddenAtFirst && log.checkVisibility(),
+  requests: performance.getEntriesByType("resource").length,
+});
+</script>"#;
+
+#[test]
+fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
+    let run = stored_run::copy()?;
+    stored_run::report(run.path())?;
+    // Without its policy the page would run any script that escaping had let through, and runs the probe.
+    let page = fs::read_to_string(run.path().join("report.html"))?.replace("Content-Security-Policy", "Switched-Off");
+    fs::write(run.path().join("probed.html"), page + PROBE)?;
+
+    let browser =
+        ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(|name| which::which(name).ok());
+    let mut command = Command::new(browser.context("this test needs Chromium on PATH")?);
+    command.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]);
+    command.args(["--disable-component-update", "--disable-sync", "--dump-dom"]);
+    command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    command.arg(format!("--user-data-dir={}", run.path().join("profile").display()));
+    command.arg(format!("file://{}", run.path().join("probed.html").display())).stdin(Stdio::null());
+    let mut process = Process::spawn(command)?;
+    process.wait(Deadline::after(Duration::from_secs(120)), || false)?.context("Chromium did not end")?;
+
+    let output = process.output()?;
+    let body = output.stdout().split_once("<body>").and_then(|(_, rest)| rest.split_once("</body>"));
+    let found: Value = serde_json::from_str(body.with_context(|| format!("{output:?}"))?.0)?;
+    let expected = json!({
+        "injected": 0,
+        "title": "Run 4k2p9x failed: the command exited with status 100",
+        "name": true,
+        "verdictsFirst": true,
+        "markAtPercent": 78, // 7 s into an attempt of 9 s.
+        "oneClick": true,
+        "requests": 0,
+    });
+    assert_eq!(found, expected);
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! The Kind and k3d lanes, with recording stand-ins for those programs and for Docker.
+
+use insta::assert_snapshot;
+use regex_lite::Regex;
+
+use crate::support::{ChartLane, Job, World};
+
+fn with_images(job: Job) -> Job {
+    job.env("OPENSHELL_REGISTRY", "local").env("IMAGE_TAG", "dev").env("SANDBOX_E2E_NODE_IMAGE", "node:1")
+}
+
+/// The calls that make, fill and delete the cluster.
+fn steps(lane: &ChartLane) -> Vec<String> {
+    let run = Regex::new("sandbox-e2e-[a-z0-9]{6}").unwrap();
+    let step = |call: String| match call.split(' ').take(2).collect::<Vec<_>>()[..] {
+        ["kind" | "k3d", _] => Some(run.replace(&call, "CLUSTER").into()),
+        ["helm", verb @ ("install" | "uninstall")] => Some(format!("helm {verb}")),
+        _ => None,
+    };
+    lane.calls().into_iter().filter_map(step).collect()
+}
+
+fn each_failure_is_named_and_undone(name: &str, failures: [(&str, &str); 5]) {
+    for (call, step) in failures {
+        let lane = ChartLane::new(World::new());
+        let done = with_images(lane.run(name, "true")).env("STAND_IN_FAILS", call).run().exits(2);
+        let done = done.says(&format!("error: could not {step}")).says("failed on purpose");
+        assert!(steps(&lane).last().unwrap().contains("delete"), "{:?}", steps(&lane));
+        assert_eq!(done.stderr.contains("To remove what is left"), step.starts_with("delete"));
+        lane.assert_users_files_are_untouched();
+    }
+}
+
+on_a_lane! {
+    fn kind_takes_its_steps_in_order_with_flags_that_the_real_one_has() {
+        let lane = ChartLane::new(World::new());
+        let done = with_images(lane.run("kind", "echo $OPENSHELL_E2E_HOST_GATEWAY_IP")).run().passes();
+        assert_eq!(done.stdout, "172.18.0.1\n");
+        assert_snapshot!(steps(&lane).join("\n"), @r"
+        kind create cluster --name CLUSTER --wait 5m --image=node:1
+        kind get kubeconfig --name CLUSTER
+        kind load docker-image --name CLUSTER local/gateway:dev
+        helm install
+        kind delete cluster --name CLUSTER
+        ");
+        lane.assert_users_files_are_untouched();
+
+        for call in steps(&lane).iter().filter(|call| call.starts_with("kind")) {
+            let words: Vec<_> = call.split([' ', '=']).collect();
+            let help = lane.command(which::which("kind").unwrap()).args(&words[1..3]).args(["--help"]).run().passes().stdout;
+            assert!(help.contains(&words[..3].join(" ")), "{help}");
+            words.iter().filter(|word| word.starts_with("--")).for_each(|flag| assert!(help.contains(&format!("{flag} ")), "{flag}: {help}"));
+        }
+    }
+
+    fn kubernetes_without_a_context_does_as_k3s() {
+        let lane = ChartLane::new(World::new());
+        with_images(lane.run("kubernetes", "true")).env("OPENSHELL_E2E_KUBE_CONTEXT", "").run().passes().says("creates a k3d cluster");
+        assert_snapshot!(steps(&lane).join("\n"), @r"
+        k3d cluster create CLUSTER --wait --timeout 10m --kubeconfig-update-default=false --kubeconfig-switch-context=false --image=node:1
+        k3d kubeconfig get CLUSTER
+        k3d image import --cluster CLUSTER local/gateway:dev
+        helm install
+        k3d cluster delete CLUSTER
+        ");
+        lane.assert_users_files_are_untouched();
+    }
+
+    fn kind_failing_at_each_step() {
+        each_failure_is_named_and_undone("kind", [
+            ("^kind create", "create cluster"),
+            ("^kind get", "create cluster"),
+            ("^kind load", "load image local/gateway:dev"),
+            ("^helm install", "install the chart"),
+            ("^kind delete", "delete cluster"),
+        ]);
+    }
+
+    fn k3d_failing_at_each_step() {
+        each_failure_is_named_and_undone("k3s", [
+            ("^k3d cluster create", "create cluster"),
+            ("^k3d kubeconfig", "create cluster"),
+            ("^k3d image", "load image local/gateway:dev"),
+            ("^helm install", "install the chart"),
+            ("^k3d cluster delete", "delete cluster"),
+        ]);
+    }
+
+    fn without_docker_nothing_is_begun() {
+        let lane = ChartLane::new(World::new());
+        for name in ["kind", "k3s"] {
+            lane.run(name, "true").env("STAND_IN_FAILS", "^docker").run().exits(2).says("error: this lane needs Docker, and no engine answers");
+        }
+        assert!(steps(&lane).is_empty());
+    }
+}

@@ -1,0 +1,113 @@
+//! However a test ends, its sandboxes go. Those without a fault also run against a real gateway.
+
+use rustix::process::Signal;
+
+use crate::support::{Done, Job, NOTHING, World, eventually_equals, processes_with, until};
+
+/// The test removed its own sandbox, and left the watchdog nothing to do.
+#[track_caller]
+fn cleans_up_itself(world: &World, subject: Job, status: i32) {
+    let done = subject.with_evidence().run().exits(status);
+    assert_eq!(world.remains(), NOTHING);
+    let timeline = done.timeline();
+    assert!(
+        timeline.contains("confirmed gone") && timeline.lines().last().unwrap().contains("the test ended"),
+        "{timeline}"
+    );
+}
+
+#[track_caller]
+fn watchdog_cleans_up(world: &World, done: &Done) {
+    world.assert_ends_empty();
+    let timeline = done.timeline();
+    assert!(
+        timeline.split_once("the test ended: killed").is_some_and(|(_, after)| after.contains("confirmed gone")),
+        "{timeline}"
+    );
+}
+
+fn by_itself(subject: &str, status: i32) {
+    let world = World::new();
+    cleans_up_itself(&world, world.subject(subject), status);
+}
+
+fn without_drop(subject: &str, status: i32) {
+    let world = World::new();
+    watchdog_cleans_up(&world, &world.subject(subject).with_evidence().run().exits(status));
+}
+
+fn by_signal(signal: Signal) {
+    let world = World::new();
+    let mut test = world.subject("ends::never").with_evidence().spawn();
+    let name = test.reaches("created");
+    until("its exec", || processes_with(&format!("exec --name {name}")).pop());
+    test.signal_group(signal);
+    watchdog_cleans_up(&world, &test.wait().exits(128 + signal.as_raw()));
+    eventually_equals(|| processes_with(&format!("exec --name {name}")), NOTHING);
+}
+
+on_a_lane! {
+    fn explicit_cleanup() { by_itself("ends::with_explicit_cleanup", 0) }
+    fn plain_return() { by_itself("ends::by_returning", 0) }
+    fn error() { by_itself("ends::with_an_error", 101) }
+    fn panic() { by_itself("ends::with_a_panic", 101) }
+    fn failed_create() { by_itself("ends::with_a_failed_create", 101) }
+    fn cancelled_create() { by_itself("ends::with_a_cancelled_create", 0) }
+    fn no_runtime() { by_itself("ends::outside_any_runtime", 0) }
+    fn exit() { without_drop("ends::with_exit", 3) }
+    fn abort() { without_drop("ends::with_abort", 134) }
+    fn forget() { without_drop("ends::with_forget", 0) }
+    fn guard_in_a_static() { without_drop("ends::with_a_static", 0) }
+    fn sigint() { by_signal(Signal::INT) }
+    fn sigterm() { by_signal(Signal::TERM) }
+    fn sigkill() { by_signal(Signal::KILL) }
+
+    fn nextest_ctrl_c() {
+        let world = World::new();
+        let mut nextest = world.nextest("ends::never", "").with_evidence().spawn();
+        nextest.reaches("created");
+        nextest.signal_group(Signal::INT);
+        watchdog_cleans_up(&world, &nextest.wait().exits(100).says("SIGINT"));
+    }
+
+    fn nextest_timeout() {
+        let world = World::new();
+        let done = world.nextest("ends::never", "slow-timeout = { period = '6s', terminate-after = 1 }").with_evidence().run();
+        watchdog_cleans_up(&world, &done.exits(100).says("TIMEOUT"));
+    }
+
+    /// The watchdog works on for longer than nextest waits for a test's output to close.
+    fn slow_watchdog_is_no_leaked_handle() {
+        let world = World::new();
+        let done = world.nextest("ends::with_forget", "").faults("delete-refused=5s").with_evidence().run();
+        watchdog_cleans_up(&world, &done.passes());
+    }
+
+    /// The create lands long after any settle period that began with the cancellation.
+    fn slow_create_is_cancelled() {
+        let world = World::new();
+        cleans_up_itself(&world, world.subject("ends::with_a_cancelled_create").faults("create-slow=4s"), 0);
+    }
+
+    fn slow_create_is_killed() {
+        let world = World::new();
+        let name = format!("slow-{}", fastrand::u32(..));
+        let test = world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=4s").with_evidence().spawn();
+        until("the create", || processes_with(&format!("--name {name}")).pop());
+        test.signal_group(Signal::KILL);
+        let done = test.wait();
+        watchdog_cleans_up(&world, &done);
+        assert!(done.timeline().contains("delete exited with status 0"), "{}", done.timeline());
+    }
+
+    fn slow_create_does_not_hold_the_watchdog_past_its_deadline() {
+        let world = World::new();
+        let name = format!("stuck-{}", fastrand::u32(..));
+        let test = world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=1h").delete_timeout("3s").spawn();
+        until("the create", || processes_with(&format!("--name {name}")).pop());
+        test.signal_group(Signal::KILL);
+        world.await_watchdogs();
+        eventually_equals(|| processes_with(&format!("--name {name}")), NOTHING);
+        assert_eq!(world.open_claims(), [name]);
+    }
+}

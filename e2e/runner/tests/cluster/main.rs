@@ -1,0 +1,33 @@
+//! Tests that need a lane: `scripts/mise run test` runs them inside a local one.
+//!
+//! Each has a namespace, and so a simulated gateway, of its own, and drives real child processes.
+
+#![expect(clippy::unwrap_used, reason = "helpers fail their test as a test would")]
+
+/// Marks each function as a test that a bare `cargo test` ignores.
+macro_rules! on_a_lane {
+    ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {$(
+        $(#[$attribute])*
+        #[test]
+        #[ignore = "needs a cluster: run `scripts/mise run test`"]
+        fn $name() $body
+    )*};
+}
+
+mod api;
+mod bad_settings;
+mod blame;
+mod chart_lanes;
+mod created_clusters;
+mod endings;
+mod evidence;
+mod keeping;
+mod local_lane;
+mod ownership;
+mod races;
+mod removal;
+mod shared_namespaces;
+mod soak;
+mod support;
+mod sweep;
+mod transcripts;

@@ -1,0 +1,65 @@
+//! A world for the lanes that install a chart. Helm and the API server are real. The chart is a
+//! stand-in, and so is the port-forward, which leads to the simulator.
+
+use std::fs;
+use std::ops::Deref;
+
+use sandbox_harness::tooling::Kind;
+use serde_json::json;
+
+use super::world::fixture;
+use super::{Job, World};
+
+pub const STORAGE_CLASS: Kind = Kind::new("StorageClass", "storage.k8s.io/v1", "storageclasses");
+
+pub struct ChartLane {
+    world: World,
+    users_files: [(std::path::PathBuf, Vec<u8>); 2],
+}
+
+impl ChartLane {
+    pub fn new(mut world: World) -> Self {
+        let default = json!({ "storageclass.kubernetes.io/is-default-class": "true" });
+        let class = world.cluster.create(
+            STORAGE_CLASS,
+            json!({ "metadata": { "name": "standard", "annotations": default }, "provisioner": "none" }),
+        );
+        assert!(class.err().is_none_or(|error| error.http_status() == Some(409)));
+
+        world.stand_in_for(&["openshell", "kubectl", "helm", "kind", "k3d", "docker"]);
+        world.set("STAND_IN_PORT", world.get("OPENSHELL_GATEWAY_ENDPOINT").rsplit(':').next().unwrap());
+        world.set("STAND_IN_KUBECONFIG", world.get("KUBECONFIG"));
+        world.set("SANDBOX_E2E_CHART", fixture("stand-ins/chart"));
+
+        fs::create_dir_all(world.path("config/openshell")).unwrap();
+        let users_files = [world.kubeconfig(|_| ()), world.write("config/openshell/active_gateway", "production")];
+        world.set("KUBECONFIG", &users_files[0]);
+        world.set("XDG_CONFIG_HOME", world.path("config"));
+        Self { world, users_files: users_files.map(|path| (path.clone(), fs::read(path).unwrap())) }
+    }
+
+    pub fn run(&self, lane: &str, script: &str) -> Job {
+        self.e2e(["run", "--lane", lane, "--", "sh", "-c", script])
+    }
+
+    /// The objects in the namespace, of the kinds that the chart and the lane make.
+    pub fn inventory(&self) -> String {
+        self.kubectl(["get", "pods,secrets,configmaps,serviceaccounts,rolebindings,leases,sandboxes", "--output=name"])
+    }
+
+    #[track_caller]
+    pub fn assert_users_files_are_untouched(&self) {
+        self.users_files
+            .iter()
+            .for_each(|(path, before)| assert_eq!(fs::read(path).unwrap(), *before, "{}", path.display()));
+        assert_eq!(walkdir::WalkDir::new(self.path("config")).into_iter().count(), 3);
+    }
+}
+
+impl Deref for ChartLane {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}

@@ -1,0 +1,78 @@
+//! `sandbox-e2e report`, on stored folders.
+
+mod stored_run;
+
+use std::fs;
+
+use anyhow::Result;
+use stored_run::{copy, report};
+
+#[test]
+fn format_1_opens_whole() -> Result<()> {
+    let run = copy()?;
+    assert!(report(run.path())?.status.success());
+
+    let stored = fs::read_to_string(run.path().join("tests/race-a1/timeline.jsonl"))?;
+    let (_, timeline) = sandbox_harness::tooling::read_timeline(&run.path().join("tests/race-a1"))?;
+    assert_eq!(timeline.events().len(), stored.lines().count() - 1);
+
+    let page = fs::read_to_string(run.path().join("report.html"))?;
+    for text in [
+        "failed: the command exited with status 100",
+        "4 created, 2 removed (1 rescued after the gateway lost them), 1 kept, 1 leaked; peak 3 alive at once",
+        "could not delete cluster",
+        "secrets were not audited",
+        "db (test a)",
+        "e2e-zzzzzz-aaaaaaaa",
+        "gateway:1",
+        "<span>my-own-rule</span>",
+        "<span>no-fall-back</span>",
+        "The timeline has a gap",
+        "from the log",
+        "sandbox-e2e run --lane kind -- cargo nextest run",
+    ] {
+        assert!(page.contains(text), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn users_text_stays_text() -> Result<()> {
+    let run = copy()?;
+    report(run.path())?;
+    let tag = regex_lite::Regex::new("<[a-z0-9]+ id=injected")?;
+    for name in ["report.html", "junit.xml", "step.md"] {
+        let text = fs::read_to_string(run.path().join(name))?;
+        assert!(text.contains("id=injected") && !tag.is_match(&text), "{name}");
+    }
+    assert!(!fs::read_to_string(run.path().join("junit.xml"))?.contains(['\0', '\x1b']), "XML has no such characters");
+    assert!(!fs::read_to_string(run.path().join("step.md"))?.contains("\n# "), "Markdown would make that a heading");
+    Ok(())
+}
+
+#[test]
+fn the_folder_of_a_killed_run_still_renders() -> Result<()> {
+    let run = copy()?;
+    fs::write(run.path().join("summary.json"), r#"{"format": 1, "ru"#)?;
+    assert!(report(run.path())?.status.success());
+
+    let page = fs::read_to_string(run.path().join("report.html"))?;
+    for text in ["did not record its end", "3 run, 1 passed, 2 failed", "Its last call never returned", "torn-a4"] {
+        assert!(page.contains(text), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn another_folder_or_a_later_format_is_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let refusal = || {
+        let output = report(folder.path())?;
+        assert_eq!(output.status.code(), Some(2));
+        anyhow::Ok(String::from_utf8(output.stderr)?)
+    };
+    assert!(refusal()?.contains("is not a run's folder"));
+    fs::write(folder.path().join("summary.json"), r#"{"format": 2, "status": {"changed": "shape"}}"#)?;
+    assert!(refusal()?.contains("has format 2, which needs a later sandbox-e2e"));
+    Ok(())
+}

@@ -1,0 +1,33 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  name: openshell-0
+  labels: { app.kubernetes.io/name: openshell, app.kubernetes.io/instance: openshell }
+spec:
+  nodeName: {{ .Values.node | quote }}
+  containers:
+    - name: gateway
+      image: stand-in/gateway:1
+      command: [sh, -c, "echo the gateway is up; sleep 300"]
+      ports: [{ name: grpc, containerPort: 8080 }, { name: health, containerPort: 8081 }]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: { name: values }
+data:
+  json: {{ toJson .Values | quote }}
+---
+# `helm uninstall` leaves the rest.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: kept-by-policy
+  labels: { app.kubernetes.io/instance: openshell }
+  annotations: { helm.sh/resource-policy: keep }
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hook
+  labels: { app.kubernetes.io/instance: openshell }
+  annotations: { helm.sh/hook: pre-install }

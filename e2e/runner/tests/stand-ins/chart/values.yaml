@@ -1,0 +1,3 @@
+node: simulated-node
+podSecurityContext: { fsGroup: 1000, kept: true }
+securityContext: { runAsUser: 1000, kept: true }
