@@ -1,0 +1,24 @@
+name: Prepare
+description: Installs Rust and, if asked, a released OpenShell CLI
+
+inputs:
+  openshell:
+    description: The release whose CLI to put on PATH (Linux x86-64)
+    default: ""
+
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt && rustup default 1.95.0
+    - uses: Swatinem/rust-cache@v2
+    - if: inputs.openshell != ''
+      shell: bash
+      env:
+        GH_TOKEN: ${{ github.token }}
+        RELEASE: ${{ inputs.openshell }}
+      run: |
+        mkdir -p "$RUNNER_TEMP/bin"
+        gh release download "$RELEASE" --repo NVIDIA/OpenShell --pattern openshell-x86_64-unknown-linux-musl.tar.gz --output - |
+          tar -xzf - -C "$RUNNER_TEMP/bin"
+        echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
