@@ -43,7 +43,12 @@ impl Attempt {
         let (id, test, settings) = (names::random(8), header.test.clone(), &harness.site.settings);
         let recorder = Arc::new(Recorder::start(header, &id, settings.artifacts.as_deref())?);
         let evidence = recorder.folder().map(Into::into);
-        harness.ledger.append(&Entry::Began { attempt: id.clone(), test: test.clone(), evidence })?;
+        harness.ledger.append(&Entry::Began {
+            attempt: id.clone(),
+            test: test.clone(),
+            fixture: has_fixture,
+            evidence,
+        })?;
         let attempt = Arc::new(Self {
             cli: harness.cli.recording(Arc::clone(&recorder)),
             observer: Observer::new(&harness.site, recorder),

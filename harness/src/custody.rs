@@ -41,7 +41,8 @@ impl<'a> Custody<'a> {
             && let Err(error) = Lease::publish(&cluster.by(deadline), &settings.namespace, run, claim)
             // A run without a Lease has said so already.
             && !matches!(error.http_status(), Some(403 | 404))
-            && !deadline.passed()
+            && !claim.is_gone()
+            && !matches!(claim.state, State::Stuck { .. })
         {
             warn(format_args!("other runs cannot tell that sandbox {} is this run's: {error}", claim.name));
         }

@@ -157,7 +157,6 @@ impl Fixture {
     /// error holds that failure first, then any from cleaning up.
     pub async fn finish_with(self, result: Result<()>) -> Result<()> {
         let (attempt, deferred) = (Arc::clone(&self.attempt), lock(&self.deferred).take().unwrap_or_default());
-        let result = result.and_then(|()| attempt.auditor.undoubted());
         let outcome = if result.is_ok() { Outcome::Passed } else { Outcome::Failed };
         off_thread(move |_| end(&attempt, deferred, outcome, result.err())).await
     }
@@ -216,6 +215,9 @@ fn end(attempt: &Attempt, deferred: Vec<Cleanup>, outcome: Outcome, failure: Opt
         }
     }
     errors.extend(attempt.audit());
+    if errors.is_empty() && outcome != Outcome::Failed {
+        errors.extend(attempt.auditor.undoubted().err());
+    }
     let result = Error::none_of(errors);
     attempt
         .conclude(if result.is_ok() { outcome } else { Outcome::Failed }, result.as_ref().err().map(Error::to_string));

@@ -10,7 +10,7 @@ use crate::deadline::Deadline;
 use crate::error::warn;
 use crate::process::shell_line;
 use crate::threads::{Cancel, lock};
-use crate::{Error, Record, Result};
+use crate::{Error, Phase, Record, Result};
 
 pub(crate) struct Holding {
     pub(crate) name: String,
@@ -62,18 +62,24 @@ impl Holding {
         let deadline = Deadline::after(site.settings.delete_timeout);
         let found = site.resource(&mut located, deadline);
         self.update(attempt, |claim| (claim.id, claim.resource) = (located.id, located.resource))?;
-        match (found?, &site.cluster) {
-            (Some(resource), _) => {
+        match found? {
+            Some(resource) => {
                 attempt.observer.found(&resource);
                 attempt.auditor.enter(resource.namespace.as_deref().unwrap_or_default())
             }
-            (None, Some(cluster)) => Err(attempt.auditor.doubt(Error::Mismatch {
-                sandbox: self.name.clone(),
-                context: cluster.context().into(),
-                searched: format!("in namespace {}, or in any other that it may list", site.settings.namespace),
-            })),
-            (None, None) => Ok(()),
+            // The test has deleted it meanwhile.
+            None if self.claim().state != State::Open => Ok(()),
+            None => self.mismatch(attempt).map_or(Ok(()), Err),
         }
+    }
+
+    /// Notes that the gateway has the sandbox and the cluster, if there is one, does not.
+    fn mismatch(&self, attempt: &Attempt) -> Option<Error> {
+        Some(attempt.auditor.doubt(Error::Mismatch {
+            sandbox: self.name.clone(),
+            context: attempt.harness.site.cluster.as_ref()?.context().into(),
+            searched: format!("in namespace {}, or in any other that it may list", attempt.settings().namespace),
+        }))
     }
 
     /// Removes the sandbox because the test asks for it. After a failure it is still armed.
@@ -114,13 +120,8 @@ impl Holding {
         if !passed {
             custody.preserve(&mut inner.claim);
         }
-        if let (Some(cluster), Some(place), true) =
-            (&custody.site.cluster, &inner.claim.resource, attempt.has_fixture())
-        {
-            let cluster = cluster.by(deadline.step(settings.step_timeout() / 2));
-            let pods = cluster.list(Kind::POD, &Select::within(&place.namespace)).unwrap_or_default();
-            let owned = pods.into_iter().filter(|pod| pod.owner_references.iter().any(|owner| owner.uid == place.uid));
-            inner.pods = owned.map(|pod| pod.uid).collect();
+        if attempt.has_fixture() {
+            self.prepare_audit(&mut inner, attempt, deadline.step(settings.step_timeout() / 2));
         }
         let result = custody.remove(&mut inner.claim, deadline);
         self.background.cancel();
@@ -128,6 +129,24 @@ impl Holding {
             custody.preserve(&mut inner.claim);
         }
         result
+    }
+
+    /// Notes what the audit needs to know, and cannot once the sandbox has gone.
+    fn prepare_audit(&self, inner: &mut Inner, attempt: &Attempt, deadline: Deadline) {
+        let (site, claim) = (&attempt.harness.site, &mut inner.claim);
+        let Some(cluster) = &site.cluster else { return };
+        // A sandbox that was made by other means has not been looked for yet.
+        if claim.resource.is_none()
+            && matches!(attempt.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
+            && matches!(site.resource(claim, deadline), Ok(None))
+        {
+            self.mismatch(attempt);
+        }
+        if let Some(place) = &claim.resource {
+            let pods = cluster.by(deadline).list(Kind::POD, &Select::within(&place.namespace)).unwrap_or_default();
+            let owned = pods.into_iter().filter(|pod| pod.owner_references.iter().any(|owner| owner.uid == place.uid));
+            inner.pods = owned.map(|pod| pod.uid).collect();
+        }
     }
 
     /// What to look for in the audit, if the sandbox was removed from a cluster.

@@ -66,7 +66,7 @@ impl Lease {
     /// Lists `claim` in the Lease of `run`, or takes it off once it is gone.
     ///
     /// Each claim has an annotation of its own, so that tests never conflict with each other.
-    pub(crate) fn publish(cluster: &Cluster, namespace: &str, run: &RunId, claim: &Claim) -> Result<()> {
+    pub fn publish(cluster: &Cluster, namespace: &str, run: &RunId, claim: &Claim) -> Result<()> {
         let listed = (!claim.is_gone()).then(|| json!(claim).to_string());
         let patch = json!({ "metadata": { "annotations": { format!("{CLAIM_PREFIX}{}", claim.token): listed } } });
         cluster.patch(Kind::LEASE, Some(namespace), &name(run), patch).map(drop)

@@ -109,7 +109,3 @@ pub mod tooling {
     pub use crate::site::Site;
     pub use crate::threads::{lock, parallel};
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Result;
-use crate::claim::State;
+use crate::claim::{Proof, State};
 use crate::cli::Cli;
 use crate::custody::Custody;
 use crate::deadline::Deadline;
@@ -39,13 +39,18 @@ pub fn recover(site: &Site, cli: &Cli, mut book: Book) -> Result<()> {
     parallel(book.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
         let custody = Custody { site, cli: clis.get(&claim.attempt).unwrap_or(cli), ledger: Some(&ledger) };
         let mut deadline = Deadline::after(settings.delete_timeout);
-        if claim.state == State::Open {
-            custody.preserve(claim);
-            if settings.keep_failed {
-                return custody.keep(claim);
-            }
-        } else {
-            deadline = deadline.step(SECOND_TRY);
+        match (&claim.state, claim.proof, &claim.id) {
+            (State::Open, ..) => custody.preserve(claim),
+            // The test vouched for the name at the time, which says nothing about now.
+            (_, Proof::Vouched, None) => return,
+            _ => deadline = deadline.step(SECOND_TRY),
+        }
+        // Without a fixture, a test that passed with its guard in a static would look no different.
+        if settings.keep_failed
+            && claim.state == State::Open
+            && book.spans.get(&claim.attempt).is_some_and(|span| span.fixture)
+        {
+            return custody.keep(claim);
         }
         // The ledger has the failure, and the lane reports it from there.
         let _ = custody.remove(claim, deadline);

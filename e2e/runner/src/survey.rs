@@ -7,8 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use sandbox_harness::tooling::{
     Book, Claim, Cli, Cluster, Deadline, Environment, Lease, Object, Proof, RunId, Select, Settings, Site, State,
+    brief, parallel,
 };
+use sandbox_harness::{Error, Record};
 use serde::Serialize;
+
+use crate::ui;
 
 /// A Lease that asks for a longer wait than this is not one of ours.
 pub const LONGEST_LEASE: Duration = Duration::from_secs(600);
@@ -76,7 +80,7 @@ impl Sighting {
 pub struct Surveyor {
     pub site: Site,
     pub cluster: Cluster,
-    pub cli: Result<Cli, sandbox_harness::Error>,
+    pub cli: Result<Cli, Error>,
 }
 
 /// The other runs, as far as their Leases tell.
@@ -174,19 +178,31 @@ impl Surveyor {
             found.resource.namespace.as_ref().is_none_or(|namespace| *namespace == settings.namespace)
                 || !matches!(found.standing, Standing::Nobodys | Standing::NoLease)
         });
-        let ids = self.gateway_ids(elsewhere.iter().map(|found| found.resource.workspace()).collect());
+        // Only its records tell this gateway's managed namespaces from those of others.
+        let records =
+            self.records(elsewhere.iter().map(|found| found.resource.workspace()).collect()).inspect_err(|error| {
+                ui::warn(format_args!("sandboxes outside namespace {} were not audited: {error}", settings.namespace));
+            });
+        let ids: HashSet<_> = records.into_iter().flatten().map(|record| record.id).collect();
         here.extend(
             elsewhere.into_iter().filter(|found| found.resource.sandbox_id().is_some_and(|id| ids.contains(id))),
         );
         Ok(here)
     }
 
-    /// The ids that this gateway has in `workspaces`, which tell its managed namespaces from others.
-    fn gateway_ids(&self, workspaces: BTreeSet<&str>) -> HashSet<String> {
-        let Ok(cli) = &self.cli else { return HashSet::new() };
-        let cli = cli.by(Deadline::after(self.site.settings.delete_timeout));
-        let lists = sandbox_harness::tooling::parallel(workspaces, |workspace| cli.in_workspace(workspace).list(&[]));
-        lists.into_iter().flatten().flatten().map(|record| record.id).collect()
+    /// The gateway's records in those of `workspaces` that it has.
+    pub fn records(&self, workspaces: BTreeSet<&str>) -> sandbox_harness::Result<Vec<Record>> {
+        let deadline = Deadline::after(self.site.settings.delete_timeout);
+        let lists =
+            parallel(workspaces, |workspace| match self.cli.clone()?.by(deadline).in_workspace(workspace).list(&[]) {
+                Err(Error::Command { message, .. })
+                    if message.contains(&format!("workspace '{workspace}' not found")) =>
+                {
+                    Ok(Vec::new())
+                }
+                listed => listed,
+            });
+        Ok(lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }
 }
 
@@ -250,7 +266,7 @@ impl Row {
     pub fn table(rows: &[Self]) -> String {
         let dash = || "-".to_owned();
         let cells = rows.iter().map(|row| {
-            let age = sandbox_harness::tooling::brief(Duration::from_secs(row.age_seconds.max(1)));
+            let age = brief(Duration::from_secs(row.age_seconds.max(1)));
             let (run, test) =
                 (row.run.as_ref().map_or_else(dash, RunId::to_string), row.test.clone().unwrap_or_else(dash));
             [
@@ -263,6 +279,6 @@ impl Row {
                 row.why.clone(),
             ]
         });
-        crate::ui::table(["SANDBOX", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells)
+        ui::table(["SANDBOX", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells)
     }
 }

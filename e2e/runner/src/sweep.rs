@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use sandbox_harness::tooling::{Cli, Custody, Deadline, Environment, Object, RunId, parallel};
+use sandbox_harness::Record;
+use sandbox_harness::tooling::{Custody, Deadline, Environment, Object, RunId, parallel};
 use serde_json::json;
 
 use crate::survey::{Row, Runs, Sighting, Standing, Surveyor};
@@ -67,7 +68,11 @@ impl Sweep<'_> {
                 Err(error) => return Err(error.into()),
             }
         }
-        let resources = self.with_bare_records(self.surveyor.resources()?);
+        let mut resources = self.surveyor.resources()?;
+        let bare = self.bare_records(&resources, &runs).inspect_err(|error| {
+            ui::warn(format_args!("records without a resource were not swept: {error}"));
+        });
+        resources.extend(bare.iter().flatten().map(Object::standing_for));
         // Runs that began meanwhile, and claims that live ones have added.
         for (run, (lease, standing)) in self.surveyor.runs()?.0 {
             runs.0
@@ -82,11 +87,9 @@ impl Sweep<'_> {
             .filter(|row| row.verdict == FAILED || row.standing == Standing::Kept)
             .flat_map(|row| &row.run)
             .collect();
-        for (lease, _) in runs
-            .0
-            .values()
-            .filter(|(lease, standing)| self.acts_on(&lease.run, *standing) && !unfinished.contains(&lease.run))
-        {
+        for (lease, _) in runs.0.values().filter(|(lease, standing)| {
+            bare.is_ok() && self.acts_on(&lease.run, *standing) && !unfinished.contains(&lease.run)
+        }) {
             cluster.delete(&lease.object)?;
         }
         Ok(rows)
@@ -96,19 +99,14 @@ impl Sweep<'_> {
         !self.dry_run && standing == Standing::Dead && self.only.is_none_or(|only| only == run)
     }
 
-    /// Adds a stand-in for each record that has no resource, as after a create that was cut short.
-    fn with_bare_records(&self, mut resources: Vec<Object>) -> Vec<Object> {
-        let list = |cli: &Cli| cli.by(self.deadline()).list(&[]).unwrap_or_default();
-        let known: HashSet<_> = resources.iter().filter_map(Object::sandbox_id).map(String::from).collect();
-        resources.extend(
-            self.surveyor
-                .cli
-                .iter()
-                .flat_map(list)
-                .filter(|record| !known.contains(&record.id))
-                .map(|record| Object::standing_for(&record)),
-        );
-        resources
+    /// The records that have no resource in sight, as after a create that was cut short.
+    fn bare_records(&self, resources: &[Object], runs: &Runs) -> sandbox_harness::Result<Vec<Record>> {
+        let claimed = runs.0.values().flat_map(|(lease, _)| &lease.claims).map(|claim| claim.workspace.as_str());
+        let mut records =
+            self.surveyor.records(claimed.chain([self.surveyor.site.settings.workspace.as_str()]).collect())?;
+        let known: HashSet<_> = resources.iter().filter_map(Object::sandbox_id).collect();
+        records.retain(|record| !known.contains(record.id.as_str()));
+        Ok(records)
     }
 
     fn handle(&self, found: &Sighting) -> Row {

@@ -82,6 +82,11 @@ impl Select {
         Self { fields: Some(format!("metadata.name={name}")), ..self }
     }
 
+    /// Only the Events about objects with this name.
+    pub(crate) fn about(self, name: &str) -> Self {
+        Self { fields: Some(format!("involvedObject.name={name}")), ..self }
+    }
+
     pub(super) fn describe(&self, kind: Kind) -> String {
         let scope = self.namespace.as_ref().map(|name| format!(" in namespace {name}"));
         format!("{}{}", kind.plural, scope.unwrap_or_default())

@@ -78,9 +78,8 @@ fn whole(cluster: &Cluster, object: &Object) -> Result<Value> {
 fn save_events(cluster: &Cluster, resource: &Object, dependents: &[Object], folder: &Path) -> Result<()> {
     // By name, so that the events of a Pod that a restart has replaced are kept too.
     let names: HashSet<_> = dependents.iter().chain([resource]).map(|object| object.name.as_str()).collect();
-    let events = cluster.list_whole(Kind::EVENT, &resource.neighbours())?;
-    let ours =
-        events.iter().filter(|event| event["involvedObject"]["name"].as_str().is_some_and(|name| names.contains(name)));
+    let lists = parallel(names, |name| cluster.list_whole(Kind::EVENT, &resource.neighbours().about(name)));
+    let events = lists.into_iter().collect::<Result<Vec<_>>>()?.concat();
     let line = |event: &Value| {
         let at = event["lastTimestamp"].as_str().or(event["eventTime"].as_str()).unwrap_or("-");
         let fields = ["/type", "/involvedObject/kind", "/involvedObject/name", "/reason", "/message"];
@@ -88,7 +87,7 @@ fn save_events(cluster: &Cluster, resource: &Object, dependents: &[Object], fold
             fields.map(|path| event.pointer(path).and_then(Value::as_str).unwrap_or("-"));
         format!("{at} {level} {kind} {name} {reason}: {message}\n")
     };
-    let mut lines: Vec<_> = ours.map(line).collect();
+    let mut lines: Vec<_> = events.iter().map(line).collect();
     lines.sort();
     write(folder, "events.txt", &tail(&redact(&lines.concat()), MOST_LOG_BYTES))
 }

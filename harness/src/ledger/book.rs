@@ -32,6 +32,7 @@ pub struct Book {
 #[derive(Debug, Default)]
 pub(crate) struct Span {
     pub(crate) test: String,
+    pub(crate) fixture: bool,
     pub(crate) evidence: Option<PathBuf>,
     pub(crate) baselines: BTreeMap<String, HashSet<String>>,
     pub(crate) ended: bool,
@@ -62,8 +63,8 @@ impl Book {
         for entry in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
             match entry {
                 Entry::Opened { .. } => {}
-                Entry::Began { attempt, test, evidence } => {
-                    drop(spans.insert(attempt, Span { test, evidence, ..Span::default() }))
+                Entry::Began { attempt, test, fixture, evidence } => {
+                    drop(spans.insert(attempt, Span { test, fixture, evidence, ..Span::default() }))
                 }
                 Entry::Baseline { attempt, namespace, uids } => {
                     spans.entry(attempt).or_default().baselines.insert(namespace, uids.into_iter().collect());

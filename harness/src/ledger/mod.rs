@@ -37,6 +37,7 @@ pub(crate) enum Entry {
     Began {
         attempt: String,
         test: String,
+        fixture: bool,
         evidence: Option<PathBuf>,
     },
     /// The Sandboxes that were in `namespace` before the test, generated names aside.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::{Environment, Select};
 use semver::Version;
+use serde_json::{Value, json};
 
-use super::Stage;
 use super::diagnosis::{self, CONTROLLER_NAMESPACE};
+use super::{RUN_LABEL, Stage};
 use crate::arguments::SandboxApi;
 use crate::tool::until;
 use crate::ui;
@@ -57,7 +58,9 @@ pub fn ensure(stage: &Stage, api: Option<SandboxApi>) -> Result<()> {
     ui::step("install Agent Sandbox", || {
         // Fetched once, so that teardown deletes exactly what was created, with or without a network.
         let objects = kubectl("create").args(["--dry-run=client", "--output=json", "--filename", &source]).run()?;
-        let file = stage.write("agent-sandbox.json", objects)?;
+        let mut objects = items(&objects)?;
+        objects.iter_mut().for_each(|object| object["metadata"]["labels"][RUN_LABEL] = json!(stage.run));
+        let file = stage.write("agent-sandbox.json", list(objects))?;
         let with_file = |verb| kubectl(verb).args(["--filename".as_ref(), file.as_os_str()]);
         let present = with_file("get").args(["--ignore-not-found", "--output=name"]).run()?;
         ensure!(
@@ -66,9 +69,18 @@ pub fn ensure(stage: &Stage, api: Option<SandboxApi>) -> Result<()> {
             ui::indent(&present)
         );
 
-        let (delete, others) = (with_file("delete").args(["--ignore-not-found"]), cluster.clone());
+        let find = with_file("get").args(["--ignore-not-found", "--output=json"]);
+        let (delete, others, run, file) =
+            (with_file("delete").args(["--ignore-not-found"]), cluster.clone(), json!(stage.run), file.clone());
         let by_hand = kubectl("delete").args(["--ignore-not-found", "--filename", &source]).line();
         stage.undo_in_cluster("uninstall Agent Sandbox".into(), by_hand, move || {
+            // Another run may have won the race to create them.
+            let mut ours = items(&find.run()?)?;
+            ours.retain(|object| object["metadata"]["labels"][RUN_LABEL] == run);
+            if ours.is_empty() {
+                return Ok(());
+            }
+            std::fs::write(file, list(ours))?;
             let left = match others.sandboxes(&Select::everywhere()) {
                 Err(error) if error.http_status() == Some(404) => 0,
                 listed => listed?.len(),
@@ -83,6 +95,19 @@ pub fn ensure(stage: &Stage, api: Option<SandboxApi>) -> Result<()> {
             kubectl("rollout").args(["status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"]);
         rollout.run().map(drop).map_err(|error| diagnosis::add(error, stage, CONTROLLER_NAMESPACE))
     })
+}
+
+/// The objects in kubectl's JSON, which is one object after another or a list of them.
+fn items(text: &str) -> Result<Vec<Value>> {
+    let documents = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>()?;
+    Ok(documents
+        .into_iter()
+        .flat_map(|document| document["items"].as_array().cloned().unwrap_or(vec![document]))
+        .collect())
+}
+
+fn list(items: Vec<Value>) -> String {
+    json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string()
 }
 
 #[cfg(test)]

@@ -46,13 +46,30 @@ impl Inventory {
     }
 }
 
-/// Deletes `objects` by UID, and waits for them to go.
+/// Deletes `objects` by UID, and waits for them to go. One failure never stops the next.
 pub fn remove(cluster: &Cluster, objects: Vec<Object>, timeout: Duration) -> Result<()> {
-    parallel(&objects, |object| cluster.delete(object)).into_iter().collect::<Result<(), _>>()?;
-    let left = cluster.await_gone(objects, Deadline::after(timeout))?;
-    let left: Vec<_> = left.iter().map(|object| format!("{object} is {}", object.hold())).collect();
-    ensure!(left.is_empty(), "after {}, {}", brief(timeout), left.join("; "));
+    let (mut deleted, mut problems) = (Vec::new(), Vec::new());
+    for result in parallel(objects, |object| delete(cluster, &object).map(|()| object)) {
+        match result {
+            Ok(object) => deleted.push(object),
+            Err(error) => problems.push(format!("{error:#}")),
+        }
+    }
+    let left = cluster.await_gone(deleted, Deadline::after(timeout))?;
+    problems.extend(left.iter().map(|object| format!("after {}, {object} is {}", brief(timeout), object.hold())));
+    ensure!(problems.is_empty(), "{}", problems.join("; "));
     Ok(())
+}
+
+/// The run's own sandboxes have been deleted by now, so any other in a namespace keeps that alive.
+fn delete(cluster: &Cluster, object: &Object) -> Result<()> {
+    if object.kind == Kind::NAMESPACE {
+        let sandboxes = cluster.sandboxes(&Select::within(&object.name))?;
+        let names: Vec<_> =
+            sandboxes.iter().filter(|found| !found.is_terminating()).map(Object::sandbox_name).collect();
+        ensure!(names.is_empty(), "{object} holds sandboxes that are not this run's to delete: {}", names.join(", "));
+    }
+    Ok(cluster.delete(object)?)
 }
 
 fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Object>> {

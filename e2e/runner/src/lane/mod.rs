@@ -28,6 +28,9 @@ pub use self::teardown::Teardown;
 use crate::arguments::{Lane, SandboxApi, Target};
 use crate::ui;
 
+/// Marks what a run has installed, so that teardown can tell it from another run's.
+const RUN_LABEL: &str = "sandbox-e2e-run";
+
 const CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT";
 const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
 

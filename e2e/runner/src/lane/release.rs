@@ -8,11 +8,10 @@ use serde_json::{Value, json};
 
 use super::chart::{Chart, RELEASE};
 use super::leftovers::{self, Inventory};
-use super::{ClusterSource, Stage, diagnosis, forward, openshift};
+use super::{ClusterSource, RUN_LABEL, Stage, diagnosis, forward, openshift};
 use crate::tool::{Tool, until};
 use crate::ui;
 
-const RUN_LABEL: &str = "sandbox-e2e-run";
 const ANY_STATE: [&str; 5] = ["--deployed", "--failed", "--pending", "--uninstalling", "--uninstalled"];
 
 /// Helm, aimed at one namespace.

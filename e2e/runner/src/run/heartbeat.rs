@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::{Cluster, Deadline, Environment, Lease, RunId, brief};
+use sandbox_harness::tooling::{Claim, Cluster, Deadline, Environment, Lease, RunId, brief};
 
 use crate::interrupt::{self, Interrupted};
 use crate::summary::Summary;
@@ -32,12 +32,8 @@ pub fn duration(environment: &Environment) -> Result<Duration> {
 impl Heartbeat {
     pub fn start(surveyor: &Surveyor, run: &RunId) -> Result<Self> {
         let (cluster, settings) = (surveyor.cluster.clone(), &surveyor.site.settings);
-        let created = Lease::create(&cluster, &settings.namespace, run, duration(&settings.environment)?).inspect_err(|error| {
-            ui::warn(format_args!(
-                "this run has no Lease: {error}\n  if this machine vanishes, only `sandbox-e2e sweep --run {run}` removes its sandboxes"
-            ));
-        });
-        let beating = created.ok().map(|mut lease| {
+        let created = create(&cluster, &settings.namespace, run, duration(&settings.environment)?)?;
+        let beating = created.map(|mut lease| {
             let (cluster, (stop, stopped)) = (cluster.clone(), mpsc::channel());
             let beat = move || {
                 let mut renewed = Instant::now();
@@ -58,20 +54,45 @@ impl Heartbeat {
         Ok(Self { cluster, beating })
     }
 
-    /// Deletes the Lease if the run leaves nothing. Otherwise it stays, released, to tell the next
-    /// sweep what is kept and what to try again.
-    pub fn finish(self, leaves_nothing: bool, summary: &mut Summary) {
+    /// Deletes the Lease if the run is known to leave nothing. Otherwise it stays, released, to tell
+    /// the next sweep what is kept and what to try again.
+    pub fn finish(self, left: &[Claim], audited: bool, summary: &mut Summary) {
         let Some((stop, thread)) = self.beating else { return };
         drop(stop);
         let Ok(lease) = thread.join() else { return };
-        let ended = match leaves_nothing {
-            true => self.cluster.delete(&lease.object),
-            false => lease.renew(&self.cluster).and_then(|fresh| fresh.release(&self.cluster)).map(drop),
+        let (cluster, namespace) = (&self.cluster, lease.object.namespace.as_deref().unwrap_or_default());
+        // A test may have failed to list what it kept. No Lease at all is safer than one without that.
+        let listed = left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &lease.run, claim));
+        let ended = match listed {
+            Ok(()) if !audited || !left.is_empty() => {
+                lease.renew(cluster).and_then(|fresh| fresh.release(cluster)).map(drop)
+            }
+            listed => cluster.delete(&lease.object).and(listed),
         };
         summary
             .warnings
             .extend(ended.err().filter(|error| error.http_status() != Some(404)).map(|error| error.to_string()));
     }
+}
+
+/// `None` if the API server refuses. No answer is an error: a Lease that was stored and is never
+/// renewed would get the run swept.
+fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Option<Lease>> {
+    let created = Deadline::after(duration).persist("the run's Lease", || {
+        match Lease::create(cluster, namespace, run, duration) {
+            Err(error) if error.http_status() == Some(409) => {
+                Ok(Lease::list(cluster, namespace)?.into_iter().find(|lease| lease.run == *run).map(Ok))
+            }
+            Err(error) if matches!(error.http_status(), None | Some(429 | 500..)) => Err(error),
+            answer => Ok(Some(answer)),
+        }
+    })?;
+    let warn = |error: &sandbox_harness::Error| {
+        ui::warn(format_args!(
+            "this run has no Lease: {error}\n  if this machine vanishes, only `sandbox-e2e sweep --run {run}` removes its sandboxes"
+        ));
+    };
+    Ok(created.inspect_err(warn).ok())
 }
 
 /// An error is final. A failure that the next renewal may mend is not one.

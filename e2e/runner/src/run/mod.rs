@@ -76,7 +76,7 @@ fn perform(stage: &mut Stage, command: &[OsString], folder: &Path, summary: &mut
     stage.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
     stage.environment.set("OPENSHELL_BIN", settings.cli()?);
     let surveyor = Surveyor::new(stage.environment.clone())?;
-    let reckoning = Reckoning::begin(&surveyor, &stage.run)?;
+    let mut reckoning = Reckoning::begin(&surveyor, &stage.run)?;
     let heartbeat = Heartbeat::start(&surveyor, &stage.run)?;
     let sweeper = Sweeper::start(&surveyor);
 
@@ -86,7 +86,7 @@ fn perform(stage: &mut Stage, command: &[OsString], folder: &Path, summary: &mut
     let audited = ui::step("audit the run's sandboxes", || reckoning.settle(summary));
     logs::save_cluster(&surveyor, folder, summary);
     sweeper.finish(summary);
-    heartbeat.finish(audited.is_ok() && summary.sandboxes.leaked == 0 && summary.kept.is_empty(), summary);
+    heartbeat.finish(&reckoning.left, audited.is_ok(), summary);
     ran.and(audited)
 }
 

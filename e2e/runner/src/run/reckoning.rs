@@ -3,32 +3,33 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sandbox_harness::tooling::{
     Claim, Custody, Deadline, Dependents, Lineage, RunId, Scope, State, brief, parallel, recover,
 };
 
 use crate::summary::{Sandboxes, Summary};
 use crate::survey::{Sighting, Standing, Surveyor};
-use crate::ui;
 
 pub struct Reckoning<'a> {
     surveyor: &'a Surveyor,
     run: RunId,
     /// The UIDs of the Sandboxes that were there first.
     baseline: HashSet<String>,
+    /// The claims that are kept or still open, once the run is settled.
+    pub left: Vec<Claim>,
 }
 
 impl<'a> Reckoning<'a> {
     pub fn begin(surveyor: &'a Surveyor, run: &RunId) -> Result<Self> {
         let baseline = surveyor.resources()?.into_iter().map(|resource| resource.uid).collect();
-        Ok(Self { surveyor, run: run.clone(), baseline })
+        Ok(Self { surveyor, run: run.clone(), baseline, left: Vec::new() })
     }
 
     /// Removes what tests and watchdogs could not, and records what is left. The counts are filled
     /// in even if the cluster then cannot be read.
-    pub fn settle(&self, summary: &mut Summary) -> Result<()> {
-        let mut claims = self.close_ledgers(summary)?;
+    pub fn settle(&mut self, summary: &mut Summary) -> Result<()> {
+        let (mut claims, all_ended) = self.close_ledgers()?;
         let looked = self.look_around(&mut claims, summary);
 
         summary.sandboxes = Sandboxes::count(&claims);
@@ -47,22 +48,24 @@ impl<'a> Reckoning<'a> {
                 State::Gone { .. } | State::Kept => {}
             }
         }
+        self.left =
+            claims.into_iter().filter(|claim| claim.is_open() || !claim.is_gone() && claim.id.is_some()).collect();
         summary.sandboxes.leaked += looked?;
+        ensure!(all_ended, "a test process has outlived the command, and may still create sandboxes");
         Ok(())
     }
 
-    /// Waits for the watchdogs, which outlive the test runner, and stands in for any that died.
-    fn close_ledgers(&self, summary: &mut Summary) -> Result<Vec<Claim>> {
+    /// Waits for the watchdogs, which outlive the test runner, and stands in for any that died. Also
+    /// says whether every process of the run has ended.
+    fn close_ledgers(&self) -> Result<(Vec<Claim>, bool)> {
         let (site, cli) = (&self.surveyor.site, self.surveyor.cli.clone()?);
         let patience = site.settings.delete_timeout * 2 + Duration::from_secs(5);
-        if !site.folder.await_run(&self.run, Deadline::after(patience))? {
-            summary.warnings.push(format!("a test was still running {} after the command ended", brief(patience)));
-        }
+        let all_ended = site.folder.await_run(&self.run, Deadline::after(patience))?;
         let mut books = site.folder.books(Some(&self.run))?;
         books.retain(|book| book.claims.iter().any(Claim::is_open));
         parallel(books, |book| recover(site, &cli, book)).into_iter().collect::<Result<(), _>>()?;
         site.folder.prune()?;
-        Ok(site.folder.books(Some(&self.run))?.into_iter().flat_map(|book| book.claims).collect())
+        Ok((site.folder.books(Some(&self.run))?.into_iter().flat_map(|book| book.claims).collect(), all_ended))
     }
 
     /// Looks for what no ledger has, and returns how many sandboxes leaked that way.
@@ -71,7 +74,11 @@ impl<'a> Reckoning<'a> {
         let settings = &site.settings;
         let resources = self.surveyor.resources()?;
         let mut sightings = self.surveyor.attribute(resources, &self.surveyor.runs()?)?;
-        sightings.retain(|found| !claims.iter().any(|claim| !claim.is_gone() && claim.explains(&found.resource)));
+        sightings.retain(|found| {
+            let claim = claims.iter_mut().find(|claim| !claim.is_gone() && claim.explains(&found.resource));
+            // A test can keep a sandbox that it never looked at.
+            claim.map(|claim| (claim.state == State::Kept).then(|| claim.place(&found.resource))).is_none()
+        });
 
         let (ours, others): (Vec<_>, Vec<_>) =
             sightings.into_iter().partition(|found| found.run.as_ref() == Some(&self.run));
@@ -118,6 +125,6 @@ impl<'a> Reckoning<'a> {
             Custody::without_ledger(site, cli).remove(&mut claim, Deadline::after(site.settings.delete_timeout));
         let note =
             format!("sandbox {} is this run's, but no guard held it, so it stayed until the run ended", claim.name);
-        Some((claim, removed.is_ok().then(|| ui::indent(&note))))
+        Some((claim, removed.is_ok().then_some(note)))
     }
 }

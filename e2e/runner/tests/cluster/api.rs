@@ -21,7 +21,17 @@ fn guards_fixtures_and_their_futures_are_send() {
     assert!(test.contains("closure"));
 }
 
+#[test]
+fn the_readme_shows_the_example_that_is_tested() {
+    let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../README.md")).unwrap();
+    assert!(readme.contains(&format!("```rust\n{}```", include_str!("../subjects/readme.rs"))));
+}
+
 on_a_lane! {
+    fn the_readmes_example_passes() {
+        World::new().attach("readme::workspace_survives_a_restart").run().passes().says("1 created, 1 removed");
+    }
+
     fn sandboxes_made_by_other_means_can_be_claimed() {
         let world = World::new();
         world.subject("uses::reserve_adopt_and_defer").run().passes();

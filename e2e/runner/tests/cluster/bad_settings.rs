@@ -47,11 +47,12 @@ on_a_lane! {
         let other = world.apart();
         let elsewhere = |job: Job| job.env("KUBECONFIG", other.get("KUBECONFIG"));
         assert_snapshot!(elsewhere(world.subject("ends::by_returning")).run().fails().complaints(), @r"
-        Error: the gateway created sandbox NAME, but context sandbox-e2e-local has no Sandbox resource for it in namespace NS, or in any other that it may list
+        the gateway created sandbox NAME, but context sandbox-e2e-local has no Sandbox resource for it in namespace NS, or in any other that it may list
           gateway and context do not match, so every audit would be falsely clean
           set OPENSHELL_E2E_KUBE_CONTEXT and OPENSHELL_E2E_SANDBOX_NAMESPACE to where the gateway runs its sandboxes
         ");
         elsewhere(world.subject("uses::a_create_that_fails_and_goes_on")).run().fails().says("do not match");
+        elsewhere(world.subject("uses::reserve")).run().fails().says("do not match");
         assert_eq!(world.records(), NOTHING);
 
         other.kubectl(["delete", "crd", "sandboxes.agents.x-k8s.io"]);

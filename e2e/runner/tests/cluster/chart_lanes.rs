@@ -52,6 +52,15 @@ on_a_lane! {
         assert!(lane.cluster.list(Kind::NAMESPACE, &Select::everywhere().named(&namespace)).unwrap().is_empty());
     }
 
+    fn a_namespace_that_it_made_stays_for_somebody_elses_sandbox() {
+        let lane = ChartLane::new(World::new());
+        let namespace = format!("{}-new", lane.namespace);
+        let run = lane.run("kubernetes", "openshell sandbox create --name theirs").env("SANDBOX_E2E_AUDIT", "owned");
+        let done = run.env("OPENSHELL_E2E_SANDBOX_NAMESPACE", &namespace).env("SANDBOX_SIM_NAMESPACE", &namespace).run().exits(2);
+        done.says("holds sandboxes that are not this run's to delete: theirs").says("delete namespace NS-new");
+        assert!(!lane.cluster.sandboxes(&Select::within(&namespace)).unwrap()[0].is_terminating());
+    }
+
     fn an_install_that_fails_or_is_interrupted_is_undone() {
         let lane = ChartLane::new(World::new());
         let never_ready = || lane.run("kubernetes", "true").env("OPENSHELL_E2E_KUBE_EXTRA_VALUES", lane.write("values.yaml", "node: ''"));

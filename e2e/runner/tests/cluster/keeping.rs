@@ -20,6 +20,10 @@ on_a_lane! {
         assert_eq!(world.kubectl(["get", "leases", "--output=name"]), "");
     }
 
+    fn a_reserved_sandbox_can_be_kept_unseen() {
+        World::new().attach("uses::reserve").env("SUBJECT_KEEPS", "1").run().passes().says("1 created, 0 removed, 1 kept");
+    }
+
     fn only_a_failed_tests_sandboxes_are_kept() {
         let mut world = World::new();
         world.set("SANDBOX_E2E_KEEP", "failed");
@@ -30,6 +34,7 @@ on_a_lane! {
         passing.reaches("ready");
         passing.resume().passes();
 
+        world.subject("ends::with_a_static").run().passes();
         world.await_watchdogs();
         assert_eq!(world.records(), ["abort", "error", "panic"]);
     }

@@ -176,7 +176,7 @@ impl Done {
     /// Each error or warning with its indented lines, as a user reads them.
     pub fn complaints(&self) -> String {
         let complaint = Regex::new(
-            r"(?m)^(?:Error: |error: |warning: |leak: |sandbox \S+ (?:is|still|appeared) |the deferred ).*(?:\n  .*)*",
+            r"(?m)^(?:Error: |error: |warning: |leak: |sandbox \S+ (?:is|still|appeared) |the deferred |the gateway created ).*(?:\n  .*)*",
         )
         .unwrap();
         complaint.find_iter(&self.tidy()).map(|found| found.as_str()).collect::<Vec<_>>().join("\n")

@@ -133,7 +133,7 @@ impl World {
         Job { command, folder: tempfile::tempdir_in(&self.folder).unwrap().keep() }
     }
 
-    /// One test of `subjects.rs`, under libtest.
+    /// One test of `subjects`, under libtest.
     pub fn subject(&self, name: &str) -> Job {
         self.subjects(name).args(["--exact"])
     }
@@ -142,7 +142,7 @@ impl World {
         self.command(&*SUBJECTS).args([filter, "--nocapture"])
     }
 
-    /// One test of `subjects.rs`, under nextest with this profile.
+    /// One test of `subjects`, under nextest with this profile.
     pub fn nextest(&self, name: &str, profile: &str) -> Job {
         LazyLock::force(&SUBJECTS);
         let config = self.write(

@@ -1,6 +1,8 @@
 //! Tests as users write them, most of which end badly on purpose. The cluster tests run each as a
 //! child process, and meet it at its pauses.
 
+mod readme;
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -239,6 +241,15 @@ mod uses {
     async fn a_create_that_fails_and_goes_on() -> Result<()> {
         let fixture = Fixture::start().await?;
         assert!(described(&fixture).create().await.is_err());
+        fixture.finish().await
+    }
+
+    #[tokio::test]
+    async fn reserve() -> Result<()> {
+        let fixture = Fixture::start().await?;
+        let sandbox = fixture.reserve().await?;
+        fixture.openshell(["sandbox", "create", "--detach", "--name", sandbox.name()]).await?;
+        setting("SUBJECT_KEEPS").inspect(|_| sandbox.keep());
         fixture.finish().await
     }
 
