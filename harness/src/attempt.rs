@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::audit::Auditor;
+use crate::audit::dependents::Lineage;
 use crate::claim::{Claim, Proof};
 use crate::cli::Cli;
 use crate::custody::Custody;
@@ -114,9 +115,9 @@ impl Attempt {
 
     /// Waits for the dependents of what was removed, then looks for strays.
     pub(crate) fn audit(&self) -> Vec<Error> {
-        let holdings = self.holdings();
-        let removed: Vec<_> = holdings.iter().filter_map(|holding| holding.remains()).collect();
-        self.auditor.audit(&removed)
+        let lineage = |claim: Claim| Lineage::of(&claim, &self.observer.pods_of(&claim.resource.as_ref()?.uid));
+        self.auditor
+            .audit(&self.holdings().iter().map(|holding| holding.claim()).filter_map(lineage).collect::<Vec<_>>())
     }
 
     fn holdings(&self) -> Vec<Arc<Holding>> {

@@ -3,9 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use crate::attempt::Attempt;
-use crate::audit::dependents::Lineage;
 use crate::claim::{Claim, State};
-use crate::cluster::{Kind, Select};
 use crate::deadline::Deadline;
 use crate::error::warn;
 use crate::process::shell_line;
@@ -23,8 +21,6 @@ pub(crate) struct Holding {
 
 struct Inner {
     claim: Claim,
-    /// Its Pods just before removal. Once they are gone, nothing else ties their Secrets to it.
-    pods: Vec<String>,
     /// Whether a failed removal has already failed the test.
     reported: bool,
 }
@@ -35,7 +31,7 @@ impl Holding {
             name: claim.name.clone(),
             workspace: claim.workspace.clone(),
             background: Cancel::default(),
-            inner: Mutex::new(Inner { claim, pods: Vec::new(), reported: false }),
+            inner: Mutex::new(Inner { claim, reported: false }),
         }
     }
 
@@ -120,8 +116,8 @@ impl Holding {
         if !passed {
             custody.preserve(&mut inner.claim);
         }
-        if attempt.has_fixture() {
-            self.prepare_audit(&mut inner, attempt, deadline.step(settings.step_timeout() / 2));
+        if attempt.has_fixture() && inner.claim.resource.is_none() {
+            self.look_for_resource(&mut inner.claim, attempt, deadline.step(settings.step_timeout() / 2));
         }
         let result = custody.remove(&mut inner.claim, deadline);
         self.background.cancel();
@@ -131,27 +127,14 @@ impl Holding {
         result
     }
 
-    /// Notes what the audit needs to know, and cannot once the sandbox has gone.
-    fn prepare_audit(&self, inner: &mut Inner, attempt: &Attempt, deadline: Deadline) {
-        let (site, claim) = (&attempt.harness.site, &mut inner.claim);
-        let Some(cluster) = &site.cluster else { return };
-        // A sandbox that was made by other means has not been looked for yet.
-        if claim.resource.is_none()
+    /// The last chance to see that gateway and cluster match, for a sandbox that was made by other means.
+    fn look_for_resource(&self, claim: &mut Claim, attempt: &Attempt, deadline: Deadline) {
+        let site = &attempt.harness.site;
+        if site.cluster.is_some()
             && matches!(attempt.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
             && matches!(site.resource(claim, deadline), Ok(None))
         {
             self.mismatch(attempt);
         }
-        if let Some(place) = &claim.resource {
-            let pods = cluster.by(deadline).list(Kind::POD, &Select::within(&place.namespace)).unwrap_or_default();
-            let owned = pods.into_iter().filter(|pod| pod.owner_references.iter().any(|owner| owner.uid == place.uid));
-            inner.pods = owned.map(|pod| pod.uid).collect();
-        }
-    }
-
-    /// What to look for in the audit, if the sandbox was removed from a cluster.
-    pub(crate) fn remains(&self) -> Option<Lineage> {
-        let inner = lock(&self.inner);
-        Lineage::of(&inner.claim, &inner.pods)
     }
 }

@@ -42,10 +42,11 @@ pub struct Hunt {
 
 impl fmt::Display for Hunt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rounds = format!("{} round{}", self.rounds, if self.rounds == 1 { "" } else { "s" });
         match &self.verdict {
-            Verdict::Holds => write!(f, "not observed in {} rounds", self.rounds)?,
-            Verdict::Violated(_) => write!(f, "found after {} rounds: {}", self.rounds, self.verdict)?,
-            other => write!(f, "after {} rounds, {other}", self.rounds)?,
+            Verdict::Holds => write!(f, "not observed in {rounds}")?,
+            Verdict::Violated(_) => write!(f, "found after {rounds}: {}", self.verdict)?,
+            other => write!(f, "after {rounds}, {other}")?,
         }
         if !self.attempts_checked {
             write!(f, "\nrejected attempts to suspend were not checked: no audit log showed the sandboxes' requests")?;

@@ -38,7 +38,8 @@ pub fn serve(version: &str, scratch: &Path) -> Result<()> {
     std::fs::create_dir_all(scratch)?;
     let scratch = &scratch.canonicalize()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let config = kube::Config::from_kubeconfig(&Default::default()).await?;
+        let mut config = kube::Config::from_kubeconfig(&Default::default()).await?;
+        config.proxy_url = None;
         let kube = Kube::new(config.try_into()?, version);
         let node = Node::new(kube.clone(), scratch);
         let gateway = Gateway::new(kube.clone(), Arc::clone(&node));

@@ -19,7 +19,7 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// The lineage of a sandbox that was removed from a cluster, and had `pods` at the time.
+    /// The lineage of a sandbox that was removed from a cluster, and has had `pods`.
     pub fn of(claim: &Claim, pods: &[String]) -> Option<Self> {
         Self::living(claim, pods).filter(|_| claim.is_gone())
     }

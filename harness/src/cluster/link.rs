@@ -6,11 +6,14 @@
 use std::error::Error as _;
 use std::sync::{Arc, LazyLock, mpsc};
 
-use kube::client::AuthError;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use kube::client::{AuthError, ConfigExt};
 use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
+use tower::{BoxError, ServiceBuilder};
 
 use crate::deadline::{Deadline, brief};
 use crate::environment::Environment;
@@ -57,6 +60,8 @@ impl From<kube::Error> for Failure {
 pub(super) struct Link {
     pub(super) context: String,
     pub(super) server: String,
+    /// Whether the kubeconfig itself gives the cluster a proxy.
+    names_proxy: bool,
     kubeconfig: Kubeconfig,
     client: OnceCell<Client>,
 }
@@ -75,12 +80,13 @@ impl Link {
                 invalid(format!("the kubeconfig has no context `{context}`; it has {known}"))
             })?
             .cluster;
-        let server = (kubeconfig.clusters.iter().find(|named| named.name == *cluster))
-            .and_then(|named| named.cluster.as_ref()?.server.clone())
+        let (server, names_proxy) = (kubeconfig.clusters.iter().find(|named| named.name == *cluster))
+            .and_then(|named| named.cluster.as_ref())
+            .and_then(|found| Some((found.server.clone()?, found.proxy_url.is_some())))
             .ok_or_else(|| {
                 invalid(format!("context `{context}` names the cluster `{cluster}`, which has no server"))
             })?;
-        Ok(Self { context: context.into(), server, kubeconfig, client: OnceCell::new() })
+        Ok(Self { context: context.into(), server, names_proxy, kubeconfig, client: OnceCell::new() })
     }
 
     pub(super) async fn client(&self) -> Result<Client, Failure> {
@@ -88,6 +94,9 @@ impl Link {
             let options = KubeConfigOptions { context: Some(self.context.clone()), ..KubeConfigOptions::default() };
             let mut config =
                 Config::from_custom_kubeconfig(self.kubeconfig.clone(), &options).await.map_err(Failure::other)?;
+            // As kubectl does, reach this machine without the proxy that the environment names.
+            let is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));
+            config.proxy_url.take_if(|_| is_local && !self.names_proxy);
             // kube's own retries last for minutes.
             config.default_retry = false;
             if let Some(plugin) = &mut config.auth_info.exec {
@@ -95,7 +104,7 @@ impl Link {
                 plugin.interactive_mode = Some(ExecInteractiveMode::Never);
             }
             // This runs the credential plugin, which may never return.
-            Ok(tokio::task::spawn_blocking(|| Client::try_from(config)).await.map_err(Failure::other)??)
+            Ok(tokio::task::spawn_blocking(|| build_client(config)).await.map_err(Failure::other)??)
         };
         self.client.get_or_try_init(connect).await.cloned()
     }
@@ -120,6 +129,26 @@ impl Link {
             Err(Failure::other(format!("{silent} did not answer within {}", brief(deadline.budget()))))
         })
     }
+}
+
+/// kube's own client leaves Nagle's algorithm on, which costs the first request on each connection
+/// 40 ms. Behind a proxy it is used all the same, for its tunnels.
+fn build_client(config: Config) -> kube::Result<Client> {
+    if config.proxy_url.is_some() {
+        return config.try_into();
+    }
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(config.connect_timeout);
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http.build(config.rustls_https_connector_with_connector(connector)?));
+    Ok(Client::new(service, config.default_namespace))
 }
 
 /// Merges the files of `KUBECONFIG` as kubectl does, which skips those that do not exist.

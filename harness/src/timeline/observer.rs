@@ -77,6 +77,12 @@ impl Observer {
         true
     }
 
+    /// The UIDs of all the Pods that the Sandbox with this UID has had. Once they are gone, nothing
+    /// else ties their Secrets to it.
+    pub(crate) fn pods_of(&self, uid: &str) -> Vec<String> {
+        lock(&self.tracker).pods.get(uid).into_iter().flatten().cloned().collect()
+    }
+
     pub(crate) fn read_audit_log(&self) {
         let Some(log) = &self.audit_log else { return };
         let (ours, recorder) = {
@@ -101,6 +107,8 @@ struct Tracker {
     ours: HashSet<(String, String)>,
     /// The workspace and name of every Sandbox seen, by UID.
     owners: HashMap<String, (String, String)>,
+    /// The UIDs of each one's Pods.
+    pods: HashMap<String, HashSet<String>>,
     /// The events of Pods whose Sandbox has not been seen yet, with its UID.
     early: VecDeque<(String, Event)>,
 }
@@ -165,6 +173,7 @@ impl Stream {
         let object = Object::of(self.kind, whole);
         let (owner, what) = if self.kind == Kind::POD {
             let Some(owner) = object.owner_references.iter().find(|owner| owner.kind == "Sandbox") else { return };
+            tracker.pods.entry(owner.uid.clone()).or_default().insert(object.uid.clone());
             (owner.uid.clone(), What::of_pod(&object, whole))
         } else {
             tracker.learn(&object);

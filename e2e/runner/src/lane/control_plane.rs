@@ -25,8 +25,6 @@ pub fn start(stage: &mut Stage, api: SandboxApi) -> Result<()> {
     stage.environment.set("SANDBOX_E2E_STATE_DIR", stage.path("ledgers"));
     stage.environment.set("SANDBOX_E2E_AUDIT_LOG", stage.path("audit.log"));
     stage.environment.set("KUBECACHEDIR", stage.path("kubectl-cache"));
-    // kube sends even loopback traffic through a proxy that is set.
-    stage.environment.set("NO_PROXY", format!("127.0.0.1,{}", stage.environment.text("NO_PROXY").unwrap_or_default()));
 
     let cluster = ui::step("start etcd and the API server", || {
         for _ in 1..TRIES {

@@ -136,7 +136,7 @@ impl<'a> AttemptView<'a> {
             violations: attempt
                 .violations
                 .iter()
-                .map(|found| format!("{}: {} (sandbox {})", found.invariant, found.message, found.sandbox))
+                .map(|found| format!("{}: {}", found.invariant, found.message))
                 .collect(),
             gaps: attempt.timeline.events().iter().filter_map(gap).collect(),
             ticks: axis.ticks(),

@@ -42,8 +42,10 @@ on_a_lane! {
         done.says("25 run, 25 passed, 0 failed").says("31 created, 31 removed, 0 leaked; peak ");
     }
 
-    fn kubectl_reaches_the_lane_and_the_status_is_passed_on() {
-        World::new().e2e(["run", "--", "sh", "-c", "kubectl get sandboxes && exit 7"]).run().exits(7).says("failed: the command exited with status 7");
+    fn kubectl_reaches_the_lane_despite_a_proxy_and_the_status_is_passed_on() {
+        let world = World::new();
+        let run = world.e2e(["run", "--", "sh", "-c", "kubectl get sandboxes && exit 7"]);
+        run.env("HTTPS_PROXY", "http://127.0.0.1:1").run().exits(7).says("failed: the command exited with status 7");
     }
 
     fn nothing_outlives_sigkill() {
