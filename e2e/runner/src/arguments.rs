@@ -15,8 +15,8 @@ use crate::races;
 #[command(
     name = "sandbox-e2e",
     version,
-    after_help = "Exit status: 0 clean, 1 a leak or a finding, 2 could not run or could not tell, 130 interrupted.\n\
-                  `run` passes on a failing command's own status."
+    after_help = "Exit status: 0 clean, 1 a leak or a finding, 2 could not run or could not tell, 130 \
+                  interrupted.\n`run` passes on a failing command's own status."
 )]
 pub struct Arguments {
     #[command(subcommand)]

@@ -4,31 +4,27 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 use sandbox_harness::tooling::{Deadline, Dependents, Environment, Object, Scope};
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::survey::{Row, Sighting, Standing, Surveyor};
 use crate::{status, ui};
 
+/// What `--json` prints.
+#[derive(Serialize)]
+struct Audit<'a> {
+    format: u32,
+    namespace: &'a str,
+    leaks: usize,
+    sandboxes: Vec<Row>,
+    orphans: Vec<Value>,
+    not_audited: BTreeSet<String>,
+}
+
 pub fn main(as_json: bool) -> Result<u8> {
     let surveyor = Surveyor::new(Environment::default())?;
     let settings = &surveyor.site.settings;
-    let resources = surveyor.resources()?;
-    let mut sightings = surveyor.attribute(resources, &surveyor.runs()?)?;
-    let undecided: HashSet<_> = sightings
-        .iter()
-        .filter(|found| found.standing == Standing::Undecided)
-        .flat_map(|found| found.run.clone())
-        .collect();
-    if !undecided.is_empty() {
-        ui::say(format_args!("sandbox-e2e: watch the Leases of {}", ui::count(undecided.len(), "run")));
-        let mut runs = surveyor.runs()?;
-        surveyor.decide(&mut runs, |run| undecided.contains(run))?;
-        // What came meanwhile is newer than the Leases, and what went is no leak.
-        let still: HashSet<_> = surveyor.resources()?.into_iter().map(|resource| resource.uid).collect();
-        let resources =
-            sightings.into_iter().map(|found| found.resource).filter(|resource| still.contains(&resource.uid));
-        sightings = surveyor.attribute(resources.collect(), &runs)?;
-    }
+    let sightings = survey(&surveyor)?;
     let namespace = &settings.namespace;
     if sightings.is_empty()
         && surveyor
@@ -49,16 +45,15 @@ pub fn main(as_json: bool) -> Result<u8> {
     let leaks = rows.iter().filter(|row| row.verdict == "leak").count() + orphans.len();
 
     if as_json {
-        let orphans: Vec<_> = orphans.iter().map(|found| json!({ "kind": found.kind.name, "name": found.name, "namespace": found.namespace, "why": found.hold() })).collect();
-        #[derive(serde::Serialize)]
-        struct Audit<'a> {
-            format: u32,
-            namespace: &'a str,
-            leaks: usize,
-            sandboxes: Vec<Row>,
-            orphans: Vec<serde_json::Value>,
-            not_audited: BTreeSet<String>,
-        }
+        let orphan = |found: &Object| {
+            json!({
+                "kind": found.kind.name,
+                "name": found.name,
+                "namespace": found.namespace,
+                "why": found.hold(),
+            })
+        };
+        let orphans = orphans.iter().map(orphan).collect();
         ui::result(serde_json::to_string_pretty(&Audit {
             format: 1,
             namespace,
@@ -86,6 +81,28 @@ pub fn main(as_json: bool) -> Result<u8> {
         ));
     }
     Ok(if leaks == 0 { status::CLEAN } else { status::FINDING })
+}
+
+/// The sandboxes, with the fate of each one's run decided.
+fn survey(surveyor: &Surveyor) -> Result<Vec<Sighting>> {
+    let resources = surveyor.resources()?;
+    let mut sightings = surveyor.attribute(resources, &surveyor.runs()?)?;
+    let undecided: HashSet<_> = sightings
+        .iter()
+        .filter(|found| found.standing == Standing::Undecided)
+        .flat_map(|found| found.run.clone())
+        .collect();
+    if !undecided.is_empty() {
+        ui::say(format_args!("sandbox-e2e: watch the Leases of {}", ui::count(undecided.len(), "run")));
+        let mut runs = surveyor.runs()?;
+        surveyor.decide(&mut runs, |run| undecided.contains(run))?;
+        // What came meanwhile is newer than the Leases, and what went is no leak.
+        let still: HashSet<_> = surveyor.resources()?.into_iter().map(|resource| resource.uid).collect();
+        let resources =
+            sightings.into_iter().map(|found| found.resource).filter(|resource| still.contains(&resource.uid));
+        sightings = surveyor.attribute(resources.collect(), &runs)?;
+    }
+    Ok(sightings)
 }
 
 /// In a shared namespace, only a sandbox that is known to be a finished run's is a leak.

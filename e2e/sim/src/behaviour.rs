@@ -72,9 +72,9 @@ impl Faults {
                 ("early-fence", None) => faults.early_fence = true,
                 ("poll-during-start", None) => faults.poll_during_start = true,
                 _ => bail!(
-                    "`{fault}` is not one of gateway-down, create-fails, create-slow[=2s], delete-hangs, delete-fails, \
-                     delete-refused[=2s], delete-loses-resource, pod-lingers[=2s], stale-cleanup, early-fence, \
-                     poll-during-start"
+                    "`{fault}` is not one of gateway-down, create-fails, create-slow[=2s], delete-hangs, \
+                     delete-fails, delete-refused[=2s], delete-loses-resource, pod-lingers[=2s], stale-cleanup, \
+                     early-fence, poll-during-start"
                 ),
             }
         }

@@ -197,8 +197,17 @@ pub fn audit() -> Result<()> {
     cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": namespace } }))?;
     let add = |index: usize| {
         let name = format!("e2e-crowds-{index:08}");
-        let labels = json!({ "openshell.ai/sandbox-id": index.to_string(), "openshell.ai/sandbox-name": name, "openshell.ai/sandbox-workspace": "default" });
-        let metadata = json!({ "name": format!("default--{name}"), "namespace": namespace, "labels": labels, "annotations": labels });
+        let labels = json!({
+            "openshell.ai/sandbox-id": index.to_string(),
+            "openshell.ai/sandbox-name": name,
+            "openshell.ai/sandbox-workspace": "default",
+        });
+        let metadata = json!({
+            "name": format!("default--{name}"),
+            "namespace": namespace,
+            "labels": labels,
+            "annotations": labels,
+        });
         cluster.create(kind, json!({ "metadata": metadata, "spec": { "filler": "x".repeat(3000) } })).map(drop)
     };
     let in_namespace =

@@ -130,7 +130,13 @@ fn permitted<'a>(cluster: &Cluster, namespace: &str, needs: impl Iterator<Item =
         let (resource, group) = what.split_once('.').unwrap_or((what, ""));
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let namespace = matches!(reach, Reach::Namespace).then_some(namespace);
-        let attributes = json!({ "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace });
+        let attributes = json!({
+            "verb": verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+            "namespace": namespace,
+        });
         let answer = cluster.create(REVIEW, json!({ "metadata": {}, "spec": { "resourceAttributes": attributes } }));
         answer.map(|answer| (answer["status"]["allowed"] != true).then(|| format!("{verb} {what}")))
     });

@@ -12,7 +12,8 @@ use crate::tool::Tool;
 const QUICK: Duration = Duration::from_secs(20);
 
 const CONTROL_PLANE: &str = "in a checkout, `scripts/mise run e2e` installs the control plane; elsewhere, run \
-     `micromamba create -p ~/.sandbox-e2e -c conda-forge etcd kubernetes-server kubernetes-client` and put ~/.sandbox-e2e/bin on PATH";
+                             `micromamba create -p ~/.sandbox-e2e -c conda-forge etcd kubernetes-server \
+                             kubernetes-client` and put ~/.sandbox-e2e/bin on PATH";
 
 /// A program, the arguments that make it print its version, and how to get it.
 struct Program(&'static str, &'static [&'static str], &'static str);
@@ -36,7 +37,8 @@ impl Checks {
                 );
             }
             ClusterSource::Created(provider) => {
-                let remedy = "install or start Docker; or use --lane local, which needs none, or --lane kubernetes with a context";
+                let remedy = "install or start Docker; or use --lane local, which needs none, or --lane kubernetes \
+                              with a context";
                 self.expect("Docker", docker(environment), remedy);
                 programs.push(if provider == Provider::Kind { KIND } else { K3D });
             }

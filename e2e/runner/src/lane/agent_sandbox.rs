@@ -65,7 +65,8 @@ pub fn ensure(stage: &Stage, api: Option<SandboxApi>) -> Result<()> {
         let present = with_file("get").args(["--ignore-not-found", "--output=name"]).run()?;
         ensure!(
             present.trim().is_empty(),
-            "parts of it are there already, and are not this run's to overwrite; finish or remove that installation:\n  {}",
+            "parts of it are there already, and are not this run's to overwrite; finish or remove that \
+             installation:\n  {}",
             ui::indent(&present)
         );
 

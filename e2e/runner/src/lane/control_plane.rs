@@ -14,7 +14,8 @@ use crate::ui;
 
 const CONTEXT: &str = "sandbox-e2e-local";
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
-const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,persistentvolumeclaim-protection-controller";
+const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,\
+                           persistentvolumeclaim-protection-controller";
 const STARTUP: Duration = Duration::from_secs(120);
 
 /// A free port may be taken between choosing it and binding it.
@@ -126,9 +127,15 @@ fn write_credentials(stage: &mut Stage, port: u16) -> Result<()> {
 
     let kubeconfig = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": CONTEXT,
-        "clusters": [{ "name": CONTEXT, "cluster": { "server": format!("https://127.0.0.1:{port}"), "certificate-authority": certificate } }],
+        "clusters": [{
+            "name": CONTEXT,
+            "cluster": { "server": format!("https://127.0.0.1:{port}"), "certificate-authority": certificate },
+        }],
         "users": [{ "name": CONTEXT, "user": { "token": token } }],
-        "contexts": [{ "name": CONTEXT, "context": { "cluster": CONTEXT, "user": CONTEXT, "namespace": stage.settings()?.namespace } }],
+        "contexts": [{
+            "name": CONTEXT,
+            "context": { "cluster": CONTEXT, "user": CONTEXT, "namespace": stage.settings()?.namespace },
+        }],
     });
     stage.use_context(stage.write("kubeconfig", kubeconfig.to_string())?, CONTEXT);
     Ok(())

@@ -47,7 +47,11 @@ fn is_granted(cluster: &Cluster, namespace: &str) -> bool {
 fn grant(stage: &Stage, cluster: &Cluster, namespace: &str) -> Result<()> {
     let binding = json!({
         "metadata": { "name": format!("sandbox-e2e-{}-privileged", stage.run), "namespace": namespace },
-        "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:openshift:scc:privileged" },
+        "roleRef": {
+            "apiGroup": "rbac.authorization.k8s.io",
+            "kind": "ClusterRole",
+            "name": "system:openshift:scc:privileged",
+        },
         "subjects": [{ "kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace }],
     });
     let (binding, cluster) = (Object::of(ROLE_BINDING, &cluster.create(ROLE_BINDING, binding)?), cluster.clone());

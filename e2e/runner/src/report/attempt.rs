@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use sandbox_harness::invariants::{self, Verdict};
-use sandbox_harness::timeline::{Outcome, Timeline, What};
+use sandbox_harness::timeline::{Outcome, Timeline, Verb, What};
 use sandbox_harness::tooling::{Header, discard_evidence, read_timeline};
 use serde::Serialize;
 
@@ -93,7 +93,6 @@ impl Attempt {
 
 /// The test's last call that failed or never returned, which is most often the cause.
 fn last_call(timeline: &Timeline) -> String {
-    use sandbox_harness::timeline::Verb;
     let status = |wanted: &u64| {
         timeline.events().iter().rev().find_map(|event| match &event.what {
             What::Returned { call, status, .. } if call == wanted => Some(*status),

@@ -89,7 +89,8 @@ fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -
     })?;
     let warn = |error: &sandbox_harness::Error| {
         ui::warn(format_args!(
-            "this run has no Lease: {error}\n  if this machine vanishes, only `sandbox-e2e sweep --run {run}` removes its sandboxes"
+            "this run has no Lease: {error}\n  if this machine vanishes, only `sandbox-e2e sweep --run {run}` removes \
+             its sandboxes"
         ));
     };
     Ok(created.inspect_err(warn).ok())

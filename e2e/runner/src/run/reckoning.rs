@@ -109,7 +109,10 @@ impl<'a> Reckoning<'a> {
         .concat();
         summary.leaks.extend(strays.iter().map(|stray| {
             let (name, age, inspect) = (stray.sandbox_name(), brief(stray.age()), cluster.kubectl("describe", stray));
-            format!("sandbox {name} appeared during the run and is nobody's (age {age}), so it was not removed\n  inspect: {inspect}")
+            format!(
+                "sandbox {name} appeared during the run and is nobody's (age {age}), so it was not removed\n  \
+                 inspect: {inspect}"
+            )
         }));
         Ok(dependents.leaks.len() + strays.len())
     }

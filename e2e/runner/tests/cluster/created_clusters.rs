@@ -31,66 +31,92 @@ fn each_failure_is_named_and_undone(name: &str, failures: [(&str, &str); 5]) {
     }
 }
 
-on_a_lane! {
-    fn kind_takes_its_steps_in_order_with_flags_that_the_real_one_has() {
-        let lane = ChartLane::new(World::new());
-        let done = with_images(lane.run("kind", "echo $OPENSHELL_E2E_HOST_GATEWAY_IP")).run().passes();
-        assert_eq!(done.stdout, "172.18.0.1\n");
-        assert_snapshot!(steps(&lane).join("\n"), @r"
-        kind create cluster --name CLUSTER --wait 5m --image=node:1
-        kind get kubeconfig --name CLUSTER
-        kind load docker-image --name CLUSTER local/gateway:dev
-        helm install
-        kind delete cluster --name CLUSTER
-        ");
-        lane.assert_users_files_are_untouched();
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn kind_takes_its_steps_in_order_with_flags_that_the_real_one_has() {
+    let lane = ChartLane::new(World::new());
+    let done = with_images(lane.run("kind", "echo $OPENSHELL_E2E_HOST_GATEWAY_IP")).run().passes();
+    assert_eq!(done.stdout, "172.18.0.1\n");
+    assert_snapshot!(steps(&lane).join("\n"), @r"
+    kind create cluster --name CLUSTER --wait 5m --image=node:1
+    kind get kubeconfig --name CLUSTER
+    kind load docker-image --name CLUSTER local/gateway:dev
+    helm install
+    kind delete cluster --name CLUSTER
+    ");
+    lane.assert_users_files_are_untouched();
 
-        for call in steps(&lane).iter().filter(|call| call.starts_with("kind")) {
-            let words: Vec<_> = call.split([' ', '=']).collect();
-            let help = lane.command(which::which("kind").unwrap()).args(&words[1..3]).args(["--help"]).run().passes().stdout;
-            assert!(help.contains(&words[..3].join(" ")), "{help}");
-            words.iter().filter(|word| word.starts_with("--")).for_each(|flag| assert!(help.contains(&format!("{flag} ")), "{flag}: {help}"));
-        }
+    for call in steps(&lane).iter().filter(|call| call.starts_with("kind")) {
+        let words: Vec<_> = call.split([' ', '=']).collect();
+        let help =
+            lane.command(which::which("kind").unwrap()).args(&words[1..3]).args(["--help"]).run().passes().stdout;
+        assert!(help.contains(&words[..3].join(" ")), "{help}");
+        words
+            .iter()
+            .filter(|word| word.starts_with("--"))
+            .for_each(|flag| assert!(help.contains(&format!("{flag} ")), "{flag}: {help}"));
     }
+}
 
-    fn kubernetes_without_a_context_does_as_k3s() {
-        let lane = ChartLane::new(World::new());
-        with_images(lane.run("kubernetes", "true")).env("OPENSHELL_E2E_KUBE_CONTEXT", "").run().passes().says("creates a k3d cluster");
-        assert_snapshot!(steps(&lane).join("\n"), @r"
-        k3d cluster create CLUSTER --wait --timeout 10m --kubeconfig-update-default=false --kubeconfig-switch-context=false --image=node:1
-        k3d kubeconfig get CLUSTER
-        k3d image import --cluster CLUSTER local/gateway:dev
-        helm install
-        k3d cluster delete CLUSTER
-        ");
-        lane.assert_users_files_are_untouched();
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn kubernetes_without_a_context_does_as_k3s() {
+    let lane = ChartLane::new(World::new());
+    with_images(lane.run("kubernetes", "true"))
+        .env("OPENSHELL_E2E_KUBE_CONTEXT", "")
+        .run()
+        .passes()
+        .says("creates a k3d cluster");
+    assert_snapshot!(steps(&lane).join("\n"), @r"
+    k3d cluster create CLUSTER --wait --timeout 10m --kubeconfig-update-default=false --kubeconfig-switch-context=false --image=node:1
+    k3d kubeconfig get CLUSTER
+    k3d image import --cluster CLUSTER local/gateway:dev
+    helm install
+    k3d cluster delete CLUSTER
+    ");
+    lane.assert_users_files_are_untouched();
+}
 
-    fn kind_failing_at_each_step() {
-        each_failure_is_named_and_undone("kind", [
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn kind_failing_at_each_step() {
+    each_failure_is_named_and_undone(
+        "kind",
+        [
             ("^kind create", "create cluster"),
             ("^kind get", "create cluster"),
             ("^kind load", "load image local/gateway:dev"),
             ("^helm install", "install the chart"),
             ("^kind delete", "delete cluster"),
-        ]);
-    }
+        ],
+    );
+}
 
-    fn k3d_failing_at_each_step() {
-        each_failure_is_named_and_undone("k3s", [
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn k3d_failing_at_each_step() {
+    each_failure_is_named_and_undone(
+        "k3s",
+        [
             ("^k3d cluster create", "create cluster"),
             ("^k3d kubeconfig", "create cluster"),
             ("^k3d image", "load image local/gateway:dev"),
             ("^helm install", "install the chart"),
             ("^k3d cluster delete", "delete cluster"),
-        ]);
-    }
+        ],
+    );
+}
 
-    fn without_docker_nothing_is_begun() {
-        let lane = ChartLane::new(World::new());
-        for name in ["kind", "k3s"] {
-            lane.run(name, "true").env("STAND_IN_FAILS", "^docker").run().exits(2).says("error: this lane needs Docker, and no engine answers");
-        }
-        assert!(steps(&lane).is_empty());
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn without_docker_nothing_is_begun() {
+    let lane = ChartLane::new(World::new());
+    for name in ["kind", "k3s"] {
+        lane.run(name, "true")
+            .env("STAND_IN_FAILS", "^docker")
+            .run()
+            .exits(2)
+            .says("error: this lane needs Docker, and no engine answers");
     }
+    assert!(steps(&lane).is_empty());
 }

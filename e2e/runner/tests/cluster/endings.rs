@@ -46,68 +46,149 @@ fn by_signal(signal: Signal) {
     eventually_equals(|| processes_with(&format!("exec --name {name}")), NOTHING);
 }
 
-on_a_lane! {
-    fn explicit_cleanup() { by_itself("ends::with_explicit_cleanup", 0) }
-    fn plain_return() { by_itself("ends::by_returning", 0) }
-    fn error() { by_itself("ends::with_an_error", 101) }
-    fn panic() { by_itself("ends::with_a_panic", 101) }
-    fn failed_create() { by_itself("ends::with_a_failed_create", 101) }
-    fn cancelled_create() { by_itself("ends::with_a_cancelled_create", 0) }
-    fn no_runtime() { by_itself("ends::outside_any_runtime", 0) }
-    fn exit() { without_drop("ends::with_exit", 3) }
-    fn abort() { without_drop("ends::with_abort", 134) }
-    fn forget() { without_drop("ends::with_forget", 0) }
-    fn guard_in_a_static() { without_drop("ends::with_a_static", 0) }
-    fn sigint() { by_signal(Signal::INT) }
-    fn sigterm() { by_signal(Signal::TERM) }
-    fn sigkill() { by_signal(Signal::KILL) }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn explicit_cleanup() {
+    by_itself("ends::with_explicit_cleanup", 0)
+}
 
-    fn nextest_ctrl_c() {
-        let world = World::new();
-        let mut nextest = world.nextest("ends::never", "").with_evidence().spawn();
-        nextest.reaches("created");
-        nextest.signal_group(Signal::INT);
-        watchdog_cleans_up(&world, &nextest.wait().exits(100).says("SIGINT"));
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn plain_return() {
+    by_itself("ends::by_returning", 0)
+}
 
-    fn nextest_timeout() {
-        let world = World::new();
-        let done = world.nextest("ends::never", "slow-timeout = { period = '6s', terminate-after = 1 }").with_evidence().run();
-        watchdog_cleans_up(&world, &done.exits(100).says("TIMEOUT"));
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn error() {
+    by_itself("ends::with_an_error", 101)
+}
 
-    /// The watchdog works on for longer than nextest waits for a test's output to close.
-    fn slow_watchdog_is_no_leaked_handle() {
-        let world = World::new();
-        let done = world.nextest("ends::with_forget", "").faults("delete-refused=5s").with_evidence().run();
-        watchdog_cleans_up(&world, &done.passes());
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn panic() {
+    by_itself("ends::with_a_panic", 101)
+}
 
-    /// The create lands long after any settle period that began with the cancellation.
-    fn slow_create_is_cancelled() {
-        let world = World::new();
-        cleans_up_itself(&world, world.subject("ends::with_a_cancelled_create").faults("create-slow=4s"), 0);
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn failed_create() {
+    by_itself("ends::with_a_failed_create", 101)
+}
 
-    fn slow_create_is_killed() {
-        let world = World::new();
-        let name = format!("slow-{}", fastrand::u32(..));
-        let test = world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=4s").with_evidence().spawn();
-        until("the create", || processes_with(&format!("--name {name}")).pop());
-        test.signal_group(Signal::KILL);
-        let done = test.wait();
-        watchdog_cleans_up(&world, &done);
-        assert!(done.timeline().contains("delete exited with status 0"), "{}", done.timeline());
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn cancelled_create() {
+    by_itself("ends::with_a_cancelled_create", 0)
+}
 
-    fn slow_create_does_not_hold_the_watchdog_past_its_deadline() {
-        let world = World::new();
-        let name = format!("stuck-{}", fastrand::u32(..));
-        let test = world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=1h").delete_timeout("3s").spawn();
-        until("the create", || processes_with(&format!("--name {name}")).pop());
-        test.signal_group(Signal::KILL);
-        world.await_watchdogs();
-        eventually_equals(|| processes_with(&format!("--name {name}")), NOTHING);
-        assert_eq!(world.open_claims(), [name]);
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn no_runtime() {
+    by_itself("ends::outside_any_runtime", 0)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn exit() {
+    without_drop("ends::with_exit", 3)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn abort() {
+    without_drop("ends::with_abort", 134)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn forget() {
+    without_drop("ends::with_forget", 0)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn guard_in_a_static() {
+    without_drop("ends::with_a_static", 0)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn sigint() {
+    by_signal(Signal::INT)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn sigterm() {
+    by_signal(Signal::TERM)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn sigkill() {
+    by_signal(Signal::KILL)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn nextest_ctrl_c() {
+    let world = World::new();
+    let mut nextest = world.nextest("ends::never", "").with_evidence().spawn();
+    nextest.reaches("created");
+    nextest.signal_group(Signal::INT);
+    watchdog_cleans_up(&world, &nextest.wait().exits(100).says("SIGINT"));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn nextest_timeout() {
+    let world = World::new();
+    let done =
+        world.nextest("ends::never", "slow-timeout = { period = '6s', terminate-after = 1 }").with_evidence().run();
+    watchdog_cleans_up(&world, &done.exits(100).says("TIMEOUT"));
+}
+
+/// The watchdog works on for longer than nextest waits for a test's output to close.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn slow_watchdog_is_no_leaked_handle() {
+    let world = World::new();
+    let done = world.nextest("ends::with_forget", "").faults("delete-refused=5s").with_evidence().run();
+    watchdog_cleans_up(&world, &done.passes());
+}
+
+/// The create lands long after any settle period that began with the cancellation.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn slow_create_is_cancelled() {
+    let world = World::new();
+    cleans_up_itself(&world, world.subject("ends::with_a_cancelled_create").faults("create-slow=4s"), 0);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn slow_create_is_killed() {
+    let world = World::new();
+    let name = format!("slow-{}", fastrand::u32(..));
+    let test = world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=4s").with_evidence().spawn();
+    until("the create", || processes_with(&format!("--name {name}")).pop());
+    test.signal_group(Signal::KILL);
+    let done = test.wait();
+    watchdog_cleans_up(&world, &done);
+    assert!(done.timeline().contains("delete exited with status 0"), "{}", done.timeline());
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn slow_create_does_not_hold_the_watchdog_past_its_deadline() {
+    let world = World::new();
+    let name = format!("stuck-{}", fastrand::u32(..));
+    let test =
+        world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=1h").delete_timeout("3s").spawn();
+    until("the create", || processes_with(&format!("--name {name}")).pop());
+    test.signal_group(Signal::KILL);
+    world.await_watchdogs();
+    eventually_equals(|| processes_with(&format!("--name {name}")), NOTHING);
+    assert_eq!(world.open_claims(), [name]);
 }

@@ -2,40 +2,46 @@
 
 use crate::support::World;
 
-on_a_lane! {
-    fn a_kept_sandbox_is_spared_by_everything() {
-        let world = World::new();
-        let done = world.attach("uses::keep").run().passes().says("2 created, 1 removed, 1 kept, 0 leaked");
-        let done = done.says("remove: openshell --workspace default sandbox delete NAME");
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_kept_sandbox_is_spared_by_everything() {
+    let world = World::new();
+    let done = world.attach("uses::keep").run().passes().says("2 created, 1 removed, 1 kept, 0 leaked");
+    let done = done.says("remove: openshell --workspace default sandbox delete NAME");
 
-        // On another machine, only the Lease says that it is kept.
-        let elsewhere = |job: crate::support::Job| job.env("SANDBOX_E2E_STATE_DIR", world.path("elsewhere")).run().passes();
-        elsewhere(world.e2e(["sweep"])).says("its test kept it");
-        elsewhere(world.e2e(["sweep", "--run", done.summary()["run"].as_str().unwrap()])).says("0 removed, 1 spared");
-        elsewhere(world.e2e(["audit"])).says("1 sandbox, 0 leaks");
+    // On another machine, only the Lease says that it is kept.
+    let elsewhere = |job: crate::support::Job| job.env("SANDBOX_E2E_STATE_DIR", world.path("elsewhere")).run().passes();
+    elsewhere(world.e2e(["sweep"])).says("its test kept it");
+    elsewhere(world.e2e(["sweep", "--run", done.summary()["run"].as_str().unwrap()])).says("0 removed, 1 spared");
+    elsewhere(world.e2e(["audit"])).says("1 sandbox, 0 leaks");
 
-        world.openshell(["sandbox", "delete", &world.records()[0]]).run().passes();
-        world.assert_ends_empty();
-        elsewhere(world.e2e(["sweep"]));
-        assert_eq!(world.kubectl(["get", "leases", "--output=name"]), "");
+    world.openshell(["sandbox", "delete", &world.records()[0]]).run().passes();
+    world.assert_ends_empty();
+    elsewhere(world.e2e(["sweep"]));
+    assert_eq!(world.kubectl(["get", "leases", "--output=name"]), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_reserved_sandbox_can_be_kept_unseen() {
+    World::new().attach("uses::reserve").env("SUBJECT_KEEPS", "1").run().passes().says("1 created, 0 removed, 1 kept");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn only_a_failed_tests_sandboxes_are_kept() {
+    let mut world = World::new();
+    world.set("SANDBOX_E2E_KEEP", "failed");
+    for (name, subject) in
+        [("error", "ends::with_an_error"), ("panic", "ends::with_a_panic"), ("abort", "ends::with_abort")]
+    {
+        assert_ne!(world.subject(subject).env("SUBJECT_NAME", name).run().status, 0);
     }
+    let mut passing = world.subject("waits::with_a_sandbox").env("SUBJECT_NAME", "passing").spawn();
+    passing.reaches("ready");
+    passing.resume().passes();
 
-    fn a_reserved_sandbox_can_be_kept_unseen() {
-        World::new().attach("uses::reserve").env("SUBJECT_KEEPS", "1").run().passes().says("1 created, 0 removed, 1 kept");
-    }
-
-    fn only_a_failed_tests_sandboxes_are_kept() {
-        let mut world = World::new();
-        world.set("SANDBOX_E2E_KEEP", "failed");
-        for (name, subject) in [("error", "ends::with_an_error"), ("panic", "ends::with_a_panic"), ("abort", "ends::with_abort")] {
-            assert_ne!(world.subject(subject).env("SUBJECT_NAME", name).run().status, 0);
-        }
-        let mut passing = world.subject("waits::with_a_sandbox").env("SUBJECT_NAME", "passing").spawn();
-        passing.reaches("ready");
-        passing.resume().passes();
-
-        world.subject("ends::with_a_static").run().passes();
-        world.await_watchdogs();
-        assert_eq!(world.records(), ["abort", "error", "panic"]);
-    }
+    world.subject("ends::with_a_static").run().passes();
+    world.await_watchdogs();
+    assert_eq!(world.records(), ["abort", "error", "panic"]);
 }

@@ -32,54 +32,75 @@ fn assert_nothing_outlives(scratch: &std::path::Path, marks: &[String]) {
     until("the scratch folder to go", || (!scratch.exists()).then_some(()));
 }
 
-on_a_lane! {
-    /// It also shows two lanes at once, as these tests run inside one.
-    fn the_scenarios_pass_on_v1alpha1() {
-        let world = World::new();
-        let done = world.e2e(["run", "--sandbox-api", "v1alpha1"]).run().passes().says("on lane local (simulated gateway) passed");
-        assert_eq!(done.summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1alpha1");
-        assert!(done.artifacts().join("logs/simulator.log").exists() && !done.stderr.contains('\x1b'));
-        done.says("25 run, 25 passed, 0 failed").says("31 created, 31 removed, 0 leaked; peak ");
-    }
+/// It also shows two lanes at once, as these tests run inside one.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_scenarios_pass_on_v1alpha1() {
+    let world = World::new();
+    let done =
+        world.e2e(["run", "--sandbox-api", "v1alpha1"]).run().passes().says("on lane local (simulated gateway) passed");
+    assert_eq!(done.summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1alpha1");
+    assert!(done.artifacts().join("logs/simulator.log").exists() && !done.stderr.contains('\x1b'));
+    done.says("25 run, 25 passed, 0 failed").says("31 created, 31 removed, 0 leaked; peak ");
+}
 
-    fn kubectl_reaches_the_lane_despite_a_proxy_and_the_status_is_passed_on() {
-        let world = World::new();
-        let run = world.e2e(["run", "--", "sh", "-c", "kubectl get sandboxes && exit 7"]);
-        run.env("HTTPS_PROXY", "http://127.0.0.1:1").run().exits(7).says("failed: the command exited with status 7");
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn kubectl_reaches_the_lane_despite_a_proxy_and_the_status_is_passed_on() {
+    let world = World::new();
+    let run = world.e2e(["run", "--", "sh", "-c", "kubectl get sandboxes && exit 7"]);
+    run.env("HTTPS_PROXY", "http://127.0.0.1:1").run().exits(7).says("failed: the command exited with status 7");
+}
 
-    fn nothing_outlives_sigkill() {
-        let world = World::new();
-        let (lane, scratch, marks) = busy_lane(&world);
-        lane.signal(Signal::KILL);
-        let done = lane.wait();
-        assert_nothing_outlives(&scratch, &marks);
-        world.e2e(["report"]).args([done.artifacts()]).run().passes();
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn nothing_outlives_sigkill() {
+    let world = World::new();
+    let (lane, scratch, marks) = busy_lane(&world);
+    lane.signal(Signal::KILL);
+    let done = lane.wait();
+    assert_nothing_outlives(&scratch, &marks);
+    world.e2e(["report"]).args([done.artifacts()]).run().passes();
+}
 
-    fn nothing_outlives_sighup() {
-        let world = World::new();
-        let (lane, scratch, marks) = busy_lane(&world);
-        lane.signal(Signal::HUP);
-        lane.wait().exits(130).says("1 created, 1 removed");
-        assert_nothing_outlives(&scratch, &marks);
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn nothing_outlives_sighup() {
+    let world = World::new();
+    let (lane, scratch, marks) = busy_lane(&world);
+    lane.signal(Signal::HUP);
+    lane.wait().exits(130).says("1 created, 1 removed");
+    assert_nothing_outlives(&scratch, &marks);
+}
 
-    fn a_server_that_dies_stops_the_run() {
-        let world = World::new();
-        let script = r#"touch "$SUBJECT_DIR/up"; sleep 600"#;
-        let mut lane = world.e2e(["run", "--", "sh", "-c", script]).spawn();
-        lane.reaches("up");
-        let found = std::process::Command::new("pgrep").args(["-P", &lane.pid().as_raw_pid().to_string(), "-f", "^kube-controller-manager"]).output();
-        kill_process(Pid::from_raw(String::from_utf8(found.unwrap().stdout).unwrap().trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
-        lane.wait().exits(2).says("error: the run was stopped: kube-controller-manager exited");
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_server_that_dies_stops_the_run() {
+    let world = World::new();
+    let script = r#"touch "$SUBJECT_DIR/up"; sleep 600"#;
+    let mut lane = world.e2e(["run", "--", "sh", "-c", script]).spawn();
+    lane.reaches("up");
+    let found = std::process::Command::new("pgrep")
+        .args(["-P", &lane.pid().as_raw_pid().to_string(), "-f", "^kube-controller-manager"])
+        .output();
+    kill_process(
+        Pid::from_raw(String::from_utf8(found.unwrap().stdout).unwrap().trim().parse().unwrap()).unwrap(),
+        Signal::KILL,
+    )
+    .unwrap();
+    lane.wait().exits(2).says("error: the run was stopped: kube-controller-manager exited");
+}
 
-    fn it_refuses_before_it_starts_anything() {
-        let world = World::new();
-        world.e2e(["run"]).env("PATH", "/no/bin").run().exits(2).says("etcd is not on PATH").says("micromamba create");
-        world.e2e(["run"]).faults("delete-hang").run().exits(2).says("SANDBOX_SIM_FAULTS: `delete-hang` is not one of");
-        world.e2e(["run", "--", "no-such-program"]).run().exits(2).says("`no-such-program` is not a program that can be run");
-        world.e2e(["doctor"]).run().passes().says("Kubernetes v1.").says("lane local can run");
-    }
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn it_refuses_before_it_starts_anything() {
+    let world = World::new();
+    world.e2e(["run"]).env("PATH", "/no/bin").run().exits(2).says("etcd is not on PATH").says("micromamba create");
+    world.e2e(["run"]).faults("delete-hang").run().exits(2).says("SANDBOX_SIM_FAULTS: `delete-hang` is not one of");
+    world
+        .e2e(["run", "--", "no-such-program"])
+        .run()
+        .exits(2)
+        .says("`no-such-program` is not a program that can be run");
+    world.e2e(["doctor"]).run().passes().says("Kubernetes v1.").says("lane local can run");
 }

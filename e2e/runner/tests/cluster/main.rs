@@ -4,16 +4,6 @@
 
 #![expect(clippy::unwrap_used, reason = "helpers fail their test as a test would")]
 
-/// Marks each function as a test that a bare `cargo test` ignores.
-macro_rules! on_a_lane {
-    ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {$(
-        $(#[$attribute])*
-        #[test]
-        #[ignore = "needs a cluster: run `scripts/mise run test`"]
-        fn $name() $body
-    )*};
-}
-
 mod api;
 mod bad_settings;
 mod blame;

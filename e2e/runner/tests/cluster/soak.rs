@@ -57,27 +57,33 @@ fn one_test(world: &World, index: u64, mut rng: Rng) {
     test.wait().says("running 1 test");
 }
 
-on_a_lane! {
-    /// No lane tidies up afterwards: guards and watchdogs must do it all.
-    fn nothing_leaks_and_no_bystander_is_touched() {
-        let number = |name, default| variable(name).map_or(default, |text| text.parse::<u64>().unwrap());
-        let (tests, seed) = (number("SOAK_TESTS", 60), number("SOAK_SEED", 1));
-        let world = World::new();
-        parallel(0..BYSTANDERS, |index| world.by_hand(&bystander(index)));
-        let state = || {
-            let objects = world.resources().into_iter().chain(world.list(Kind::POD));
-            objects.map(|found| format!("{found} at {}", found.resource_version)).chain(world.remains()).collect::<BTreeSet<_>>()
-        };
-        let before = state();
+/// No lane tidies up afterwards: guards and watchdogs must do it all.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn nothing_leaks_and_no_bystander_is_touched() {
+    let number = |name, default| variable(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let (tests, seed) = (number("SOAK_TESTS", 60), number("SOAK_SEED", 1));
+    let world = World::new();
+    parallel(0..BYSTANDERS, |index| world.by_hand(&bystander(index)));
+    let state = || {
+        let objects = world.resources().into_iter().chain(world.list(Kind::POD));
+        objects
+            .map(|found| format!("{found} at {}", found.resource_version))
+            .chain(world.remains())
+            .collect::<BTreeSet<_>>()
+    };
+    let before = state();
 
-        let next = AtomicU64::new(0);
-        parallel(0..AT_ONCE, |_| {
-            for index in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|index| *index < tests) {
-                one_test(&world, index, Rng::with_seed(seed << 32 | index));
-            }
-        });
-        world.await_watchdogs();
-        eventually_equals(|| state().symmetric_difference(&before).cloned().collect::<Vec<_>>(), NOTHING);
-        println!("soak with seed {seed}: {tests} tests, {AT_ONCE} at a time, left nothing and changed none of {BYSTANDERS} bystanders");
-    }
+    let next = AtomicU64::new(0);
+    parallel(0..AT_ONCE, |_| {
+        for index in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|index| *index < tests)
+        {
+            one_test(&world, index, Rng::with_seed(seed << 32 | index));
+        }
+    });
+    world.await_watchdogs();
+    eventually_equals(|| state().symmetric_difference(&before).cloned().collect::<Vec<_>>(), NOTHING);
+    println!(
+        "soak with seed {seed}: {tests} tests, {AT_ONCE} at a time, left nothing and changed none of {BYSTANDERS} bystanders"
+    );
 }

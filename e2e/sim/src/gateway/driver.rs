@@ -37,7 +37,11 @@ impl Sandbox {
     }
 
     fn labels(&self) -> Value {
-        json!({ ID_LABEL: self.id, "openshell.ai/managed-by": "openshell", "openshell.ai/gateway-id": self.behaviour.namespace })
+        json!({
+            ID_LABEL: self.id,
+            "openshell.ai/managed-by": "openshell",
+            "openshell.ai/gateway-id": self.behaviour.namespace,
+        })
     }
 
     fn pod_annotations(&self) -> Value {
@@ -49,7 +53,10 @@ impl Gateway {
     /// Creates the resource in its `preparing` phase, and returns the UID of its fence.
     pub(super) async fn create_resource(&self, sandbox: &Sandbox) -> Result<String> {
         if sandbox.behaviour.managed {
-            let labels = json!({ "openshell.ai/managed-by": "openshell", "openshell.ai/gateway-id": sandbox.behaviour.namespace });
+            let labels = json!({
+                "openshell.ai/managed-by": "openshell",
+                "openshell.ai/gateway-id": sandbox.behaviour.namespace,
+            });
             let namespace = json!({ "metadata": { "name": sandbox.namespace, "labels": labels } });
             ensure(&Api::<Namespace>::all(self.kube.client.clone()), namespace).await?;
         }
@@ -64,7 +71,9 @@ impl Gateway {
         let mut spec = self.kube.mode(false);
         spec["podTemplate"] = json!({
             "metadata": { "annotations": sandbox.pod_annotations() },
-            "spec": { "containers": [{ "name": "agent", "image": "simulated", "command": sandbox.spec.command, "env": env }] },
+            "spec": {
+                "containers": [{ "name": "agent", "image": "simulated", "command": sandbox.spec.command, "env": env }],
+            },
         });
         let mut resource = DynamicObject::new(&sandbox.resource, &self.kube.sandbox).data(json!({ "spec": spec }));
         resource.metadata.labels = serde_json::from_value(labels)?;
@@ -128,7 +137,10 @@ impl Gateway {
         pod["metadata"]["annotations"] = sandbox.pod_annotations();
         let pod = ensure(&self.kube.within::<Pod>(namespace), pod).await?;
 
-        let service = json!({ "metadata": metadata(&format!("os-boundary-{}", sandbox.id), &owners), "spec": { "clusterIP": "None" } });
+        let service = json!({
+            "metadata": metadata(&format!("os-boundary-{}", sandbox.id), &owners),
+            "spec": { "clusterIP": "None" },
+        });
         ensure(&self.kube.within::<Service>(namespace), service).await?;
 
         let owner = json!([{ "apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod.uid() }]);

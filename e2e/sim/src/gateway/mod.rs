@@ -137,7 +137,8 @@ impl Gateway {
                 Phase::Ready | Phase::Completed => {}
                 Phase::Error => {
                     bail!(
-                        "sandbox entered error phase while provisioning: MainProcessExited: Canonical main process exited"
+                        "sandbox entered error phase while provisioning: MainProcessExited: Canonical main process \
+                         exited"
                     )
                 }
                 other => bail!("sandbox became {other:?} while provisioning"),

@@ -1,21 +1,21 @@
 //! Which sandboxes there are, and whose. `audit`, `sweep` and the end of a run all start here.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod row;
+mod runs;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use sandbox_harness::tooling::{
-    Book, Claim, Cli, Cluster, Deadline, Environment, Lease, Object, Proof, RunId, Select, Settings, Site, State,
-    brief, parallel,
+    Book, Claim, Cli, Cluster, Deadline, Environment, Object, Proof, RunId, Select, Settings, Site, State, parallel,
 };
 use sandbox_harness::{Error, Record};
 use serde::Serialize;
 
+pub use self::row::Row;
+pub use self::runs::{LONGEST_LEASE, Runs};
 use crate::ui;
-
-/// A Lease that asks for a longer wait than this is not one of ours.
-pub const LONGEST_LEASE: Duration = Duration::from_secs(600);
 
 /// Whose a sandbox is, and whether that owner is still there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -83,10 +83,6 @@ pub struct Surveyor {
     pub cli: Result<Cli, Error>,
 }
 
-/// The other runs, as far as their Leases tell.
-#[derive(Default)]
-pub struct Runs(pub BTreeMap<RunId, (Lease, Standing)>);
-
 impl Surveyor {
     pub fn new(environment: Environment) -> Result<Self> {
         let site = Site::new(Settings::read(environment)?)?;
@@ -94,52 +90,6 @@ impl Surveyor {
         let cluster =
             cluster.context("OPENSHELL_E2E_KUBE_CONTEXT: not set; the current context is never used unasked")?;
         Ok(Self { cli: Cli::new(&site.settings), site, cluster })
-    }
-
-    /// The Leases, with no judgement yet of those that are held.
-    pub fn runs(&self) -> Result<Runs> {
-        let leases = match Lease::list(&self.cluster, &self.site.settings.namespace) {
-            Err(error) if error.http_status() == Some(403) => Vec::new(),
-            leases => leases?,
-        };
-        let judge = |lease: Lease| {
-            let standing = match lease.held {
-                _ if !lease.understood || lease.duration > LONGEST_LEASE => Standing::UnreadableLease,
-                true => Standing::Undecided,
-                false => Standing::Dead,
-            };
-            (lease.run.clone(), (lease, standing))
-        };
-        Ok(Runs(leases.into_iter().map(judge).collect()))
-    }
-
-    /// Watches the Leases of undecided runs for as long as `wanted` says so of any.
-    ///
-    /// Clocks differ, so no timestamp is read: a run is dead once its Lease has been seen unchanged
-    /// for its whole duration.
-    pub fn decide(&self, runs: &mut Runs, wanted: impl Fn(&RunId) -> bool) -> Result<()> {
-        let since = Instant::now();
-        for () in Deadline::after(LONGEST_LEASE * 2).ticks() {
-            let mut undecided: Vec<_> =
-                runs.0.iter_mut().filter(|(_, (_, standing))| *standing == Standing::Undecided).collect();
-            undecided.retain(|(run, _)| Some(*run) != self.site.settings.leased_run.as_ref());
-            if !undecided.iter().any(|(run, _)| wanted(run)) {
-                break;
-            }
-            let (watched, mut now) = (since.elapsed(), self.runs()?.0);
-            for (run, (first, standing)) in undecided {
-                match now.remove(run) {
-                    Some((lease, _)) if lease.object.resource_version != first.object.resource_version => {
-                        *standing = if lease.held { Standing::Live } else { Standing::Dead };
-                        *first = lease;
-                    }
-                    Some(_) if watched >= first.duration => *standing = Standing::Dead,
-                    Some(_) => {}
-                    None => *standing = Standing::NoLease,
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Every Sandbox that may be listed: in all namespaces, or else in the configured one.
@@ -229,56 +179,5 @@ impl<'a> Claims<'a> {
     fn find(&self, resource: &Object) -> Option<(&'a RunId, &'a Claim)> {
         let matching = self.by_name.get(resource.sandbox_name())?.iter().filter(|(_, claim)| claim.explains(resource));
         matching.max_by_key(|(_, claim)| (claim.state == State::Kept, claim.id.is_some())).copied()
-    }
-}
-
-/// A sighting as `audit` and `sweep` print it.
-#[derive(Serialize)]
-pub struct Row {
-    pub name: String,
-    pub workspace: String,
-    pub namespace: Option<String>,
-    pub age_seconds: u64,
-    pub run: Option<RunId>,
-    pub test: Option<String>,
-    pub standing: Standing,
-    /// What was found or done.
-    pub verdict: &'static str,
-    pub why: String,
-}
-
-impl Row {
-    pub fn new(Sighting { resource, run, claim, standing }: &Sighting, verdict: &'static str) -> Self {
-        let hold = resource.is_terminating().then(|| format!("; it is {}", resource.hold()));
-        Self {
-            name: resource.sandbox_name().into(),
-            workspace: resource.workspace().into(),
-            namespace: resource.namespace.clone(),
-            age_seconds: resource.age().as_secs(),
-            run: run.clone(),
-            test: claim.as_ref().map(|claim| claim.test.clone()),
-            standing: *standing,
-            verdict,
-            why: format!("{standing}{}", hold.unwrap_or_default()),
-        }
-    }
-
-    pub fn table(rows: &[Self]) -> String {
-        let dash = || "-".to_owned();
-        let cells = rows.iter().map(|row| {
-            let age = brief(Duration::from_secs(row.age_seconds.max(1)));
-            let (run, test) =
-                (row.run.as_ref().map_or_else(dash, RunId::to_string), row.test.clone().unwrap_or_else(dash));
-            [
-                row.name.clone(),
-                row.namespace.clone().unwrap_or_else(dash),
-                age,
-                run,
-                test,
-                row.verdict.into(),
-                row.why.clone(),
-            ]
-        });
-        ui::table(["SANDBOX", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells)
     }
 }

@@ -1,0 +1,100 @@
+//! How a run ends: its status, its last lines, and what it leaves standing.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use sandbox_harness::tooling::shell_line;
+
+use crate::interrupt::{self, Interrupted};
+use crate::lane::{ClusterSource, GatewaySource, Plan, Stage};
+use crate::summary::Summary;
+use crate::{report, status, ui};
+
+const MOST_LISTED: usize = 10;
+
+/// What a second Ctrl-C does. Lifelines see to the processes and the scratch folder.
+pub fn give_up(plan: &Plan, stage: &Stage) -> impl Fn() + Send + use<> {
+    let teardown = stage.teardown.clone();
+    let sweep = (matches!(plan.cluster, ClusterSource::Context(_)))
+        .then(|| format!("sandbox-e2e sweep --run {}  # remove the run's sandboxes", stage.run));
+    move || {
+        ui::say("sandbox-e2e: not waiting any longer");
+        list("To remove what is left:", &[Vec::from_iter(sweep.clone()), teardown.by_hand()].concat());
+        std::process::exit(status::INTERRUPTED.into());
+    }
+}
+
+/// Leaves the lane up for its kept sandboxes, as far as it can be, and says whether it outlives the run.
+pub fn keep_standing(plan: &Plan, stage: &Stage, summary: &Summary) -> bool {
+    if plan.gateway != GatewaySource::Simulator {
+        stage.teardown.abandon();
+        return true;
+    }
+    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() || interrupt::reason().is_some() {
+        ui::warn(
+            "the local lane cannot outlive its run, so the kept sandboxes go with it; on a terminal it waits for \
+             Ctrl-C",
+        );
+        return false;
+    }
+    let names = [
+        "KUBECONFIG",
+        "OPENSHELL_BIN",
+        "OPENSHELL_GATEWAY_ENDPOINT",
+        "SANDBOX_SIM_TOKEN",
+        "SANDBOX_SIM_NAMESPACE",
+        "PATH",
+    ];
+    let export = |name: &str| format!("export {name}={}\n", shell_line(stage.environment.text(name)));
+    match stage.write("environment", names.map(export).concat()) {
+        Ok(file) => {
+            list("Kept:", &summary.kept);
+            ui::say(format_args!(
+                "The lane stays up until Ctrl-C. To reach it from another shell:\n  . {}",
+                shell_line([file])
+            ));
+            interrupt::await_signal(Duration::from_secs(24 * 60 * 60));
+        }
+        Err(error) => ui::error(&error),
+    }
+    false
+}
+
+pub fn conclude(folder: &Path, mut summary: Summary) -> Result<u8> {
+    if let Some(Interrupted::Because(why)) = interrupt::reason() {
+        summary.errors.insert(0, format!("the run was stopped: {why}"));
+    }
+    let status = match (interrupt::reason(), summary.command_status) {
+        (Some(Interrupted::By(_)), _) => status::INTERRUPTED,
+        (Some(Interrupted::Because(_)), _) => status::UNKNOWN,
+        (None, Some(failed @ 1..)) => failed,
+        _ if !summary.leaks.is_empty() => status::FINDING,
+        _ if !summary.errors.is_empty() => status::UNKNOWN,
+        _ => status::CLEAN,
+    };
+    (summary.status, summary.ended) = (Some(status), Some(SystemTime::now()));
+    let page = report::conclude(folder, &mut summary).inspect_err(ui::error).unwrap_or(folder.into());
+
+    summary.warnings.iter().for_each(ui::warn);
+    summary.leaks.iter().for_each(|leak| ui::say(format_args!("{} {leak}", ui::bad("leak:"))));
+    summary.errors.iter().for_each(|error| ui::say(format_args!("{} {error}", ui::bad("error:"))));
+    let verdict = if status == status::CLEAN { ui::good(summary.verdict()) } else { ui::bad(summary.verdict()) };
+    ui::say(format_args!("\nrun {} on {} {verdict}", summary.run, summary.place()));
+    if summary.command_status.is_some() {
+        ui::say(format_args!("  tests      {}\n  sandboxes  {}", summary.tests, summary.sandboxes));
+    }
+    for (label, names) in [("kept", &summary.kept), ("swept", &summary.swept), ("not ours", &summary.there_before)] {
+        let more = (names.len() > MOST_LISTED).then(|| format!("and {} more", names.len() - MOST_LISTED));
+        names.iter().take(MOST_LISTED).chain(&more).for_each(|name| ui::say(format_args!("  {label:11}{name}")));
+    }
+    ui::say(format_args!("  report     {}", page.display()));
+    Ok(status)
+}
+
+pub fn list(title: &str, lines: &[String]) {
+    if !lines.is_empty() {
+        ui::say(format_args!("{title}\n  {}", lines.join("\n  ")));
+    }
+}
