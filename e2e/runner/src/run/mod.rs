@@ -70,9 +70,11 @@ pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
 /// Runs the command under a Lease, and then sees to its sandboxes while the gateway is still there.
 fn perform(stage: &mut Stage, command: &[OsString], folder: &Path, summary: &mut Summary) -> Result<()> {
     let settings = stage.settings()?;
+    // Tests run in other working folders, so they get every path in full.
     stage.environment.set("SANDBOX_E2E_STATE_DIR", &settings.state_dir);
     stage.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
     stage.environment.set("OPENSHELL_BIN", settings.cli()?);
+    settings.audit_log.iter().for_each(|path| stage.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
     let surveyor = Surveyor::new(stage.environment.clone())?;
     let mut reckoning = Reckoning::begin(&surveyor, &stage.run)?;
     let heartbeat = Heartbeat::start(&surveyor, &stage.run)?;
