@@ -87,3 +87,14 @@ fn a_timeline_survives_a_dropped_watch_and_marks_the_gap() {
     let timeline = test.resume().fails().says("Error: inconclusive: the watch of ").timeline();
     assert!(timeline.split_once("GAP").is_some_and(|(_, after)| after.contains("] is gone")), "{timeline}");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_restarted_container_leaves_its_previous_log_too() {
+    let world = World::new();
+    let mut test = world.subject("waits::with_a_bare_guard").env("SUBJECT_PANICS", "1").with_evidence().spawn();
+    let pod = format!("default--{}", test.reaches("ready"));
+    let restart = r#"--patch=[{"op": "replace", "path": "/status/containerStatuses/0/restartCount", "value": 1}]"#;
+    world.kubectl(["patch", "pod", &pod, "--subresource=status", "--type=json", restart]);
+    assert!(files(&test.resume().fails().attempt()).contains_key("NAME/default--NAME.agent.previous.log"));
+}
