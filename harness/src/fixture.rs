@@ -14,6 +14,7 @@ use crate::evidence::Header;
 use crate::invariants::{Invariant, Verdict};
 use crate::names::RunId;
 use crate::threads::{lock, off_thread, panic_message};
+use crate::timeline::describe::last_call;
 use crate::timeline::{Outcome, Timeline, What};
 use crate::{Error, Output, Record, Result, SandboxBuilder, SandboxGuard, guard, harness, names};
 
@@ -176,7 +177,8 @@ impl Drop for Fixture {
         let Some(deferred) = lock(&self.deferred).take() else { return };
         let outcome = if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished };
         if let Err(error) = end(&self.attempt, deferred, outcome, None) {
-            guard::fail(&error);
+            // A panic here takes the place of any error that the test was returning.
+            guard::fail(&Error::Failed(format!("{error}{}", last_call(&self.attempt.cli.recorder.timeline()))));
         }
     }
 }

@@ -41,6 +41,7 @@ impl Leak {
 
     pub(crate) fn stray(cluster: &Cluster, resource: &Object, tests: Vec<String>) -> Self {
         let mut reasons = vec!["it was not removed, because nothing shows that it is this run's".to_owned()];
+        reasons.extend((tests.len() > 1).then(|| "any of those tests may have made it; the last to end fails".into()));
         reasons.extend(resource.is_terminating().then(|| resource.hold()));
         reasons.push(
             "create it through the fixture, or hand it over with `reserve` or `adopt`; \

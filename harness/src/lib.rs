@@ -108,4 +108,5 @@ pub mod tooling {
     pub use crate::settings::{Scope, Settings};
     pub use crate::site::Site;
     pub use crate::threads::{lock, parallel};
+    pub use crate::timeline::describe::last_call;
 }

@@ -135,6 +135,27 @@ impl Timeline {
     }
 }
 
+/// A further line about the test's last call, if that failed or never returned: most often the cause.
+pub fn last_call(timeline: &Timeline) -> String {
+    let status = |wanted: &u64| {
+        timeline.events().iter().rev().find_map(|event| match &event.what {
+            What::Returned { call, status, .. } if call == wanted => Some(*status),
+            _ => None,
+        })
+    };
+    let last = timeline.events().iter().rev().find_map(|event| match &event.what {
+        What::Called { call, command, verb } if !matches!(verb, Verb::Get | Verb::Delete) => {
+            Some((command, status(call)))
+        }
+        _ => None,
+    });
+    match last {
+        Some((command, None | Some(None))) => format!("\nIts last call never returned: {command}"),
+        Some((command, Some(Some(status @ 1..)))) => format!("\nIts last call exited with status {status}: {command}"),
+        _ => String::new(),
+    }
+}
+
 /// One line for each [notable](Timeline::notable) event, timed from the first.
 impl fmt::Display for Timeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,7 +2,7 @@
 //! one order. [`invariants`](crate::invariants) are functions over it.
 
 mod audit_log;
-mod describe;
+pub(crate) mod describe;
 pub(crate) mod observer;
 pub(crate) mod recorder;
 

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use sandbox_harness::invariants::{self, Verdict};
-use sandbox_harness::timeline::{Outcome, Timeline, Verb, What};
-use sandbox_harness::tooling::{Header, discard_evidence, read_timeline};
+use sandbox_harness::timeline::{Outcome, Timeline, What};
+use sandbox_harness::tooling::{Header, discard_evidence, last_call, read_timeline};
 use serde::Serialize;
 
 use crate::summary::Summary;
@@ -88,27 +88,6 @@ impl Attempt {
 
     pub fn discard_evidence(&self) {
         discard_evidence(&self.folder);
-    }
-}
-
-/// The test's last call that failed or never returned, which is most often the cause.
-fn last_call(timeline: &Timeline) -> String {
-    let status = |wanted: &u64| {
-        timeline.events().iter().rev().find_map(|event| match &event.what {
-            What::Returned { call, status, .. } if call == wanted => Some(*status),
-            _ => None,
-        })
-    };
-    let last = timeline.events().iter().rev().find_map(|event| match &event.what {
-        What::Called { call, command, verb } if !matches!(verb, Verb::Get | Verb::Delete) => {
-            Some((command, status(call)))
-        }
-        _ => None,
-    });
-    match last {
-        Some((command, None | Some(None))) => format!("\nIts last call never returned: {command}"),
-        Some((command, Some(Some(status @ 1..)))) => format!("\nIts last call exited with status {status}: {command}"),
-        _ => String::new(),
     }
 }
 

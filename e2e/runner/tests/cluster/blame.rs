@@ -23,6 +23,7 @@ fn a_stray_fails_the_last_suspect_and_names_them_all() {
     assert_snapshot!(last.resume().fails().complaints(), @r"
     Error: sandbox raw appeared during the test and is nobody's (tests waits::with_nothing, waits::with_nothing_too, age AGE)
       it was not removed, because nothing shows that it is this run's
+      any of those tests may have made it; the last to end fails
       create it through the fixture, or hand it over with `reserve` or `adopt`; in a shared namespace, set SANDBOX_E2E_AUDIT=owned
       inspect: kubectl --context sandbox-e2e-local -n NS describe sandbox default--raw
     ");

@@ -207,3 +207,11 @@ fn a_grandchild_is_traced_through_a_pod_that_has_gone() {
     world.cluster.create(Kind::SECRET, json!({ "metadata": metadata })).unwrap();
     test.resume().fails().says("Secret held is held by finalizer example.com/hold");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_leak_does_not_hide_the_call_that_failed_the_test() {
+    let world = World::new();
+    let done = world.subject("ends::with_an_error").faults("delete-fails").delete_timeout("4s").run().fails();
+    done.says("is not confirmed gone").says("Its last call exited with status 3: openshell sandbox exec");
+}
