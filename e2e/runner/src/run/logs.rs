@@ -58,7 +58,7 @@ pub fn save_servers(stage: &Stage, folder: &Path, summary: &mut Summary) {
 }
 
 fn save(folder: &Path, name: &Path, text: &str, summary: &mut Summary) {
-    let (folder, text) = (folder.join("logs"), redact(&tail(text, MOST_LOG_BYTES)));
+    let (folder, text) = (folder.join("logs"), tail(&redact(text), MOST_LOG_BYTES).into_owned());
     let saved = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(name), text));
     summary.warnings.extend(saved.err().map(|cause| format!("could not save {}: {cause}", name.display())));
 }
