@@ -38,6 +38,14 @@ impl Lease {
         Ok(leases.iter().filter_map(Self::parse).collect())
     }
 
+    /// Like [`list`](Self::list), but a user who may not read Leases sees none.
+    pub fn visible(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>> {
+        match Self::list(cluster, namespace) {
+            Err(error) if error.http_status() == Some(403) => Ok(Vec::new()),
+            leases => leases,
+        }
+    }
+
     /// Creates the Lease of a new run.
     pub fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Self> {
         let lease = json!({

@@ -27,7 +27,12 @@ pub fn warn(text: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    say(format_args!("{} {}", bad("error:"), redact(&format!("{error:#}"))));
+    say(format_args!("{} {}", bad("error:"), describe(error)));
+}
+
+/// `error` with its causes, and without secrets.
+pub fn describe(error: &anyhow::Error) -> String {
+    redact(&format!("{error:#}"))
 }
 
 /// Styled only on a terminal, and never under `NO_COLOR`.

@@ -95,10 +95,7 @@ impl Auditor {
             acquit(&mut suspects, books.iter().flat_map(|book| &book.claims));
         }
         if !suspects.is_empty() {
-            let leases = match Lease::list(cluster, &site.settings.namespace) {
-                Err(error) if error.http_status() == Some(403) => Vec::new(),
-                leases => leases?,
-            };
+            let leases = Lease::visible(cluster, &site.settings.namespace)?;
             acquit(&mut suspects, leases.iter().flat_map(|lease| &lease.claims));
         }
         if suspects.is_empty() {

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::{Environment, RunId, redact, redact_arguments, shell_line};
+use sandbox_harness::tooling::{Environment, RunId, redact_arguments, shell_line};
 
 use self::ending::{conclude, give_up, keep_standing, list};
 use self::heartbeat::Heartbeat;
@@ -51,13 +51,11 @@ pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
         // Also after a panic.
         let _undo = scopeguard::guard_on_unwind((), |()| drop(teardown.unwind()));
         let result = plan.set_up(&mut stage).and_then(|()| perform(&mut stage, &command, &folder, &mut summary));
-        summary
-            .errors
-            .extend(result.err().filter(|error| !error.is::<Interrupted>()).map(|error| redact(&format!("{error:#}"))));
+        summary.errors.extend(result.err().filter(|error| !error.is::<Interrupted>()).as_ref().map(ui::describe));
         logs::save_servers(&stage, &folder, &mut summary);
     }
     let stays = !summary.kept.is_empty() && keep_standing(&plan, &stage, &summary);
-    summary.errors.extend(teardown.unwind().iter().map(|error| redact(&format!("{error:#}"))));
+    summary.errors.extend(teardown.unwind().iter().map(ui::describe));
     let way_back = std::mem::take(&mut stage.way_back);
     drop(stage);
 

@@ -76,8 +76,12 @@ impl<'a> Reckoning<'a> {
         let mut sightings = self.surveyor.attribute(resources, &self.surveyor.runs()?)?;
         sightings.retain(|found| {
             let claim = claims.iter_mut().find(|claim| !claim.is_gone() && claim.explains(&found.resource));
+            let Some(claim) = claim else { return true };
             // A test can keep a sandbox that it never looked at.
-            claim.map(|claim| (claim.state == State::Kept).then(|| claim.place(&found.resource))).is_none()
+            if claim.state == State::Kept {
+                claim.place(&found.resource);
+            }
+            false
         });
 
         let (ours, others): (Vec<_>, Vec<_>) =

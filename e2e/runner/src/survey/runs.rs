@@ -18,10 +18,7 @@ pub struct Runs(pub BTreeMap<RunId, (Lease, Standing)>);
 impl Surveyor {
     /// The Leases, with no judgement yet of those that are held.
     pub fn runs(&self) -> Result<Runs> {
-        let leases = match Lease::list(&self.cluster, &self.site.settings.namespace) {
-            Err(error) if error.http_status() == Some(403) => Vec::new(),
-            leases => leases?,
-        };
+        let leases = Lease::visible(&self.cluster, &self.site.settings.namespace)?;
         let judge = |lease: Lease| {
             let standing = match lease.held {
                 _ if !lease.understood || lease.duration > LONGEST_LEASE => Standing::UnreadableLease,
