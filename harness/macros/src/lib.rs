@@ -1,0 +1,1 @@
+//! The test attribute of `sandbox-harness`, which re-exports it.
