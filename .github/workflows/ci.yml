@@ -23,18 +23,16 @@ jobs:
       - uses: ./.github/actions/prepare
       - run: scripts/mise run lint
       - run: scripts/mise run test
+      - name: Let Chromium create the user namespace for its sandbox
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/mise run test:browser
       - if: always()
         uses: ./.github/actions/upload
         with: { name: tests }
 
   local:
-    name: local on ${{ matrix.os }}
-    strategy:
-      fail-fast: false
-      matrix:
-        os: [ubuntu-24.04, macos-15]
-    runs-on: ${{ matrix.os }}
+    name: Scenarios on local
+    runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
@@ -42,7 +40,7 @@ jobs:
       - run: scripts/mise run e2e
       - if: always()
         uses: ./.github/actions/upload
-        with: { name: "local-${{ matrix.os }}" }
+        with: { name: local }
 
   cluster:
     name: ${{ matrix.lane }} with ${{ matrix.api }}
