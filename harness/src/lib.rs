@@ -44,69 +44,27 @@
 //! never used unasked: with none named, removal is confirmed through the CLI alone and nothing is
 //! audited. `docs/settings.md` lists the rest.
 
+// Each layer imports only from those below it here. `tests/layers.rs` checks that.
+mod api;
+
 mod attempt;
-mod audit;
-mod builder;
-mod claim;
-mod cli;
-mod cluster;
-pub mod compat;
-mod custody;
-mod deadline;
-mod environment;
-mod error;
-mod evidence;
-mod fixture;
-mod gateway;
-mod guard;
-mod harness;
-mod holding;
-pub mod invariants;
-mod leak;
-mod lease;
-mod ledger;
-mod names;
-mod process;
-mod record;
-mod recovery;
-mod removal;
-#[cfg(feature = "scenario")]
-pub mod scenario;
-mod settings;
-mod site;
-mod threads;
-pub mod timeline;
-mod watchdog;
 
-pub use builder::SandboxBuilder;
-pub use error::{Error, Result};
-pub use fixture::Fixture;
-pub use guard::SandboxGuard;
-pub use leak::Leak;
-pub use process::Output;
-pub use record::{Phase, Record};
+mod cleanup;
 
-/// What `sandbox-e2e` shares with the library. It is no part of the API: the binary pins this
-/// crate's exact version.
+mod store;
+
+mod clients;
+
+mod model;
+
+mod util;
+
 #[doc(hidden)]
-pub mod tooling {
-    pub use crate::audit::dependents::{Dependents, Lineage};
-    pub use crate::claim::{Claim, Proof, State};
-    pub use crate::cli::Cli;
-    pub use crate::cluster::{Cluster, Kind, Object, Select};
-    pub use crate::custody::Custody;
-    pub use crate::deadline::{Deadline, brief};
-    pub use crate::environment::Environment;
-    pub use crate::evidence::redact::{redact, redact_arguments};
-    pub use crate::evidence::snapshot::save_logs;
-    pub use crate::evidence::{Header, discard_evidence, read_timeline, tail};
-    pub use crate::lease::Lease;
-    pub use crate::ledger::{Book, Folder};
-    pub use crate::names::RunId;
-    pub use crate::process::{Process, shell_line};
-    pub use crate::recovery::recover;
-    pub use crate::settings::{Scope, Settings};
-    pub use crate::site::Site;
-    pub use crate::threads::{lock, parallel};
-    pub use crate::timeline::describe::last_call;
-}
+pub mod tooling;
+
+pub use api::*;
+pub use model::error::{Error, Result};
+pub use model::leak::Leak;
+pub use model::record::{Phase, Record};
+pub use model::{invariants, timeline};
+pub use util::process::Output;

@@ -7,7 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::{Cluster, Deadline, Environment, Settings};
+use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::kubernetes::Cluster;
+use sandbox_harness::tooling::util::Deadline;
 
 use crate::SANDBOX_E2E;
 use crate::measure::{ratio, rotate};

@@ -11,7 +11,7 @@ mod rows;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::Environment;
+use sandbox_harness::tooling::clients::Environment;
 
 const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 

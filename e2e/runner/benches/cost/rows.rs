@@ -5,7 +5,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::{Cli, Cluster, Deadline, Environment, Kind, Object, Select, Settings, parallel};
+use sandbox_harness::tooling::clients::{Cli, Environment, RecordingCli, Settings};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::util::{Deadline, parallel};
 use sandbox_harness::{Fixture, SandboxGuard};
 use serde_json::json;
 
@@ -149,7 +151,7 @@ pub fn fixture() -> Result<()> {
 
 pub fn sigkill() -> Result<()> {
     let lane = Lane::new()?;
-    let cli = Cli::new(&lane.settings)?;
+    let cli = RecordingCli::outside_any_test(Cli::new(&lane.settings)?);
     let mut killed = || {
         let mut victim = myself(["--role", "victim"])?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let name =
@@ -159,7 +161,7 @@ pub fn sigkill() -> Result<()> {
         let taken = time(|| {
             victim.kill()?;
             ensure!(lane.cluster.await_gone(vec![resource], Deadline::after(PATIENCE))?.is_empty());
-            Ok(Deadline::after(PATIENCE).persist("the record to go", || Ok(cli.get(&name)?.is_none().then_some(())))?)
+            Deadline::after(PATIENCE).retry("the record to go", || Ok(cli.get(&name)?.is_none().then_some(())))
         });
         victim.wait()?;
         taken

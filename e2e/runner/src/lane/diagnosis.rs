@@ -1,12 +1,12 @@
 //! The lines that explain a failed step: Pod status, warning events and the end of the logs.
 
 use anyhow::{Result, anyhow};
-use sandbox_harness::tooling::{Cluster, Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
 use serde_json::Value;
 
-use super::Stage;
-use crate::interrupt::Interrupted;
-use crate::tool::last_lines;
+use super::LaneContext;
+use crate::sys::interrupt::Interrupted;
+use crate::sys::tool::last_lines;
 
 pub const CONTROLLER_NAMESPACE: &str = "agent-sandbox-system";
 
@@ -18,14 +18,11 @@ pub fn gateway_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
 }
 
 /// `error`, followed by the state of `namespace`, which teardown is about to destroy.
-pub fn add(error: anyhow::Error, stage: &Stage, namespace: &str) -> anyhow::Error {
-    let Some(cluster) = stage.cluster().ok().filter(|_| !error.is::<Interrupted>()) else { return error };
+pub fn add(error: anyhow::Error, lane: &LaneContext, namespace: &str) -> anyhow::Error {
+    let Some(cluster) = lane.cluster().ok().filter(|_| !error.is::<Interrupted>()) else { return error };
     let kubectl = |arguments: &[&str]| {
-        let output = stage
-            .tool("kubectl")
-            .args(["--context", cluster.context(), "--namespace", namespace])
-            .args(arguments)
-            .run();
+        let output =
+            lane.tool("kubectl").args(["--context", cluster.context(), "--namespace", namespace]).args(arguments).run();
         output.map(|text| last_lines(&text)).unwrap_or_default()
     };
     let mut sections = vec![

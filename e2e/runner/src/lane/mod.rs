@@ -1,32 +1,28 @@
 //! Lanes. Each is two choices: where the cluster comes from, and where the gateway comes from.
 
-mod agent_sandbox;
-mod chart;
-mod control_plane;
+pub mod checks;
+mod cluster;
+mod context;
 mod diagnosis;
-mod forward;
-mod kubeconfig;
-mod leftovers;
-mod openshift;
-mod provider;
-mod release;
-mod simulator;
-mod stage;
+mod gateway;
+mod options;
 mod teardown;
 
 use anyhow::{Result, bail};
-use sandbox_harness::tooling::Environment;
+use sandbox_harness::tooling::clients::Environment;
 
-pub use self::agent_sandbox::Manifest;
-pub use self::chart::Chart;
+pub use self::cluster::agent_sandbox::Manifest;
+pub use self::cluster::provider::Provider;
+use self::cluster::{agent_sandbox, control_plane, kubeconfig};
+pub use self::context::LaneContext;
 pub use self::diagnosis::{CONTROLLER_NAMESPACE, gateway_pods};
-pub use self::openshift::is_openshift;
-pub use self::provider::Provider;
-pub use self::release::refuse_existing_release;
-pub use self::stage::Stage;
+pub use self::gateway::chart::Chart;
+pub use self::gateway::openshift::is_openshift;
+pub use self::gateway::release::refuse_existing_release;
+use self::gateway::{release, simulator};
+pub use self::options::{Lane, SandboxApi, Target};
 pub use self::teardown::Teardown;
-use crate::arguments::{Lane, SandboxApi, Target};
-use crate::ui;
+use crate::sys::ui;
 
 /// Marks what a run has installed, so that teardown can tell it from another run's.
 const RUN_LABEL: &str = "sandbox-e2e-run";
@@ -80,22 +76,22 @@ impl Plan {
         Ok(Self { lane, cluster, gateway, api: target.sandbox_api })
     }
 
-    /// Sets the lane up. Whether or not that succeeds, `stage` knows what to undo.
-    pub fn set_up(&self, stage: &mut Stage) -> Result<()> {
+    /// Sets the lane up. Whether or not that succeeds, `lane` knows what to undo.
+    pub fn set_up(&self, lane: &mut LaneContext) -> Result<()> {
         let api = self.api.unwrap_or_default();
         match &self.cluster {
-            ClusterSource::ControlPlane => control_plane::start(stage, api)?,
-            ClusterSource::Created(provider) => provider.create(stage)?,
+            ClusterSource::ControlPlane => control_plane::start(lane, api)?,
+            ClusterSource::Created(provider) => provider.create(lane)?,
             ClusterSource::Context(context) if self.gateway == GatewaySource::Running => {
-                kubeconfig::select(stage, context)?
+                kubeconfig::select(lane, context)?
             }
-            ClusterSource::Context(context) => kubeconfig::extract(stage, context)?,
+            ClusterSource::Context(context) => kubeconfig::extract(lane, context)?,
         }
         match self.gateway {
-            GatewaySource::Simulator => simulator::start(stage, api),
+            GatewaySource::Simulator => simulator::start(lane, api),
             GatewaySource::Chart => {
-                agent_sandbox::ensure(stage, self.api)?;
-                release::install(stage, &self.cluster)
+                agent_sandbox::ensure(lane, self.api)?;
+                release::install(lane, &self.cluster)
             }
             GatewaySource::Running => Ok(()),
         }

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use sandbox_harness::tooling::lock;
+use sandbox_harness::tooling::util::lock;
 
-use crate::{interrupt, ui};
+use crate::sys::{interrupt, ui};
 
 type Undo = Box<dyn FnOnce() -> Result<()> + Send>;
 

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::timeline::{Outcome, Timeline, What};
-use sandbox_harness::tooling::{Header, discard_evidence, last_call, read_timeline};
+use sandbox_harness::tooling::store::{Header, discard_evidence, last_call, read_timeline};
 use serde::Serialize;
 
-use crate::summary::Summary;
+use crate::report::summary::Summary;
 
 /// How an attempt counts in the run. The worst sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

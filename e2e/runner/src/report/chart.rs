@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use sandbox_harness::timeline::{Event, Life, Verb, What};
-use sandbox_harness::tooling::brief;
+use sandbox_harness::tooling::util::brief;
 use serde::Serialize;
 
 use super::attempt::Attempt;
-use crate::summary::alive_over_time;
+use crate::report::summary::alive_over_time;
 
 /// A stretch of time, laid across a chart.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::attempt::{Attempt, Standing};
-use crate::status;
-use crate::summary::Summary;
+use crate::report::summary::Summary;
+use crate::sys::status;
 
 /// One case for each attempt, and one for the run itself, so that a leak shows as a failure.
 pub fn render(summary: &Summary, attempts: &[Attempt]) -> Result<String> {

@@ -4,18 +4,19 @@ mod attempt;
 mod chart;
 mod junit;
 mod page;
+pub mod summary;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::Environment;
+use sandbox_harness::tooling::clients::Environment;
 
 use self::attempt::{Attempt, Standing};
-use crate::summary::{self, Summary, Tests};
+use self::summary::{Summary, Tests};
 
 /// Completes the folder of a run that has just ended, and returns the page's path.
-pub fn conclude(folder: &Path, summary: &mut Summary) -> Result<PathBuf> {
+pub fn complete(folder: &Path, summary: &mut Summary) -> Result<PathBuf> {
     summary.save(folder)?;
     let attempts = Attempt::read_all(folder, summary);
     for attempt in attempts.iter().filter(|attempt| attempt.standing == Standing::Passed) {

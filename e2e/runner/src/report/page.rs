@@ -8,14 +8,14 @@ use anyhow::Result;
 use minijinja::value::{Serde, Value};
 use minijinja::{Environment, UndefinedBehavior};
 use sandbox_harness::timeline::{Event, Timeline, What};
-use sandbox_harness::tooling::{brief, shell_line, tail};
+use sandbox_harness::tooling::util::{brief, shell_line, tail};
 use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::attempt::{Attempt, Standing};
 use super::chart::{Axis, Plot, Track, tracks};
-use crate::status;
-use crate::summary::Summary;
+use crate::report::summary::Summary;
+use crate::sys::status;
 
 // These keep the page of a long run small enough to open. It says where it leaves something out.
 const MOST_DRAWN_ATTEMPTS: usize = 200;

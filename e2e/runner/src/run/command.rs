@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
-use sandbox_harness::tooling::Deadline;
+use sandbox_harness::tooling::util::Deadline;
 use wait_timeout::ChildExt;
 
-use crate::interrupt::{self, Interrupted};
-use crate::lane::Stage;
-use crate::lifeline::Lifeline;
+use crate::lane::LaneContext;
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::reaper::Reaper;
 
 const GLANCE: Duration = Duration::from_millis(50);
 
@@ -22,19 +22,19 @@ const GRACE: Duration = Duration::from_secs(15);
 const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs `command` until it ends or the run is stopped, and returns its status as a shell would.
-pub fn run(stage: &mut Stage, command: &[OsString]) -> Result<u8> {
+pub fn run(lane: &mut LaneContext, command: &[OsString]) -> Result<u8> {
     interrupt::check()?;
-    let mut process = stage.environment.command(&command[0]);
+    let mut process = lane.environment.command(&command[0]);
     process.args(&command[1..]);
 
     // Only the foreground group may use the terminal, so there the command stays in ours.
     // Elsewhere it gets a group, and whatever it leaves running goes with that.
     let terminal = std::fs::File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
-    let group = (terminal != Some(getpgrp())).then(Lifeline::ending_its_group).transpose()?;
+    let group = (terminal != Some(getpgrp())).then(Reaper::ending_its_group).transpose()?;
     group.iter().for_each(|group| _ = group.enlist(&mut process));
     let mut child = process.spawn().with_context(|| format!("could not run {}", command[0].display()))?;
     let pid = Pid::from_child(&child);
-    let _lifeline = group.is_none().then(|| Lifeline::ending(pid)).transpose()?;
+    let _reaper = group.is_none().then(|| Reaper::ending(pid)).transpose()?;
     let send =
         |signal| group.as_ref().map_or_else(|| _ = kill_process(pid, signal), |group| group.signal_group(signal));
 
@@ -44,7 +44,7 @@ pub fn run(stage: &mut Stage, command: &[OsString]) -> Result<u8> {
         if let Some(status) = child.wait_timeout(GLANCE)? {
             return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8);
         }
-        if let Err(error) = stage.check_servers() {
+        if let Err(error) = lane.check_servers() {
             interrupt::stop(Interrupted::Because(format!("{error:#}")));
         }
         if let Some(reason) = interrupt::reason().filter(|_| next.passed()) {

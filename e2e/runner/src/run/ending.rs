@@ -5,20 +5,26 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use sandbox_harness::tooling::shell_line;
+use sandbox_harness::tooling::util::shell_line;
 
-use crate::interrupt::{self, Interrupted};
-use crate::lane::{ClusterSource, GatewaySource, Plan, Stage};
-use crate::summary::Summary;
-use crate::{report, status, ui};
+use crate::lane::{ClusterSource, GatewaySource, LaneContext, Plan};
+use crate::report;
+use crate::report::summary::Summary;
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::{status, ui};
 
 const MOST_LISTED: usize = 10;
 
-/// What a second Ctrl-C does. Lifelines see to the processes and the scratch folder.
-pub fn give_up(plan: &Plan, stage: &Stage) -> impl Fn() + Send + use<> {
-    let teardown = stage.teardown.clone();
+/// What the first Ctrl-C prints.
+pub fn announce_interrupt(reason: &Interrupted) {
+    ui::say(format_args!("\nsandbox-e2e: {reason}; cleaning up (Ctrl-C again to skip that)"));
+}
+
+/// What a second Ctrl-C does. Reapers see to the processes and the scratch folder.
+pub fn give_up(plan: &Plan, lane: &LaneContext) -> impl Fn() + Send + use<> {
+    let teardown = lane.teardown.clone();
     let sweep = (matches!(plan.cluster, ClusterSource::Context(_)))
-        .then(|| format!("sandbox-e2e sweep --run {}  # remove the run's sandboxes", stage.run));
+        .then(|| format!("sandbox-e2e sweep --run {}  # remove the run's sandboxes", lane.run));
     move || {
         ui::say("sandbox-e2e: not waiting any longer");
         list("To remove what is left:", &[Vec::from_iter(sweep.clone()), teardown.by_hand()].concat());
@@ -27,9 +33,9 @@ pub fn give_up(plan: &Plan, stage: &Stage) -> impl Fn() + Send + use<> {
 }
 
 /// Leaves the lane up for its kept sandboxes, as far as it can be, and says whether it outlives the run.
-pub fn keep_standing(plan: &Plan, stage: &Stage, summary: &Summary) -> bool {
+pub fn keep_standing(plan: &Plan, lane: &LaneContext, summary: &Summary) -> bool {
     if plan.gateway != GatewaySource::Simulator {
-        stage.teardown.abandon();
+        lane.teardown.abandon();
         return true;
     }
     if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() || interrupt::reason().is_some() {
@@ -47,8 +53,8 @@ pub fn keep_standing(plan: &Plan, stage: &Stage, summary: &Summary) -> bool {
         "SANDBOX_SIM_NAMESPACE",
         "PATH",
     ];
-    let export = |name: &str| format!("export {name}={}\n", shell_line(stage.environment.text(name)));
-    match stage.write("environment", names.map(export).concat()) {
+    let export = |name: &str| format!("export {name}={}\n", shell_line(lane.environment.text(name)));
+    match lane.write("environment", names.map(export).concat()) {
         Ok(file) => {
             list("Kept:", &summary.kept);
             ui::say(format_args!(
@@ -62,7 +68,8 @@ pub fn keep_standing(plan: &Plan, stage: &Stage, summary: &Summary) -> bool {
     false
 }
 
-pub fn conclude(folder: &Path, mut summary: Summary) -> Result<u8> {
+/// Writes the reports, prints the run's last lines, and returns its exit status.
+pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     if let Some(Interrupted::Because(why)) = interrupt::reason() {
         summary.errors.insert(0, format!("the run was stopped: {why}"));
     }
@@ -75,7 +82,7 @@ pub fn conclude(folder: &Path, mut summary: Summary) -> Result<u8> {
         _ => status::CLEAN,
     };
     (summary.status, summary.ended) = (Some(status), Some(SystemTime::now()));
-    let page = report::conclude(folder, &mut summary).inspect_err(ui::error).unwrap_or(folder.into());
+    let page = report::complete(folder, &mut summary).inspect_err(ui::error).unwrap_or(folder.into());
 
     summary.warnings.iter().for_each(ui::warn);
     summary.leaks.iter().for_each(|leak| ui::say(format_args!("{} {leak}", ui::bad("leak:"))));

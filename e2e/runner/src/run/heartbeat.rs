@@ -4,13 +4,16 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use sandbox_harness::tooling::{Claim, Cluster, Deadline, Environment, Lease, RunId, brief};
+use anyhow::Result;
+use sandbox_harness::tooling::cleanup::Claim;
+use sandbox_harness::tooling::kubernetes::Cluster;
+use sandbox_harness::tooling::store::{Lease, RunId};
+use sandbox_harness::tooling::util::{Deadline, brief};
 
-use crate::interrupt::{self, Interrupted};
-use crate::summary::Summary;
-use crate::survey::{LONGEST_LEASE, Surveyor};
-use crate::ui;
+use crate::report::summary::Summary;
+use crate::run::survey::Surveyor;
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::ui;
 
 const RENEWALS_PER_DURATION: u32 = 6;
 
@@ -20,19 +23,10 @@ pub struct Heartbeat {
     beating: Option<(Sender<()>, JoinHandle<Lease>)>,
 }
 
-pub fn duration(environment: &Environment) -> Result<Duration> {
-    let duration = environment.duration("SANDBOX_E2E_LEASE_DURATION", Duration::from_secs(30))?;
-    ensure!(
-        (Duration::from_secs(1)..=LONGEST_LEASE).contains(&duration),
-        "SANDBOX_E2E_LEASE_DURATION: it must be from 1s to 10m"
-    );
-    Ok(duration)
-}
-
 impl Heartbeat {
     pub fn start(surveyor: &Surveyor, run: &RunId) -> Result<Self> {
-        let (cluster, settings) = (surveyor.cluster.clone(), &surveyor.site.settings);
-        let created = create(&cluster, &settings.namespace, run, duration(&settings.environment)?)?;
+        let (cluster, settings) = (surveyor.cluster.clone(), &surveyor.backends.settings);
+        let created = create(&cluster, &settings.namespace, run, Lease::configured_duration(&settings.environment)?)?;
         let beating = created.map(|mut lease| {
             let (cluster, (stop, stopped)) = (cluster.clone(), mpsc::channel());
             let beat = move || {
@@ -78,7 +72,7 @@ impl Heartbeat {
 /// `None` if the API server refuses. No answer is an error: a Lease that was stored and is never
 /// renewed would get the run swept.
 fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Option<Lease>> {
-    let created = Deadline::after(duration).persist("the run's Lease", || {
+    let created = Deadline::after(duration).retry("the run's Lease", || {
         match Lease::create(cluster, namespace, run, duration) {
             Err(error) if error.http_status() == Some(409) => {
                 Ok(Lease::list(cluster, namespace)?.into_iter().find(|lease| lease.run == *run).map(Ok))

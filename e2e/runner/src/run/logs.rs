@@ -3,22 +3,25 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sandbox_harness::tooling::{Deadline, Kind, Select, redact, save_logs, tail};
+use sandbox_harness::tooling::cleanup::save_logs;
+use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use sandbox_harness::tooling::util::{Deadline, redact, tail};
 
-use crate::lane::{CONTROLLER_NAMESPACE, Stage, gateway_pods};
-use crate::summary::Summary;
-use crate::survey::Surveyor;
+use crate::lane::{CONTROLLER_NAMESPACE, LaneContext, gateway_pods};
+use crate::report::summary::Summary;
+use crate::run::survey::Surveyor;
+use sandbox_harness::tooling::clients::Cli;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_LOG_BYTES: usize = 256 << 10;
 
 /// What cannot be read is noted in `logs/missing.txt`, and fails nothing.
 pub fn save_cluster(surveyor: &Surveyor, folder: &Path, summary: &mut Summary) {
-    let deadline = Deadline::after(PATIENCE.min(surveyor.site.settings.delete_timeout));
-    let (cluster, namespace) = (surveyor.cluster.by(deadline), &surveyor.site.settings.namespace);
+    let deadline = Deadline::after(PATIENCE.min(surveyor.backends.settings.delete_timeout));
+    let (cluster, namespace) = (surveyor.cluster.by(deadline), &surveyor.backends.settings.namespace);
     let versions = [
         ("sandbox-e2e", Some(env!("CARGO_PKG_VERSION").to_owned())),
-        ("openshell", surveyor.cli.as_ref().ok().and_then(|cli| cli.by(deadline).version().ok())),
+        ("openshell", Cli::new(&surveyor.backends.settings).ok().and_then(|cli| cli.by(deadline).version().ok())),
         ("kubernetes", cluster.get("/version").ok().and_then(|version| Some(version["gitVersion"].as_str()?.into()))),
         ("sandbox-api", cluster.sandbox_kind().ok().map(|kind| kind.api_version.into())),
     ];
@@ -51,8 +54,8 @@ pub fn save_cluster(surveyor: &Surveyor, folder: &Path, summary: &mut Summary) {
 }
 
 /// Saves the logs of the lane's own servers. The simulator's is that of its gateway and controller.
-pub fn save_servers(stage: &Stage, folder: &Path, summary: &mut Summary) {
-    for server in &stage.servers {
+pub fn save_servers(lane: &LaneContext, folder: &Path, summary: &mut Summary) {
+    for server in &lane.servers {
         save(folder, server.log.file_name().unwrap_or_default().as_ref(), &server.output(), summary);
     }
 }

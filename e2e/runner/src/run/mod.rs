@@ -2,34 +2,36 @@
 
 mod command;
 mod ending;
+mod final_audit;
 mod heartbeat;
 mod logs;
-mod reckoning;
+pub mod survey;
+pub mod sweep;
 mod sweeper;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::{Environment, RunId, redact_arguments, shell_line};
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::store::RunId;
+use sandbox_harness::tooling::util::{redact_arguments, shell_line};
 
-use self::ending::{conclude, give_up, keep_standing, list};
+use self::ending::{announce_interrupt, give_up, keep_standing, list, report_and_summarise};
+use self::final_audit::FinalAudit;
 use self::heartbeat::Heartbeat;
-pub use self::heartbeat::duration as lease_duration;
-use self::reckoning::Reckoning;
 use self::sweeper::Sweeper;
-use crate::arguments::Target;
-use crate::interrupt::{self, Interrupted};
-use crate::lane::{GatewaySource, Plan, Stage, Teardown};
-use crate::summary::{self, Summary};
-use crate::survey::Surveyor;
-use crate::{doctor, ui};
+use crate::lane::{GatewaySource, LaneContext, Plan, Target, Teardown, checks};
+use crate::report::summary::{self, Summary};
+use crate::run::survey::Surveyor;
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::ui;
 
 pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
     let (run, teardown, mut environment) = (RunId::random(), Teardown::default(), Environment::default());
     environment.set("SANDBOX_E2E_RUN", run.to_string());
     let plan = Plan::new(target, &environment)?;
-    doctor::preflight(&plan, &environment)?;
+    checks::preflight(&plan, &environment)?;
     which::which(&command[0])
         .ok()
         .with_context(|| format!("`{}` is not a program that can be run", command[0].display()))?;
@@ -45,46 +47,46 @@ pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
     };
     summary.save(&folder)?;
 
-    let mut stage = Stage::new(run, environment, teardown.clone())?;
-    interrupt::listen(give_up(&plan, &stage))?;
+    let mut lane = LaneContext::new(run, environment, teardown.clone())?;
+    interrupt::listen(announce_interrupt, give_up(&plan, &lane))?;
     {
         // Also after a panic.
         let _undo = scopeguard::guard_on_unwind((), |()| drop(teardown.unwind()));
-        let result = plan.set_up(&mut stage).and_then(|()| perform(&mut stage, &command, &folder, &mut summary));
+        let result = plan.set_up(&mut lane).and_then(|()| perform(&mut lane, &command, &folder, &mut summary));
         summary.errors.extend(result.err().filter(|error| !error.is::<Interrupted>()).as_ref().map(ui::describe));
-        logs::save_servers(&stage, &folder, &mut summary);
+        logs::save_servers(&lane, &folder, &mut summary);
     }
-    let stays = !summary.kept.is_empty() && keep_standing(&plan, &stage, &summary);
+    let stays = !summary.kept.is_empty() && keep_standing(&plan, &lane, &summary);
     summary.errors.extend(teardown.unwind().iter().map(ui::describe));
-    let way_back = std::mem::take(&mut stage.way_back);
-    drop(stage);
+    let way_back = std::mem::take(&mut lane.way_back);
+    drop(lane);
 
-    conclude(&folder, summary).inspect(|_| {
+    report_and_summarise(&folder, summary).inspect(|_| {
         list("The lane stays up for the kept sandboxes. To reach it:", if stays { &way_back } else { &[] });
         list("To remove what is left:", &teardown.by_hand());
     })
 }
 
 /// Runs the command under a Lease, and then sees to its sandboxes while the gateway is still there.
-fn perform(stage: &mut Stage, command: &[OsString], folder: &Path, summary: &mut Summary) -> Result<()> {
-    let settings = stage.settings()?;
+fn perform(lane: &mut LaneContext, command: &[OsString], folder: &Path, summary: &mut Summary) -> Result<()> {
+    let settings = lane.settings()?;
     // Tests run in other working folders, so they get every path in full.
-    stage.environment.set("SANDBOX_E2E_STATE_DIR", &settings.state_dir);
-    stage.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
-    stage.environment.set("OPENSHELL_BIN", settings.cli()?);
-    settings.audit_log.iter().for_each(|path| stage.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
-    let surveyor = Surveyor::new(stage.environment.clone())?;
-    let mut reckoning = Reckoning::begin(&surveyor, &stage.run)?;
-    let heartbeat = Heartbeat::start(&surveyor, &stage.run)?;
+    lane.environment.set("SANDBOX_E2E_STATE_DIR", &settings.state_dir);
+    lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
+    lane.environment.set("OPENSHELL_BIN", settings.cli()?);
+    settings.audit_log.iter().for_each(|path| lane.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
+    let surveyor = Surveyor::new(lane.environment.clone())?;
+    let mut final_audit = FinalAudit::begin(&surveyor, &lane.run)?;
+    let heartbeat = Heartbeat::start(&surveyor, &lane.run)?;
     let sweeper = Sweeper::start(&surveyor);
 
-    let ran = command::run(stage, command);
+    let ran = command::run(lane, command);
     interrupt::shield();
     summary.command_status = ran.as_ref().ok().copied();
-    let audited = ui::step("audit the run's sandboxes", || reckoning.settle(summary));
+    let audited = ui::step("audit the run's sandboxes", || final_audit.settle(summary));
     logs::save_cluster(&surveyor, folder, summary);
     sweeper.finish(summary);
-    heartbeat.finish(&reckoning.left, audited.is_ok(), summary);
+    heartbeat.finish(&final_audit.left, audited.is_ok(), summary);
     ran.and(audited)
 }
 

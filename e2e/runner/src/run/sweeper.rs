@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::interrupt;
-use crate::summary::Summary;
-use crate::survey::{Row, Standing, Surveyor};
-use crate::sweep::{FAILED, REMOVED, Sweep};
+use crate::report::summary::Summary;
+use crate::run::survey::{Row, Standing, Surveyor};
+use crate::run::sweep::{FAILED, REMOVED, Sweep};
+use crate::sys::interrupt;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
@@ -52,7 +52,7 @@ impl Sweeper {
 
 fn pass(surveyor: &Surveyor, ending: &Receiver<()>) -> Result<Vec<Row>> {
     let mut runs = surveyor.runs()?;
-    if runs.0.keys().all(|run| Some(run) == surveyor.site.settings.leased_run.as_ref()) {
+    if runs.0.keys().all(|run| Some(run) == surveyor.backends.settings.leased_run.as_ref()) {
         return Ok(Vec::new());
     }
     // Once this run is ending, it waits only to learn the fate of runs that have sandboxes.

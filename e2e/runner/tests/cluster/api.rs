@@ -1,7 +1,7 @@
 //! The parts of the library's surface that no scenario uses.
 
 use insta::assert_snapshot;
-use sandbox_harness::tooling::parallel;
+use sandbox_harness::tooling::util::parallel;
 
 use crate::support::{NOTHING, World};
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::{Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Kind, Select};
 use serde_json::{Value, json};
 
 use crate::support::{ChartLane, STORAGE_CLASS, World, until};

@@ -1,6 +1,6 @@
 //! The shipped Role, less than that, and workspaces with namespaces of their own.
 
-use sandbox_harness::tooling::{Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Kind, Select};
 
 use crate::support::{NOTHING, World};
 

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
 use rustix::process::Signal;
-use sandbox_harness::tooling::{Kind, parallel};
+use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness::tooling::util::parallel;
 
 use crate::support::{NOTHING, World, eventually_equals, variable};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
-use sandbox_harness::tooling::Kind;
+use sandbox_harness::tooling::kubernetes::Kind;
 use serde_json::json;
 
 use crate::support::{Job, NOTHING, Running, World, until};

@@ -4,10 +4,10 @@
 use std::fs;
 use std::ops::Deref;
 
-use sandbox_harness::tooling::Kind;
+use sandbox_harness::tooling::kubernetes::Kind;
 use serde_json::json;
 
-use super::world::fixture;
+use super::stand_ins::fixture;
 use super::{Job, World};
 
 pub const STORAGE_CLASS: Kind = Kind::new("StorageClass", "storage.k8s.io/v1", "storageclasses");

@@ -170,7 +170,7 @@ impl Done {
     }
 
     pub fn timeline(&self) -> String {
-        sandbox_harness::tooling::read_timeline(&self.attempt()).unwrap().1.to_string()
+        sandbox_harness::tooling::store::read_timeline(&self.attempt()).unwrap().1.to_string()
     }
 
     /// Each error or warning with its indented lines, as a user reads them.

@@ -1,14 +1,19 @@
 //! What the cluster tests share.
 
 mod chart;
+mod credentials;
 mod job;
+mod programs;
 mod proxy;
+mod stand_ins;
+mod state;
 mod world;
 
 use std::fmt::Debug;
 use std::time::Duration;
 
-use sandbox_harness::tooling::{Deadline, Environment};
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::util::Deadline;
 
 pub use self::chart::{ChartLane, STORAGE_CLASS};
 pub use self::job::{Done, Job, Running};

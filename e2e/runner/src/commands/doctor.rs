@@ -1,0 +1,31 @@
+//! `sandbox-e2e doctor`.
+
+use anyhow::Result;
+use sandbox_harness::tooling::clients::Environment;
+
+use crate::lane::checks::Checks;
+use crate::lane::{Plan, Target};
+use crate::sys::{status, ui};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn main(Arguments { target }: Arguments) -> Result<u8> {
+    let environment = Environment::default();
+    let plan = Plan::new(target, &environment)?;
+    let checks = Checks::make(&plan, &environment, true);
+    let rows = checks.0.iter().map(|check| {
+        let remedy = check.remedy.as_ref().map(|remedy| format!("\nremedy: {remedy}")).unwrap_or_default();
+        [check.level.to_owned(), check.name.to_owned(), format!("{}{remedy}", check.detail)]
+    });
+    ui::result(ui::table(["", "CHECK", "RESULT"], rows));
+    let failures = checks.failures().count();
+    ui::result(match failures {
+        0 => format!("lane {} can run", plan.lane),
+        _ => format!("lane {} cannot run: {} failed", plan.lane, ui::count(failures, "check")),
+    });
+    Ok(if failures == 0 { status::CLEAN } else { status::UNKNOWN })
+}

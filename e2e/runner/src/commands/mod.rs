@@ -1,0 +1,89 @@
+//! The command line. Each subcommand has a file of its own, with its arguments.
+
+mod audit;
+mod doctor;
+mod races;
+mod report;
+mod run;
+mod sweep;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::sys::{status, ui};
+
+/// Runs OpenShell end-to-end tests on a lane, and sees that their sandboxes go.
+#[derive(Parser)]
+#[command(
+    name = "sandbox-e2e",
+    version,
+    after_help = "Exit status: 0 clean, 1 a leak or a finding, 2 could not run or could not tell, 130 \
+                  interrupted.\n`run` passes on a failing command's own status."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Set up a lane, run a command on it, audit, and tear down
+    Run(run::Arguments),
+    /// Provoke lifecycle races on a lane
+    Races(races::Arguments),
+    /// List the namespace's sandboxes with whose they are, and fail on a leak
+    Audit(audit::Arguments),
+    /// Remove what dead runs have left
+    Sweep(sweep::Arguments),
+    /// Check what a lane needs, and say how to get what is missing
+    Doctor(doctor::Arguments),
+    /// Write a run's report.html, even if the run was killed
+    Report(report::Arguments),
+    /// Print a completion script
+    Completions {
+        /// The shell that it is for
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// The built-in scenarios as a test binary, for use inside `run`
+    #[command(disable_help_flag = true)]
+    Scenarios {
+        /// libtest's arguments, such as a name filter or --list
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// What `races` runs on its lane
+    #[command(hide = true)]
+    Hunt(races::Options),
+    /// The daemon of the local lane
+    #[command(hide = true)]
+    Simulator { api: String, scratch: PathBuf },
+}
+
+/// Runs the subcommand that this process's arguments name.
+pub fn main() -> Result<ExitCode> {
+    let status = match Arguments::parse().command {
+        Command::Run(arguments) => run::main(arguments)?,
+        Command::Races(arguments) => races::main(arguments)?,
+        Command::Audit(arguments) => audit::main(arguments)?,
+        Command::Sweep(arguments) => sweep::main(arguments)?,
+        Command::Doctor(arguments) => doctor::main(arguments)?,
+        Command::Report(arguments) => report::main(arguments)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sandbox-e2e", &mut script);
+            ui::result(String::from_utf8_lossy(&script));
+            status::CLEAN
+        }
+        Command::Scenarios { .. } => {
+            return Ok(sandbox_harness::scenario::main_under(&["scenarios"], sandbox_scenarios::all()));
+        }
+        Command::Hunt(options) => races::hunt(options)?,
+        Command::Simulator { api, scratch } => sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?,
+    };
+    Ok(status.into())
+}

@@ -1,0 +1,21 @@
+//! `sandbox-e2e run`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::lane::Target;
+use crate::sys::tool::own_command;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// What to run; by default, the built-in scenarios
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(Arguments { target, command }: Arguments) -> Result<u8> {
+    crate::run::main(target, if command.is_empty() { own_command(["scenarios"])? } else { command })
+}

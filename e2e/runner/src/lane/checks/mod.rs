@@ -1,0 +1,92 @@
+//! Checks that a lane can run. `doctor` prints them, and `run` makes them before it changes anything.
+
+mod cluster;
+mod tools;
+
+use std::fmt::Display;
+
+use anyhow::{Result, bail};
+use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::store::Lease;
+use sandbox_harness::tooling::util::redact;
+
+use crate::lane::{ClusterSource, GatewaySource, Plan};
+
+/// Fails with every check that does. Warnings are left to the step that they concern.
+pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
+    let describe = |check: &Check| {
+        let remedy = check.remedy.as_ref().map(|remedy| format!("\n  {remedy}")).unwrap_or_default();
+        format!("{}{remedy}", check.detail)
+    };
+    match Checks::make(plan, environment, false).failures().map(describe).collect::<Vec<_>>().as_slice() {
+        [] => Ok(()),
+        [only] => bail!("{only}"),
+        several => bail!("lane {} cannot run:\n{}", plan.lane, several.join("\n")),
+    }
+}
+
+const FAILED: &str = "FAIL";
+
+pub struct Check {
+    pub level: &'static str,
+    pub name: &'static str,
+    pub detail: String,
+    /// `None` where the detail already says what to do.
+    pub remedy: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Checks(pub Vec<Check>);
+
+impl Checks {
+    /// Asking each tool for its version takes time, so `run` does without.
+    pub fn make(plan: &Plan, environment: &Environment, with_versions: bool) -> Self {
+        let mut checks = Self::default();
+        let settings = Settings::read(environment.clone()).map_err(anyhow::Error::from).and_then(|settings| {
+            Lease::configured_duration(environment)?;
+            if plan.gateway == GatewaySource::Simulator {
+                sandbox_sim::Behaviour::from_environment()?;
+            }
+            Ok(settings)
+        });
+        let Some(settings) = checks.require("settings", settings, None, |_| "valid".into()) else { return checks };
+        checks.tools(plan, &settings, with_versions);
+        if let ClusterSource::Context(_) = plan.cluster {
+            checks.cluster(plan, &settings);
+        }
+        checks
+    }
+
+    /// Records `result`, and passes its value on to the checks that depend on it.
+    fn require<T, E: Display>(
+        &mut self,
+        name: &'static str,
+        result: Result<T, E>,
+        remedy: Option<&str>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        self.0.push(match &result {
+            Ok(value) => Check { level: "ok", name, detail: describe(value), remedy: None },
+            Err(error) => Check {
+                level: FAILED,
+                name,
+                detail: redact(format!("{error:#}").trim()),
+                remedy: remedy.map(String::from),
+            },
+        });
+        result.ok()
+    }
+
+    /// Records a check whose success is a line of text.
+    fn expect<E: Display>(&mut self, name: &'static str, result: Result<String, E>, remedy: &str) {
+        self.require(name, result, Some(remedy), String::clone);
+    }
+
+    fn warn(&mut self, name: &'static str, detail: String, remedy: &str) {
+        self.0.push(Check { level: "warn", name, detail, remedy: Some(remedy.into()) });
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Check> {
+        self.0.iter().filter(|check| check.level == FAILED)
+    }
+}

@@ -1,0 +1,6 @@
+//! Where a lane's cluster comes from: a local control plane, Kind or k3d, or a context of the user's.
+
+pub mod agent_sandbox;
+pub mod control_plane;
+pub mod kubeconfig;
+pub mod provider;

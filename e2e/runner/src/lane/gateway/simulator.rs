@@ -1,0 +1,31 @@
+//! The local lane's gateway: the simulator, which is this same binary under another name.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use sandbox_sim::Ready;
+
+use crate::lane::{LaneContext, SandboxApi};
+use crate::sys::tool::until;
+use crate::sys::ui;
+
+pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
+    let (program, cli, scratch) = (std::env::current_exe()?, lane.path("bin/openshell"), lane.path("sandboxes"));
+    let ready = ui::step("start the simulated gateway", || {
+        std::fs::create_dir(lane.path("bin"))?;
+        std::os::unix::fs::symlink(&program, &cli)?;
+        lane.serve("simulator", lane.tool(&program).args(["simulator", &api.to_string()]).args([&scratch]))?;
+        until("the simulator", Duration::from_secs(60), || lane.check_servers().map(|()| Ready::read(&scratch)))
+    })?;
+
+    lane.isolate_cli();
+    let path = std::env::join_paths([lane.path("bin")].into_iter().chain(lane.environment.paths("PATH")))?;
+    let namespace = lane.settings()?.namespace;
+    let environment = &mut lane.environment;
+    environment.set("PATH", path);
+    environment.set("OPENSHELL_BIN", cli);
+    environment.set("OPENSHELL_GATEWAY_ENDPOINT", ready.endpoint);
+    environment.set("SANDBOX_SIM_TOKEN", ready.token);
+    environment.set("SANDBOX_SIM_NAMESPACE", namespace);
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The flags that choose a lane.
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use sandbox_harness::tooling::clients::Environment;
+
+/// Where tests run.
+#[derive(Args, Clone, Copy)]
+pub struct Target {
+    /// Where the cluster and the gateway come from [default: SANDBOX_E2E_LANE, or local]
+    #[arg(long, ignore_case = true)]
+    lane: Option<Lane>,
+    /// The version of the Sandbox API [default: what the cluster serves, or v1beta1]
+    #[arg(long, ignore_case = true, value_name = "VERSION")]
+    pub sandbox_api: Option<SandboxApi>,
+}
+
+impl Target {
+    pub fn lane(self) -> Result<Lane> {
+        let names: Vec<_> = Lane::value_variants().iter().map(|lane| (lane.to_string(), *lane)).collect();
+        let choices: Vec<_> = names.iter().map(|(name, lane)| (name.as_str(), *lane)).collect();
+        Ok(self.lane.map_or_else(|| Environment::default().choice("SANDBOX_E2E_LANE", &choices), Ok)?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Lane {
+    /// A real control plane on loopback, and a simulated gateway
+    Local,
+    /// A new Kind cluster, and the Helm chart
+    Kind,
+    /// A new k3d cluster, and the Helm chart
+    K3s,
+    /// The context in OPENSHELL_E2E_KUBE_CONTEXT, and the Helm chart
+    Kubernetes,
+    /// As kubernetes, on a cluster that must be OpenShift
+    Openshift,
+    /// The context in OPENSHELL_E2E_KUBE_CONTEXT, and a gateway that is already running
+    Attach,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum SandboxApi {
+    #[default]
+    V1beta1,
+    V1alpha1,
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for SandboxApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

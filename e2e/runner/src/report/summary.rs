@@ -1,0 +1,193 @@
+//! `summary.json`, and the lines with which a run ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use sandbox_harness::tooling::cleanup::{Claim, State};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::sys::{status, ui};
+
+pub const FILE: &str = "summary.json";
+const FORMAT: u32 = 1;
+
+/// Written when a run begins, and again when it ends.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub format: u32,
+    pub run: String,
+    pub lane: String,
+    /// Whether the gateway was the simulator.
+    pub simulated: bool,
+    pub command: String,
+    #[serde(with = "humantime_serde")]
+    pub began: Option<SystemTime>,
+    #[serde(with = "humantime_serde")]
+    pub ended: Option<SystemTime>,
+    /// The run's exit status. A run that was killed has none.
+    pub status: Option<u8>,
+    pub command_status: Option<u8>,
+    pub versions: BTreeMap<String, String>,
+    pub images: BTreeSet<String>,
+    pub tests: Tests,
+    pub sandboxes: Sandboxes,
+    /// Each makes the status 1.
+    pub leaks: Vec<String>,
+    /// Each makes the status 2.
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub kept: Vec<String>,
+    /// The sandboxes that were there before the run, and are no live run's.
+    pub there_before: Vec<String>,
+    /// The sandboxes of dead runs that this one removed.
+    pub swept: Vec<String>,
+}
+
+/// Attempts at tests that used the harness.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tests {
+    pub total: usize,
+    pub passed: usize,
+    pub failed: usize,
+    /// They ended without `finish()` in a run whose command failed, so the harness cannot tell.
+    pub unfinished: usize,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sandboxes {
+    pub created: usize,
+    pub removed: usize,
+    /// Those of the removed whose resource the gateway had lost.
+    pub rescued: usize,
+    pub kept: usize,
+    pub leaked: usize,
+    /// The most that were between their claim and their confirmed removal at once.
+    pub peak: usize,
+}
+
+impl Sandboxes {
+    pub fn count(claims: &[Claim]) -> Self {
+        let created: Vec<_> = claims.iter().filter(|claim| claim.id.is_some()).collect();
+        let count = |test: fn(&State) -> bool| created.iter().filter(|claim| test(&claim.state)).count();
+        let lives = created
+            .iter()
+            .map(|claim| (claim.at, if let State::Gone { at, .. } = claim.state { Some(at) } else { None }));
+        Self {
+            created: created.len(),
+            removed: count(|state| matches!(state, State::Gone { .. })),
+            rescued: count(|state| matches!(state, State::Gone { rescued: true, .. })),
+            kept: count(|state| *state == State::Kept),
+            leaked: claims.iter().filter(|claim| claim.is_open()).count(),
+            peak: alive_over_time(lives).into_iter().map(|(_, alive)| alive).max().unwrap_or_default(),
+        }
+    }
+}
+
+/// How many of `lives` are under way after each beginning and each end.
+pub fn alive_over_time(lives: impl Iterator<Item = (SystemTime, Option<SystemTime>)>) -> Vec<(SystemTime, usize)> {
+    let mut changes: Vec<_> =
+        lives.flat_map(|(from, until)| [Some((from, 1)), until.map(|at| (at.max(from), -1))]).flatten().collect();
+    changes.sort_by_key(|(at, change)| (*at, -change));
+    let count = |alive: &mut usize, (at, change)| {
+        *alive = alive.saturating_add_signed(change);
+        Some((at, *alive))
+    };
+    changes.into_iter().scan(0, count).collect()
+}
+
+impl Summary {
+    pub fn new() -> Self {
+        Self { format: FORMAT, began: Some(SystemTime::now()), ..Self::default() }
+    }
+
+    /// Replaces the file whole, so that a kill never leaves half of one.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let (path, next) = (folder.join(FILE), folder.join(".summary.json.new"));
+        let saved = std::fs::write(&next, serde_json::to_string_pretty(self)? + "\n")
+            .and_then(|()| std::fs::rename(next, &path));
+        saved.with_context(|| format!("could not write {}", path.display()))
+    }
+
+    /// A folder that only the library wrote to has no summary, and neither has one that is torn.
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).unwrap_or_default();
+        let Some(format) = stored["format"].as_u64() else { return Ok(Self::default()) };
+        ensure!(format <= FORMAT.into(), "{} has format {format}, which needs a later sandbox-e2e", path.display());
+        serde_json::from_value(stored).with_context(|| format!("could not read {}", path.display()))
+    }
+
+    /// The run's outcome in a few words.
+    pub fn verdict(&self) -> String {
+        match (self.status, self.command_status) {
+            (None, _) => "did not record its end".into(),
+            (Some(status::CLEAN), _) => "passed".into(),
+            (Some(status::INTERRUPTED), _) => "was interrupted".into(),
+            (status, Some(own @ 1..)) if status == Some(own) => format!("failed: the command exited with status {own}"),
+            (Some(status::FINDING), _) => format!("failed: {}", ui::count(self.leaks.len(), "leak")),
+            _ => "could not be completed".into(),
+        }
+    }
+
+    pub fn place(&self) -> String {
+        format!("lane {}{}", self.lane, if self.simulated { " (simulated gateway)" } else { "" })
+    }
+}
+
+impl fmt::Display for Tests {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} run, {} passed, {} failed", self.total, self.passed, self.failed)?;
+        if self.unfinished > 0 { write!(f, ", {} ended without finish()", self.unfinished) } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Sandboxes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} created, {} removed", self.created, self.removed)?;
+        if self.rescued > 0 {
+            write!(f, " ({} rescued after the gateway lost them)", self.rescued)?;
+        }
+        if self.kept > 0 {
+            write!(f, ", {} kept", self.kept)?;
+        }
+        write!(f, ", {} leaked; peak {} alive at once", self.leaked, self.peak)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use sandbox_harness::tooling::cleanup::Proof;
+
+    use super::*;
+
+    #[test]
+    fn only_sandboxes_that_came_to_be_are_counted() {
+        let at = |second| SystemTime::UNIX_EPOCH + Duration::from_secs(second);
+        let claim = |from, exists: bool, state| Claim {
+            at: at(from),
+            id: exists.then(String::new),
+            state,
+            ..Claim::new("a", "default", Proof::Generated)
+        };
+        let claims = [
+            claim(0, true, State::Gone { at: at(2), rescued: false }),
+            claim(1, true, State::Gone { at: at(3), rescued: true }),
+            claim(1, false, State::Gone { at: at(9), rescued: false }),
+            claim(4, true, State::Kept),
+            claim(5, true, State::Stuck { why: String::new() }),
+        ];
+        assert_eq!(
+            Sandboxes::count(&claims).to_string(),
+            "4 created, 2 removed (1 rescued after the gateway lost them), 1 kept, 1 leaked; peak 2 alive at once"
+        );
+    }
+}

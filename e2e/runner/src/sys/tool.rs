@@ -1,0 +1,137 @@
+//! The one door to other programs: those that end, such as `helm`, and those that serve.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::Signal;
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::util::{Deadline, Process, brief, redact, shell_line, strip_ansi};
+
+use crate::sys::reaper::Reaper;
+use crate::sys::{interrupt, ui};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Lets an interrupted Helm record its failure, so that the release can be uninstalled.
+const GRACE: Duration = Duration::from_secs(10);
+const QUOTED_LINES: usize = 15;
+
+/// A program to run.
+pub struct Tool {
+    command: Command,
+    timeout: Duration,
+}
+
+impl Tool {
+    pub fn new(environment: &Environment, program: impl AsRef<OsStr>) -> Self {
+        let mut command = environment.command(program);
+        command.stdin(Stdio::null());
+        Self { command, timeout: DEFAULT_TIMEOUT }
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn in_folder(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The command as a user would type it.
+    pub fn line(&self) -> String {
+        shell_line([self.command.get_program()].into_iter().chain(self.command.get_args()))
+    }
+
+    /// Returns its stdout. A failure quotes the end of what it printed.
+    pub fn run(self) -> Result<String> {
+        interrupt::check()?;
+        let (line, deadline) = (self.line(), Deadline::after(self.timeout));
+        let mut process = Process::spawn(self.command).with_context(|| format!("could not run `{line}`"))?;
+        let status = process.wait(deadline, || interrupt::check().is_err())?;
+        if status.is_none() {
+            process.signal(Signal::TERM);
+            process.wait(Deadline::after(GRACE), || false)?;
+            interrupt::check()?;
+        }
+        let output = process.output()?;
+        let said = last_lines(&[output.stdout(), output.stderr()].concat());
+        match status {
+            Some(status) if status.success() => Ok(output.stdout().into()),
+            Some(status) => bail!("`{line}` failed ({status})\n  {said}"),
+            None => bail!("`{line}` did not end within {}\n  {said}", brief(self.timeout)),
+        }
+    }
+
+    /// Starts it as a server that writes to `log`.
+    pub fn serve(mut self, log: PathBuf) -> Result<Server> {
+        let (reaper, file) = (Reaper::killing_its_group()?, File::create(&log)?);
+        let spawned = reaper.enlist(&mut self.command).stdout(file.try_clone()?).stderr(file).spawn();
+        let child = spawned.with_context(|| format!("could not run {}", self.command.get_program().display()))?;
+        Ok(Server { child, log, reaper })
+    }
+}
+
+/// A server, which is killed when this is dropped, or if this process dies.
+pub struct Server {
+    child: Child,
+    pub log: PathBuf,
+    reaper: Reaper,
+}
+
+impl Server {
+    /// Fails, with the end of its log, if it has exited.
+    pub fn check(&mut self) -> Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        bail!(
+            "{} exited ({status})\n  {}",
+            self.log.file_stem().unwrap_or_default().display(),
+            last_lines(&self.output())
+        )
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.reaper.signal_group(Signal::KILL);
+        let _ = self.child.wait();
+    }
+}
+
+/// The end of `text`, ready to follow a line break and two spaces.
+pub fn last_lines(text: &str) -> String {
+    let text = redact(&strip_ansi(text));
+    let lines: Vec<_> = text.trim().lines().collect();
+    ui::indent(&lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))
+}
+
+/// Polls until `ready` yields a value. Its errors are final; so are the deadline and an interrupt.
+pub fn until<T>(awaited: &str, timeout: Duration, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Deadline::after(timeout);
+    // Longer pauses would add to every start of a lane.
+    for () in deadline.ticks_at_least_every(Duration::from_millis(50)) {
+        interrupt::check()?;
+        if let Some(value) = ready()? {
+            return Ok(value);
+        }
+    }
+    Err(deadline.missed(awaited).into())
+}
+
+/// The command line that runs this program again with `arguments`.
+pub fn own_command(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Vec<OsString>> {
+    Ok([std::env::current_exe()?.into()].into_iter().chain(arguments.into_iter().map(Into::into)).collect())
+}

@@ -1,0 +1,47 @@
+//! How a subject takes its settings from the cluster test that drives it, and meets it at a pause.
+
+use std::time::Duration;
+
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::{Fixture, Result, SandboxBuilder, SandboxGuard};
+
+pub fn setting(name: &str) -> Option<String> {
+    Environment::default().text(name)
+}
+
+/// Tells the driver that `point` is reached.
+pub fn announce(point: &str, text: &str) {
+    let folder = Environment::default().path("SUBJECT_DIR").expect("a cluster test runs this");
+    std::fs::write(folder.join("next"), text)
+        .and_then(|()| std::fs::rename(folder.join("next"), folder.join(point)))
+        .expect("it can write");
+}
+
+/// Announces `point`, and waits for the driver's word.
+pub async fn pause(point: &str, text: &str) {
+    announce(point, text);
+    let go = Environment::default().path("SUBJECT_DIR").unwrap_or_default().join(format!("{point}.go"));
+    until(|| go.exists()).await;
+}
+
+pub async fn until(condition: impl Fn() -> bool) {
+    let poll = async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(300), poll).await.expect("the driver answers");
+}
+
+/// A sandbox with the name and workspace that the driver asks for, if any.
+pub fn described(fixture: &Fixture) -> SandboxBuilder {
+    let builder = setting("SUBJECT_NAME").into_iter().fold(fixture.sandbox(), SandboxBuilder::name);
+    setting("SUBJECT_WORKSPACE").into_iter().fold(builder, SandboxBuilder::workspace)
+}
+
+pub async fn with_sandbox() -> Result<(Fixture, SandboxGuard)> {
+    let fixture = Fixture::start().await?;
+    let sandbox = described(&fixture).create().await?;
+    announce("created", sandbox.name());
+    Ok((fixture, sandbox))
+}

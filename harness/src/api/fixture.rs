@@ -1,0 +1,184 @@
+//! The fixture: it owns a test's sandboxes, and audits what the test leaves.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::sync::Arc;
+
+use super::builder::SandboxBuilder;
+use super::guard::{self, SandboxGuard};
+use crate::attempt::Attempt;
+use crate::attempt::deferred::Deferred;
+use crate::clients::cli::words;
+use crate::model::invariants::{Invariant, Verdict};
+use crate::model::names;
+use crate::model::timeline::describe::last_call;
+use crate::model::timeline::{Outcome, Timeline, What};
+use crate::store::run_folder::Header;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::threads::off_thread;
+use crate::{Error, Output, Record, Result};
+
+/// One test's sandboxes, and the audit that follows it.
+///
+/// End the test with [`finish`](Self::finish). A fixture that is dropped instead cleans up and
+/// audits too, and panics on a leak, but it cannot tell whether the test passed: it saves evidence,
+/// and under `SANDBOX_E2E_KEEP=failed` it keeps the sandboxes.
+#[must_use = "dropping the fixture ends the test"]
+pub struct Fixture {
+    pub(super) attempt: Arc<Attempt>,
+    /// Whether `finish` has ended the test, which leaves `Drop` nothing to do.
+    finished: bool,
+}
+
+impl Fixture {
+    /// Checks the settings, and notes which Sandboxes are there already.
+    ///
+    /// The test's name is that of its thread, as `cargo test` and nextest set it.
+    pub async fn start() -> Result<Self> {
+        Self::start_as(Header::of_current_test()).await
+    }
+
+    /// Like [`start`](Self::start), for code that no test runner has named.
+    pub async fn named(test: impl Into<String>) -> Result<Self> {
+        Self::start_as(Header::of_program(test.into())).await
+    }
+
+    pub(crate) async fn start_as(header: Header) -> Result<Self> {
+        let attempt = off_thread(move |_| Attempt::begin(&header, true)).await?;
+        Ok(Self { attempt, finished: false })
+    }
+
+    /// Describes a new sandbox.
+    pub fn sandbox(&self) -> SandboxBuilder {
+        SandboxBuilder::new(Arc::clone(&self.attempt))
+    }
+
+    /// Arms a guard for a fresh name, for a sandbox that the test then creates by other means.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// let sandbox = fixture.reserve().await?;
+    /// fixture.openshell(["sandbox", "create", "--name", sandbox.name()]).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn reserve(&self) -> Result<SandboxGuard> {
+        let claim = |attempt: &Attempt| attempt.claim_new(None, &attempt.settings().workspace);
+        SandboxGuard::arm(Arc::clone(&self.attempt), self.attempt.settings().operation_timeout, claim).await
+    }
+
+    /// Takes over a sandbox that the test has created by other means.
+    ///
+    /// Nothing guards it before this call, so prefer [`reserve`](Self::reserve).
+    pub async fn adopt(&self, name: &str) -> Result<SandboxGuard> {
+        let (name, timeout) = (name.to_owned(), self.attempt.settings().operation_timeout);
+        SandboxGuard::arm(Arc::clone(&self.attempt), timeout, move |attempt| attempt.adopt(&name)).await
+    }
+
+    /// The record of any sandbox, or `None` if the gateway has none by that name.
+    pub async fn get(&self, name: &str) -> Result<Option<Record>> {
+        names::check(name)?;
+        let name = name.to_owned();
+        Ok(self.with_cli(move |cli| cli.get(&name)).await?.map(Record::without_claim_label))
+    }
+
+    /// Every sandbox that has all of `labels`, whoever's it is.
+    pub async fn list(&self, labels: &[(&str, &str)]) -> Result<Vec<Record>> {
+        self.list_in(&self.attempt.settings().workspace, labels).await
+    }
+
+    /// Like [`list`](Self::list), in another workspace.
+    pub async fn list_in(&self, workspace: &str, labels: &[(&str, &str)]) -> Result<Vec<Record>> {
+        let workspace = workspace.to_owned();
+        let labels: Vec<_> = labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let records = self.with_cli(move |cli| {
+            cli.in_workspace(&workspace).list(&labels.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())
+        });
+        Ok(records.await?.into_iter().map(Record::without_claim_label).collect())
+    }
+
+    /// Runs the CLI with any arguments, under a deadline and on the timeline, and fails unless it
+    /// exits with status 0. Nothing runs until the future is awaited, so it can be deferred.
+    pub fn openshell<I>(&self, args: I) -> impl Future<Output = Result<Output>> + Send + use<I>
+    where
+        I: IntoIterator<Item: AsRef<OsStr>>,
+    {
+        let args = words(args);
+        self.with_cli(move |cli| cli.run(args))
+    }
+
+    /// Runs `cleanup` when the test ends: after its sandboxes have gone, latest first, each within
+    /// `SANDBOX_E2E_DELETE_TIMEOUT`. A failure fails the test.
+    ///
+    /// It runs on a runtime of its own. It does not run if the process dies, or while
+    /// `SANDBOX_E2E_KEEP=failed` keeps the sandboxes.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// fixture.openshell(["workspace", "create", "--name", "team"]).await?;
+    /// fixture.defer("delete the workspace", fixture.openshell(["workspace", "delete", "team"]));
+    /// # Ok(()) }
+    /// ```
+    pub fn defer<T, E: fmt::Display>(
+        &self,
+        what: impl Into<String>,
+        cleanup: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) {
+        self.attempt.defer(Deferred::new(what.into(), cleanup));
+    }
+
+    /// What has happened to the test's sandboxes so far.
+    pub fn timeline(&self) -> Timeline {
+        self.attempt.timeline()
+    }
+
+    /// Fails unless `invariants` hold on the timeline so far. A gap in the timeline fails it too.
+    pub fn assert(&self, invariants: &[Invariant]) -> Result<()> {
+        let verdict = self.timeline().check(invariants);
+        if let Verdict::Violated(findings) = &verdict {
+            findings.iter().for_each(|found| self.attempt.cli().recorder.note(Some(&found.sandbox), What::from(found)));
+        }
+        if verdict == Verdict::Holds { Ok(()) } else { Err(Error::Invariant(verdict)) }
+    }
+
+    /// Ends a test that has passed: removes its sandboxes, runs what it deferred, and audits.
+    pub async fn finish(self) -> Result<()> {
+        self.finish_with(Ok(())).await
+    }
+
+    /// Ends a test with the `result` of its body, which the evidence then records. The returned
+    /// error holds that failure first, then any from cleaning up.
+    pub async fn finish_with(mut self, result: Result<()>) -> Result<()> {
+        self.finished = true;
+        let attempt = Arc::clone(&self.attempt);
+        let outcome = if result.is_ok() { Outcome::Passed } else { Outcome::Failed };
+        off_thread(move |_| attempt.end(outcome, result.err())).await
+    }
+
+    fn with_cli<T, F>(&self, job: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&RecordingCli) -> Result<T> + Send + 'static,
+    {
+        let cli = self.attempt.cli().clone();
+        async move { off_thread(move |cancel| job(&cli.until(cancel))).await }
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        if self.finished {
+            return;
+        }
+        let outcome = if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished };
+        if let Err(error) = self.attempt.end(outcome, None) {
+            // A panic here takes the place of any error that the test was returning.
+            guard::fail(&Error::Failed(format!("{error}{}", last_call(&self.attempt.cli().recorder.timeline()))));
+        }
+    }
+}
+
+impl fmt::Debug for Fixture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fixture").field("test", &self.attempt.test).finish_non_exhaustive()
+    }
+}

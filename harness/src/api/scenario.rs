@@ -1,0 +1,109 @@
+//! A test runner that gives each scenario a fixture, and always audits.
+//!
+//! It speaks libtest's command line, so `cargo test` and nextest both drive it. Give the test
+//! target `harness = false` and this `main`:
+//!
+//! ```no_run
+//! use sandbox_harness::{Fixture, Result, scenario, scenarios};
+//!
+//! async fn says_hello(fixture: &Fixture) -> Result<()> {
+//!     let sandbox = fixture.sandbox().create().await?;
+//!     assert_eq!(sandbox.exec(["echo", "hello"]).await?.stdout(), "hello\n");
+//!     Ok(())
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     scenario::main(scenarios![says_hello])
+//! }
+//! ```
+
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::process::ExitCode;
+
+use futures_util::FutureExt;
+use libtest_mimic::{Arguments, Trial};
+use tracing::Instrument;
+use tracing::level_filters::LevelFilter;
+
+use crate::clients::environment::Environment;
+use crate::store::run_folder::Header;
+use crate::util::threads::panic_message;
+use crate::{Error, Fixture, Result};
+
+/// The body of a scenario.
+pub type Body = for<'a> fn(&'a Fixture) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+
+/// A named test that borrows a fixture.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    name: String,
+    body: Body,
+    ignored: Option<String>,
+}
+
+/// Lists `async fn(&Fixture) -> Result<()>` functions as scenarios, each named by its path.
+#[macro_export]
+macro_rules! scenarios {
+    ($($body:path),* $(,)?) => {
+        ::std::vec![$(
+            $crate::scenario::Scenario::new(stringify!($body), |fixture| ::std::boxed::Box::pin($body(fixture)))
+        ),*]
+    };
+}
+
+impl Scenario {
+    /// A scenario. [`scenarios!`](crate::scenarios) is shorter.
+    pub fn new(name: impl Into<String>, body: Body) -> Self {
+        Self { name: name.into(), body, ignored: None }
+    }
+
+    /// Marks it as ignored, as `#[ignore]` would.
+    ///
+    /// There is no way to skip once it runs, because nextest would show that as a pass.
+    pub fn ignore(self, reason: impl Into<String>) -> Self {
+        Self { ignored: Some(reason.into()), ..self }
+    }
+
+    fn run(self, subcommand: &[&str]) -> Result<()> {
+        let span = tracing::info_span!("scenario", name = self.name);
+        let test = async {
+            let fixture = Fixture::start_as(Header::of_test(self.name, subcommand)).await?;
+            let result = AssertUnwindSafe((self.body)(&fixture)).catch_unwind().await;
+            fixture.finish_with(result.unwrap_or_else(|panic| Err(Error::Failed(panic_message(&*panic))))).await
+        };
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test.instrument(span))
+    }
+}
+
+/// Runs the scenarios that the command line selects. Listing them touches nothing.
+///
+/// `SANDBOX_E2E_LOG=info` prints every CLI call.
+pub fn main(scenarios: Vec<Scenario>) -> ExitCode {
+    main_under(&[], scenarios)
+}
+
+/// Like [`main`], for a program whose first arguments are `subcommand`.
+pub fn main_under(subcommand: &'static [&'static str], scenarios: Vec<Scenario>) -> ExitCode {
+    let arguments = Arguments::from_iter(std::env::args_os().skip(subcommand.len()));
+    let levels = [("off", LevelFilter::OFF), ("info", LevelFilter::INFO), ("debug", LevelFilter::DEBUG)];
+    match Environment::default().choice("SANDBOX_E2E_LOG", &levels) {
+        // A subscriber that the caller has set stays.
+        Ok(level) => drop(tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).try_init()),
+        Err(error) => {
+            eprintln!("error: {error}");
+            return ExitCode::from(2);
+        }
+    }
+    let mut reasons: Vec<_> = scenarios.iter().filter_map(|scenario| scenario.ignored.clone()).collect();
+    let trials = scenarios.into_iter().map(|scenario| {
+        let ignored = scenario.ignored.is_some();
+        Trial::test(scenario.name.clone(), move || Ok(scenario.run(subcommand)?)).with_ignored_flag(ignored)
+    });
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    if conclusion.num_ignored > 0 {
+        reasons.dedup();
+        reasons.iter().for_each(|reason| println!("ignored: {reason}\n"));
+    }
+    conclusion.exit_code()
+}

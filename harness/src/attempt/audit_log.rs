@@ -1,0 +1,124 @@
+//! The API server's audit log, the only place where a rejected write shows.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::model::object::{Kind, Object};
+use crate::model::timeline::describe::asks_to_suspend;
+use crate::model::timeline::{Event, What};
+use crate::util::warn;
+
+pub(super) struct AuditLog {
+    path: PathBuf,
+    offset: u64,
+    /// The test's sandboxes, by the namespace and name of their resource.
+    resources: HashMap<(String, String), String>,
+}
+
+impl AuditLog {
+    pub(super) fn from_its_end(path: &Path) -> Self {
+        Self { path: path.into(), offset: path.metadata().map_or(0, |file| file.len()), resources: HashMap::new() }
+    }
+
+    /// What has been logged about `ours`, by workspace and name, since the last call.
+    pub(super) fn read(&mut self, ours: &HashSet<(String, String)>) -> Vec<Event> {
+        let mut events = Vec::new();
+        if let Err(cause) = self.read_lines(|log, entry| events.extend(log.interpret(entry, ours))) {
+            warn(format_args!("SANDBOX_E2E_AUDIT_LOG: cannot read {}: {cause}", self.path.display()));
+        }
+        events
+    }
+
+    fn read_lines(&mut self, mut each: impl FnMut(&mut Self, &Value)) -> io::Result<()> {
+        let mut file = BufReader::new(File::open(&self.path)?);
+        if file.get_ref().metadata()?.len() < self.offset {
+            self.offset = 0; // The log was rotated.
+        }
+        file.seek(SeekFrom::Start(self.offset))?;
+        let mut line = Vec::new();
+        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            self.offset += line.len() as u64;
+            each(self, &serde_json::from_slice(&line).unwrap_or_default());
+            line.clear();
+        }
+        Ok(())
+    }
+
+    fn interpret(&mut self, entry: &Value, ours: &HashSet<(String, String)>) -> Option<Event> {
+        let (target, body) = (&entry["objectRef"], entry.get("requestObject")?);
+        if entry["stage"] != "ResponseComplete"
+            || target["resource"] != "sandboxes"
+            || target["subresource"].is_string()
+        {
+            return None;
+        }
+        let key = (target["namespace"].as_str()?.to_owned(), target["name"].as_str()?.to_owned());
+        let what = match entry["verb"].as_str()? {
+            "create" => {
+                let created = Object::of(Kind::default(), body);
+                let (_, name) = ours.get(&(created.workspace().into(), created.sandbox_name().into()))?;
+                self.resources.insert(key.clone(), name.clone());
+                What::Audited
+            }
+            "patch" | "update"
+                if asks_to_suspend(body) || body.as_array().is_some_and(|steps| steps.iter().any(suspends)) =>
+            {
+                let status = entry["responseStatus"]["code"].as_u64()?.try_into().ok()?;
+                What::SuspendAttempt { user: entry["user"]["username"].as_str()?.into(), status }
+            }
+            _ => return None,
+        };
+        let at = humantime::parse_rfc3339(entry["requestReceivedTimestamp"].as_str()?).ok()?;
+        Some(Event::new(at, Some(self.resources.get(&key)?), what))
+    }
+}
+
+/// Whether one step of a JSON patch asks for no Pod.
+fn suspends(step: &Value) -> bool {
+    let field = step["path"].as_str().and_then(|path| path.strip_prefix("/spec/"));
+    step["op"] != "test"
+        && field.is_some_and(|field| asks_to_suspend(&serde_json::json!({ "spec": { field: step["value"] } })))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn entry(verb: &str, name: &str, body: Value, code: u16) -> String {
+        let entry = json!({
+            "stage": "ResponseComplete", "verb": verb, "user": { "username": "gateway" },
+            "objectRef": { "resource": "sandboxes", "namespace": "ns", "name": name },
+            "requestObject": body, "responseStatus": { "code": code },
+            "requestReceivedTimestamp": "2026-12-25T08:00:00.123456Z",
+        });
+        format!("{entry}\n")
+    }
+
+    #[test]
+    fn rejected_attempts_on_our_sandboxes_are_found() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut log = AuditLog::from_its_end(file.path());
+        let suspend = json!({ "spec": { "operatingMode": "Suspended" } });
+        let lines = [
+            entry("create", "mine", json!({ "metadata": { "name": "mine" } }), 201),
+            entry("patch", "theirs", suspend.clone(), 409),
+            entry("patch", "mine", json!({ "spec": { "replicas": 1 } }), 200),
+            entry("patch", "mine", suspend, 409),
+            entry("patch", "mine", json!([{ "op": "replace", "path": "/spec/replicas", "value": 0 }]), 200),
+            "{\"half a line".into(),
+        ];
+        std::fs::write(&file, lines.concat()).unwrap();
+
+        let ours = [("default".into(), "mine".into())].into();
+        let attempt = |status| What::SuspendAttempt { user: "gateway".into(), status };
+        let seen: Vec<_> = log.read(&ours).into_iter().map(|event| event.what).collect();
+        assert_eq!(seen, [What::Audited, attempt(409), attempt(200)]);
+        assert_eq!(log.read(&ours), []);
+    }
+}

@@ -1,0 +1,212 @@
+//! An attempt is one run of one test; a retry is another. It tracks the test's sandboxes, records
+//! what happens to them, and at the end removes them and audits the namespace.
+
+mod audit;
+mod audit_log;
+mod blame;
+pub(crate) mod context;
+mod create;
+pub(crate) mod deferred;
+mod observer;
+pub(crate) mod process_state;
+pub(crate) mod sandbox;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use self::audit::Auditor;
+use self::context::Context;
+use self::deferred::Deferred;
+use self::observer::Observer;
+use self::process_state::ProcessState;
+use self::sandbox::TrackedSandbox;
+use crate::cleanup::dependents::Lineage;
+use crate::cleanup::watchdog;
+use crate::clients::settings::Settings;
+use crate::model::claim::{Claim, Proof};
+use crate::model::names::{self, RunId};
+use crate::model::timeline::{Outcome, Timeline, What};
+use crate::store::ledger::Entry;
+use crate::store::run_folder::recorder::Recorder;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::store::run_folder::{Header, discard_evidence};
+use crate::util::deadline::Deadline;
+use crate::util::threads::{lock, parallel};
+use crate::util::warn;
+use crate::{Error, Record, Result};
+
+pub(crate) struct Attempt {
+    pub(crate) context: Arc<Context>,
+    pub(crate) id: String,
+    pub(crate) test: String,
+    tracked: Mutex<Tracked>,
+    outcome_is_recorded: AtomicBool,
+}
+
+/// What has to be cleaned up when the attempt ends.
+#[derive(Default)]
+struct Tracked {
+    sandboxes: Vec<Arc<TrackedSandbox>>,
+    deferred: Vec<Deferred>,
+    /// Whether a fixture has yet to end the attempt. If not, each guard reports its own failure.
+    has_fixture: bool,
+}
+
+impl Attempt {
+    /// Enters the test in the ledger. With a fixture, it also notes which Sandboxes exist already.
+    pub(crate) fn begin(header: &Header, has_fixture: bool) -> Result<Arc<Self>> {
+        let process = ProcessState::shared()?;
+        let (id, test) = (names::random(8), header.test.clone());
+        let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
+        let evidence = recorder.folder().map(Into::into);
+        process.ledger.append(&Entry::Began {
+            attempt: id.clone(),
+            test: test.clone(),
+            fixture: has_fixture,
+            evidence,
+        })?;
+        let context = Arc::new(Context {
+            observer: Observer::new(&process.backends, Arc::clone(&recorder)),
+            cli: RecordingCli { client: process.cli.clone(), recorder },
+            auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
+            process,
+        });
+        let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
+        let attempt = Self { context, id, test, tracked, outcome_is_recorded: AtomicBool::new(false) };
+        if let Err(error) = attempt.context.auditor.enter(&attempt.settings().namespace) {
+            attempt.record_outcome(Outcome::Failed, Some(error.to_string()));
+            return Err(error);
+        }
+        Ok(Arc::new(attempt))
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        self.context.settings()
+    }
+
+    /// The CLI, recording to this attempt's timeline.
+    pub(crate) fn cli(&self) -> &RecordingCli {
+        &self.context.cli
+    }
+
+    pub(crate) fn timeline(&self) -> Timeline {
+        self.context.observer.read_audit_log();
+        self.cli().recorder.timeline()
+    }
+
+    /// Claims a sandbox that is about to be created, under the `chosen` name or a generated one.
+    pub(crate) fn claim_new(&self, chosen: Option<&str>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
+        let claim = match chosen {
+            Some(name) => Claim::new(name, workspace, Proof::Labelled),
+            None => Claim::new(&process_state::run().new_name(), workspace, Proof::Generated),
+        };
+        names::check(&claim.name)?;
+        self.track(Claim { creating: true, ..claim })
+    }
+
+    /// Claims a sandbox that the test has created by other means.
+    pub(crate) fn adopt(&self, name: &str) -> Result<Arc<TrackedSandbox>> {
+        check_adoptable(name)?;
+        self.adopt_record(&self.cli().get(name)?.ok_or_else(|| Error::NotFound(name.into()))?)
+    }
+
+    /// Claims whichever sandbox has this name now, or else the next one to get it.
+    pub(crate) fn adopt_now_or_later(&self, name: &str) -> Result<Arc<TrackedSandbox>> {
+        check_adoptable(name)?;
+        if let Ok(Some(record)) = self.cli().by(Deadline::after(self.settings().delete_timeout)).get(name) {
+            return self.adopt_record(&record);
+        }
+        self.track(Claim { creating: true, ..Claim::new(name, &self.settings().workspace, Proof::Vouched) })
+    }
+
+    fn adopt_record(&self, record: &Record) -> Result<Arc<TrackedSandbox>> {
+        let claim =
+            Claim { id: Some(record.id.clone()), ..Claim::new(&record.name, &record.workspace, Proof::Vouched) };
+        let sandbox = self.track(claim)?;
+        sandbox.locate(record).inspect_err(|_| sandbox.guard_dropped().unwrap_or_else(warn))?;
+        Ok(sandbox)
+    }
+
+    /// Writes `claim` to the ledger. From here on the sandbox is removed, however the process ends.
+    fn track(&self, claim: Claim) -> Result<Arc<TrackedSandbox>> {
+        let claim = Claim { test: self.test.clone(), attempt: self.id.clone(), ..claim };
+        let ProcessState { backends, ledger, .. } = &*self.context.process;
+        if claim.proof == Proof::Labelled {
+            backends.ledgers.await_name(&claim, &ledger.path, Deadline::after(backends.settings.delete_timeout * 2))?;
+        }
+        watchdog::ensure(&backends.settings, ledger)?;
+        self.context.observer.expect(&claim);
+        self.context.cleaner().save(&claim)?;
+        let mut tracked = lock(&self.tracked);
+        let sandbox = Arc::new(TrackedSandbox::new(Arc::clone(&self.context), claim, tracked.has_fixture));
+        tracked.sandboxes.push(Arc::clone(&sandbox));
+        Ok(sandbox)
+    }
+
+    pub(crate) fn defer(&self, cleanup: Deferred) {
+        lock(&self.tracked).deferred.push(cleanup);
+    }
+
+    /// Ends a test that has a fixture: removes its sandboxes, runs its deferred cleanups, and audits.
+    ///
+    /// The error holds the test's own `failure` first, then everything else that went wrong.
+    pub(crate) fn end(&self, outcome: Outcome, failure: Option<Error>) -> Result<()> {
+        let Tracked { sandboxes, deferred, .. } = std::mem::take(&mut *lock(&self.tracked));
+        let (settings, passed) = (self.settings(), outcome == Outcome::Passed);
+        let mut errors = Vec::from_iter(failure);
+        errors.extend(parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err));
+        for cleanup in deferred.into_iter().rev() {
+            if settings.keep_failed && !passed {
+                warn(format_args!("did not {}, as the failed test's sandboxes are kept", cleanup.what));
+            } else {
+                errors.extend(cleanup.run(Deadline::after(settings.delete_timeout)).err());
+            }
+        }
+        errors.extend(self.audit(&sandboxes));
+        if errors.is_empty() && outcome != Outcome::Failed {
+            errors.extend(self.context.auditor.undoubted().err());
+        }
+        let result = Error::none_of(errors);
+        let message = result.as_ref().err().map(Error::to_string);
+        self.record_outcome(if result.is_ok() { outcome } else { Outcome::Failed }, message);
+        result
+    }
+
+    /// Waits for the dependents of the removed `sandboxes` to go, then looks for strays.
+    fn audit(&self, sandboxes: &[Arc<TrackedSandbox>]) -> Vec<Error> {
+        let lineage = |claim: Claim| Lineage::of(&claim, &self.context.observer.pods_of(&claim.resource.as_ref()?.uid));
+        let removed: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).filter_map(lineage).collect();
+        self.context.auditor.audit(&removed)
+    }
+
+    /// Only the first call counts. A test that passed keeps its timeline and no other evidence.
+    fn record_outcome(&self, outcome: Outcome, message: Option<String>) {
+        if self.outcome_is_recorded.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        self.context.observer.stop();
+        self.cli().recorder.note(None, What::Ended { outcome, message });
+        if outcome == Outcome::Passed {
+            self.cli().recorder.folder().into_iter().for_each(discard_evidence);
+        }
+        self.context.process.ledger.append(&Entry::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
+    }
+}
+
+/// Without a fixture, the attempt ends when its last guard is dropped.
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.record_outcome(if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished }, None);
+    }
+}
+
+/// Refuses a name that another run generated.
+fn check_adoptable(name: &str) -> Result<()> {
+    names::check(name)?;
+    match RunId::of(name) {
+        Some(run) if run != *process_state::run() => {
+            Err(Error::Invalid(format!("sandbox {name} belongs to run {run}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,196 @@
+//! One sandbox of a running test, from its claim to its removal. A guard is a handle to this.
+
+use std::sync::{Arc, Mutex};
+
+use super::context::Context;
+use crate::model::claim::{self, Claim, Proof, State};
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
+use crate::util::process::shell_line;
+use crate::util::threads::{Cancel, lock};
+use crate::util::warn;
+use crate::{Error, Phase, Record, Result};
+
+pub(crate) struct TrackedSandbox {
+    pub(crate) context: Arc<Context>,
+    pub(crate) name: String,
+    pub(crate) workspace: String,
+    /// Raised after removal, to end calls that still run in the background, such as a `connect`.
+    pub(crate) background: Cancel,
+    /// Whether a fixture will collect this sandbox's failure when the test ends.
+    has_fixture: bool,
+    /// Locked for the whole of a removal, so that a second one waits and then finds nothing to do.
+    inner: Mutex<Inner>,
+}
+
+struct Inner {
+    claim: Claim,
+    /// Whether the guard or the fixture has had its one try at removal.
+    released: bool,
+    /// Why the guard's removal failed, until the fixture collects it.
+    failure: Option<Error>,
+}
+
+impl TrackedSandbox {
+    pub(super) fn new(context: Arc<Context>, claim: Claim, has_fixture: bool) -> Self {
+        Self {
+            context,
+            name: claim.name.clone(),
+            workspace: claim.workspace.clone(),
+            background: Cancel::default(),
+            has_fixture,
+            inner: Mutex::new(Inner { claim, released: false, failure: None }),
+        }
+    }
+
+    pub(crate) fn claim(&self) -> Claim {
+        lock(&self.inner).claim.clone()
+    }
+
+    /// The label that the create must set, if the name alone does not show whose the sandbox is.
+    pub(crate) fn ownership_label(&self) -> Option<(String, String)> {
+        let claim = self.claim();
+        (claim.proof == Proof::Labelled).then(|| (claim::LABEL.to_owned(), claim.token))
+    }
+
+    /// The CLI, set to this sandbox's workspace.
+    pub(crate) fn cli(&self) -> RecordingCli {
+        self.context.cli.in_workspace(&self.workspace)
+    }
+
+    /// The gateway's record of this sandbox. A successor with the same name does not count.
+    pub(crate) fn find_record(&self, cli: &RecordingCli) -> Result<Option<Record>> {
+        let record = cli.record(&mut self.claim())?;
+        if let Some(record) = &record {
+            self.update(|claim| claim.id = Some(record.id.clone()))?;
+        }
+        Ok(record.map(Record::without_claim_label))
+    }
+
+    /// Like [`find_record`](Self::find_record), but a missing record is an error.
+    pub(crate) fn record(&self, cli: &RecordingCli) -> Result<Record> {
+        self.find_record(cli)?.ok_or_else(|| Error::NotFound(self.name.clone()))
+    }
+
+    /// Changes the claim and saves it, unless the sandbox has gone meanwhile.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Claim)) -> Result<()> {
+        let claim = &mut lock(&self.inner).claim;
+        let before = claim.clone();
+        if !claim.is_gone() {
+            change(claim);
+        }
+        if *claim == before { Ok(()) } else { self.context.cleaner().save(claim) }
+    }
+
+    /// Finds the Sandbox resource that belongs to `record`, and notes both in the claim.
+    ///
+    /// A missing resource is an error: the context names another cluster, and every audit would pass.
+    pub(super) fn locate(&self, record: &Record) -> Result<()> {
+        let Context { process, observer, auditor, .. } = &*self.context;
+        let mut located = Claim { id: Some(record.id.clone()), ..self.claim() };
+        let found = process.backends.resource(&mut located, Deadline::after(self.context.settings().delete_timeout));
+        self.update(|claim| (claim.id, claim.resource) = (located.id, located.resource))?;
+        match found? {
+            Some(resource) => {
+                observer.found(&resource);
+                auditor.enter(resource.namespace.as_deref().unwrap_or_default())
+            }
+            // The test has deleted it meanwhile.
+            None if self.claim().state != State::Open => Ok(()),
+            None => self.mismatch().map_or(Ok(()), Err),
+        }
+    }
+
+    /// Notes that the gateway has the sandbox and the cluster, if there is one, does not.
+    fn mismatch(&self) -> Option<Error> {
+        Some(self.context.auditor.doubt(Error::Mismatch {
+            sandbox: self.name.clone(),
+            context: self.context.process.backends.cluster.as_ref()?.context().into(),
+            searched: format!("in namespace {}, or in any other that it may list", self.context.settings().namespace),
+        }))
+    }
+
+    /// Removes the sandbox because the test asks for it. After a failure, `Drop` will try again.
+    pub(crate) fn delete(&self) -> Result<()> {
+        let claim = &mut lock(&self.inner).claim;
+        if claim.is_gone() { Ok(()) } else { self.remove(claim, false) }
+    }
+
+    /// Leaves the sandbox in place for good.
+    pub(crate) fn keep(&self) {
+        self.keep_claim(&mut lock(&self.inner).claim);
+    }
+
+    /// Removes the sandbox because its guard was dropped. A failure waits for the fixture, and is
+    /// returned only if there is none.
+    pub(crate) fn guard_dropped(&self) -> Result<()> {
+        // `Drop` cannot see an error on its way out through `?`, so the fixture decides what to keep.
+        if self.has_fixture && self.context.settings().keep_failed {
+            return Ok(());
+        }
+        let mut inner = lock(&self.inner);
+        match self.release(&mut inner, false) {
+            Err(error) if self.has_fixture => {
+                inner.failure = Some(error);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    /// Removes the sandbox if its guard has not, and returns whichever of them failed.
+    pub(super) fn test_ended(&self, passed: bool) -> Result<()> {
+        let mut inner = lock(&self.inner);
+        inner.failure.take().map_or_else(|| self.release(&mut inner, passed), Err)
+    }
+
+    /// `passed` is whether the test is known to have succeeded.
+    fn release(&self, inner: &mut Inner, passed: bool) -> Result<()> {
+        if !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
+            return Ok(());
+        }
+        let failed = !passed && (self.has_fixture || std::thread::panicking());
+        if failed && self.context.settings().keep_failed && inner.claim.state == State::Open {
+            self.context.cleaner().preserve(&mut inner.claim);
+            self.keep_claim(&mut inner.claim);
+            return Ok(());
+        }
+        self.remove(&mut inner.claim, passed)
+    }
+
+    fn keep_claim(&self, claim: &mut Claim) {
+        if claim.is_open() {
+            self.context.cleaner().keep(claim);
+            let remove = shell_line(["openshell", "--workspace", &claim.workspace, "sandbox", "delete", &claim.name]);
+            warn(format_args!("kept sandbox {} (test {})\n  remove: {remove}", claim.name, claim.test));
+        }
+    }
+
+    fn remove(&self, claim: &mut Claim, passed: bool) -> Result<()> {
+        let (cleaner, settings) = (self.context.cleaner(), self.context.settings());
+        let deadline = Deadline::after(settings.delete_timeout);
+        if !passed {
+            cleaner.preserve(claim);
+        }
+        if self.has_fixture && claim.resource.is_none() {
+            self.check_for_mismatch(claim, deadline.step(settings.step_timeout() / 2));
+        }
+        let result = cleaner.remove(claim, deadline);
+        self.background.cancel();
+        if passed && claim.is_open() {
+            cleaner.preserve(claim);
+        }
+        result
+    }
+
+    /// For a sandbox made by other means, this is the last chance to see that the cluster has it.
+    fn check_for_mismatch(&self, claim: &mut Claim, deadline: Deadline) {
+        let backends = &self.context.process.backends;
+        if backends.cluster.is_some()
+            && matches!(self.context.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
+            && matches!(backends.resource(claim, deadline), Ok(None))
+        {
+            self.mismatch();
+        }
+    }
+}

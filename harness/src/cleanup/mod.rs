@@ -1,0 +1,9 @@
+//! Removing sandboxes, and deciding which may be removed.
+
+pub(crate) mod backends;
+pub(crate) mod cleaner;
+pub(crate) mod dependents;
+pub(crate) mod recovery;
+mod removal;
+pub(crate) mod snapshot;
+pub(crate) mod watchdog;

@@ -1,0 +1,151 @@
+//! Runs the OpenShell CLI and returns what happened. Recording a call is the job of
+//! [`RecordingCli`](crate::store::run_folder::recording_cli::RecordingCli), one layer up.
+
+pub(crate) mod records;
+mod reply;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+pub(crate) use self::reply::Reply;
+use crate::clients::environment::Environment;
+use crate::clients::settings::Settings;
+use crate::util::deadline::Deadline;
+use crate::util::process::{Process, shell_line};
+use crate::util::redact::redact_arguments;
+use crate::util::tether::Tether;
+use crate::util::threads::Cancel;
+use crate::{Error, Output, Result};
+
+/// The CLI, set up for one workspace and one deadline.
+#[derive(Clone)]
+pub struct Cli {
+    program: PathBuf,
+    environment: Environment,
+    folder: Option<PathBuf>,
+    timeout: Duration,
+    deadline: Option<Deadline>,
+    pub(crate) cancel: Cancel,
+}
+
+impl Cli {
+    /// Finds the CLI that `settings` name.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let mut environment = settings.environment.clone();
+        // Log lines would go to stdout, among the results.
+        environment.unset("RUST_LOG");
+        // The CLI takes a blank value for an endpoint or a name.
+        for name in ["OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_GATEWAY", "OPENSHELL_WORKSPACE"] {
+            match environment.text(name) {
+                Some(value) => environment.set(name, value),
+                None => environment.unset(name),
+            }
+        }
+        Ok(Self {
+            program: settings.cli()?,
+            environment,
+            folder: None,
+            timeout: settings.operation_timeout,
+            deadline: None,
+            cancel: Cancel::default(),
+        })
+    }
+
+    /// The same CLI for another workspace.
+    pub fn in_workspace(&self, workspace: &str) -> Self {
+        let mut cli = self.clone();
+        cli.environment.set("OPENSHELL_WORKSPACE", workspace);
+        cli
+    }
+
+    /// The same CLI, with one deadline for all its calls.
+    pub fn by(&self, deadline: Deadline) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    pub(crate) fn in_folder(&self, folder: &Path) -> Self {
+        Self { folder: Some(folder.into()), ..self.clone() }
+    }
+
+    pub(crate) fn until(&self, cancel: Cancel) -> Self {
+        Self { cancel, ..self.clone() }
+    }
+
+    pub(crate) fn deadline(&self) -> Deadline {
+        self.deadline.unwrap_or_else(|| Deadline::after(self.timeout))
+    }
+
+    /// Runs the CLI, and fails unless it exits with status 0.
+    pub fn run(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
+        self.prepare(args).spawn()?.finish()?.checked()
+    }
+
+    /// The CLI's version, such as `0.0.111`.
+    pub fn version(&self) -> Result<String> {
+        Ok(self.run(["--version"])?.stdout().split_whitespace().nth(1).unwrap_or_default().to_owned())
+    }
+
+    /// The command for `args`, for a caller that manages the process itself.
+    pub(crate) fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let mut command = self.environment.command(&self.program);
+        command.args(args).stdin(Stdio::null());
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        command
+    }
+
+    /// A call that has not started yet, so that the caller can record it first.
+    pub(crate) fn prepare(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Invocation {
+        let command = self.command(args);
+        let words = redact_arguments(command.get_args());
+        Invocation { line: format!("openshell {}", shell_line(&words)), words, command, cli: self.clone() }
+    }
+}
+
+/// A call that is ready to start.
+pub(crate) struct Invocation {
+    pub(crate) command: Command,
+    /// The arguments, without secrets.
+    pub(crate) words: Vec<String>,
+    /// The whole command line, without secrets.
+    pub(crate) line: String,
+    cli: Cli,
+}
+
+impl Invocation {
+    pub(crate) fn spawn(self) -> Result<Call> {
+        let Self { command, line, cli, .. } = self;
+        let process = Process::spawn(command).map_err(Error::io(format!("run {}", cli.program.display())))?;
+        Ok(Call { _tether: Tether::new(process.group()), process, line, cli })
+    }
+}
+
+/// A call that is under way. Dropping it kills the CLI.
+pub(crate) struct Call {
+    pub(crate) process: Process,
+    _tether: Tether,
+    line: String,
+    cli: Cli,
+}
+
+impl Call {
+    /// Waits for the CLI to exit, whatever its status.
+    pub(crate) fn finish(&mut self) -> Result<Reply> {
+        let deadline = self.cli.deadline();
+        let failed = || Error::io(format!("finish `{}`", self.line));
+        let ended = self.process.wait(deadline, || self.cli.cancel.is_cancelled()).map_err(failed())?;
+        let output = self.process.output().map_err(failed())?;
+        if ended.is_none() {
+            return Err(deadline.missed(format!("`{}`, and killed it", self.line)).into());
+        }
+        Ok(Reply { line: self.line.clone(), output })
+    }
+}
+
+/// Collects the words of a command line from parts of any string type.
+pub(crate) fn words(parts: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
+    parts.into_iter().map(|part| part.as_ref().into()).collect()
+}

@@ -1,0 +1,98 @@
+//! The CLI commands that read the gateway's records, for either generation of OpenShell.
+//!
+//! Each takes a function that runs the CLI, so that the caller can record the calls.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Reply, words};
+use crate::{Error, Record, Result};
+
+/// Before 0.1, a list holds this many records unless asked for more.
+const DEFAULT_LIMIT: usize = 100;
+const LARGEST_LIMIT: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Page {
+    ByOffset(Vec<Record>),
+    ByToken {
+        sandboxes: Vec<Record>,
+        #[serde(default)]
+        next_page_token: String,
+    },
+}
+
+/// The record that now has this name, whoever owns it.
+pub(crate) fn get(name: &str, call: impl FnOnce(Vec<OsString>) -> Result<Reply>) -> Result<Option<Record>> {
+    let reply = call(words(["sandbox", "get", name, "-o", "json"]))?;
+    if reply.complains_of(&["sandbox not found", &format!("sandbox '{name}' not found")]) {
+        return Ok(None);
+    }
+    parse(reply).map(Some)
+}
+
+/// Every record that has all of `labels`, from every page.
+pub(crate) fn list(labels: &[(&str, &str)], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Vec<Record>> {
+    let mut list = words(["sandbox", "list", "-o", "json"]);
+    if !labels.is_empty() {
+        list.extend(words(["--selector", &selector(labels)?]));
+    }
+    let (mut records, mut paging, mut offset) = (Vec::new(), Vec::new(), None);
+    loop {
+        let (page, next) = match parse(call([list.clone(), paging].concat())?)? {
+            Page::ByToken { sandboxes, next_page_token: token } => {
+                (sandboxes, (!token.is_empty()).then(|| words(["--page-token", &token])))
+            }
+            // Offsets shift when a neighbour deletes, so begin again with the largest page.
+            Page::ByOffset(page) => {
+                let full = page.len() >= offset.map_or(DEFAULT_LIMIT, |_| LARGEST_LIMIT);
+                let next = *offset.insert(offset.map_or(0, |offset| offset + page.len()));
+                (page, full.then(|| words(["--limit", &LARGEST_LIMIT.to_string(), "--offset", &next.to_string()])))
+            }
+        };
+        records.extend(page);
+        let Some(next) = next else { break };
+        paging = next;
+    }
+    let mut seen = HashSet::new();
+    records.retain(|record| seen.insert(record.id.clone()));
+    Ok(records)
+}
+
+fn selector(labels: &[(&str, &str)]) -> Result<String> {
+    let term = |(key, value): &(&str, &str)| match [key, value].into_iter().find(|text| text.contains([',', '='])) {
+        Some(text) => Err(Error::Invalid(format!("cannot select by {text:?}: no label holds `,` or `=`"))),
+        None => Ok(format!("{key}={value}")),
+    };
+    Ok(labels.iter().map(term).collect::<Result<Vec<_>>>()?.join(","))
+}
+
+fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T> {
+    let action = format!("read the JSON from `{}`", reply.line);
+    serde_json::from_str(reply.checked()?.stdout()).map_err(|cause| Error::Io { action, cause: cause.to_string() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Phase;
+
+    #[test]
+    fn unknown_phases_and_fields_are_accepted() {
+        let json = r#"{"id":"1","name":"a","workspace":"default","phase":"Hibernating","exit_code":null}"#;
+        assert_eq!(serde_json::from_str::<Record>(json).unwrap().phase, Phase::Other("Hibernating".into()));
+    }
+
+    #[test]
+    fn a_label_cannot_add_a_term_to_a_selector() {
+        assert_eq!(selector(&[("env", "dev"), ("team", "a")]).unwrap(), "env=dev,team=a");
+        assert_eq!(
+            selector(&[("env", "dev,team=a")]).unwrap_err().to_string(),
+            "cannot select by \"dev,team=a\": no label holds `,` or `=`"
+        );
+    }
+}

@@ -1,0 +1,75 @@
+//! Reading what the CLI printed: success, or its error as one line.
+
+use crate::util::redact::redact;
+use crate::util::text::{strip_ansi, tail};
+use crate::{Error, Output, Result};
+
+/// How much of a command's output an error repeats.
+const MOST_QUOTED: usize = 8 << 10;
+
+/// A call that has ended.
+pub(crate) struct Reply {
+    pub(crate) line: String,
+    pub(crate) output: Output,
+}
+
+impl Reply {
+    pub(crate) fn checked(self) -> Result<Output> {
+        if self.output.success() {
+            return Ok(self.output);
+        }
+        let said = self.complaint().unwrap_or_else(|| strip_ansi(&self.output.combined()));
+        let message = tail(redact(&said).trim(), MOST_QUOTED).into_owned();
+        Err(Error::Command { command: self.line, status: self.output.status(), message })
+    }
+
+    /// The CLI's own error, on one line. It tells a failure of the gateway from a command in the
+    /// sandbox that exits with status 1.
+    pub(crate) fn complaint(&self) -> Option<String> {
+        let stderr = (self.output.status() == Some(1)).then(|| strip_ansi(self.output.stderr()))?;
+        let (_, report) = stderr.rsplit_once("Error:   ×")?;
+        let mut text = String::new();
+        for line in report.lines().map(str::trim) {
+            let (joint, part) = match line.split_once('▶') {
+                Some((_, cause)) => (": ", cause.trim()),
+                // The CLI also wraps after a hyphen, as in a sandbox's name.
+                None if text.is_empty() || text.ends_with('-') => ("", line.trim_start_matches('│').trim()),
+                None => (" ", line.trim_start_matches('│').trim()),
+            };
+            if !part.is_empty() && !text.ends_with(&format!(": {part}")) {
+                text.extend([joint, part]);
+            }
+        }
+        Some(text)
+    }
+
+    /// Whether the CLI's own error holds any of `phrases`.
+    pub(crate) fn complains_of(&self, phrases: &[&str]) -> bool {
+        self.complaint().is_some_and(|text| phrases.iter().any(|phrase| text.contains(phrase)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reply(status: i32, stderr: &str) -> Reply {
+        Reply { line: "openshell sandbox list".into(), output: Output::new(status, "", stderr) }
+    }
+
+    #[test]
+    fn a_wrapped_error_reads_as_one_line() {
+        let down = "Error:   × transport error\n  ├─▶ tcp connect error\n  ├─▶ tcp connect error\n  ╰─▶ Connection refused\n\n";
+        assert_eq!(
+            reply(1, down).checked().unwrap_err().to_string(),
+            "`openshell sandbox list` exited with status 1: transport error: tcp connect error: Connection refused"
+        );
+        assert!(reply(1, "Error:   × message: \"sandbox not\n  │ found\"\n\n").complains_of(&["sandbox not found"]));
+    }
+
+    #[test]
+    fn a_failing_command_is_not_the_clis_error() {
+        assert_eq!(reply(1, "Error: sandbox not found\n").complaint(), None);
+        assert_eq!(reply(7, "Error:   × from a tool in the sandbox\n").complaint(), None);
+    }
+}

@@ -1,0 +1,100 @@
+//! The one door to environment variables.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// This process's environment, with the changes that a lane makes to it.
+///
+/// Values are trimmed, and a blank one counts as unset.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Environment {
+    changes: BTreeMap<&'static str, Option<OsString>>,
+}
+
+impl Environment {
+    /// Sets `name` for readers and for commands.
+    pub fn set(&mut self, name: &'static str, value: impl AsRef<OsStr>) {
+        self.changes.insert(name, Some(value.as_ref().into()));
+    }
+
+    /// Hides `name` from readers and from commands.
+    pub fn unset(&mut self, name: &'static str) {
+        self.changes.insert(name, None);
+    }
+
+    /// A command that runs in this environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        for (name, value) in &self.changes {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
+    /// The value of `name`.
+    #[expect(clippy::disallowed_methods, reason = "this is the door")]
+    pub fn text(&self, name: &str) -> Option<String> {
+        let value = self.changes.get(name).cloned().unwrap_or_else(|| std::env::var_os(name))?;
+        Some(value.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// An absolute path, which stays right when the working folder changes.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.text(name).and_then(|text| std::path::absolute(text).ok())
+    }
+
+    /// A colon-separated list of paths.
+    pub fn paths(&self, name: &str) -> Vec<PathBuf> {
+        let list = self.text(name).unwrap_or_default();
+        list.split(':').filter_map(|path| std::path::absolute(Path::new(path.trim())).ok()).collect()
+    }
+
+    /// The files of `KUBECONFIG`, or else the default one.
+    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
+        let listed = self.paths("KUBECONFIG");
+        if listed.is_empty() {
+            Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config")))
+        } else {
+            listed
+        }
+    }
+
+    /// A duration above zero and of at most a day.
+    pub fn duration(&self, name: &'static str, default: Duration) -> Result<Duration> {
+        let Some(text) = self.text(name) else { return Ok(default) };
+        let problem = match humantime::parse_duration(&text.to_lowercase()) {
+            Ok(duration) if !duration.is_zero() && duration <= LONGEST => return Ok(duration),
+            Ok(_) => format!("`{text}` must be above zero and at most 24h"),
+            Err(_) => format!("`{text}` is not a duration; write a number and a unit, such as 90s or 2m"),
+        };
+        Err(Error::Setting { name, problem })
+    }
+
+    /// One of `choices`, in any letter case. The first is the default.
+    pub fn choice<T: Copy>(&self, name: &'static str, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.text(name);
+        let found = choices.iter().find(|(word, _)| text.as_ref().is_none_or(|text| text.eq_ignore_ascii_case(word)));
+        found.map(|(_, value)| *value).ok_or_else(|| {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+            Error::Setting {
+                name,
+                problem: format!("`{}` is not one of {}", text.unwrap_or_default(), words.join(", ")),
+            }
+        })
+    }
+
+    /// A switch that is off by default.
+    pub fn flag(&self, name: &'static str) -> Result<bool> {
+        self.choice(name, &[("0", false), ("1", true), ("false", false), ("true", true), ("no", false), ("yes", true)])
+    }
+}

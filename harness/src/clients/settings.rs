@@ -1,0 +1,163 @@
+//! The library's settings, each checked once.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::clients::environment::Environment;
+use crate::model::names::{self, RunId};
+use crate::{Error, Result};
+
+/// Which sandboxes the auditor holds a test responsible for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Its own, and any that appear while it runs and are nobody's.
+    Namespace,
+    /// Its own alone.
+    Owned,
+}
+
+/// What the environment asks for. `docs/settings.md` describes each variable.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The environment that these came from, and that the CLI runs in.
+    pub environment: Environment,
+    /// The kubeconfig context, with the variable that named it.
+    pub context: Option<(&'static str, String)>,
+    /// The namespace of the gateway's sandboxes.
+    pub namespace: String,
+    /// The workspace of a sandbox that names none.
+    pub workspace: String,
+    /// The image of a sandbox that names none.
+    pub image: Option<String>,
+    /// The whole budget for one removal.
+    pub delete_timeout: Duration,
+    /// The wait for dependents.
+    pub audit_timeout: Duration,
+    /// The deadline of every other operation.
+    pub operation_timeout: Duration,
+    /// How long a state that rarely mends, such as failing image pulls, may last before a wait gives up.
+    pub stuck_timeout: Duration,
+    /// What the auditor looks at.
+    pub scope: Scope,
+    /// Whether a failed test's sandboxes stay.
+    pub keep_failed: bool,
+    /// Whether warnings against the gateway fail the test.
+    pub strict: bool,
+    /// The run's folder.
+    pub artifacts: Option<PathBuf>,
+    /// The API server's audit log.
+    pub audit_log: Option<PathBuf>,
+    /// The run that `sandbox-e2e run` holds a Lease for.
+    pub leased_run: Option<RunId>,
+    /// Where ledgers live.
+    pub state_dir: PathBuf,
+}
+
+impl Settings {
+    /// Reads and checks every setting.
+    pub fn read(environment: Environment) -> Result<Self> {
+        let env = &environment;
+        let contexts = ["OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "OPENSHELL_E2E_KUBE_CONTEXT"];
+        let private = || std::env::temp_dir().join(format!("sandbox-harness-{}", rustix::process::geteuid().as_raw()));
+        Ok(Self {
+            context: contexts.into_iter().find_map(|name| Some((name, env.text(name)?))),
+            namespace: namespace(env)?,
+            workspace: env.text("OPENSHELL_WORKSPACE").unwrap_or("default".into()),
+            image: env.text("SANDBOX_E2E_IMAGE"),
+            delete_timeout: env.duration("SANDBOX_E2E_DELETE_TIMEOUT", Duration::from_secs(90))?,
+            audit_timeout: env.duration("SANDBOX_E2E_AUDIT_TIMEOUT", Duration::from_secs(120))?,
+            operation_timeout: env.duration("SANDBOX_E2E_OPERATION_TIMEOUT", Duration::from_secs(600))?,
+            stuck_timeout: env.duration("SANDBOX_E2E_STUCK_TIMEOUT", Duration::from_secs(30))?,
+            scope: env.choice("SANDBOX_E2E_AUDIT", &[("namespace", Scope::Namespace), ("owned", Scope::Owned)])?,
+            keep_failed: env.choice("SANDBOX_E2E_KEEP", &[("never", false), ("failed", true)])?,
+            strict: env.flag("SANDBOX_E2E_STRICT")?,
+            artifacts: env.path("SANDBOX_E2E_ARTIFACTS"),
+            audit_log: env.path("SANDBOX_E2E_AUDIT_LOG"),
+            leased_run: leased_run(env)?,
+            state_dir: env.path("SANDBOX_E2E_STATE_DIR").unwrap_or_else(private),
+            environment,
+        })
+    }
+
+    /// Finds the OpenShell CLI.
+    pub fn cli(&self) -> Result<PathBuf> {
+        let name = "OPENSHELL_BIN";
+        let given = self.environment.text(name);
+        which::which(given.as_deref().unwrap_or("openshell")).map_err(|_| Error::Setting {
+            name,
+            problem: match given {
+                Some(path) => format!("`{path}` is not a program that can be run"),
+                None => "not set, and there is no `openshell` on PATH; set it to the OpenShell CLI".into(),
+            },
+        })
+    }
+
+    /// The most that one step of a removal may take of its budget, so that later steps still run.
+    pub(crate) fn step_timeout(&self) -> Duration {
+        (self.delete_timeout / 4).min(Duration::from_secs(10))
+    }
+}
+
+fn namespace(env: &Environment) -> Result<String> {
+    let name = "OPENSHELL_E2E_SANDBOX_NAMESPACE";
+    let text = env.text(name).unwrap_or("openshell".into());
+    if names::is_dns_label(&text) {
+        return Ok(text);
+    }
+    let problem = format!("`{text}` is not a namespace: use at most 63 lower-case letters, digits and inner hyphens");
+    Err(Error::Setting { name, problem })
+}
+
+fn leased_run(env: &Environment) -> Result<Option<RunId>> {
+    let name = "SANDBOX_E2E_RUN";
+    env.text(name).map(|text| text.parse().map_err(|problem| Error::Setting { name, problem })).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&'static str, &str)]) -> Result<Settings> {
+        let mut environment = Environment::default();
+        pairs.iter().for_each(|(name, value)| environment.set(name, value));
+        Settings::read(environment)
+    }
+
+    #[test]
+    fn untidy_values_work_like_clean_ones() {
+        let settings = read(&[
+            ("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", " "),
+            ("OPENSHELL_E2E_KUBE_CONTEXT", "kind-e2e\r"),
+            ("OPENSHELL_E2E_SANDBOX_NAMESPACE", ""),
+            ("SANDBOX_E2E_DELETE_TIMEOUT", " 5 S "),
+            ("SANDBOX_E2E_AUDIT", "Owned"),
+            ("SANDBOX_E2E_KEEP", "FAILED\r\n"),
+            ("SANDBOX_E2E_STRICT", "True"),
+        ])
+        .unwrap();
+        assert_eq!(settings.context, Some(("OPENSHELL_E2E_KUBE_CONTEXT", "kind-e2e".into())));
+        assert_eq!(settings.namespace, "openshell");
+        assert_eq!(settings.delete_timeout, Duration::from_secs(5));
+        assert_eq!((settings.scope, settings.keep_failed, settings.strict), (Scope::Owned, true, true));
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable_and_the_remedy() {
+        let bad = [
+            ("SANDBOX_E2E_DELETE_TIMEOUT", "90"),
+            ("SANDBOX_E2E_AUDIT_TIMEOUT", "0s"),
+            ("SANDBOX_E2E_OPERATION_TIMEOUT", "900years"),
+            ("SANDBOX_E2E_KEEP", "always"),
+            ("OPENSHELL_E2E_SANDBOX_NAMESPACE", "a/../b"),
+            ("SANDBOX_E2E_RUN", "nightly-7"),
+        ];
+        insta::assert_snapshot!(bad.map(|pair| read(&[pair]).unwrap_err().to_string()).join("\n"), @r"
+        SANDBOX_E2E_DELETE_TIMEOUT: `90` is not a duration; write a number and a unit, such as 90s or 2m
+        SANDBOX_E2E_AUDIT_TIMEOUT: `0s` must be above zero and at most 24h
+        SANDBOX_E2E_OPERATION_TIMEOUT: `900years` must be above zero and at most 24h
+        SANDBOX_E2E_KEEP: `always` is not one of never, failed
+        OPENSHELL_E2E_SANDBOX_NAMESPACE: `a/../b` is not a namespace: use at most 63 lower-case letters, digits and inner hyphens
+        SANDBOX_E2E_RUN: `nightly-7` is not a run id, which is the 6 letters and digits after `e2e-` in a sandbox's name
+        ");
+    }
+}

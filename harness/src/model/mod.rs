@@ -1,0 +1,10 @@
+//! Plain data and pure rules. Nothing here reads a file, starts a process or sends a request.
+
+pub(crate) mod claim;
+pub(crate) mod error;
+pub mod invariants;
+pub(crate) mod leak;
+pub(crate) mod names;
+pub(crate) mod object;
+pub(crate) mod record;
+pub mod timeline;

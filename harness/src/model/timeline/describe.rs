@@ -1,0 +1,171 @@
+//! Events in words, and Kubernetes objects as events.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::{Event, Life, Outcome, Timeline, Verb, What};
+use crate::model::object::Object;
+use crate::util::redact::redact;
+
+impl What {
+    /// The state of a whole Sandbox resource of either API version.
+    pub(crate) fn of_resource(object: &Object, whole: &Value) -> Self {
+        let conditions = items(&whole["status"]["conditions"]);
+        let condition = |found: &Value| {
+            let [kind, status, reason, message] = ["type", "status", "reason", "message"].map(|key| text(&found[key]));
+            format!("{kind}={status} ({})", format!("{reason}: {message}").trim_matches([':', ' ']))
+        };
+        Self::Resource {
+            uid: object.uid.clone(),
+            life: life(object),
+            suspended: asks_to_suspend(whole),
+            ready: conditions.iter().any(|found| found["type"] == "Ready" && found["status"] == "True"),
+            detail: redact(&conditions.iter().map(condition).collect::<Vec<_>>().join(", ")),
+        }
+    }
+
+    /// The state of a whole Pod.
+    pub(crate) fn of_pod(object: &Object, whole: &Value) -> Self {
+        let status = &whole["status"];
+        let phase = status["phase"].as_str().unwrap_or("Pending");
+        let container = |found: &Value| {
+            let (state, facts) = found["state"].as_object()?.iter().next()?;
+            let code = facts["exitCode"].as_i64().map(|code| format!("status {code}")).unwrap_or_default();
+            let words = [text(&found["name"]), state, text(&facts["reason"]), &code];
+            Some(words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
+        };
+        let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
+        let unscheduled = items(&status["conditions"]).iter().filter(|found| found["reason"] == "Unschedulable");
+        let facts = containers.filter_map(container).chain(unscheduled.map(|found| text(&found["message"]).into()));
+        Self::Pod {
+            name: object.name.clone(),
+            uid: object.uid.clone(),
+            life: life(object),
+            finished: matches!(phase, "Succeeded" | "Failed"),
+            detail: [phase.to_owned()].into_iter().chain(facts).collect::<Vec<_>>().join(", "),
+        }
+    }
+
+    /// The same object, gone.
+    pub(crate) fn gone(mut self) -> Self {
+        if let Self::Resource { life, .. } | Self::Pod { life, .. } = &mut self {
+            *life = Life::Gone;
+        }
+        self
+    }
+}
+
+/// Whether a Sandbox, or a merge patch for one, asks for no Pod.
+pub(crate) fn asks_to_suspend(sandbox: &Value) -> bool {
+    sandbox["spec"]["operatingMode"] == "Suspended" || sandbox["spec"]["replicas"] == 0
+}
+
+fn life(object: &Object) -> Life {
+    if object.is_terminating() { Life::Terminating } else { Life::Present }
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl fmt::Display for What {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut object = |name: &str, uid: &str, life: &Life, detail: &str| {
+            let name = format!("{name} [{}]", uid.get(..8).unwrap_or(uid));
+            match life {
+                Life::Present => write!(f, "{name}: {}", detail.trim_end_matches([',', ' '])),
+                Life::Terminating => write!(f, "{name} is terminating"),
+                Life::Gone => write!(f, "{name} is gone"),
+            }
+        };
+        match self {
+            Self::Resource { uid, life, suspended, detail, .. } => object(
+                "Sandbox",
+                uid,
+                life,
+                &format!("wanted {}, {detail}", if *suspended { "suspended" } else { "running" }),
+            ),
+            Self::Pod { name, uid, life, detail, .. } => object(&format!("Pod {name}"), uid, life, detail),
+            Self::Called { command, .. } => write!(f, "$ {command}"),
+            Self::Returned { verb, status: Some(status), .. } => write!(f, "{verb} exited with status {status}"),
+            Self::Returned { verb, status: None, .. } => write!(f, "{verb} was killed"),
+            Self::Phase { phase, .. } => write!(f, "the gateway says {phase}"),
+            Self::Audited => f.write_str("the audit log shows the resource being created"),
+            Self::SuspendAttempt { user, status } => {
+                write!(f, "{user} asked to suspend the resource, and got {status}")
+            }
+            Self::WatchedFromHere => f.write_str("its namespace is watched from here on"),
+            Self::Gap { why } => write!(f, "GAP: {why}"),
+            Self::Removed { rescued: false } => f.write_str("confirmed gone"),
+            Self::Removed { rescued: true } => f.write_str("confirmed gone, after a delete by UID"),
+            Self::Leaked { why } => write!(f, "LEAK: {why}"),
+            Self::Kept => f.write_str("kept"),
+            Self::Violation { invariant, message, .. } => write!(f, "VIOLATION of {invariant}: {message}"),
+            Self::Ended { outcome, .. } => write!(f, "the test ended: {outcome}"),
+        }
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&if *self == Self::Other { "the call".into() } else { format!("{self:?}").to_lowercase() })
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Timeline {
+    /// The events without the polling: no `get` calls, and a phase only when it changes.
+    pub fn notable(&self) -> impl Iterator<Item = &Event> {
+        let mut phases = std::collections::HashMap::new();
+        self.events.iter().filter(move |event| match &event.what {
+            What::Called { verb: Verb::Get, .. } | What::Returned { verb: Verb::Get, .. } | What::Audited => false,
+            What::Phase { phase, .. } => phases.insert(&event.sandbox, phase) != Some(phase),
+            _ => true,
+        })
+    }
+}
+
+/// A further line about the test's last call, if that failed or never returned: most often the cause.
+pub fn last_call(timeline: &Timeline) -> String {
+    let status = |wanted: &u64| {
+        timeline.events().iter().rev().find_map(|event| match &event.what {
+            What::Returned { call, status, .. } if call == wanted => Some(*status),
+            _ => None,
+        })
+    };
+    let last = timeline.events().iter().rev().find_map(|event| match &event.what {
+        What::Called { call, command, verb } if !matches!(verb, Verb::Get | Verb::Delete) => {
+            Some((command, status(call)))
+        }
+        _ => None,
+    });
+    match last {
+        Some((command, None | Some(None))) => format!("\nIts last call never returned: {command}"),
+        Some((command, Some(Some(status @ 1..)))) => format!("\nIts last call exited with status {status}: {command}"),
+        _ => String::new(),
+    }
+}
+
+/// One line for each [notable](Timeline::notable) event, timed from the first.
+impl fmt::Display for Timeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let several = self.by_sandbox().len() > 1;
+        for event in self.notable() {
+            let offset = event.at.duration_since(self.events[0].at).unwrap_or_default();
+            let sandbox =
+                event.sandbox.as_ref().filter(|_| several).map(|name| format!("{name}  ")).unwrap_or_default();
+            writeln!(f, "{:8.3}s  {sandbox}{}", offset.as_secs_f64(), event.what)?;
+        }
+        Ok(())
+    }
+}

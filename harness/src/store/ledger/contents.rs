@@ -1,0 +1,134 @@
+//! A ledger, read back.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, test_kill_process};
+use serde_json::Value;
+
+use super::{Entry, FORMAT};
+use crate::model::claim::Claim;
+use crate::model::names::RunId;
+use crate::{Error, Result};
+
+/// What one test process recorded.
+#[derive(Debug)]
+pub struct LedgerContents {
+    /// Where it was read from.
+    pub path: PathBuf,
+    /// The run of the process.
+    pub run: RunId,
+    /// Whether the process or its watchdog was alive just before the ledger was read.
+    pub locked: bool,
+    /// The latest state of each claim.
+    pub claims: Vec<Claim>,
+    pub(crate) attempts: BTreeMap<String, AttemptRecord>,
+    pub(crate) pid: u32,
+}
+
+/// One run of one test.
+#[derive(Debug, Default)]
+pub(crate) struct AttemptRecord {
+    pub(crate) test: String,
+    pub(crate) fixture: bool,
+    pub(crate) evidence: Option<PathBuf>,
+    pub(crate) baselines: BTreeMap<String, HashSet<String>>,
+    pub(crate) ended: bool,
+    pub(crate) saw: HashSet<String>,
+}
+
+impl LedgerContents {
+    /// Reads the ledger at `path`, unless it has just been moved. Torn lines are skipped.
+    pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
+        let failed = || Error::io(format!("read the ledger {}", path.display()));
+        let mut file = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(failed())?,
+        };
+        let locked = file.try_lock_shared().is_err();
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(failed())?;
+        let mut lines = bytes.split(|byte| *byte == b'\n');
+
+        let first: Value = lines.next().and_then(|line| serde_json::from_slice(line).ok()).unwrap_or_default();
+        if let Some(format) = first["format"].as_u64().filter(|format| *format > u64::from(FORMAT)) {
+            let cause = format!("it has format {format}, from a later sandbox-harness; upgrade this one");
+            return Err(failed()(std::io::Error::other(cause)));
+        }
+        let Ok(Entry::Opened { run, pid, .. }) = serde_json::from_value(first) else { return Ok(None) };
+
+        let (mut claims, mut attempts) = (BTreeMap::new(), BTreeMap::<String, AttemptRecord>::new());
+        for entry in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
+            match entry {
+                Entry::Opened { .. } => {}
+                Entry::Began { attempt, test, fixture, evidence } => drop(
+                    attempts.insert(attempt, AttemptRecord { test, fixture, evidence, ..AttemptRecord::default() }),
+                ),
+                Entry::Baseline { attempt, namespace, uids } => {
+                    attempts.entry(attempt).or_default().baselines.insert(namespace, uids.into_iter().collect());
+                }
+                Entry::Claim(claim) => drop(claims.insert(claim.token.clone(), claim)),
+                Entry::Ended { attempt } => attempts.entry(attempt).or_default().ended = true,
+                Entry::Saw { attempt, uids } => attempts.entry(attempt).or_default().saw.extend(uids),
+            }
+        }
+        Ok(Some(Self { path: path.into(), run, locked, claims: claims.into_values().collect(), attempts, pid }))
+    }
+
+    /// Whether the test process has died, leaving the ledger to its watchdog.
+    pub(crate) fn is_orphaned(&self) -> bool {
+        self.pid.try_into().ok().and_then(Pid::from_raw).is_none_or(|pid| test_kill_process(pid).is_err())
+    }
+
+    /// Whether nothing in it needs anyone's attention.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.claims.iter().all(Claim::is_gone) && self.attempts.values().all(|span| span.ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::claim::State;
+    use crate::store::ledger::Ledger;
+
+    const STORED: &str = include_str!("../../../tests/formats/ledger-1.jsonl");
+
+    fn stored(text: &str) -> tempfile::NamedTempFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        file
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        for line in STORED.lines() {
+            let entry: Entry = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::json!(entry), serde_json::from_str::<Value>(line).unwrap());
+        }
+        let contents = LedgerContents::read(stored(STORED).path()).unwrap().unwrap();
+        let open: Vec<_> = contents.claims.iter().map(|claim| (claim.name.as_str(), claim.is_open())).collect();
+        assert_eq!(open, [("e2e-4k2p9x-7fq1a0zz", false), ("db", false), ("held", true)]);
+        assert!(contents.attempts["a1"].ended && contents.attempts["a1"].saw.contains("u9"));
+    }
+
+    #[test]
+    fn a_ledger_torn_at_any_byte_opens_and_takes_more() {
+        let header = STORED.find('\n').unwrap();
+        for length in header..STORED.len() {
+            let file = stored(&STORED[..length]);
+            let claim =
+                Claim { state: State::Kept, ..Claim::new("later", "default", crate::model::claim::Proof::Vouched) };
+            Ledger::resume(file.path()).unwrap().append(&Entry::Claim(claim.clone())).unwrap();
+            assert!(LedgerContents::read(file.path()).unwrap().unwrap().claims.contains(&claim), "torn at {length}");
+        }
+    }
+
+    #[test]
+    fn a_later_format_is_refused() {
+        let error = LedgerContents::read(stored(r#"{"entry":"opened","format":2}"#).path()).unwrap_err().to_string();
+        assert!(error.ends_with("it has format 2, from a later sandbox-harness; upgrade this one"), "{error}");
+    }
+}

@@ -1,0 +1,89 @@
+//! What a run keeps of each attempt, in a folder of its own under `SANDBOX_E2E_ARTIFACTS`.
+
+pub(crate) mod recorder;
+pub(crate) mod recording_cli;
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clients::environment::Environment;
+use crate::model::timeline::Timeline;
+use crate::util::process::shell_line;
+use crate::util::redact::redact_arguments;
+use crate::{Error, Result};
+
+const FORMAT: u32 = 1;
+pub(crate) const TIMELINE_FILE: &str = "timeline.jsonl";
+
+/// The first line of a stored timeline.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    format: u32,
+    /// The test's name.
+    pub test: String,
+    /// A command that runs this test again.
+    pub rerun: String,
+    /// When the attempt began.
+    #[serde(with = "humantime_serde")]
+    pub began: SystemTime,
+}
+
+impl Header {
+    /// For the test on this thread.
+    pub(crate) fn of_current_test() -> Self {
+        let thread = std::thread::current();
+        let named = thread.name().filter(|name| *name != "main" && !name.starts_with("tokio-")).map(String::from);
+        match named.or_else(|| Environment::default().text("NEXTEST_TEST_NAME")) {
+            Some(test) => Self::of_test(test, &[]),
+            None => Self::of_program(Path::new(&program()).file_name().unwrap_or_default().to_string_lossy().into()),
+        }
+    }
+
+    /// For a test that this binary runs when given `subcommand` and libtest's arguments.
+    pub(crate) fn of_test(test: String, subcommand: &[&str]) -> Self {
+        let rerun = match Environment::default().text("NEXTEST_BINARY_ID") {
+            Some(binary) => {
+                shell_line(["cargo", "nextest", "run", "-E", &format!("binary_id(={binary})"), "--", "--exact", &test])
+            }
+            None => shell_line([&[program().as_str()], subcommand, &["--exact", &test]].concat()),
+        };
+        Self::new(test, rerun)
+    }
+
+    /// For a program that is one test as a whole.
+    pub(crate) fn of_program(test: String) -> Self {
+        Self::new(test, shell_line(redact_arguments(std::env::args_os())))
+    }
+
+    fn new(test: String, rerun: String) -> Self {
+        Self { format: FORMAT, test, rerun, began: SystemTime::now() }
+    }
+}
+
+fn program() -> String {
+    std::env::current_exe().unwrap_or_default().to_string_lossy().into()
+}
+
+/// Reads the timeline in an attempt's folder, skipping lines that a kill has torn.
+pub fn read_timeline(folder: &Path) -> Result<(Header, Timeline)> {
+    let path = folder.join(TIMELINE_FILE);
+    let failed = || Error::io(format!("read {}", path.display()));
+    let bytes = std::fs::read(&path).map_err(failed())?;
+    let mut lines = bytes.split(|byte| *byte == b'\n');
+    let header: Header =
+        serde_json::from_slice(lines.next().unwrap_or_default()).map_err(|error| failed()(error.into()))?;
+    if header.format > FORMAT {
+        return Err(failed()(std::io::Error::other(format!("format {} needs a later sandbox-e2e", header.format))));
+    }
+    Ok((header, lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()))
+}
+
+/// Deletes everything in an attempt's folder but the timeline.
+pub fn discard_evidence(folder: &Path) {
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in paths.filter(|path| !path.ends_with(TIMELINE_FILE)) {
+        let _ = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    }
+}

@@ -1,0 +1,44 @@
+//! What `sandbox-e2e` shares with the library. It is no part of the API: the binary pins this
+//! crate's exact version.
+
+/// Listing, auditing and sweeping sandboxes.
+pub mod cleanup {
+    pub use crate::cleanup::backends::Backends;
+    pub use crate::cleanup::cleaner::Cleaner;
+    pub use crate::cleanup::dependents::{Dependents, Lineage};
+    pub use crate::cleanup::recovery::recover;
+    pub use crate::cleanup::snapshot::save_logs;
+    pub use crate::model::claim::{Claim, Proof, State};
+}
+
+/// The OpenShell CLI and the settings.
+pub mod clients {
+    pub use crate::clients::cli::*;
+    pub use crate::clients::environment::Environment;
+    pub use crate::clients::settings::{Scope, Settings};
+    pub use crate::store::run_folder::recording_cli::RecordingCli;
+}
+
+/// The Kubernetes client.
+pub mod kubernetes {
+    pub use crate::clients::kubernetes::*;
+    pub use crate::model::object::{Kind, Object};
+}
+
+/// What a run stores: its Lease, its ledgers and its folder.
+pub mod store {
+    pub use crate::model::names::RunId;
+    pub use crate::model::timeline::describe::last_call;
+    pub use crate::store::lease::Lease;
+    pub use crate::store::ledger::{LedgerContents, LedgerFolder};
+    pub use crate::store::run_folder::{Header, discard_evidence, read_timeline};
+}
+
+/// Deadlines, child processes, threads and text.
+pub mod util {
+    pub use crate::util::deadline::{Deadline, TimedOut, brief};
+    pub use crate::util::process::{Process, shell_line};
+    pub use crate::util::redact::{redact, redact_arguments};
+    pub use crate::util::text::{strip_ansi, tail};
+    pub use crate::util::threads::{lock, parallel};
+}
