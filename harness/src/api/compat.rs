@@ -14,7 +14,7 @@ use super::builder::SandboxBuilder;
 use super::guard;
 use crate::Error;
 use crate::attempt::{Attempt, process_state};
-use crate::clients::cli::{Reply, words};
+use crate::clients::cli::{Launch, Reply, words};
 use crate::store::run_folder::Header;
 use crate::store::run_folder::recording_cli::{RecordedCall, RecordingCli};
 use crate::util::deadline::Deadline;
@@ -182,7 +182,7 @@ impl SandboxGuard {
     async fn call(&self, verb: &str, arguments: Vec<OsString>, folder: Option<&Path>) -> Result<String, String> {
         let folder = folder.map(Path::to_owned);
         let reply = self.inner.with_cli(move |cli| {
-            folder.map_or(cli.clone(), |folder| cli.with(|client| client.in_folder(&folder))).call(arguments)
+            cli.with(|client| client.launched(Launch { folder, ..Launch::default() })).call(arguments)
         });
         let Reply { output, .. } = reply.await.map_err(text)?;
         match output.status() {

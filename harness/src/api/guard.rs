@@ -102,9 +102,12 @@ impl SandboxGuard {
         let sandbox = self.name().to_owned();
         self.poll(format!("be {phase}"), move |found| match found {
             found if *found == phase => Ok(true),
-            found if found.is_terminal() || *found == Phase::Deleting => {
-                Err(Error::Phase { sandbox: sandbox.clone(), wanted: phase.clone(), found: found.clone() })
-            }
+            found if found.is_terminal() || *found == Phase::Deleting => Err(Error::Phase {
+                sandbox: sandbox.clone(),
+                wanted: phase.clone(),
+                found: found.clone(),
+                detail: String::new(),
+            }),
             _ => Ok(false),
         })
         .await

@@ -1,5 +1,9 @@
 //! The library's one error type.
 
+use std::any::Any;
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -76,7 +80,7 @@ pub enum Error {
     NotFound(String),
 
     /// The sandbox reached a phase that it will not leave by itself.
-    #[error("sandbox {sandbox} is in phase {found}, so it will not become {wanted}")]
+    #[error("sandbox {sandbox} is in phase {found}, so it will not become {wanted}{}", below(.detail))]
     #[non_exhaustive]
     Phase {
         /// The sandbox's name.
@@ -85,6 +89,32 @@ pub enum Error {
         wanted: Phase,
         /// The phase that it is in.
         found: Phase,
+        /// What is known of the cause, such as the main process's status and last output. May be empty.
+        detail: String,
+    },
+
+    /// The sandbox ended while the test was waiting for something else in it.
+    #[error("sandbox {sandbox} is in phase {phase}, so it will not {goal}{}", below(.detail))]
+    #[non_exhaustive]
+    Ended {
+        /// The sandbox's name.
+        sandbox: String,
+        /// The phase that it is in.
+        phase: Phase,
+        /// What was awaited.
+        goal: String,
+        /// What is known of the cause, such as the main process's status and last output. May be empty.
+        detail: String,
+    },
+
+    /// Kubernetes reports a state in which the sandbox is unlikely ever to come up.
+    #[error("sandbox {sandbox} cannot start{}", below(&.causes.join("\n")))]
+    #[non_exhaustive]
+    Stuck {
+        /// The sandbox's name.
+        sandbox: String,
+        /// What Kubernetes says, one line each.
+        causes: Vec<String>,
     },
 
     /// The gateway made a sandbox that the cluster does not have.
@@ -136,6 +166,8 @@ pub enum Error {
         action: String,
         /// What the system said.
         cause: String,
+        /// The [`io::Error`], which [`source`](std::error::Error::source) returns.
+        source: Source,
     },
 
     /// Several things went wrong. One failure never stops the next removal.
@@ -143,10 +175,63 @@ pub enum Error {
     Several(Vec<Error>),
 }
 
+/// The error underneath an [`Error`]. It is shared, so that `Error` can be cloned.
+#[derive(Clone, Debug)]
+pub struct Source(Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>);
+
+impl Source {
+    pub(crate) fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(Arc::new(AssertUnwindSafe(error.into())))
+    }
+}
+
+impl Deref for Source {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &***self.0
+    }
+}
+
 impl Error {
+    /// Wraps an error of any other type, such as `anyhow::Error`, a boxed error or a `String`.
+    ///
+    /// The result is an [`Error::Failed`] with that error's text, and with its causes if it is boxed
+    /// or prints them for `{:#}`. An `Error` is returned as it is.
+    pub fn other(error: impl fmt::Display + 'static) -> Self {
+        let any: &dyn Any = &error;
+        if let Some(ours) = any.downcast_ref::<Self>() {
+            return ours.clone();
+        }
+        let local = any.downcast_ref::<Box<dyn std::error::Error>>().and_then(|boxed| boxed.source());
+        let sendable = any.downcast_ref::<Box<dyn std::error::Error + Send + Sync>>().and_then(|boxed| boxed.source());
+        let mut text = format!("{error:#}");
+        for cause in std::iter::successors(local.or(sendable), |cause| cause.source()).map(ToString::to_string) {
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        Self::Failed(text)
+    }
+
     /// Adapts an [`io::Error`] for `map_err`. `action` completes "could not".
     pub(crate) fn io(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { action: action.to_string(), cause: cause.to_string() }
+        move |cause| Self::Io { action: action.to_string(), cause: cause.to_string(), source: Source::new(cause) }
+    }
+
+    /// The same error, with `lines` added below its message. Only failed calls and waits take them.
+    pub(crate) fn explained(mut self, lines: &[String]) -> Self {
+        let lines = lines.join("\n");
+        match &mut self {
+            Self::Timeout { awaited, .. } => awaited.push_str(&below(&lines)),
+            Self::Command { message: text, .. }
+            | Self::Phase { detail: text, .. }
+            | Self::Ended { detail: text, .. } => {
+                *text = format!("{text}\n{lines}").trim_matches('\n').to_owned();
+            }
+            _ => {}
+        }
+        self
     }
 
     /// Succeeds only if `errors` is empty.
@@ -200,5 +285,36 @@ fn indented(message: &str) -> String {
         0 => String::new(),
         1 => format!(": {message}"),
         _ => format!(":\n  {}", message.replace('\n', "\n  ")),
+    }
+}
+
+/// `text` on the following lines, indented.
+fn below(text: &str) -> String {
+    text.lines().map(|line| format!("\n  {line}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    fn missing() -> Error {
+        Error::io("read a")(io::ErrorKind::NotFound.into())
+    }
+
+    #[test]
+    fn the_source_is_the_original_error() {
+        let error = missing();
+        assert_eq!(error.source().unwrap().downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::NotFound);
+    }
+
+    #[test]
+    fn other_errors_keep_their_causes() {
+        let chained = || anyhow::anyhow!("refused").context("could not call");
+        assert_eq!(Error::other(chained()).to_string(), "could not call: refused");
+        assert_eq!(Error::other(Box::<dyn std::error::Error>::from(chained())).to_string(), "could not call: refused");
+        assert_eq!(Error::other("plain").to_string(), "plain");
+        assert!(matches!(Error::other(missing()), Error::Io { .. }));
     }
 }

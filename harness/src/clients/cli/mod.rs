@@ -13,7 +13,7 @@ pub(crate) use self::reply::Reply;
 use crate::clients::environment::Environment;
 use crate::clients::settings::Settings;
 use crate::util::deadline::Deadline;
-use crate::util::process::{Process, shell_line};
+use crate::util::process::{Process, quote_under, shell_line};
 use crate::util::redact::redact_arguments;
 use crate::util::tether::Tether;
 use crate::util::threads::Cancel;
@@ -24,10 +24,19 @@ use crate::{Error, Output, Result};
 pub struct Cli {
     program: PathBuf,
     environment: Environment,
-    folder: Option<PathBuf>,
+    launch: Launch,
     timeout: Duration,
     deadline: Option<Deadline>,
     pub(crate) cancel: Cancel,
+}
+
+/// How a test wants the CLI started for one of its own calls.
+#[derive(Clone, Default)]
+pub(crate) struct Launch {
+    /// A value of `None` removes the variable.
+    pub(crate) variables: Vec<(OsString, Option<OsString>)>,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) tty: bool,
 }
 
 impl Cli {
@@ -46,7 +55,7 @@ impl Cli {
         Ok(Self {
             program: settings.cli()?,
             environment,
-            folder: None,
+            launch: Launch::default(),
             timeout: settings.operation_timeout,
             deadline: None,
             cancel: Cancel::default(),
@@ -65,10 +74,11 @@ impl Cli {
         Self { deadline: Some(deadline), ..self.clone() }
     }
 
-    pub(crate) fn in_folder(&self, folder: &Path) -> Self {
-        Self { folder: Some(folder.into()), ..self.clone() }
+    pub(crate) fn launched(&self, launch: Launch) -> Self {
+        Self { launch, ..self.clone() }
     }
 
+    /// The same CLI, whose calls are killed once `cancel` is raised.
     pub(crate) fn until(&self, cancel: Cancel) -> Self {
         Self { cancel, ..self.clone() }
     }
@@ -91,7 +101,13 @@ impl Cli {
     pub(crate) fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = self.environment.command(&self.program);
         command.args(args).stdin(Stdio::null());
-        if let Some(folder) = &self.folder {
+        for (name, value) in &self.launch.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        if let Some(folder) = &self.launch.folder {
             command.current_dir(folder);
         }
         command
@@ -118,7 +134,9 @@ pub(crate) struct Invocation {
 impl Invocation {
     pub(crate) fn spawn(self) -> Result<Call> {
         let Self { command, line, cli, .. } = self;
-        let process = Process::spawn(command).map_err(Error::io(format!("run {}", cli.program.display())))?;
+        let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
+        let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
+        let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;
         Ok(Call { _tether: Tether::new(process.group()), process, line, cli })
     }
 }
@@ -127,7 +145,8 @@ impl Invocation {
 pub(crate) struct Call {
     pub(crate) process: Process,
     _tether: Tether,
-    line: String,
+    /// The whole command line, without secrets.
+    pub(crate) line: String,
     cli: Cli,
 }
 
@@ -137,10 +156,11 @@ impl Call {
         let deadline = self.cli.deadline();
         let failed = || Error::io(format!("finish `{}`", self.line));
         let ended = self.process.wait(deadline, || self.cli.cancel.is_cancelled()).map_err(failed())?;
-        let output = self.process.output().map_err(failed())?;
         if ended.is_none() {
-            return Err(deadline.missed(format!("`{}`, and killed it", self.line)).into());
+            let printed = quote_under("it had printed", &self.process.files().recent_text().map_err(failed())?);
+            return Err(deadline.missed(format!("`{}`, and killed it{printed}", self.line)).into());
         }
+        let output = self.process.output().map_err(failed())?;
         Ok(Reply { line: self.line.clone(), output })
     }
 }
@@ -148,4 +168,17 @@ impl Call {
 /// Collects the words of a command line from parts of any string type.
 pub(crate) fn words(parts: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
     parts.into_iter().map(|part| part.as_ref().into()).collect()
+}
+
+/// The words `--env NAME=VALUE`.
+pub(crate) fn env_flag(name: &OsStr, value: &OsStr) -> Result<[OsString; 2]> {
+    if name.as_encoded_bytes().contains(&b'=') {
+        return Err(Error::Invalid("the name of an environment variable cannot hold `=`".into()));
+    }
+    Ok(["--env".into(), [name, value].join(OsStr::new("="))])
+}
+
+/// `path` in a form that the CLI will not take for a flag.
+pub(crate) fn not_a_flag(path: &Path) -> PathBuf {
+    if path.as_os_str().as_encoded_bytes().starts_with(b"-") { Path::new(".").join(path) } else { path.into() }
 }

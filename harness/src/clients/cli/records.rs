@@ -73,7 +73,7 @@ fn selector(labels: &[(&str, &str)]) -> Result<String> {
 
 fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T> {
     let action = format!("read the JSON from `{}`", reply.line);
-    serde_json::from_str(reply.checked()?.stdout()).map_err(|cause| Error::Io { action, cause: cause.to_string() })
+    serde_json::from_str(reply.checked()?.stdout()).map_err(|cause| Error::io(action)(cause.into()))
 }
 
 #[cfg(test)]

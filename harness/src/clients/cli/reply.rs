@@ -1,30 +1,30 @@
 //! Reading what the CLI printed: success, or its error as one line.
 
-use crate::util::redact::redact;
-use crate::util::text::{strip_ansi, tail};
+use crate::util::process::quote;
+use crate::util::text::strip_ansi;
 use crate::{Error, Output, Result};
 
-/// How much of a command's output an error repeats.
-const MOST_QUOTED: usize = 8 << 10;
-
 /// A call that has ended.
+#[derive(Clone)]
 pub(crate) struct Reply {
     pub(crate) line: String,
     pub(crate) output: Output,
 }
 
 impl Reply {
+    /// The output if the exit status is 0, and otherwise an error.
     pub(crate) fn checked(self) -> Result<Output> {
         if self.output.success() {
             return Ok(self.output);
         }
-        let said = self.complaint().unwrap_or_else(|| strip_ansi(&self.output.combined()));
-        let message = tail(redact(&said).trim(), MOST_QUOTED).into_owned();
+        let message = quote(&self.complaint().unwrap_or_else(|| self.output.text()));
         Err(Error::Command { command: self.line, status: self.output.status(), message })
     }
 
-    /// The CLI's own error, on one line. It tells a failure of the gateway from a command in the
-    /// sandbox that exits with status 1.
+    /// The error that the CLI itself reported, joined into one line.
+    ///
+    /// The CLI exits with status 1 for its own errors, and a command in the sandbox can too. Only
+    /// this report tells the two apart.
     pub(crate) fn complaint(&self) -> Option<String> {
         let stderr = (self.output.status() == Some(1)).then(|| strip_ansi(self.output.stderr()))?;
         let (_, report) = stderr.rsplit_once("Error:   ×")?;
@@ -43,6 +43,13 @@ impl Reply {
         Some(text)
     }
 
+    /// What a process behind the CLI printed: the output without the CLI's own error, and with `status`.
+    pub(crate) fn without_complaint(&self, status: Option<i32>) -> Output {
+        let stderr = self.output.stderr_bytes();
+        let report = self.complaint().and_then(|_| stderr.windows(6).rposition(|word| word == b"Error:"));
+        Output::new(status, self.output.stdout_bytes(), &stderr[..report.unwrap_or(stderr.len())])
+    }
+
     /// Whether the CLI's own error holds any of `phrases`.
     pub(crate) fn complains_of(&self, phrases: &[&str]) -> bool {
         self.complaint().is_some_and(|text| phrases.iter().any(|phrase| text.contains(phrase)))
@@ -54,7 +61,7 @@ mod tests {
     use super::*;
 
     fn reply(status: i32, stderr: &str) -> Reply {
-        Reply { line: "openshell sandbox list".into(), output: Output::new(status, "", stderr) }
+        Reply { line: "openshell sandbox list".into(), output: Output::new(Some(status), "", stderr) }
     }
 
     #[test]

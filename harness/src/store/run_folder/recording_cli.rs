@@ -97,6 +97,11 @@ impl RecordedCall {
         self.call.finish()
     }
 
+    /// The whole command line, without secrets.
+    pub(crate) fn line(&self) -> &str {
+        &self.call.line
+    }
+
     pub(crate) fn process(&mut self) -> &mut Process {
         &mut self.call.process
     }
