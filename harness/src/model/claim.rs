@@ -160,7 +160,8 @@ mod tests {
 
     fn record(id: &str, token: Option<&str>) -> Record {
         let labels = token.map(|token| (LABEL.into(), token.into())).into_iter().collect();
-        Record { id: id.into(), name: "db".into(), workspace: "default".into(), phase: Phase::Ready, labels }
+        let record = serde_json::json!({ "id": id, "name": "db", "workspace": "default", "phase": Phase::Ready });
+        Record { labels, ..serde_json::from_value(record).unwrap() }
     }
 
     #[test]
