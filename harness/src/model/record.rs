@@ -17,9 +17,15 @@ pub struct Record {
     pub workspace: String,
     /// The phase.
     pub phase: Phase,
-    /// The labels, without the one by which the harness recognises a chosen name.
+    /// The labels, except the ownership label that the harness adds when a test chooses the name.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// The exit status of the main process, once that has ended.
+    ///
+    /// Gateways before 0.1 do not report it. [`wait_for_exit`](crate::SandboxGuard::wait_for_exit)
+    /// finds it out on those too.
+    #[serde(default)]
+    pub exit_code: Option<i32>,
 }
 
 /// Where a sandbox is in its life.

@@ -1,0 +1,180 @@
+//! Carrying out a test's command: building the CLI call, and judging how it ended.
+
+use std::ffi::OsString;
+use std::io::{self, PipeWriter};
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::background::Job;
+use super::context::Context;
+use super::diagnosis::mentions_a_refusal;
+use super::sandbox::TrackedSandbox;
+use crate::clients::cli::{Launch, Reply, env_flag, not_a_flag, words};
+use crate::store::run_folder::recording_cli::RecordedCall;
+use crate::util::deadline::Deadline;
+use crate::util::process::quote_under;
+use crate::util::redact::redact_arguments;
+use crate::util::threads::Cancel;
+use crate::{Error, Output, Result};
+
+/// A command with all its options.
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) target: Target,
+    pub(crate) arguments: Vec<OsString>,
+    pub(crate) input: Input,
+    /// For `sandbox exec` these become flags, so that they apply in the sandbox.
+    pub(crate) launch: Launch,
+    pub(crate) timeout: Duration,
+    pub(crate) expect: Expect,
+}
+
+/// What the arguments are given to.
+#[derive(Clone)]
+pub(crate) enum Target {
+    /// The CLI.
+    Cli(Arc<Context>),
+    /// The CLI, in a sandbox's workspace and only while that sandbox exists.
+    CliAbout(Arc<TrackedSandbox>),
+    /// `sandbox exec`.
+    Exec(Arc<TrackedSandbox>),
+}
+
+#[derive(Clone)]
+pub(crate) enum Input {
+    None,
+    Bytes(Arc<[u8]>),
+    Open,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Expect {
+    Success,
+    Failure,
+    AnyStatus,
+}
+
+impl Request {
+    pub(crate) fn new(target: Target, arguments: Vec<OsString>, timeout: Duration) -> Self {
+        let (input, expect) = (Input::None, Expect::Success);
+        Self { target, arguments, input, launch: Launch::default(), timeout, expect }
+    }
+
+    /// Runs the command to its end, or until `cancel` is raised.
+    pub(crate) fn run(&self, cancel: Cancel) -> Result<Output> {
+        let (call, _open_input) = self.start(cancel)?;
+        self.judge(call.finish()?)
+    }
+
+    /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
+    pub(crate) fn spawn(&self) -> Result<(Arc<Job>, Option<PipeWriter>)> {
+        let cancel = Cancel::default();
+        let (mut call, input) = self.start(cancel.clone())?;
+        let (line, files) = (call.line().to_owned(), call.process().files());
+        Ok((self.context().jobs.add(line, files, cancel, move || call.finish()), input))
+    }
+
+    /// The output if the command ended as expected, and otherwise an error that says how it did end.
+    pub(crate) fn judge(&self, reply: Reply) -> Result<Output> {
+        let cli_failed = reply.complaint().is_some();
+        let in_sandbox = matches!(self.target, Target::Exec(_));
+        let ran = reply.output.status().is_some() && !(in_sandbox && cli_failed);
+        if let Target::Exec(sandbox) = &self.target {
+            let surprise = self.expect == Expect::Success && !reply.output.success();
+            let suspect = ran && self.expect != Expect::Failure && (surprise || mentions_a_refusal(&reply.output));
+            sandbox.diagnosis.command_ended(suspect);
+        }
+        let result = match self.expect {
+            Expect::Failure if reply.output.success() => Err(Error::Failed(format!(
+                "`{}` was expected to fail, but exited with status 0{}",
+                reply.line,
+                quote_under("it printed", &reply.output.text())
+            ))),
+            Expect::Failure | Expect::AnyStatus if ran => Ok(reply.output),
+            _ => reply.checked(),
+        };
+        match self.sandbox() {
+            Some(sandbox) if cli_failed => result.map_err(|error| sandbox.blame_main_process(error)),
+            _ => result,
+        }
+    }
+
+    fn start(&self, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
+        // Once the sandbox has gone, its name may be somebody else's.
+        if let Some(sandbox) = self.sandbox().filter(|sandbox| sandbox.claim().is_gone()) {
+            return Err(Error::NotFound(sandbox.name.clone()));
+        }
+        let cli = self.sandbox().map_or_else(|| self.context().cli.clone(), TrackedSandbox::cli);
+        let cli = cli.by(Deadline::after(self.timeout)).until(cancel);
+        let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
+        let call = match &self.target {
+            Target::Exec(sandbox) => cli.start(self.exec_arguments(&sandbox.name)?, stdin)?,
+            _ if self.launch.tty && !matches!(self.input, Input::None) => {
+                return Err(Error::Invalid("the CLI cannot have both `tty` and input".into()));
+            }
+            _ => {
+                self.mask_variables();
+                cli.with(|client| client.launched(self.launch.clone())).start(&self.arguments, stdin)?
+            }
+        };
+        Ok((call, pipe))
+    }
+
+    fn exec_arguments(&self, sandbox: &str) -> Result<Vec<OsString>> {
+        if matches!(self.input, Input::Open) {
+            let why = "`sandbox exec` reads all input before it starts, so use `stdin` and not `open_stdin`";
+            return Err(Error::Invalid(why.into()));
+        }
+        let mut arguments =
+            words(["sandbox", "exec", "--name", sandbox, if self.launch.tty { "--tty" } else { "--no-tty" }]);
+        for (name, value) in &self.launch.variables {
+            arguments.extend(value.as_ref().map(|value| env_flag(name, value)).transpose()?.into_iter().flatten());
+        }
+        if let Some(folder) = &self.launch.folder {
+            arguments.extend(["--workdir".into(), not_a_flag(folder).into()]);
+        }
+        arguments.push("--".into());
+        arguments.extend(self.arguments.iter().cloned());
+        Ok(arguments)
+    }
+
+    /// The CLI reads credentials from its environment. Variables that only say where things are stay legible.
+    fn mask_variables(&self) {
+        for (name, value) in &self.launch.variables {
+            let text = name.to_string_lossy();
+            let is_a_place = ["OPENSHELL_GATEWAY", "OPENSHELL_WORKSPACE", "XDG_", "HOME", "PATH"];
+            if let Some(value) = value.as_ref().filter(|_| !is_a_place.iter().any(|prefix| text.starts_with(prefix))) {
+                redact_arguments(env_flag(name, value).into_iter().flatten());
+            }
+        }
+    }
+
+    /// Given input goes into a file, so that nothing has to feed it to the CLI.
+    fn stdin(&self) -> io::Result<(Stdio, Option<PipeWriter>)> {
+        match &self.input {
+            Input::None => Ok((Stdio::null(), None)),
+            Input::Bytes(bytes) => {
+                let file = tempfile::tempfile()?;
+                file.write_all_at(bytes, 0)?;
+                Ok((file.into(), None))
+            }
+            Input::Open => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer))),
+        }
+    }
+
+    fn sandbox(&self) -> Option<&TrackedSandbox> {
+        match &self.target {
+            Target::Cli(_) => None,
+            Target::CliAbout(sandbox) | Target::Exec(sandbox) => Some(sandbox),
+        }
+    }
+
+    fn context(&self) -> &Context {
+        match &self.target {
+            Target::Cli(context) => context,
+            Target::CliAbout(sandbox) | Target::Exec(sandbox) => &sandbox.context,
+        }
+    }
+}

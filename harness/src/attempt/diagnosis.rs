@@ -1,0 +1,132 @@
+//! What a failed test's message leads with: its sandboxes' policy denials, and main processes that
+//! exited. Both go with the sandbox, so they are collected just before its removal.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::main_process::describe_exit;
+use super::sandbox::TrackedSandbox;
+use crate::cleanup::{sandbox_log, snapshot};
+use crate::model::claim::Claim;
+use crate::model::timeline::Outcome;
+use crate::util::deadline::Deadline;
+use crate::util::process::quote;
+use crate::util::redact::redact;
+use crate::util::text::tail;
+use crate::util::threads::lock;
+use crate::util::warn;
+use crate::{Output, Result};
+
+/// The supervisor sends its log to the gateway every 500 ms, so a denial shows up that much later.
+const LOG_DELAY: Duration = Duration::from_millis(800);
+const MOST_DENIALS_SHOWN: usize = 5;
+const MOST_SAVED_BYTES: usize = 256 << 10;
+
+/// What is known about one sandbox that could explain a failure.
+#[derive(Default)]
+pub(crate) struct Diagnosis(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// When the log will have caught up with the latest command.
+    log_complete: Option<Deadline>,
+    /// How many commands looked as if a policy had denied them.
+    suspects: usize,
+    /// `None` until they have been collected.
+    findings: Option<Vec<String>>,
+}
+
+impl Diagnosis {
+    /// Notes that a command in the sandbox has ended, and whether a denial may be behind its result.
+    pub(crate) fn command_ended(&self, suspect: bool) {
+        let mut state = lock(&self.0);
+        state.log_complete = Some(Deadline::after(LOG_DELAY));
+        state.suspects += usize::from(suspect);
+    }
+}
+
+/// Whether `output` reads like a client's report that the sandbox's proxy refused it.
+pub(crate) fn mentions_a_refusal(output: &Output) -> bool {
+    let mentions = |text: &str| ["403", "Forbidden", "denied"].iter().any(|word| text.contains(word));
+    mentions(output.stdout()) || mentions(output.stderr())
+}
+
+impl TrackedSandbox {
+    /// Saves the sandbox's evidence, and collects what could explain a failure.
+    ///
+    /// A guard's `Drop` calls this in passing tests too. So the log is read beside the snapshot, and
+    /// without a snapshot only if something points to a denial.
+    pub(super) fn preserve(&self, claim: &mut Claim) {
+        let (cli, panicking) = (&self.context.cli, std::thread::panicking());
+        let mut state = lock(&self.diagnosis.0);
+        // Without an id, the name may be that of somebody else's sandbox.
+        if state.findings.is_some() || claim.id.is_none() {
+            return self.context.cleaner().preserve(claim);
+        }
+        let ran_commands = state.log_complete.is_some();
+        let wants_log = cli.recorder.folder().is_some() || state.suspects > 0 || (panicking && ran_commands);
+        let (known, expected) = (claim.clone(), if panicking { usize::MAX } else { state.suspects });
+        let log_complete = state.log_complete;
+        let log = std::thread::scope(|scope| {
+            let reader = wants_log.then(|| scope.spawn(|| self.read_log(&known, expected, log_complete)));
+            self.context.cleaner().preserve(claim);
+            reader.and_then(|reader| reader.join().ok())
+        });
+
+        let main_output = self.attached_output().ok().flatten();
+        self.attachment.detach();
+        if let Some(log) = &log {
+            sandbox_log::save(cli, claim, log);
+        }
+        if let (Some(output), Some(folder)) = (&main_output, snapshot::folder(cli, claim)) {
+            snapshot::write(&folder, "main.log", &tail(&redact(&output.text()), MOST_SAVED_BYTES)).unwrap_or_else(warn);
+        }
+        let denials = log.and_then(Result::ok).and_then(|log| describe_denials(&log));
+        state.findings = Some(denials.into_iter().chain(main_output.as_ref().and_then(describe_exit)).collect());
+    }
+
+    /// Reads the log again until it has `expected` denials, or has caught up with the last command.
+    fn read_log(&self, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
+        let deadline = Deadline::after(self.context.settings().step_timeout() / 2);
+        loop {
+            let remaining =
+                complete.map_or(Duration::ZERO, |complete| complete.remaining().min(deadline.remaining() / 2));
+            let log = sandbox_log::fetch(&self.context.cli.client, claim, deadline)?;
+            if remaining < LOG_DELAY / 16 || sandbox_log::denials(&log).count() >= expected {
+                return Ok(log);
+            }
+            std::thread::sleep(remaining.min(LOG_DELAY / 4));
+        }
+    }
+}
+
+/// The message to record for a failed test: the findings about its `sandboxes`, then `failure`.
+///
+/// The findings are printed too, because the error that the test returns does not hold them.
+pub(super) fn explain(sandboxes: &[Arc<TrackedSandbox>], outcome: Outcome, failure: Option<String>) -> Option<String> {
+    if outcome == Outcome::Passed {
+        return failure;
+    }
+    let mut lines = Vec::new();
+    for sandbox in sandboxes {
+        let findings = lock(&sandbox.diagnosis.0).findings.clone().unwrap_or_default();
+        // An error may have the main process's exit already, indented further.
+        let is_new = |finding: &String| !failure.iter().any(|text| text.contains(finding.lines().next().unwrap_or("")));
+        lines.extend(findings.into_iter().filter(is_new).map(|finding| format!("sandbox {}: {finding}", sandbox.name)));
+    }
+    lines.iter().for_each(warn);
+    lines.extend(failure);
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn describe_denials(log: &str) -> Option<String> {
+    let denials = Vec::from_iter(sandbox_log::denials(log));
+    let latest = &denials[denials.len().saturating_sub(MOST_DENIALS_SHOWN)..];
+    let heading = match denials.len() {
+        0 => return None,
+        1 => "its policy denied a request".into(),
+        count if count == latest.len() => format!("its policy denied {count} requests"),
+        count => format!("its policy denied {count} requests, of which these are the last"),
+    };
+    Some(format!("{heading}:\n  {}", quote(&latest.join("\n  "))))
+}

@@ -1,0 +1,70 @@
+//! The log that the gateway keeps for a sandbox (`openshell logs`). It goes with the sandbox, and it
+//! is the only place that says why a policy denied a request.
+
+use std::ffi::OsString;
+
+use super::cleaner::Cleaner;
+use super::snapshot;
+use crate::Result;
+use crate::clients::cli::{Cli, words};
+use crate::model::claim::Claim;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
+use crate::util::redact::redact;
+use crate::util::warn;
+
+const LOG_FILE: &str = "openshell.log";
+
+/// The gateway keeps no more lines than this.
+const MOST_LINES: &str = "2000";
+
+/// The CLI's arguments for reading the whole log.
+pub(crate) fn arguments(sandbox: &str) -> Vec<OsString> {
+    words(["logs", sandbox, "-n", MOST_LINES])
+}
+
+/// Reads the log, without secrets. The call is not recorded, because it is not the test's.
+pub(crate) fn fetch(cli: &Cli, claim: &Claim, deadline: Deadline) -> Result<String> {
+    Ok(redact(&cli.in_workspace(&claim.workspace).by(deadline).run(arguments(&claim.name))?.text()))
+}
+
+/// Adds the log to the sandbox's evidence, with its denials in a file of their own.
+pub(crate) fn save(cli: &RecordingCli, claim: &Claim, log: &Result<String>) {
+    let Some(folder) = snapshot::folder(cli, claim) else { return };
+    let log = log.as_ref().map_or_else(|error| format!("[could not be read: {error}]\n"), String::clone);
+    snapshot::write(&folder, LOG_FILE, &log).unwrap_or_else(warn);
+    let denials: String = denials(&log).map(|denial| format!("{denial}\n")).collect();
+    if !denials.is_empty() {
+        snapshot::write(&folder, "denials.txt", &denials).unwrap_or_else(warn);
+    }
+}
+
+/// Saves the snapshot and the log of a sandbox whose test has died.
+pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &mut Claim) {
+    cleaner.preserve(claim);
+    // Without an id, the name may be that of somebody else's sandbox.
+    if claim.id.is_some() && snapshot::folder(cleaner.cli, claim).is_some_and(|folder| !folder.join(LOG_FILE).exists())
+    {
+        let deadline = Deadline::after(cleaner.backends.settings.step_timeout() / 2);
+        save(cleaner.cli, claim, &fetch(&cleaner.cli.client, claim, deadline));
+    }
+}
+
+/// The lines of `log` that report a denial, without their time, source, level and target.
+pub(crate) fn denials(log: &str) -> impl Iterator<Item = &str> {
+    let is_denial = |line: &&str| line.contains("] DENIED") || line.contains("FINDING:BLOCKED");
+    log.lines().filter(is_denial).map(|line| line.splitn(5, "] ").last().unwrap_or(line))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_denials_are_picked_and_their_reason_stays() {
+        let log = "[1.000] [sandbox] [OCSF ] [ocsf] NET:OPEN [INFO] ALLOWED curl(7) -> a.test:443 [policy:a engine:opa]\n\
+                   [1.001] [gateway] [INFO ] [server] permission denied for somebody\n\
+                   [1.002] [sandbox] [OCSF ] [ocsf] NET:OPEN [MED] DENIED curl(8) -> b.test:443 [reason:no policy]\n";
+        assert_eq!(Vec::from_iter(denials(log)), ["NET:OPEN [MED] DENIED curl(8) -> b.test:443 [reason:no policy]"]);
+    }
+}
