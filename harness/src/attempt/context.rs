@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::audit::Auditor;
+use super::background::Jobs;
 use super::observer::Observer;
 use super::process_state::ProcessState;
 use crate::cleanup::cleaner::Cleaner;
@@ -15,6 +16,7 @@ pub(crate) struct Context {
     pub(crate) cli: RecordingCli,
     pub(crate) observer: Observer,
     pub(crate) auditor: Auditor,
+    pub(crate) jobs: Jobs,
 }
 
 impl Context {

@@ -3,10 +3,15 @@
 
 mod audit;
 mod audit_log;
+pub(crate) mod background;
 mod blame;
+pub(crate) mod command;
 pub(crate) mod context;
 mod create;
 pub(crate) mod deferred;
+mod diagnosis;
+pub(crate) mod main_process;
+mod objects;
 mod observer;
 pub(crate) mod process_state;
 pub(crate) mod sandbox;
@@ -69,6 +74,7 @@ impl Attempt {
             observer: Observer::new(&process.backends, Arc::clone(&recorder)),
             cli: RecordingCli { client: process.cli.clone(), recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
+            jobs: Default::default(),
             process,
         });
         let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
@@ -155,6 +161,7 @@ impl Attempt {
         let (settings, passed) = (self.settings(), outcome == Outcome::Passed);
         let mut errors = Vec::from_iter(failure);
         errors.extend(parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err));
+        self.context.jobs.stop_all();
         for cleanup in deferred.into_iter().rev() {
             if settings.keep_failed && !passed {
                 warn(format_args!("did not {}, as the failed test's sandboxes are kept", cleanup.what));
@@ -168,6 +175,7 @@ impl Attempt {
         }
         let result = Error::none_of(errors);
         let message = result.as_ref().err().map(Error::to_string);
+        let message = diagnosis::explain(&sandboxes, outcome, message);
         self.record_outcome(if result.is_ok() { outcome } else { Outcome::Failed }, message);
         result
     }

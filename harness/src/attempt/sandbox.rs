@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use super::context::Context;
+use super::diagnosis::Diagnosis;
+use super::main_process::Attachment;
 use crate::model::claim::{self, Claim, Proof, State};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -17,6 +19,8 @@ pub(crate) struct TrackedSandbox {
     pub(crate) workspace: String,
     /// Raised after removal, to end calls that still run in the background, such as a `connect`.
     pub(crate) background: Cancel,
+    pub(crate) attachment: Attachment,
+    pub(super) diagnosis: Diagnosis,
     /// Whether a fixture will collect this sandbox's failure when the test ends.
     has_fixture: bool,
     /// Locked for the whole of a removal, so that a second one waits and then finds nothing to do.
@@ -38,6 +42,8 @@ impl TrackedSandbox {
             name: claim.name.clone(),
             workspace: claim.workspace.clone(),
             background: Cancel::default(),
+            attachment: Attachment::default(),
+            diagnosis: Diagnosis::default(),
             has_fixture,
             inner: Mutex::new(Inner { claim, released: false, failure: None }),
         }
@@ -151,7 +157,7 @@ impl TrackedSandbox {
         }
         let failed = !passed && (self.has_fixture || std::thread::panicking());
         if failed && self.context.settings().keep_failed && inner.claim.state == State::Open {
-            self.context.cleaner().preserve(&mut inner.claim);
+            self.preserve(&mut inner.claim);
             self.keep_claim(&mut inner.claim);
             return Ok(());
         }
@@ -170,7 +176,7 @@ impl TrackedSandbox {
         let (cleaner, settings) = (self.context.cleaner(), self.context.settings());
         let deadline = Deadline::after(settings.delete_timeout);
         if !passed {
-            cleaner.preserve(claim);
+            self.preserve(claim);
         }
         if self.has_fixture && claim.resource.is_none() {
             self.check_for_mismatch(claim, deadline.step(settings.step_timeout() / 2));
@@ -178,7 +184,7 @@ impl TrackedSandbox {
         let result = cleaner.remove(claim, deadline);
         self.background.cancel();
         if passed && claim.is_open() {
-            cleaner.preserve(claim);
+            self.preserve(claim);
         }
         result
     }

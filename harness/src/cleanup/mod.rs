@@ -5,5 +5,6 @@ pub(crate) mod cleaner;
 pub(crate) mod dependents;
 pub(crate) mod recovery;
 mod removal;
+pub(crate) mod sandbox_log;
 pub(crate) mod snapshot;
 pub(crate) mod watchdog;

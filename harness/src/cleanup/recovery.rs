@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::Result;
 use crate::cleanup::backends::Backends;
 use crate::cleanup::cleaner::Cleaner;
+use crate::cleanup::sandbox_log;
 use crate::model::claim::{Proof, State};
 use crate::model::timeline::{Outcome, What};
 use crate::store::ledger::{Entry, Ledger, LedgerContents};
@@ -40,7 +41,7 @@ pub fn recover(backends: &Backends, cli: &RecordingCli, mut book: LedgerContents
         let cleaner = Cleaner { backends, cli: clis.get(&claim.attempt).unwrap_or(cli), ledger: Some(&ledger) };
         let mut deadline = Deadline::after(settings.delete_timeout);
         match (&claim.state, claim.proof, &claim.id) {
-            (State::Open, ..) => cleaner.preserve(claim),
+            (State::Open, ..) => sandbox_log::preserve_with_log(&cleaner, claim),
             // The test vouched for the name at the time, which says nothing about now.
             (_, Proof::Vouched, None) => return,
             _ => deadline = deadline.step(SECOND_TRY),

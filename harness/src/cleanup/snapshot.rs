@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kube::api::LogParams;
 use serde_json::{Value, json};
@@ -27,11 +27,7 @@ const MOST_FETCHED_BYTES: usize = 16 << 20;
 /// Saves the snapshot in the attempt's folder, unless there is no folder or a snapshot already.
 /// What cannot be read goes into `missing.txt`.
 pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, deadline: Deadline) {
-    let name =
-        if claim.proof == Proof::Generated { claim.name.clone() } else { format!("{}.{}", claim.name, claim.token) };
-    let Some(folder) = cli.recorder.folder().map(|attempt| attempt.join(name)).filter(|folder| !folder.exists()) else {
-        return;
-    };
+    let Some(folder) = folder(cli, claim).filter(|folder| !folder.exists()) else { return };
     // This puts the gateway's last word on the timeline. The rest must not wait long for it.
     let mut missing = Vec::from_iter(cli.by(deadline.step(deadline.budget() / 3)).record(claim).err());
     match (backends.resource(claim, deadline), &backends.cluster) {
@@ -46,6 +42,13 @@ pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, d
     if !missing.is_empty() {
         write(&folder, "missing.txt", &format!("{}\n", Error::Several(missing))).unwrap_or_else(warn);
     }
+}
+
+/// Where the sandbox's evidence goes, if the run collects any.
+pub(crate) fn folder(cli: &RecordingCli, claim: &Claim) -> Option<PathBuf> {
+    let name =
+        if claim.proof == Proof::Generated { claim.name.clone() } else { format!("{}.{}", claim.name, claim.token) };
+    Some(cli.recorder.folder()?.join(name))
 }
 
 fn save_objects(cluster: &Cluster, claim: &Claim, resource: &Object, folder: &Path) -> Result<Vec<Error>> {
@@ -129,7 +132,7 @@ fn write_json(folder: &Path, name: &str, mut value: Value) -> Result<()> {
     write(folder, name, &format!("{value:#}\n"))
 }
 
-fn write(folder: &Path, name: &str, text: &str) -> Result<()> {
+pub(crate) fn write(folder: &Path, name: &str, text: &str) -> Result<()> {
     let path = folder.join(name);
     fs::create_dir_all(folder)
         .and_then(|()| fs::write(&path, text))

@@ -1,5 +1,6 @@
 //! Plain data and pure rules. Nothing here reads a file, starts a process or sends a request.
 
+pub(crate) mod agreement;
 pub(crate) mod claim;
 pub(crate) mod error;
 pub mod invariants;
