@@ -1,4 +1,4 @@
-//! Which OpenShell the simulator plays, and what is wrong with it.
+//! The simulator's settings: which OpenShell version it imitates, and which faults it has.
 
 use std::time::Duration;
 
@@ -13,13 +13,19 @@ use serde::{Deserialize, Serialize};
 /// | `SANDBOX_SIM_VERSION` | `0.0.111` (default) or `0.1` |
 /// | `SANDBOX_SIM_WORKSPACE_MODE` | `shared` (default) or `managed` |
 /// | `SANDBOX_SIM_NAMESPACE` | default `openshell`; each namespace has a gateway of its own |
+/// | `SANDBOX_SIM_SLOW_STEP` | `0s` stops a race fault from slowing its step down; default `500ms` |
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Behaviour {
     pub(crate) faults: Faults,
-    /// Whether it answers as 0.1 does.
+    /// Whether it answers as OpenShell 0.1 does.
     pub(crate) modern: bool,
+    /// Whether each workspace gets a namespace of its own.
     pub(crate) managed: bool,
+    /// The gateway's namespace, which also tells one simulated gateway from another.
     pub(crate) namespace: String,
+    /// At zero, a race fault shows only when a request to the API server fails or is delayed.
+    #[serde(default)]
+    pub(crate) slow_step: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,11 +47,14 @@ impl Behaviour {
     /// Reads and checks the variables.
     pub fn from_environment() -> Result<Self> {
         let faults = variable("SANDBOX_SIM_FAULTS").unwrap_or_default().to_lowercase();
+        let slow_step = variable("SANDBOX_SIM_SLOW_STEP").unwrap_or("500ms".into()).to_lowercase();
         Ok(Self {
             faults: Faults::parse(&faults).context("SANDBOX_SIM_FAULTS")?,
-            modern: is_second("SANDBOX_SIM_VERSION", "0.0.111", "0.1")?,
-            managed: is_second("SANDBOX_SIM_WORKSPACE_MODE", "shared", "managed")?,
+            modern: differs_from_default("SANDBOX_SIM_VERSION", "0.0.111", "0.1")?,
+            managed: differs_from_default("SANDBOX_SIM_WORKSPACE_MODE", "shared", "managed")?,
             namespace: variable("SANDBOX_SIM_NAMESPACE").unwrap_or("openshell".into()),
+            slow_step: humantime::parse_duration(&slow_step)
+                .with_context(|| format!("SANDBOX_SIM_SLOW_STEP: `{slow_step}` is not a duration such as 500ms"))?,
         })
     }
 }
@@ -82,18 +91,19 @@ impl Faults {
     }
 }
 
-/// The simulator's one door to its environment. A blank variable counts as unset.
-#[expect(clippy::disallowed_methods, reason = "this is the door")]
+/// Reads an environment variable. A blank variable counts as unset.
+#[expect(clippy::disallowed_methods, reason = "the simulator reads its environment only here")]
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn is_second(name: &str, default: &str, second: &str) -> Result<bool> {
+/// Reads a variable that has two allowed values.
+fn differs_from_default(name: &str, default: &str, other: &str) -> Result<bool> {
     match variable(name).map(|value| value.to_lowercase()) {
-        Some(value) if value != default && value != second => {
-            bail!("{name}: `{value}` is not one of {default}, {second}")
+        Some(value) if value != default && value != other => {
+            bail!("{name}: `{value}` is not one of {default}, {other}")
         }
-        value => Ok(value.is_some_and(|value| value == second)),
+        value => Ok(value.is_some_and(|value| value == other)),
     }
 }
 

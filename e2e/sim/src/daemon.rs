@@ -1,78 +1,46 @@
-//! The one process that runs the gateway, the controller and the node.
+//! Runs the simulator's servers, together or as two processes.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use anyhow::{Result, bail};
 
-use crate::gateway::Gateway;
-use crate::node::Node;
 use crate::objects::Kube;
-use crate::protocol::Request;
-use crate::{controller, kubelet};
+use crate::scratch::Scratch;
+use crate::{controller, gateway, node};
 
-/// How a CLI reaches the daemon.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Ready {
-    /// For `OPENSHELL_GATEWAY_ENDPOINT`.
-    pub endpoint: String,
-    /// For `SANDBOX_SIM_TOKEN`.
-    pub token: String,
+/// A part of the simulator that can run as a process of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Part {
+    /// The gateway. It can be killed and started again: it keeps its records, port and token.
+    Gateway,
+    /// The Agent Sandbox controller and the node, which runs the sandboxes' processes.
+    Node,
 }
 
-impl Ready {
-    /// What the daemon that was given `scratch` has announced, once it listens.
-    pub fn read(scratch: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(scratch.join("ready.json")).ok()?).ok()
-    }
-}
-
-/// Runs the daemon until it is killed, against the current context of `KUBECONFIG`.
+/// Runs every part in this process until it is killed, against the current context of `KUBECONFIG`.
 ///
 /// That cluster must serve `version` of the Sandbox API. Sandboxes live in `scratch`, which must be
 /// private.
 pub fn serve(version: &str, scratch: &Path) -> Result<()> {
-    std::fs::create_dir_all(scratch)?;
-    let scratch = &scratch.canonicalize()?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut config = kube::Config::from_kubeconfig(&Default::default()).await?;
-        config.proxy_url = None;
-        let kube = Kube::new(config.try_into()?, version);
-        let node = Node::new(kube.clone(), scratch);
-        let gateway = Gateway::new(kube.clone(), Arc::clone(&node));
-        tokio::select! {
-            result = listen(Arc::clone(&gateway), scratch) => result,
-            result = kubelet::run(kube.clone(), Arc::clone(&node)) => result,
-            () = gateway.run() => bail!("the gateway's watch ended"),
-            () = node.run() => bail!("the node's watch ended"),
+    block_on(async { tokio::try_join!(run(Part::Gateway, version, scratch), run(Part::Node, version, scratch)) })
+}
+
+/// Like [`serve`], for one part. The two parts need the same `scratch`, and may start in any order.
+pub fn serve_part(part: Part, version: &str, scratch: &Path) -> Result<()> {
+    block_on(run(part, version, scratch))
+}
+
+fn block_on<T>(servers: impl Future<Output = Result<T>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(servers).map(drop)
+}
+
+async fn run(part: Part, version: &str, scratch: &Path) -> Result<()> {
+    let (kube, scratch) = (Kube::connect(version).await?, Scratch::create(scratch)?);
+    match part {
+        Part::Gateway => gateway::run(kube, scratch).await,
+        Part::Node => tokio::select! {
+            result = node::run(kube.clone(), scratch) => result,
             () = controller::run(kube) => bail!("the controller's watch ended"),
-        }
-    })
-}
-
-async fn listen(gateway: Arc<Gateway>, scratch: &Path) -> Result<()> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let ready =
-        Ready { endpoint: format!("http://{}", listener.local_addr()?), token: uuid::Uuid::new_v4().to_string() };
-    std::fs::write(scratch.join("ready.json"), serde_json::to_vec(&ready)?)?;
-    eprintln!("the simulated gateway listens on {}", ready.endpoint);
-    loop {
-        // As on the real gateway, a request runs to its end even if its client dies.
-        tokio::spawn(answer(listener.accept().await?.0, Arc::clone(&gateway), ready.token.clone()));
+        },
     }
-}
-
-async fn answer(socket: TcpStream, gateway: Arc<Gateway>, token: String) -> Result<()> {
-    let (mut socket, mut line) = (BufReader::new(socket), String::new());
-    socket.read_line(&mut line).await?;
-    let request: Request = serde_json::from_str(&line)?;
-    let result = if request.token == token {
-        gateway.handle(request).await
-    } else {
-        Err(anyhow!("the request does not have valid authentication credentials: set SANDBOX_SIM_TOKEN"))
-    };
-    Ok(socket.write_all(&serde_json::to_vec(&result.map_err(|error| format!("{error:#}")))?).await?)
 }

@@ -1,22 +1,32 @@
 //! A simulator of OpenShell: its CLI and gateway, the Agent Sandbox controller, and a node.
 //!
-//! It exists so that the harness can be tried anywhere, and can be shown to catch faults.
-//! Kubernetes is never simulated: the daemon needs a real API server. Its sandboxes are plain
-//! processes in a scratch folder, **with no isolation**.
+//! It lets the harness run on any machine, and shows that the harness catches faults. Kubernetes is
+//! never simulated: the servers need a real API server. Sandboxes are plain processes in a scratch
+//! folder, **with no isolation**.
 //!
-//! The [`cli`] is configured by its environment, which travels with each request, so one daemon
-//! serves clients with different faults. See [`Behaviour`].
+//! The [`cli`] reads its settings from the environment and sends them with each request, so one
+//! gateway can serve clients that ask for different faults. See [`Behaviour`].
+
+/// Writes a line with a timestamp to the server's log, which is its stderr.
+macro_rules! log {
+    ($($message:tt)*) => {
+        eprintln!("{} {}", humantime::format_rfc3339_millis(std::time::SystemTime::now()), format_args!($($message)*))
+    };
+}
 
 mod behaviour;
 pub mod cli;
 mod controller;
 mod daemon;
 mod gateway;
-mod kubelet;
 mod node;
 mod objects;
+mod policy;
 mod protocol;
+mod scratch;
+mod server;
 
 pub use behaviour::Behaviour;
-pub use daemon::{Ready, serve};
+pub use daemon::{Part, serve, serve_part};
 pub use objects::sandbox_crd;
+pub use server::Ready;

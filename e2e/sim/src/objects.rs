@@ -1,10 +1,12 @@
 //! The Sandbox API, in either version, and the Kubernetes plumbing that the parts share.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{Stream, StreamExt};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::runtime::utils::Backoff;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Client, Resource, ResourceExt};
 use serde::Serialize;
@@ -15,6 +17,12 @@ pub(crate) const NODE: &str = "simulated-node";
 
 /// On a Pod: how long it takes to go once it is deleted.
 pub(crate) const LINGER_ANNOTATION: &str = "sandbox-sim/linger";
+
+/// On a workload Pod: the gateway's id of its sandbox. The real driver uses `.io` here too.
+pub(crate) const ID_ANNOTATION: &str = "openshell.io/sandbox-id";
+
+/// How long every part waits before it tries a failed request again.
+pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 const GROUP: &str = "agents.x-k8s.io";
 
@@ -41,11 +49,16 @@ pub(crate) struct Kube {
 }
 
 impl Kube {
-    pub(crate) fn new(client: Client, version: &str) -> Self {
-        Self {
-            client,
+    /// Connects to the current context of `KUBECONFIG`.
+    pub(crate) async fn connect(version: &str) -> Result<Self> {
+        let mut config = kube::Config::from_kubeconfig(&Default::default()).await?;
+        config.proxy_url = None;
+        // The parts retry by themselves, from a fresh read. The client's own retries last for minutes.
+        config.default_retry = false;
+        Ok(Self {
+            client: config.try_into()?,
             sandbox: ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, version, "Sandbox"), "sandboxes"),
-        }
+        })
     }
 
     pub(crate) fn is_alpha(&self) -> bool {
@@ -76,6 +89,7 @@ impl Kube {
         }
     }
 
+    /// The `ownerReferences` of an object that belongs to `sandbox`.
     pub(crate) fn owned_by(&self, sandbox: &DynamicObject, controller: bool) -> Value {
         let (name, uid) = (sandbox.name_any(), sandbox.uid());
         json!([{ "apiVersion": self.sandbox.api_version, "kind": "Sandbox", "name": name, "uid": uid, "controller": controller }])
@@ -98,6 +112,7 @@ pub(crate) async fn ensure<K: Resource + Clone + Debug + Serialize + Deserialize
     }
 }
 
+/// Sends a merge patch, to the status subresource if it has a `status`.
 pub(crate) async fn patch<K: Resource + Clone + Debug + DeserializeOwned>(
     api: &Api<K>,
     name: &str,
@@ -111,13 +126,41 @@ pub(crate) async fn patch<K: Resource + Clone + Debug + DeserializeOwned>(
     })
 }
 
+/// The API server's answer, if that is what caused `error`.
+pub(crate) fn api_status(error: &anyhow::Error) -> Option<&kube::core::Status> {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(status),
+        _ => None,
+    }
+}
+
+/// Whether the request was lost, or the API server was too busy for it.
+pub(crate) fn is_transient(error: &anyhow::Error) -> bool {
+    api_status(error).is_none_or(|status| matches!(status.code, 408 | 429 | 500..))
+}
+
+/// Restarts a failed watch at a steady pace. kube's default pause grows to 30 s during an outage.
+pub(crate) struct SteadyBackoff;
+
+impl Iterator for SteadyBackoff {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(RETRY_AFTER)
+    }
+}
+
+impl Backoff for SteadyBackoff {
+    fn reset(&mut self) {}
+}
+
 /// Each change to the objects of `api`, with whether the object is gone.
 pub(crate) fn changes<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = (K, bool)>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    watcher(api, config).default_backoff().filter_map(|event| async {
-        match event.inspect_err(|error| eprintln!("watch: {error}")).ok()? {
+    watcher(api, config).backoff(SteadyBackoff).filter_map(|event| async {
+        match event.inspect_err(|error| log!("watch: {error}")).ok()? {
             watcher::Event::Apply(object) | watcher::Event::InitApply(object) => Some((object, false)),
             watcher::Event::Delete(object) => Some((object, true)),
             watcher::Event::Init | watcher::Event::InitDone => None,

@@ -1,15 +1,30 @@
 //! The simulator's CLI answers as the real 0.0.111 was observed to, and as 0.1 is said to.
 //!
-//! The first test also passes against a real gateway.
+//! `version_0_0_111` and the tests in `catalog` and `sessions` also pass against a real gateway that has no
+//! sandboxes, if they run one at a time.
+
+mod catalog;
+mod controller;
+mod sessions;
 
 use serde_json::json;
 
-use crate::support::{Done, World, until};
+use crate::support::{Done, Job, World, until};
 
 const TICK: &str = "\x1b[1m\x1b[32m✓\x1b[39m\x1b[0m";
 
+/// The CLI with the arguments in `line`, where `·` stands for a space within an argument.
+fn job(world: &World, line: &str) -> Job {
+    world.openshell([]).args(line.split(' ').map(|word| word.replace('·', " ")))
+}
+
 fn cli(world: &World, line: &str) -> Done {
-    world.openshell([]).args(line.split(' ').map(|word| word.replace('·', " "))).run()
+    job(world, line).run()
+}
+
+/// Runs a shell script in the world's folder, in which `$OPENSHELL_BIN` is the CLI.
+fn shell(world: &World, script: &str) -> Job {
+    world.command("sh").args(["-c", script])
 }
 
 #[track_caller]
@@ -17,14 +32,19 @@ fn prints(world: &World, line: &str, stdout: &str) {
     assert_eq!(cli(world, line).passes().stdout, stdout, "{line}");
 }
 
-/// The error as one line, having checked that it is laid out as the real one's.
+/// Checks that the call fails with `error`, wrapped and framed as the real CLI does it.
 #[track_caller]
 fn refuses(world: &World, line: &str, error: &str) {
-    let stderr = cli(world, line).exits(1).stderr;
+    fails_with(cli(world, line), error);
+}
+
+#[track_caller]
+fn fails_with(done: Done, error: &str) {
+    let stderr = done.exits(1).stderr;
     let report = stderr.strip_prefix("Error:   × ").and_then(|report| report.strip_suffix("\n\n")).unwrap();
     assert!(
         report.lines().all(|line| line.chars().count() <= 80) && report.replace("\n  │ ", " ").contains(error),
-        "{line}: {stderr}"
+        "{stderr}"
     );
 }
 

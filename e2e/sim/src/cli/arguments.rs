@@ -1,4 +1,4 @@
-//! The part of the real command line that the simulator takes.
+//! The part of the real command line that the simulator accepts.
 
 use std::path::PathBuf;
 
@@ -8,6 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 #[derive(Parser)]
 #[command(name = "openshell")]
 pub(super) struct Arguments {
+    #[arg(long, short, global = true, env = "OPENSHELL_GATEWAY")]
+    pub(super) gateway: Option<String>,
     #[arg(long, global = true, env = "OPENSHELL_GATEWAY_ENDPOINT")]
     pub(super) gateway_endpoint: Option<String>,
     #[arg(long, global = true, env = "OPENSHELL_WORKSPACE", default_value = "default")]
@@ -19,9 +21,39 @@ pub(super) struct Arguments {
 #[derive(Subcommand)]
 pub(super) enum Noun {
     #[command(subcommand)]
-    Sandbox(Verb),
+    Gateway(GatewayVerb),
+    #[command(subcommand)]
+    Sandbox(SandboxVerb),
     #[command(subcommand)]
     Workspace(WorkspaceVerb),
+    #[command(subcommand)]
+    Provider(ProviderVerb),
+    #[command(subcommand)]
+    Policy(PolicyVerb),
+    #[command(subcommand)]
+    Forward(ForwardVerb),
+    Logs(Logs),
+}
+
+#[derive(Subcommand)]
+pub(super) enum GatewayVerb {
+    Add {
+        endpoint: String,
+        #[arg(long, default_value = "openshell")]
+        name: String,
+        #[arg(long)]
+        local: bool,
+    },
+    Select {
+        name: String,
+    },
+    Remove {
+        name: String,
+    },
+    List {
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
 }
 
 #[derive(Subcommand)]
@@ -29,20 +61,92 @@ pub(super) enum WorkspaceVerb {
     Create {
         #[arg(long)]
         name: String,
+        #[arg(long)]
+        label: Vec<String>,
+    },
+    Get {
+        name: String,
+    },
+    List {
+        #[arg(long, default_value = "")]
+        label_selector: String,
+        #[command(flatten)]
+        page: Page,
     },
     Delete {
-        name: String,
+        #[arg(required = true)]
+        names: Vec<String>,
     },
 }
 
 #[derive(Subcommand)]
-pub(super) enum Verb {
+pub(super) enum ProviderVerb {
+    Create {
+        #[arg(long)]
+        name: String,
+        #[arg(long = "type")]
+        kind: String,
+        #[arg(long, required = true)]
+        credential: Vec<String>,
+        #[arg(long)]
+        config: Vec<String>,
+    },
+    Get {
+        name: String,
+    },
+    List {
+        #[arg(long, conflicts_with = "output")]
+        names: bool,
+        #[arg(long)]
+        all_workspaces: bool,
+        #[command(flatten)]
+        page: Page,
+    },
+    Delete {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum PolicyVerb {
+    Set {
+        name: String,
+        #[arg(long)]
+        policy: PathBuf,
+        #[arg(long)]
+        wait: bool,
+        #[arg(long)]
+        timeout: Option<u64>,
+    },
+    Get {
+        name: String,
+        #[arg(long)]
+        full: bool,
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum ForwardVerb {
+    Service {
+        name: String,
+        #[arg(long)]
+        target_port: u16,
+        #[arg(long)]
+        local: Option<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum SandboxVerb {
     Create(Create),
     List(List),
     Get {
         name: String,
-        #[arg(short, long)]
-        output: Option<Format>,
+        #[arg(short, long, default_value = "table")]
+        output: Format,
     },
     Stop {
         name: String,
@@ -54,16 +158,7 @@ pub(super) enum Verb {
         #[arg(required = true)]
         names: Vec<String>,
     },
-    Exec {
-        #[arg(short, long)]
-        name: String,
-        #[arg(long)]
-        no_tty: bool,
-        #[arg(long, default_value_t = 0)]
-        timeout: u64,
-        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
-        command: Vec<String>,
-    },
+    Exec(Exec),
     Connect {
         name: String,
     },
@@ -89,17 +184,25 @@ pub(super) struct Create {
     pub(super) label: Vec<String>,
     #[arg(long)]
     pub(super) env: Vec<String>,
+    #[arg(long)]
+    pub(super) from: Option<String>,
+    #[arg(long)]
+    pub(super) policy: Option<PathBuf>,
+    #[arg(long)]
+    pub(super) provider: Vec<String>,
     #[arg(long, conflicts_with = "command")]
     pub(super) upload: Vec<String>,
-    #[arg(short, long, conflicts_with = "command")]
-    pub(super) output: Option<Format>,
+    #[arg(long, conflicts_with = "detach")]
+    pub(super) no_keep: bool,
+    #[arg(short, long, default_value = "table", conflicts_with = "command")]
+    pub(super) output: Format,
     #[command(flatten)]
     _ignored: Ignored,
     #[arg(last = true)]
     pub(super) command: Vec<String>,
 }
 
-/// Flags that change nothing in a sandbox without an image, a policy or a terminal.
+/// Flags that change nothing in a sandbox without a terminal or limits.
 #[derive(Args)]
 struct Ignored {
     #[arg(long)]
@@ -111,13 +214,41 @@ struct Ignored {
     #[arg(long)]
     no_git_ignore: bool,
     #[arg(long)]
-    from: Option<String>,
-    #[arg(long)]
-    policy: Option<String>,
+    no_auto_providers: bool,
     #[arg(long)]
     cpu: Option<String>,
     #[arg(long)]
     memory: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Exec {
+    #[arg(short, long)]
+    pub(super) name: String,
+    #[arg(long)]
+    pub(super) workdir: Option<String>,
+    #[arg(long)]
+    pub(super) env: Vec<String>,
+    #[arg(long, default_value_t = 0)]
+    pub(super) timeout: u64,
+    /// Accepted, but a command never gets a terminal.
+    #[arg(long, overrides_with = "no_tty")]
+    tty: bool,
+    #[arg(long, overrides_with = "tty")]
+    no_tty: bool,
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    pub(super) command: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Logs {
+    pub(super) name: String,
+    #[arg(short = 'n', default_value_t = 200)]
+    pub(super) lines: usize,
+    #[arg(long)]
+    pub(super) tail: bool,
+    #[arg(long, default_value = "all")]
+    pub(super) source: Vec<String>,
 }
 
 #[derive(Args)]
@@ -126,23 +257,38 @@ pub(super) struct List {
     pub(super) selector: String,
     #[arg(long)]
     pub(super) names: bool,
-    #[arg(short, long)]
-    pub(super) output: Option<Format>,
-    /// Before 0.1.
     #[arg(long)]
-    pub(super) limit: Option<usize>,
-    /// Before 0.1.
-    #[arg(long)]
-    pub(super) offset: Option<usize>,
-    /// Since 0.1.
+    pub(super) all_workspaces: bool,
+    #[command(flatten)]
+    pub(super) page: Page,
+    /// Since 0.1, in place of --limit.
     #[arg(long)]
     pub(super) page_size: Option<usize>,
-    /// Since 0.1.
+    /// Since 0.1, in place of --offset.
     #[arg(long)]
     pub(super) page_token: Option<usize>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Args)]
+pub(super) struct Page {
+    #[arg(long)]
+    pub(super) limit: Option<usize>,
+    #[arg(long)]
+    pub(super) offset: Option<usize>,
+    #[arg(short, long, default_value = "table")]
+    pub(super) output: Format,
+}
+
+impl Page {
+    /// The items of `all` that are on this page.
+    pub(super) fn of<'a, T>(&self, all: &'a [T]) -> &'a [T] {
+        let rest = all.get(self.offset.unwrap_or(0)..).unwrap_or_default();
+        &rest[..rest.len().min(self.limit.unwrap_or(100)).min(1000)]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Format {
+    Table,
     Json,
 }

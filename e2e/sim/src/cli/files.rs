@@ -1,18 +1,16 @@
-//! Upload, download and connect, which read and write the sandbox's folder directly.
+//! Upload and download, which read and write the sandbox's folder directly.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::client::Client;
-use crate::protocol::{Action, Location};
 
 impl Client {
     /// A file lands at `destination`, unless that names a folder. A folder lands inside it.
     pub(super) fn upload(&self, name: &str, local: &Path, destination: Option<&str>) -> Result<()> {
-        let Location { home, .. } = self.on(name, Action::Locate)?;
+        let home = self.locate_ready(name)?.files.home();
         let destination = destination.unwrap_or("/sandbox");
         let target = inside(&home, destination)?;
         let into_folder = local.is_dir() || destination.ends_with('/') || target == home;
@@ -21,7 +19,7 @@ impl Client {
 
     /// A file lands at `destination`, unless that names a folder. So do a folder's contents.
     pub(super) fn download(&self, name: &str, remote: &str, destination: &Path) -> Result<()> {
-        let Location { home, .. } = self.on(name, Action::Locate)?;
+        let home = self.locate_ready(name)?.files.home();
         let source = inside(&home, remote)?;
         let into_folder = source.is_file() && (destination.is_dir() || destination.to_string_lossy().ends_with('/'));
         copy(
@@ -29,21 +27,9 @@ impl Client {
             &if into_folder { destination.join(source.file_name().unwrap_or_default()) } else { destination.into() },
         )
     }
-
-    /// Prints the main process's output for as long as the sandbox is ready.
-    pub(super) fn connect(&self, name: &str) -> Result<()> {
-        let mut log = File::open(self.on::<Location>(name, Action::Locate)?.log)?;
-        loop {
-            let ready = self.on::<Location>(name, Action::Locate).is_ok();
-            std::io::copy(&mut log, &mut std::io::stdout())?;
-            if !ready {
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-    }
 }
 
+/// Where a path of the sandbox is on this machine.
 fn inside(home: &Path, path: &str) -> Result<PathBuf> {
     let relative = Path::new(path).strip_prefix("/sandbox").unwrap_or(Path::new(path));
     let stays = relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));

@@ -1,55 +1,59 @@
-//! Create, stop, start and delete, with the faults of each.
+//! Create, stop, start and delete. Each stores the phase that it wants, tries once to bring it about, and waits.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::reconciler::window;
 use super::{Gateway, Sandbox, validate};
 use crate::Behaviour;
+use crate::objects::is_transient;
 use crate::protocol::{Deletion, Phase, Spec, Status};
 
 const HANG: Duration = Duration::from_secs(60 * 60);
 
 impl Gateway {
-    /// Returns once the resource exists. Provisioning goes on in the background.
+    /// Returns after the first try to create the resource. Provisioning goes on in the background.
     pub(super) async fn create(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         behaviour: Behaviour,
         workspace: String,
         mut spec: Spec,
     ) -> Result<Arc<Sandbox>> {
-        spec.name.as_deref().map(validate::name).transpose()?;
+        spec.name.as_deref().map(|name| validate::name("name", name)).transpose()?;
         spec.labels.iter().try_for_each(|(key, value)| validate::label(key, value))?;
         sleep(behaviour.faults.create_slow).await;
         if behaviour.faults.create_fails {
             spec.command = vec!["false".into()];
         }
-        let sandbox = Arc::new(Sandbox::new(behaviour, workspace, spec));
-        let gate = sandbox.gate.lock().await;
-        {
-            let mut store = self.store();
-            if store.within(&sandbox.behaviour, &sandbox.workspace).any(|other| other.name == sandbox.name) {
-                bail!(
-                    "sandbox '{}' already exists\n\nhint: delete it first with: openshell sandbox delete <name>\n      \
-                     or use a different name",
-                    sandbox.name
-                );
-            }
-            store.sandboxes.insert(sandbox.id.clone(), Arc::clone(&sandbox));
-        }
-        let fence = self.create_resource(&sandbox).await.inspect_err(|_| self.forget(&sandbox))?;
-        drop(gate);
+        let sandbox = self.add_record(behaviour, workspace, spec)?;
 
-        let preparing = Arc::clone(&sandbox);
-        tokio::spawn(async move {
-            timeout(HANG, preparing.reported.subscribe().wait_for(|reported| *reported)).await??;
-            window(preparing.behaviour.faults.early_fence).await;
-            self.release(&preparing, &fence).await
-        });
+        let gate = sandbox.gate.lock().await;
+        let created = self.attempt(&sandbox, self.provision(&sandbox)).await;
+        drop(gate);
+        leave_to_reconciler(created)?;
         Ok(sandbox)
+    }
+
+    fn add_record(self: &Arc<Self>, behaviour: Behaviour, workspace: String, mut spec: Spec) -> Result<Arc<Sandbox>> {
+        let (mut store, namespace) = (self.store(), &behaviour.namespace);
+        store.catalog.check_active(namespace, &workspace)?;
+        for name in &spec.providers {
+            let Some(provider) = store.catalog.provider(namespace, &workspace, name) else {
+                return Err(Status::FailedPrecondition.error(format_args!("provider '{name}' not found")));
+            };
+            // A real sandbox sees a placeholder too, which its proxy replaces with the credential.
+            let placeholder = |key: &String| (key.clone(), format!("openshell:resolve:env:{key}"));
+            spec.env.extend(provider.credential_keys.iter().map(placeholder));
+        }
+        if let Some(name) = spec.name.as_ref().filter(|name| store.find(namespace, &workspace, name).is_some()) {
+            bail!(
+                "sandbox '{name}' already exists\n\nhint: delete it first with: openshell sandbox delete <name>\n      \
+                 or use a different name"
+            );
+        }
+        Ok(self.track(&mut store, Sandbox::create(&self.scratch, behaviour, workspace, spec)?))
     }
 
     pub(super) async fn stop(&self, sandbox: &Sandbox) -> Result<()> {
@@ -58,7 +62,7 @@ impl Gateway {
             Phase::Stopped | Phase::Stopping => {}
             phase if phase == Phase::Ready || can_be_rerun(sandbox) => {
                 sandbox.enter(Phase::Stopping);
-                self.suspend(sandbox).await?;
+                leave_to_reconciler(self.apply(sandbox).await)?;
             }
             phase => return Err(refusal("Ready", "stop", phase)),
         }
@@ -66,51 +70,59 @@ impl Gateway {
         arrive(sandbox, Phase::Stopping, Phase::Stopped).await
     }
 
-    /// Holds the gate until the new workload runs, because until then the old one's exit shows.
     pub(super) async fn start(&self, sandbox: &Sandbox) -> Result<()> {
         if can_be_rerun(sandbox) {
             self.stop(sandbox).await?;
         }
-        let _gate = sandbox.gate.lock().await;
+        let gate = sandbox.gate.lock().await;
         match sandbox.phase() {
-            Phase::Ready => {}
+            Phase::Ready | Phase::Starting => {}
             Phase::Stopped => {
                 sandbox.enter(Phase::Starting);
-                window(sandbox.behaviour.faults.poll_during_start).await;
-                self.resume(sandbox).await?;
+                if !sandbox.is_slow(sandbox.behaviour.faults.poll_during_start) {
+                    leave_to_reconciler(self.apply(sandbox).await)?;
+                }
             }
             phase => return Err(refusal("Stopped", "start", phase)),
         }
+        drop(gate);
         arrive(sandbox, Phase::Starting, Phase::Ready).await
     }
 
-    /// The faults are those of the delete's own caller.
-    pub(super) async fn delete(
-        &self,
-        sandbox: &Sandbox,
-        Behaviour { faults, modern, .. }: &Behaviour,
-    ) -> Result<Deletion> {
+    /// Returns once Kubernetes has accepted the delete. The faults are those of the CLI that asks for it.
+    pub(super) async fn delete(&self, sandbox: &Sandbox, caller: &Behaviour) -> Result<Deletion> {
+        let faults = &caller.faults;
         if faults.delete_hangs {
             sleep(HANG).await;
         }
         if faults.delete_fails || faults.delete_hangs {
             return Err(Status::Internal.error("delete sandbox failed: simulated fault"));
         }
-        let is_busy = *modern && matches!(sandbox.phase(), Phase::Provisioning | Phase::Starting);
+        let is_busy = caller.modern && matches!(sandbox.phase(), Phase::Provisioning | Phase::Starting);
         if is_busy || sandbox.first_delete.get_or_init(Instant::now).elapsed() < faults.delete_refused {
             return Err(Status::FailedPrecondition.error("a driver operation is pending; retry the delete"));
         }
-        let _gate = sandbox.gate.lock().await;
-        if sandbox.phase() == Phase::Deleting {
-            return Ok(Deletion::Accepted);
+        let gate = sandbox.gate.lock().await;
+        if sandbox.phase() != Phase::Deleting {
+            // The real 0.0.111 takes a conflict for "not found", and drops its record.
+            if faults.delete_loses_resource {
+                self.forget(sandbox);
+                return Ok(Deletion::NothingDeleted);
+            }
+            sandbox.enter(Phase::Deleting);
+            leave_to_reconciler(self.apply(sandbox).await)?;
         }
-        sandbox.enter(Phase::Deleting);
-        // The real 0.0.111 takes a conflict for "not found", and drops its record.
-        if faults.delete_loses_resource || !self.delete_resource(sandbox).await? {
-            self.forget(sandbox);
-            return Ok(Deletion::NothingDeleted);
-        }
+        drop(gate);
+        sandbox.transition(|state| state.applied || state.erased).await?;
         Ok(Deletion::Accepted)
+    }
+}
+
+/// The reconciler repeats a request that was lost or came at a bad time. Only a rejection fails the call.
+fn leave_to_reconciler(result: Result<()>) -> Result<()> {
+    match result {
+        Err(error) if !is_transient(&error) => Err(Status::Internal.error(format_args!("{error:#}"))),
+        _ => Ok(()),
     }
 }
 
@@ -120,7 +132,7 @@ fn can_be_rerun(sandbox: &Sandbox) -> bool {
 }
 
 async fn arrive(sandbox: &Sandbox, via: Phase, goal: Phase) -> Result<()> {
-    let phase = sandbox.leave(via).await?;
+    let phase = sandbox.transition(|state| state.phase != via).await?.phase;
     ensure!(phase == goal, "sandbox entered {phase:?} while waiting for {goal:?}");
     Ok(())
 }

@@ -1,76 +1,103 @@
-//! Stands in for the gateway. Like the real one, it keeps its records apart from the resources.
+//! Stands in for the gateway. Like the real one, it keeps its records apart from the Sandbox resources.
+//!
+//! Unlike the real one, it survives any failed request and its own death. A call first stores the phase that
+//! it wants (`lifecycle`), and then asks Kubernetes for it (`driver`). Whatever fails is tried again, from a
+//! fresh read, by the periodic pass (`reconciler`).
 
+mod catalog;
 mod driver;
 mod lifecycle;
+mod races;
 mod reconciler;
+mod requests;
 mod sandbox;
 mod validate;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
-use serde_json::{Value, json};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 
+use self::catalog::Catalog;
 use self::sandbox::Sandbox;
-use crate::Behaviour;
-use crate::node::Node;
 use crate::objects::{Kube, changes};
-use crate::protocol::{Action, Deletion, Operation, Phase, Request, Status};
+use crate::scratch::Scratch;
+use crate::server::{GATEWAY_FILE, listen, read_request};
 
 const ID_LABEL: &str = "openshell.ai/sandbox-id";
 const MANAGED_BY_US: &str = "openshell.ai/managed-by=openshell";
 
-pub(crate) struct Gateway {
+/// Every simulated gateway of one lane. A request's namespace says which of them it is for.
+struct Gateway {
     kube: Kube,
-    node: Arc<Node>,
+    scratch: Scratch,
     store: Mutex<Store>,
 }
 
-#[derive(Default)]
 struct Store {
     /// By id.
     sandboxes: HashMap<String, Arc<Sandbox>>,
-    /// By the gateway's namespace and the workspace's name. `default` is always there.
-    workspaces: BTreeSet<(String, String)>,
+    catalog: Catalog,
 }
 
 impl Store {
-    fn within<'a>(&'a self, behaviour: &'a Behaviour, workspace: &'a str) -> impl Iterator<Item = &'a Arc<Sandbox>> {
-        self.sandboxes
-            .values()
-            .filter(move |found| found.behaviour.namespace == behaviour.namespace && found.workspace == workspace)
+    /// The sandboxes of the gateway in `namespace`, oldest first.
+    fn sandboxes_of(&self, namespace: &str) -> Vec<Arc<Sandbox>> {
+        let all = self.sandboxes.values();
+        let mut found: Vec<_> = all.filter(|sandbox| sandbox.behaviour.namespace == namespace).cloned().collect();
+        found.sort_by_key(|sandbox| sandbox.created);
+        found
+    }
+
+    fn find(&self, namespace: &str, workspace: &str, name: &str) -> Option<Arc<Sandbox>> {
+        let mut named = self.sandboxes.values().filter(|sandbox| sandbox.name == name);
+        named.find(|sandbox| sandbox.behaviour.namespace == namespace && sandbox.workspace == workspace).cloned()
+    }
+}
+
+pub(crate) async fn run(kube: Kube, scratch: Scratch) -> Result<()> {
+    let store = Store { sandboxes: HashMap::new(), catalog: Catalog::load(&scratch)? };
+    let gateway = Arc::new(Gateway { kube, scratch, store: Mutex::new(store) });
+    for sandbox in Sandbox::load_all(&gateway.scratch)? {
+        gateway.track(&mut gateway.store(), sandbox);
+    }
+    tokio::select! {
+        result = gateway.serve() => result,
+        () = gateway.reconcile_for_ever() => bail!("the gateway's reconciler ended"),
+        () = gateway.follow_resources() => bail!("the gateway's watch ended"),
     }
 }
 
 impl Gateway {
-    pub(crate) fn new(kube: Kube, node: Arc<Node>) -> Arc<Self> {
-        Arc::new(Self { kube, node, store: Mutex::default() })
-    }
-
     fn store(&self) -> MutexGuard<'_, Store> {
         self.store.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The gateway never adopts or removes a resource that it has no record of.
+    fn track(self: &Arc<Self>, store: &mut Store, sandbox: Sandbox) -> Arc<Sandbox> {
+        let sandbox = Arc::new(sandbox);
+        store.sandboxes.insert(sandbox.id.clone(), Arc::clone(&sandbox));
+        tokio::spawn(Arc::clone(self).clean_up_after_stops(Arc::clone(&sandbox)));
+        sandbox
+    }
+
+    fn forget(&self, sandbox: &Sandbox) {
+        self.store().sandboxes.remove(&sandbox.id);
+        sandbox.erase();
+    }
+
+    /// The record that `resource` belongs to. The gateway never adopts or removes a resource without one.
     fn owner_of(&self, resource: &DynamicObject) -> Option<Arc<Sandbox>> {
         self.store().sandboxes.get(resource.labels().get(ID_LABEL)?).cloned()
     }
 
-    fn forget(&self, sandbox: &Sandbox) {
-        sandbox.enter(Phase::Deleting);
-        self.store().sandboxes.remove(&sandbox.id);
-    }
-
-    /// Follows the resources, and reconciles them now and then.
-    pub(crate) async fn run(self: Arc<Self>) {
-        tokio::spawn(Arc::clone(&self).reconcile_for_ever());
+    async fn follow_resources(&self) {
         let mut resources = pin!(changes(self.kube.all_sandboxes(), Config::default().labels(MANAGED_BY_US)));
         while let Some((resource, gone)) = resources.next().await {
             match self.owner_of(&resource) {
@@ -81,71 +108,18 @@ impl Gateway {
         }
     }
 
-    pub(crate) async fn handle(self: Arc<Self>, request: Request) -> Result<Value> {
-        let Request { behaviour, workspace, operation, .. } = request;
-        let key = |workspace: &str| (behaviour.namespace.clone(), workspace.to_owned());
-        if workspace != "default" && !self.store().workspaces.contains(&key(&workspace)) {
-            return Err(Status::NotFound.error(format_args!("workspace '{workspace}' not found")));
-        }
-        match operation {
-            Operation::Create(spec) => Ok(json!(self.create(behaviour, workspace, spec).await?.record())),
-            Operation::List { selector } => {
-                let wanted = validate::selector(&selector)?;
-                let mut found: Vec<_> = self.store().within(&behaviour, &workspace).cloned().collect();
-                found.retain(|sandbox| wanted.iter().all(|(key, value)| sandbox.spec.labels.get(key) == Some(value)));
-                found.sort_by_key(|sandbox| sandbox.created);
-                Ok(found.iter().map(|sandbox| json!(sandbox.record())).collect())
-            }
-            Operation::CreateWorkspace(name) => {
-                validate::name(&name)?;
-                ensure!(self.store().workspaces.insert(key(&name)), "workspace '{name}' already exists");
-                Ok(Value::Null)
-            }
-            Operation::DeleteWorkspace(name) => {
-                let mut store = self.store();
-                ensure!(store.within(&behaviour, &name).next().is_none(), "workspace '{name}' still has sandboxes");
-                ensure!(store.workspaces.remove(&key(&name)), "workspace '{name}' not found");
-                Ok(Value::Null)
-            }
-            Operation::On { name, action } => {
-                let found = self.store().within(&behaviour, &workspace).find(|sandbox| sandbox.name == name).cloned();
-                match (found, action) {
-                    (Some(sandbox), action) => self.act(&sandbox, action, &behaviour).await,
-                    (None, Action::Delete) if behaviour.modern => Ok(json!(Deletion::AlreadyAbsent)),
-                    (None, _) => Err(Status::NotFound.error("sandbox not found")),
-                }
-            }
+    async fn serve(self: &Arc<Self>) -> Result<()> {
+        let (listener, ready) = listen(&self.scratch.join(GATEWAY_FILE)).await?;
+        log!("the simulated gateway listens on {}", ready.endpoint);
+        loop {
+            // As on the real gateway, a request runs to its end even if its client dies.
+            tokio::spawn(Arc::clone(self).answer(listener.accept().await?.0, ready.token.clone()));
         }
     }
 
-    async fn act(&self, sandbox: &Sandbox, action: Action, behaviour: &Behaviour) -> Result<Value> {
-        let (name, phase) = (&sandbox.name, sandbox.phase());
-        match action {
-            Action::Exec { .. } | Action::Locate if phase != Phase::Ready => {
-                bail!("sandbox '{name}' is not ready (phase: {phase:?}); wait for it to reach Ready state")
-            }
-            Action::Exec { command, timeout_seconds } => {
-                let timeout = Duration::from_secs(if timeout_seconds == 0 { 24 * 60 * 60 } else { timeout_seconds });
-                return Ok(json!(self.node.exec(&sandbox.namespace, &sandbox.resource, &command, timeout).await?));
-            }
-            Action::Locate => {
-                return Ok(json!(self.node.locate(&sandbox.namespace, &sandbox.resource).await.context("no Pod")?));
-            }
-            Action::Delete => return Ok(json!(self.delete(sandbox, behaviour).await?)),
-            Action::Get => {}
-            Action::AwaitProvisioned => match sandbox.leave(Phase::Provisioning).await? {
-                Phase::Ready | Phase::Completed => {}
-                Phase::Error => {
-                    bail!(
-                        "sandbox entered error phase while provisioning: MainProcessExited: Canonical main process \
-                         exited"
-                    )
-                }
-                other => bail!("sandbox became {other:?} while provisioning"),
-            },
-            Action::Stop => self.stop(sandbox).await?,
-            Action::Start => self.start(sandbox).await?,
-        }
-        Ok(json!(sandbox.record()))
+    async fn answer(self: Arc<Self>, socket: TcpStream, token: String) -> Result<()> {
+        let mut socket = BufReader::new(socket);
+        let result = async { self.handle(read_request(&mut socket, &token).await?).await }.await;
+        Ok(socket.write_all(&serde_json::to_vec(&result.map_err(|error| format!("{error:#}")))?).await?)
     }
 }

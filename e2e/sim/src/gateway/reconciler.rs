@@ -1,154 +1,147 @@
-//! The periodic pass over all sandboxes, with the safeguards against three reported races.
-//!
-//! Each fault takes one safeguard away and widens the window. None writes the symptom itself.
+//! Brings Kubernetes in line with each record's phase, and keeps trying until it is.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures_util::future::join_all;
+use anyhow::{Context, Result};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
-use kube::api::{DynamicObject, ListParams};
-use serde_json::json;
+use kube::api::{Api, DynamicObject, ListParams};
+use tokio::time::{sleep, timeout};
 
-use super::driver::{FENCE, binding, fence_spec, is_preparing};
-use super::{Gateway, MANAGED_BY_US, Sandbox};
-use crate::node::State;
-use crate::objects::is_suspended;
+use super::driver::{FENCE, is_preparing};
+use super::{Gateway, ID_LABEL, MANAGED_BY_US, Sandbox};
+use crate::objects::{RETRY_AFTER, is_transient};
 use crate::protocol::Phase;
 
-const TICK: Duration = Duration::from_millis(500);
-const BOOTSTRAP_DEADLINE: Duration = Duration::from_secs(300);
-
-/// Stands for the time that a real step takes, where a fault needs a pass to fall into it.
-pub(super) async fn window(widened: bool) {
-    if widened {
-        tokio::time::sleep(TICK).await;
-    }
-}
+/// How long one try may hold a sandbox's gate.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
+const LONGEST_LIST: Duration = Duration::from_secs(10);
 
 impl Gateway {
-    pub(super) async fn reconcile_for_ever(self: Arc<Self>) {
+    pub(super) async fn reconcile_for_ever(self: &Arc<Self>) {
         loop {
-            tokio::time::sleep(TICK).await;
-            if !self.store().sandboxes.is_empty()
-                && let Err(error) = self.reconcile().await
+            sleep(RETRY_AFTER).await;
+            let sandboxes = Vec::from_iter(self.store().sandboxes.values().cloned());
+            if sandboxes.is_empty() {
+                continue;
+            }
+            match timeout(LONGEST_LIST, self.needing_attention(sandboxes)).await.unwrap_or_else(|late| Err(late.into()))
             {
-                eprintln!("reconciler: {error:#}");
+                Ok(sandboxes) => sandboxes.into_iter().for_each(|sandbox| self.reconcile_in_background(sandbox)),
+                Err(error) => log!("reconciler: could not list: {error:#}"),
             }
         }
     }
 
-    async fn reconcile(&self) -> Result<()> {
-        let fences = kube::Api::<NetworkPolicy>::all(self.kube.client.clone());
-        let listed = self.kube.all_sandboxes().list(&ListParams::default().labels(MANAGED_BY_US)).await?;
+    /// Lists every resource, which also makes up for events that the watch has lost.
+    async fn needing_attention(&self, mut sandboxes: Vec<Arc<Sandbox>>) -> Result<Vec<Arc<Sandbox>>> {
+        let resources = self.kube.all_sandboxes().list(&ListParams::default().labels(MANAGED_BY_US)).await?;
+        let resources: HashMap<_, _> =
+            resources.iter().filter_map(|resource| Some((resource.labels().get(ID_LABEL)?, resource))).collect();
+        let fences = Api::<NetworkPolicy>::all(self.kube.client.clone());
         let fences = fences.list(&ListParams::default().fields(&format!("metadata.name={FENCE}"))).await?;
-        let passes =
-            listed.iter().filter_map(|listed| Some((self.owner_of(listed)?, listed))).map(async |(sandbox, listed)| {
-                let fence = fences.iter().find(|fence| fence.metadata.namespace == listed.metadata.namespace);
-                self.poll(&sandbox).await;
-                if is_suspended(listed) {
-                    self.clean_up(&sandbox, listed).await
-                } else {
-                    self.check_fence(&sandbox, listed, fence).await
+        sandboxes.retain(|sandbox| {
+            let Some(resource) = resources.get(&sandbox.id) else { return true };
+            sandbox.observe(resource);
+            let fence = fences.iter().find(|fence| fence.metadata.namespace == resource.metadata.namespace);
+            !sandbox.state().applied || sandbox.fence_problem(resource, fence).is_some()
+        });
+        Ok(sandboxes)
+    }
+
+    /// One sandbox's slow request must not hold up the others. A sandbox whose gate is held is left for the next pass.
+    fn reconcile_in_background(self: &Arc<Self>, sandbox: Arc<Sandbox>) {
+        let gateway = Arc::clone(self);
+        tokio::spawn(async move {
+            let Ok(_gate) = sandbox.gate.try_lock() else { return Ok(()) };
+            if sandbox.state().erased {
+                return Ok(());
+            }
+            // The list may be out of date by now, so each decision is made from a new read.
+            let reconcile = async {
+                let mut resource = gateway.read_resource(&sandbox).await?;
+                if let Some(resource) = &mut resource {
+                    sandbox.poll_main_process(resource)?;
+                    gateway.check_fence(&sandbox, resource).await?;
                 }
-            });
-        join_all(passes).await.into_iter().collect()
+                gateway.converge(&sandbox, resource).await
+            };
+            gateway.attempt(&sandbox, reconcile).await
+        });
     }
 
-    /// Removes the Pods of a stopped sandbox. Without the safeguard it trusts an old list, and may
-    /// delete the Pods of a restart.
-    async fn clean_up(&self, sandbox: &Sandbox, listed: &DynamicObject) -> Result<()> {
-        let pods = sandbox
-            .supervisor()
-            .into_iter()
-            .chain((sandbox.phase() != Phase::Stopping).then(|| sandbox.resource.clone()));
-        if sandbox.behaviour.faults.stale_cleanup {
-            window(true).await;
-            return self.delete_pods(sandbox, pods).await;
-        }
-        let Ok(_gate) = sandbox.gate.try_lock() else { return Ok(()) };
-        match self.kube.sandboxes(&sandbox.namespace).get_opt(&sandbox.resource).await? {
-            Some(fresh) if fresh.uid() == listed.uid() && is_suspended(&fresh) => self.delete_pods(sandbox, pods).await,
-            _ => Ok(()),
-        }
+    /// Tries once to bring about the sandbox's phase. The caller holds its gate.
+    pub(super) async fn apply(&self, sandbox: &Sandbox) -> Result<()> {
+        self.attempt(sandbox, async { self.converge(sandbox, self.read_resource(sandbox).await?).await }).await
     }
 
-    /// Suspends a sandbox that is not safely fenced. The write fails with 409 if the list is stale.
-    async fn check_fence(
-        &self,
-        sandbox: &Sandbox,
-        listed: &DynamicObject,
-        fence: Option<&NetworkPolicy>,
-    ) -> Result<()> {
-        let facts = Fencing {
-            intact: fence.is_some_and(|fence| json!(fence.spec) == fence_spec()),
-            bound: fence.is_some_and(|fence| fence.metadata.uid.as_ref() == binding(listed)),
-            preparing_for: is_preparing(listed).then(|| sandbox.created.elapsed().unwrap_or_default()),
+    /// Runs `step`, which says whether it has done all that the phase needs, and records the answer.
+    pub(super) async fn attempt(&self, sandbox: &Sandbox, step: impl Future<Output = Result<bool>>) -> Result<()> {
+        let before = sandbox.state().version;
+        let result = timeout(LONGEST_ATTEMPT, step).await.context("the API server did not answer").flatten();
+        sandbox.update(|state| {
+            // The watch may have moved it to a phase that needs more.
+            let is_outdated = state.version != before && state.phase == Phase::Stopping;
+            state.applied = matches!(result, Ok(true)) && !is_outdated;
+        });
+        result.map(drop).inspect_err(|error| log!("{}: {error:#}", sandbox.name))
+    }
+
+    async fn converge(&self, sandbox: &Sandbox, resource: Option<DynamicObject>) -> Result<bool> {
+        let Some(resource) = resource else {
+            if !sandbox.state().has_resource {
+                // Even for a delete: a create whose answer was lost could otherwise land after it.
+                return self.provision(sandbox).await;
+            }
+            self.forget(sandbox);
+            return Ok(true);
         };
-        let (Some(why), Ok(_gate)) = (facts.objection(sandbox.behaviour.faults.early_fence), sandbox.gate.try_lock())
-        else {
-            return Ok(());
-        };
-        eprintln!("reconciler: suspending {}: {why}", sandbox.name);
-        let suspend =
-            json!({ "metadata": { "resourceVersion": listed.resource_version() }, "spec": self.kube.mode(true) });
-        self.patch_resource(sandbox, suspend).await.map(drop)
+        match sandbox.phase() {
+            Phase::Deleting => self.delete_resource(sandbox, &resource).await?,
+            Phase::Stopping => {
+                self.delete_supervisor(sandbox).await?;
+                self.set_suspended(sandbox, resource, true).await?;
+                if self.kube.is_alpha() {
+                    if self.read_pod(sandbox, &sandbox.resource).await?.is_some() {
+                        return Ok(false);
+                    }
+                    sandbox.enter(Phase::Stopped);
+                }
+            }
+            Phase::Starting => {
+                let resource = self.set_suspended(sandbox, resource, false).await?;
+                self.finish_preparing(sandbox, &resource).await?;
+            }
+            Phase::Provisioning | Phase::Ready => self.finish_preparing(sandbox, &resource).await?,
+            Phase::Stopped | Phase::Completed | Phase::Error => {}
+        }
+        Ok(true)
     }
 
-    /// Asks the node whether the workload has ended. Without the safeguard it asks during a start,
-    /// when the node still shows the workload that the stop killed.
-    async fn poll(&self, sandbox: &Sandbox) {
-        let gate = sandbox.gate.try_lock();
-        if sandbox.phase() == Phase::Starting
-            && (gate.is_ok() || sandbox.behaviour.faults.poll_during_start)
-            && matches!(
-                self.node.state(&sandbox.namespace, &sandbox.resource).await,
-                Some(State::Exited | State::Killed)
-            )
-        {
-            sandbox.enter(Phase::Error);
+    /// Creates the resource and releases it. If Kubernetes rejects the resource, the record goes.
+    pub(super) async fn provision(&self, sandbox: &Sandbox) -> Result<bool> {
+        let (resource, fence) = self.create_resource(sandbox).await.inspect_err(|error| {
+            if !is_transient(error) {
+                sandbox.update(|state| state.last_status = Some(format!("{error:#}")));
+                self.forget(sandbox);
+            }
+        })?;
+        sandbox.observe(&resource);
+        if sandbox.phase() != Phase::Provisioning || sandbox.is_slow(sandbox.behaviour.faults.early_fence) {
+            return Ok(false);
         }
+        self.create_supervisor(sandbox, &resource).await?;
+        self.release(sandbox, &resource, &fence).await.map(|()| true)
     }
-}
 
-struct Fencing {
-    /// Whether the fence is there and unaltered.
-    intact: bool,
-    /// Whether the resource names that fence.
-    bound: bool,
-    preparing_for: Option<Duration>,
-}
-
-impl Fencing {
-    fn objection(&self, compare_early: bool) -> Option<&'static str> {
-        match self.preparing_for {
-            _ if !self.intact => Some("the fence was altered"),
-            Some(age) if age > BOOTSTRAP_DEADLINE => Some("its preparation has expired"),
-            // The binding is published only as `preparing` ends.
-            Some(_) if !compare_early => None,
-            _ => (!self.bound).then_some("it is bound to another fence"),
+    /// Does whatever an interrupted create or start has left undone.
+    async fn finish_preparing(&self, sandbox: &Sandbox, resource: &DynamicObject) -> Result<()> {
+        self.create_supervisor(sandbox, resource).await?;
+        if is_preparing(resource) {
+            self.release(sandbox, resource, &self.ensure_fence(sandbox).await?).await?;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_fresh_preparation_is_excused_from_the_binding() {
-        let (fresh, old) = (Some(Duration::ZERO), Some(BOOTSTRAP_DEADLINE * 2));
-        for (intact, bound, preparing_for, expected) in [
-            (true, false, fresh, None),
-            (true, true, None, None),
-            (false, false, fresh, Some("the fence was altered")),
-            (true, false, None, Some("it is bound to another fence")),
-            (true, false, old, Some("its preparation has expired")),
-        ] {
-            assert_eq!(Fencing { intact, bound, preparing_for }.objection(false), expected);
-        }
-        assert!(Fencing { intact: true, bound: false, preparing_for: fresh }.objection(true).is_some());
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The one kubelet endpoint that the API server needs, to serve `kubectl logs`.
 
 use std::convert::Infallible;
+use std::fs::read;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -17,10 +18,10 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
-use crate::node::Node;
+use super::Node;
 use crate::objects::{Kube, NODE, ensure};
 
-pub(crate) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
+pub(super) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let identity = rcgen::generate_simple_self_signed([NODE.to_owned()])?;
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
@@ -50,11 +51,11 @@ pub(crate) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
 }
 
 async fn logs(node: &Node, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
-    let location = match request.uri().path().split('/').collect::<Vec<_>>()[..] {
-        ["", "containerLogs", namespace, pod, _container] => node.locate(namespace, pod).await,
+    let files = match request.uri().path().split('/').collect::<Vec<_>>()[..] {
+        ["", "containerLogs", namespace, pod, _container] => node.files_of(namespace, pod),
         _ => None,
     };
-    let log = location.and_then(|location| std::fs::read(location.log).ok());
+    let log = files.and_then(|files| Some([read(files.stdout()).ok()?, read(files.stderr()).ok()?].concat()));
     let mut response = Response::new(String::from_utf8_lossy(log.as_deref().unwrap_or_default()).into_owned());
     if log.is_none() {
         *response.status_mut() = StatusCode::NOT_FOUND;

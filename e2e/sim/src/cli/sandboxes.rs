@@ -1,0 +1,148 @@
+//! `openshell sandbox`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::arguments::{Create, Format, List, Page, SandboxVerb};
+use super::client::Client;
+use super::{pairs, policy};
+use crate::behaviour::variable;
+use crate::policy::Policy;
+use crate::protocol::{Action, Deletion, Location, Operation, Record, Spec};
+use crate::scratch::Ending;
+
+impl Client {
+    pub(super) fn sandbox(&self, verb: SandboxVerb) -> Result<ExitCode> {
+        let tick = self.style.tick();
+        match verb {
+            SandboxVerb::Exec(exec) => return self.exec(exec),
+            SandboxVerb::Create(create) => self.create(create)?,
+            SandboxVerb::List(list) => self.list(list)?,
+            SandboxVerb::Get { name, output } => self.get(&name, output)?,
+            SandboxVerb::Stop { name } => {
+                self.on::<Record>(&name, Action::Stop)?;
+                println!("{tick} Stopped sandbox {name}");
+            }
+            SandboxVerb::Start { name } => {
+                self.on::<Record>(&name, Action::Start)?;
+                println!("{tick} Started sandbox {name}");
+            }
+            SandboxVerb::Delete { names } => names.iter().try_for_each(|name| self.delete(name))?,
+            SandboxVerb::Connect { name } => self.connect(&name)?,
+            SandboxVerb::Upload { name, local, destination, .. } => {
+                eprintln!("Uploading {} -> sandbox:{}", local.display(), destination.as_deref().unwrap_or("~"));
+                self.upload(&name, &local, destination.as_deref())?;
+                eprintln!("{tick} Upload complete");
+            }
+            SandboxVerb::Download { name, remote, destination } => {
+                eprintln!("Downloading sandbox:{remote} -> {}", destination.display());
+                self.download(&name, &remote, &destination)?;
+                eprintln!("{tick} Download complete");
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn create(&self, create: Create) -> Result<()> {
+        self.check_providers(&create.provider)?;
+        let spec = Spec {
+            name: create.name,
+            labels: pairs("--label", &create.label)?,
+            env: pairs("--env", &create.env)?,
+            image: create.from,
+            command: create.command,
+            providers: create.provider,
+            policy: create.policy.as_deref().map(policy::read).transpose()?,
+        };
+        let Record { name, .. } = self.ask(Operation::Create(spec))?;
+        match create.output {
+            Format::Json => eprintln!("Provisioning sandbox (structured output on stdout)..."),
+            Format::Table => {
+                let (heading, elapsed) = (self.style.heading("Created sandbox:"), self.style.dim("[0.0s]"));
+                println!("\n{heading} {}\n\n  {elapsed} Requesting compute...", self.style.bold(&name));
+            }
+        }
+        let limit = variable("OPENSHELL_PROVISION_TIMEOUT").and_then(|seconds| seconds.parse().ok()).unwrap_or(300);
+        let provisioned = self.on(&name, Action::AwaitProvisioned(Duration::from_secs(limit)));
+        let uploaded = provisioned.and_then(|record: Record| {
+            for upload in &create.upload {
+                let (local, destination) =
+                    upload.split_once(':').map_or((upload.as_str(), None), |(local, to)| (local, Some(to)));
+                self.upload(&name, local.as_ref(), destination)?;
+            }
+            Ok(record)
+        });
+        if create.no_keep && create.output == Format::Table {
+            let session = uploaded.and_then(|_| self.connect(&name));
+            return session.and(self.delete(&name));
+        }
+        let record = uploaded?;
+        if create.output == Format::Json {
+            println!("{:#}", json!(record));
+        }
+        Ok(())
+    }
+
+    fn get(&self, name: &str, output: Format) -> Result<()> {
+        let Location { record, files, .. } = self.locate(name)?;
+        if output == Format::Table {
+            let phase = format!("{:?}", record.phase);
+            self.style.print_fields("Sandbox:", &[("Id:", &record.id), ("Name:", name), ("Phase:", &phase)]);
+            return Ok(());
+        }
+        let (mut details, policy) = (json!(record), Policy::of(&files)?);
+        details["policy"] = policy.document;
+        details["policy_source"] = "sandbox".into();
+        details["revision"] = policy.version.into();
+        if self.behaviour.modern {
+            details["exit_code"] = match files.current_pod().map_or(Ok(None), |pod| pod.ending())? {
+                Some(Ending::Exited(status)) => status.into(),
+                _ => json!(null),
+            };
+        }
+        println!("{details:#}");
+        Ok(())
+    }
+
+    fn list(&self, list: List) -> Result<()> {
+        let (old, new) = ((list.page.limit, list.page.offset), (list.page_size, list.page_token));
+        let ((limit, offset), other) = if self.behaviour.modern { (new, old) } else { (old, new) };
+        ensure!(other == (None, None), "those paging flags belong to another version");
+        let all: Vec<Record> =
+            self.ask(Operation::List { selector: list.selector, all_workspaces: list.all_workspaces })?;
+        let page = Page { limit, offset, ..list.page }.of(&all);
+        match list.page.output {
+            Format::Json if self.behaviour.modern => {
+                let end = offset.unwrap_or(0) + page.len();
+                let token = if end < all.len() { end.to_string() } else { String::new() };
+                println!("{:#}", json!({ "sandboxes": page, "next_page_token": token }));
+            }
+            Format::Json => println!("{:#}", json!(page)),
+            Format::Table if list.names && list.all_workspaces => {
+                page.iter().for_each(|record| println!("{}/{}", record.workspace, record.name));
+            }
+            Format::Table if list.names => page.iter().for_each(|record| println!("{}", record.name)),
+            Format::Table if page.is_empty() => println!("No sandboxes found."),
+            Format::Table => {
+                let row = |found: &Record| [found.name.clone(), found.created_at.clone(), format!("{:?}", found.phase)];
+                let rows = Vec::from_iter(page.iter().map(row));
+                self.style.print_table([("NAME", 0), ("CREATED", 0), ("PHASE", 0)], &rows);
+            }
+        }
+        Ok(())
+    }
+
+    fn delete(&self, name: &str) -> Result<()> {
+        let tick = self.style.tick();
+        match (self.on(name, Action::Delete)?, self.behaviour.modern) {
+            (Deletion::Accepted, true) => println!("{tick} Sandbox {name} deletion accepted; cleanup is pending"),
+            (Deletion::Accepted, false) => println!("{tick} Deleted sandbox {name}"),
+            (_, true) => println!("{tick} Sandbox {name} already deleted"),
+            (_, false) => println!("{} Sandbox {name} not found", self.style.warning()),
+        }
+        Ok(())
+    }
+}
