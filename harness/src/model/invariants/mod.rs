@@ -22,6 +22,7 @@ mod rules;
 mod tests;
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::time::SystemTime;
 
 pub use self::rules::*;
@@ -35,21 +36,53 @@ pub const ALL: &[Invariant] =
     &[STARTED_POD_SURVIVES, NO_EARLY_SUSPEND, NO_ERROR_DURING_START, NO_FALL_BACK, DELETE_REMOVES_RESOURCE];
 
 /// A named rule about the history of one sandbox.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Invariant {
     name: &'static str,
-    check: fn(&[&Event]) -> Option<Violation>,
+    check: Check,
+}
+
+type Closure = dyn Fn(&[&Event]) -> Option<Violation> + Send + Sync;
+
+#[derive(Clone, Copy)]
+enum Check {
+    Function(fn(&[&Event]) -> Option<Violation>),
+    Closure(&'static AssertUnwindSafe<Box<Closure>>),
 }
 
 impl Invariant {
     /// `check` gets the events of one sandbox, oldest first, and returns the first violation.
     pub const fn new(name: &'static str, check: fn(&[&Event]) -> Option<Violation>) -> Self {
-        Self { name, check }
+        Self { name, check: Check::Function(check) }
+    }
+
+    /// Like [`new`](Self::new), for a name or a closure that is made at run time, as from a table.
+    ///
+    /// Both are leaked, so that an invariant stays `Copy`: make each one once, not in a long loop.
+    pub fn from_fn(
+        name: impl Into<String>,
+        check: impl Fn(&[&Event]) -> Option<Violation> + Send + Sync + 'static,
+    ) -> Self {
+        let check: Box<Closure> = Box::new(check);
+        Self { name: name.into().leak(), check: Check::Closure(Box::leak(Box::new(AssertUnwindSafe(check)))) }
+    }
+
+    fn apply(&self, history: &[&Event]) -> Option<Violation> {
+        match self.check {
+            Check::Function(check) => check(history),
+            Check::Closure(check) => check.0(history),
+        }
     }
 
     /// Its name.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+}
+
+impl fmt::Debug for Invariant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invariant").field("name", &self.name).finish_non_exhaustive()
     }
 }
 
@@ -101,7 +134,7 @@ impl Timeline {
         let mut findings = Vec::new();
         for (sandbox, history) in self.by_sandbox() {
             for invariant in invariants {
-                let Some(Violation { at, message }) = (invariant.check)(&history) else { continue };
+                let Some(Violation { at, message }) = invariant.apply(&history) else { continue };
                 let until: Timeline = history.iter().copied().filter(|event| event.at <= at).cloned().collect();
                 let notable: Vec<_> = until.notable().cloned().collect();
                 let lead_up = notable[notable.len().saturating_sub(LEAD_UP)..].iter().cloned().collect();

@@ -1,7 +1,7 @@
 //! The built-in invariants.
 //!
-//! Requests are recorded before they are sent, while watch events arrive late. Each rule is written
-//! so that lateness can hide a violation, but never make one up.
+//! A CLI call is on the timeline before it is sent, but a watch event gets there some time after
+//! the change. Each rule is written so that this delay can hide a violation, but never cause a false one.
 
 use std::collections::HashMap;
 
@@ -32,9 +32,9 @@ pub const NO_FALL_BACK: Invariant = Invariant::new("no-fall-back", no_fall_back)
 /// A delete that reported success removed the resource.
 pub const DELETE_REMOVES_RESOURCE: Invariant = Invariant::new("delete-removes-resource", delete_removes_resource);
 
-/// Whether `what` requests the end of the sandbox's Pods.
+/// Whether `what` is the test itself asking for the sandbox's Pods to end.
 fn requests_an_end(what: &What) -> bool {
-    matches!(what, What::Called { verb: Verb::Stop | Verb::Delete, .. } | What::Removed { .. })
+    matches!(what, What::Called { verb: Verb::Stop | Verb::Delete, .. } | What::Removed { .. }) || what.is_eviction()
 }
 
 fn started_pod_survives(history: &[&Event]) -> Option<Violation> {
@@ -84,6 +84,13 @@ fn no_early_suspend(history: &[&Event]) -> Option<Violation> {
                 return Some(Violation::at(
                     event,
                     format!("{user} tried to suspend it before it was first ready, and got {status}"),
+                ));
+            }
+            What::Request { suspends: true, status, .. } if creating && was_suspended != Some(true) => {
+                let answer = status.map(|status| format!(", and got {status}")).unwrap_or_default();
+                return Some(Violation::at(
+                    event,
+                    format!("the gateway tried to suspend it before it was first ready{answer}"),
                 ));
             }
             _ => {}

@@ -27,6 +27,10 @@ fn timeline(script: &str) -> Timeline {
             ("running", _) => resource(false),
             ("suspended", _) => resource(true),
             ("409", _) => What::SuspendAttempt { user: "gateway".into(), status: 409 },
+            ("lost", _) => {
+                What::Request { verb: "patch".into(), resource: "sandboxes".into(), status: None, suspends: true }
+            }
+            ("evict", _) => What::Fault { fault: word.into(), detail: String::new() },
             ("rescued", _) => What::Removed { rescued: true },
             ("gap", _) => return Event::new(at, None, What::Gap { why: "the watch failed".into() }),
             ("stale", _) => What::Phase { phase: crate::Phase::Stopped, asked: SystemTime::UNIX_EPOCH },
@@ -65,6 +69,7 @@ fn each_race_violates_its_own_invariant_alone() {
         ("create running suspended".into(), NO_EARLY_SUSPEND),
         ("create suspended running suspended".into(), NO_EARLY_SUSPEND),
         ("create running 409 create=0".into(), NO_EARLY_SUSPEND),
+        ("create running lost create=0".into(), NO_EARLY_SUSPEND),
         (format!("{RESTARTING} Error start=1 delete !b"), NO_ERROR_DURING_START),
         (format!("{RESTARTING} +b start=0 Ready Stopped"), NO_FALL_BACK),
         ("create create=0 delete delete=0 rescued".into(), DELETE_REMOVES_RESOURCE),
@@ -134,4 +139,18 @@ fn a_finding_shows_what_led_to_it() {
        5.000s  the gateway says Ready
        9.000s  the gateway says Stopped
     ");
+}
+
+#[test]
+fn a_pod_that_the_test_evicted_is_not_the_gateways_doing() {
+    assert_eq!(violated(&timeline(&format!("{RESTARTING} +b start=0 Ready evict -b +c"))), [""; 0]);
+}
+
+#[test]
+fn a_closure_can_be_an_invariant() {
+    let at_most = |most: usize| {
+        Invariant::from_fn(format!("at-most-{most}"), move |history| Some(Violation::at(history.get(most)?, "more")))
+    };
+    let Verdict::Violated(findings) = timeline("create create=0").check(&[at_most(1), at_most(2)]) else { panic!() };
+    assert_eq!(findings.iter().map(|finding| finding.invariant).collect::<Vec<_>>(), ["at-most-1"]);
 }

@@ -47,6 +47,11 @@ impl What {
         }
     }
 
+    /// Whether a fault has evicted the sandbox's Pods.
+    pub(crate) fn is_eviction(&self) -> bool {
+        matches!(self, Self::Fault { fault, .. } if fault == "evict")
+    }
+
     /// The same object, gone.
     pub(crate) fn gone(mut self) -> Self {
         if let Self::Resource { life, .. } | Self::Pod { life, .. } = &mut self {
@@ -57,7 +62,7 @@ impl What {
 }
 
 /// Whether a Sandbox, or a merge patch for one, asks for no Pod.
-pub(crate) fn asks_to_suspend(sandbox: &Value) -> bool {
+pub fn asks_to_suspend(sandbox: &Value) -> bool {
     sandbox["spec"]["operatingMode"] == "Suspended" || sandbox["spec"]["replicas"] == 0
 }
 
@@ -99,6 +104,16 @@ impl fmt::Display for What {
             Self::SuspendAttempt { user, status } => {
                 write!(f, "{user} asked to suspend the resource, and got {status}")
             }
+            Self::Request { verb, resource, status, suspends } => {
+                let answer = status.map_or("never arrived".into(), |status| status.to_string());
+                write!(
+                    f,
+                    "the gateway asks: {verb} {resource}{}: {answer}",
+                    if *suspends { ", to suspend" } else { "" }
+                )
+            }
+            Self::Fault { fault, detail } => write!(f, "FAULT {fault}: {detail}"),
+            Self::Stuck { why } => write!(f, "STUCK: {why}"),
             Self::WatchedFromHere => f.write_str("its namespace is watched from here on"),
             Self::Gap { why } => write!(f, "GAP: {why}"),
             Self::Removed { rescued: false } => f.write_str("confirmed gone"),

@@ -33,10 +33,10 @@ impl Timeline {
         histories
     }
 
-    /// Whether the API server's audit log covered the test. A write that was rejected shows
-    /// nowhere else.
+    /// Whether the interposer or the API server's audit log covered the test. A write that was
+    /// rejected shows nowhere else.
     pub fn has_attempts(&self) -> bool {
-        self.events.iter().any(|event| event.what == What::Audited)
+        self.events.iter().any(|event| matches!(event.what, What::Audited | What::Request { .. }))
     }
 }
 
@@ -134,6 +134,30 @@ pub enum What {
         user: String,
         /// The API server's answer, such as 409.
         status: u16,
+    },
+    /// The gateway sent the API server a request about the sandbox. Only the interposer sees these.
+    Request {
+        /// As RBAC spells it, such as `patch`.
+        verb: String,
+        /// Such as `sandboxes`.
+        resource: String,
+        /// The answer, such as 409, or `None` if the request never arrived. A fault may have kept
+        /// the answer from the gateway.
+        status: Option<u16>,
+        /// Whether it asks to suspend the Sandbox resource.
+        suspends: bool,
+    },
+    /// A [fault](crate::faults) struck.
+    Fault {
+        /// Its name, such as `lose-reply`.
+        fault: String,
+        /// What happened, for people.
+        detail: String,
+    },
+    /// Kubernetes shows why the sandbox does not come up.
+    Stuck {
+        /// The reason.
+        why: String,
     },
     /// The sandbox turned up in a namespace that was not yet watched, and is from now on.
     WatchedFromHere,
