@@ -1,0 +1,171 @@
+//! Faults in ordinary tests: lose one of the gateway's requests, evict a Pod, restart the gateway.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use sandbox_harness::faults::{Fault, Point};
+//! use sandbox_harness::timeline::Verb;
+//!
+//! # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+//! let (faults, sandbox) = (fixture.faults(), fixture.sandbox().create().await?);
+//! faults.place(&sandbox, Fault::Conflict, Point::request("delete", "sandboxes")).await?;
+//! faults.call(&sandbox, Verb::Delete).await?;
+//! faults.assert_settles(&sandbox, Duration::from_secs(125)).await
+//! # }
+//! ```
+//!
+//! Placing a fault needs `sandbox-e2e run --faults`. A restart needs any lane but `attach`, and an
+//! eviction only a cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::attempt::context::Context;
+use crate::attempt::probe::Probe;
+use crate::clients::environment::Environment;
+use crate::model::faults::protocol::{CONTROL_VARIABLE, Order};
+pub use crate::model::faults::{Fault, Point};
+use crate::model::timeline::Verb;
+use crate::util::deadline::{Deadline, brief};
+use crate::util::threads::off_thread;
+use crate::{Error, Fixture, Result, SandboxGuard};
+
+/// How long after a call a request that the gateway makes in the background may still reach its fault.
+const LONGEST_WAIT_FOR_STRIKE: Duration = Duration::from_secs(5);
+
+/// Whether this process runs on a lane that can restart its gateway. It contacts nothing, so it can
+/// decide a skip while tests are listed.
+pub fn can_restart_gateway() -> bool {
+    Environment::default().path(CONTROL_VARIABLE).is_some()
+}
+
+/// Disturbs one test's sandboxes. Get it from [`Fixture::faults`].
+///
+/// A fault ends when it is lifted, when its sandbox's guard is dropped, or when the test or its
+/// process ends, whichever comes first.
+#[derive(Clone)]
+pub struct Faults {
+    context: Arc<Context>,
+}
+
+impl Fixture {
+    /// Places faults, evicts Pods and restarts the gateway. See [`faults`](crate::faults).
+    pub fn faults(&self) -> Faults {
+        Faults { context: Arc::clone(&self.attempt.context) }
+    }
+}
+
+impl Faults {
+    /// Places `fault` at `point` of this sandbox. For a fault in a create, [`Fixture::reserve`] the
+    /// sandbox first and create it with [`call`](Self::call).
+    ///
+    /// A fault that [affects others](Fault::affects_others) first waits as a
+    /// [restart](Self::restart_gateway) does. No other test then begins until this one ends.
+    pub async fn place(&self, sandbox: &SandboxGuard, fault: Fault, point: Point) -> Result<()> {
+        fault.check(&point).map_err(Error::Invalid)?;
+        self.with_probe(sandbox, move |probe| {
+            let context = &probe.sandbox.context;
+            context.lane.ask::<()>(&Order::CheckInterposer)?;
+            if fault.affects_others() {
+                context.be_alone()?;
+            }
+            // Otherwise the last events of the previous call could count towards the point.
+            probe.await_quiet();
+            probe.place(fault, point, false)
+        })
+        .await
+    }
+
+    /// Runs `openshell sandbox create`, `stop`, `start` or `delete` once, and says whether it succeeded.
+    ///
+    /// A call may fail under a fault, so that is no error. Unlike [`SandboxGuard::delete`], this
+    /// neither retries nor removes what the gateway leaves.
+    pub async fn call(&self, sandbox: &SandboxGuard, verb: Verb) -> Result<bool> {
+        let timeout = self.context.settings().operation_timeout;
+        self.with_probe(sandbox, move |probe| Ok(probe.call(verb, timeout)?.is_ok())).await
+    }
+
+    /// Writes a file in the sandbox, which [`assert_settles`](Self::assert_settles) expects to find.
+    pub async fn write_file(&self, sandbox: &SandboxGuard) -> Result<()> {
+        self.with_probe(sandbox, |probe| probe.write_file()).await
+    }
+
+    /// Ends the sandbox's faults. It fails if one never struck, as the test would then prove nothing.
+    pub async fn lift(&self, sandbox: &SandboxGuard) -> Result<()> {
+        self.with_probe(sandbox, |probe| {
+            probe.await_strikes(LONGEST_WAIT_FOR_STRIKE)?;
+            let waiting = probe.waiting()?;
+            probe.lift()?;
+            if waiting.is_empty() {
+                return Ok(());
+            }
+            let (name, waiting, history) = (&probe.sandbox.name, waiting.join(", "), probe.history().to_string());
+            Err(Error::Failed(format!("a fault on sandbox {name} never struck: {waiting}\n{}", history.trim_end())))
+        })
+        .await
+    }
+
+    /// [Lifts](Self::lift) the sandbox's faults, and checks it by the rules of `sandbox-e2e explore`.
+    ///
+    /// It returns as soon as they hold, and fails once a wrong state has lasted for `patience`.
+    pub async fn assert_settles(&self, sandbox: &SandboxGuard, patience: Duration) -> Result<()> {
+        self.lift(sandbox).await?;
+        self.with_probe(sandbox, move |probe| {
+            let settled = probe.settle(patience)?;
+            let Some(broken) = settled.broken.first() else { return Ok(()) };
+            Err(Error::Failed(format!(
+                "sandbox {} breaks the rule {}: {}\n  {}, unchanged for {}\n{}",
+                probe.sandbox.name,
+                broken.rule,
+                broken.problem,
+                settled.state,
+                brief(settled.watched),
+                probe.history().to_string().trim_end()
+            )))
+        })
+        .await
+    }
+
+    /// Evicts the sandbox's Pods, as a node drain does, and waits until they are gone.
+    pub async fn evict(&self, sandbox: &SandboxGuard) -> Result<()> {
+        let deadline = Deadline::after(self.context.settings().operation_timeout);
+        self.with_probe(sandbox, move |probe| {
+            let pods = probe.evict()?;
+            if pods.is_empty() {
+                return Err(Error::Invalid(format!("sandbox {} has no Pod to evict", probe.sandbox.name)));
+            }
+            match probe.sandbox.context.cluster()?.await_gone(pods, deadline)?.first() {
+                Some(pod) => Err(deadline.missed(format!("the evicted {pod} to go")).into()),
+                None => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// Kills the gateway, and waits until it answers again. Its sandboxes may reconnect later.
+    ///
+    /// It first waits, for at most `SANDBOX_E2E_OPERATION_TIMEOUT`, until the lane's other tests
+    /// have ended or are waiting here too. New tests wait for the restart.
+    pub async fn restart_gateway(&self) -> Result<()> {
+        let context = Arc::clone(&self.context);
+        off_thread(move |_| context.restart_gateway_alone()).await
+    }
+
+    async fn with_probe<T: Send + 'static>(
+        &self,
+        guard: &SandboxGuard,
+        job: impl FnOnce(Probe) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let sandbox = Arc::clone(&guard.sandbox);
+        if !Arc::ptr_eq(&sandbox.context, &self.context) {
+            return Err(Error::Invalid(format!("sandbox {} belongs to another fixture", sandbox.name)));
+        }
+        off_thread(move |cancel| job(Probe { sandbox, cancel })).await
+    }
+}
+
+impl std::fmt::Debug for Faults {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Faults").finish_non_exhaustive()
+    }
+}

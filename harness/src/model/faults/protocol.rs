@@ -1,0 +1,53 @@
+//! What a test and its lane say to each other on the control socket: one line of JSON each way.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Point};
+
+/// Names the lane's private folder, which holds the socket, the request log and the lock files.
+pub const CONTROL_VARIABLE: &str = "SANDBOX_E2E_CONTROL";
+
+/// The socket's name in that folder.
+pub const SOCKET_FILE: &str = "socket";
+
+/// A sandbox, by its workspace and name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SandboxKey {
+    /// Its workspace.
+    pub workspace: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// What a test asks of its lane. The reply is a `Result` whose error is a sentence.
+///
+/// Faults and traces end when the connection closes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    /// Fails, with the reason, unless the gateway's requests go through the interposer.
+    CheckInterposer,
+    /// Places a fault.
+    Place {
+        /// The only sandbox that it can strike.
+        sandbox: SandboxKey,
+        /// What happens.
+        fault: Fault,
+        /// Where.
+        point: Point,
+        /// If set, a kill or a cut only holds its point, until `RestartGateway` or `CutWatches`.
+        shared: bool,
+    },
+    /// Returns the sandbox's faults that have not struck, in words.
+    Waiting(SandboxKey),
+    /// Ends the sandbox's faults, and waits for any restart that one of them began.
+    Lift(SandboxKey),
+    /// Returns the points that the sandbox has passed since the last such order.
+    Trace(SandboxKey),
+    /// Kills the gateway and starts it again.
+    RestartGateway,
+    /// Breaks every watch that is holding events back.
+    CutWatches,
+    /// Returns the lines of the gateway's log that hold any of these words, masked.
+    GatewayLog(Vec<String>),
+}

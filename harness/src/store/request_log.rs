@@ -1,0 +1,53 @@
+//! The file in which the interposer logs the gateway's requests, and from which each test takes
+//! those about its own sandboxes.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use crate::model::faults::protocol::SandboxKey;
+use crate::model::timeline::{Event, What};
+
+const FILE: &str = "requests.jsonl";
+
+/// The interposer's end.
+pub struct RequestLog(File);
+
+impl RequestLog {
+    /// Creates the log in the lane's control `folder`.
+    pub fn create(folder: &Path) -> io::Result<Self> {
+        File::options().create(true).append(true).open(folder.join(FILE)).map(Self)
+    }
+
+    /// A full disk must not stop the gateway's request, so a failed write is ignored.
+    pub fn append(&self, sandbox: &SandboxKey, at: SystemTime, what: What) {
+        let line = serde_json::json!([sandbox, Event::new(at, Some(&sandbox.name), what)]);
+        let _ = (&self.0).write_all(format!("{line}\n").as_bytes());
+    }
+}
+
+/// A test's end.
+pub(crate) struct RequestReader {
+    file: BufReader<File>,
+    /// A line that the interposer has not finished writing.
+    line: Vec<u8>,
+}
+
+impl RequestReader {
+    /// Starts at the end of the log. There is none on a lane without the interposer.
+    pub(crate) fn open(folder: &Path) -> Option<Self> {
+        let mut file = File::open(folder.join(FILE)).ok()?;
+        file.seek(SeekFrom::End(0)).ok()?;
+        Some(Self { file: BufReader::new(file), line: Vec::new() })
+    }
+
+    /// What has been logged since the last call.
+    pub(crate) fn read(&mut self) -> Vec<(SandboxKey, Event)> {
+        let mut entries = Vec::new();
+        while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
+            entries.extend(serde_json::from_slice(&std::mem::take(&mut self.line)).ok());
+        }
+        entries
+    }
+}
