@@ -1,12 +1,17 @@
 //! Describing a sandbox, and creating it under a guard.
 
 use std::ffi::{OsStr, OsString};
+use std::mem::take;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::condition::Condition;
+use super::create_flags::{Identity, take_identity};
 use super::guard::SandboxGuard;
+use super::policy::Policy;
 use crate::attempt::Attempt;
-use crate::clients::cli::words;
+use crate::clients::cli::{env_flag, not_a_flag, words};
 use crate::util::threads::off_thread;
 use crate::{Error, Output, Result};
 
@@ -20,13 +25,32 @@ pub struct SandboxBuilder {
     flags: Vec<OsString>,
     command: Vec<OsString>,
     timeout: Duration,
+    variables: Vec<(OsString, OsString)>,
+    image: Option<String>,
+    policy: Option<Policy>,
+    uploads: Vec<(PathBuf, PathBuf)>,
+    conditions: Vec<Condition>,
+    detached: bool,
 }
 
 impl SandboxBuilder {
     pub(crate) fn new(attempt: Arc<Attempt>) -> Self {
         let settings = attempt.settings();
-        let (workspace, timeout) = (settings.workspace.clone(), settings.operation_timeout);
-        Self { attempt, name: None, workspace, labels: Vec::new(), flags: Vec::new(), command: Vec::new(), timeout }
+        Self {
+            name: None,
+            workspace: settings.workspace.clone(),
+            labels: Vec::new(),
+            flags: Vec::new(),
+            command: Vec::new(),
+            timeout: settings.operation_timeout,
+            variables: Vec::new(),
+            image: settings.image.clone(),
+            policy: None,
+            uploads: Vec::new(),
+            conditions: Vec::new(),
+            detached: false,
+            attempt,
+        }
     }
 
     /// Chooses the name, which is otherwise generated.
@@ -42,9 +66,53 @@ impl SandboxBuilder {
         self
     }
 
-    /// Sets the main process. The sandbox is usable for as long as that runs.
+    /// Sets the main process. The sandbox is usable for as long as that runs, so give a short command
+    /// to [`run`](Self::run) instead.
+    ///
+    /// The harness attaches to the process, so that errors and evidence have its last output.
     pub fn command(self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         Self { command: words(command), ..self }
+    }
+
+    /// Does not attach to the main process until the test asks for its output. This is for tests of
+    /// `sandbox connect` itself, which would otherwise compete with that attachment.
+    pub fn detached(self) -> Self {
+        Self { detached: true, ..self }
+    }
+
+    /// Sets the image, which is otherwise `SANDBOX_E2E_IMAGE` or the gateway's default.
+    pub fn image(self, image: impl Into<String>) -> Self {
+        Self { image: Some(image.into()), ..self }
+    }
+
+    /// Sets an environment variable in the sandbox. Its value is masked in messages and evidence.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.as_ref().into(), value.as_ref().into()));
+        self
+    }
+
+    /// Sets the policy, which is otherwise the image's.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    /// Attaches the credential provider that has this name.
+    pub fn provider(self, name: &str) -> Self {
+        self.args(["--provider", name])
+    }
+
+    /// Copies a local file or folder in, as [`SandboxGuard::upload`] does.
+    ///
+    /// OpenShell can upload only to a running sandbox, so the main process starts before the files arrive.
+    pub fn upload(mut self, local: impl AsRef<Path>, destination: impl AsRef<Path>) -> Self {
+        self.uploads.push((local.as_ref().into(), destination.as_ref().into()));
+        self
+    }
+
+    /// Makes [`create`](Self::create) wait for `condition` too, after any uploads and earlier conditions.
+    pub fn ready_when(mut self, condition: Condition) -> Self {
+        self.conditions.push(condition);
+        self
     }
 
     /// Sets the workspace, which is otherwise `OPENSHELL_WORKSPACE` or `default`.
@@ -52,7 +120,7 @@ impl SandboxBuilder {
         Self { workspace: workspace.into(), ..self }
     }
 
-    /// Adds further flags of `openshell sandbox create`, such as `["--policy", path]`.
+    /// Adds further flags of `openshell sandbox create`, such as `["--memory", "1Gi"]`.
     ///
     /// Flags that choose a gateway are refused, because removal would go to another one.
     pub fn args(mut self, flags: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -68,9 +136,34 @@ impl SandboxBuilder {
 
     /// Creates the sandbox and waits until it is ready.
     ///
-    /// The guard is armed first, so a create that fails or is cancelled leaves nothing.
-    pub async fn create(self) -> Result<SandboxGuard> {
-        Ok(self.create_with_output().await?.0)
+    /// The guard exists before the CLI starts, so a create that fails or is cancelled leaves nothing.
+    pub async fn create(mut self) -> Result<SandboxGuard> {
+        let (uploads, conditions) = (take(&mut self.uploads), take(&mut self.conditions));
+        let attach = !self.command.is_empty() && !self.detached;
+        let guard = self.create_only().await?;
+        if attach {
+            guard.sandbox.attach()?;
+        }
+        for (local, destination) in uploads {
+            guard.upload(local, destination).await?;
+        }
+        for condition in conditions {
+            guard.wait_until(condition).await?;
+        }
+        Ok(guard)
+    }
+
+    /// Runs one command to its end in a new sandbox, removes the sandbox, and returns the output.
+    /// It fails unless the command exits with status 0.
+    ///
+    /// The command runs through [`exec`](SandboxGuard::exec), and not as the main process, because
+    /// OpenShell keeps no output of a main process that ends before the sandbox is ready.
+    pub async fn run(self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
+        let command = words(command);
+        let guard = self.create().await?;
+        let output = guard.exec(command).await?;
+        guard.delete().await?;
+        Ok(output)
     }
 
     /// Starts creating the sandbox, and returns as soon as the gateway has a record of it.
@@ -78,6 +171,9 @@ impl SandboxBuilder {
     /// This is for tests of what happens during provisioning. Follow it with
     /// [`wait_for`](SandboxGuard::wait_for) to see how that ends.
     pub async fn begin(self) -> Result<SandboxGuard> {
+        if !self.uploads.is_empty() || !self.conditions.is_empty() {
+            return Err(Error::Invalid("`begin` does not wait, so `upload` and `ready_when` need `create`".into()));
+        }
         let (guard, created) = self.launch().await?;
         tokio::select! {
             recorded = guard.await_record() => recorded?,
@@ -86,19 +182,27 @@ impl SandboxBuilder {
         Ok(guard)
     }
 
-    pub(crate) async fn create_with_output(self) -> Result<(SandboxGuard, Output)> {
-        let (guard, created) = self.launch().await?;
-        let output = created.await?;
-        Ok((guard, output))
+    /// Runs `sandbox create` to its end, and nothing else.
+    pub(crate) async fn create_only(self) -> Result<SandboxGuard> {
+        let (mut guard, created) = self.launch().await?;
+        guard.create_output = created.await?;
+        Ok(guard)
     }
 
-    /// Arms a guard and starts the CLI. The CLI runs on if the future is dropped: killing it would
+    /// Makes the guard and starts the CLI. The CLI runs on if the future is dropped: killing it would
     /// not stop the create, only hide whether that is still in flight.
     async fn launch(mut self) -> Result<(SandboxGuard, impl Future<Output = Result<Output>>)> {
-        self.take_identity_from_flags()?;
+        let Identity { name, workspace } = take_identity(&mut self.flags)?;
+        (self.name, self.workspace) = (name.or(self.name), workspace.unwrap_or(self.workspace));
         if let Some((key, _)) = self.labels.iter().find(|(key, _)| key.contains('=')) {
             return Err(Error::Invalid(format!("{key:?} is not a label key: it holds `=`")));
         }
+        for (name, value) in &self.variables {
+            self.flags.extend(env_flag(name, value)?);
+        }
+        let (policy_path, policy_file) = self.policy.as_ref().map(Policy::to_file).transpose()?.unzip();
+        self.flags.extend(policy_path.into_iter().flat_map(|path| ["--policy".into(), not_a_flag(&path).into()]));
+
         let (name, workspace) = (self.name.take(), self.workspace.clone());
         let claim = move |attempt: &Attempt| attempt.claim_new(name.as_deref(), &workspace);
         let guard = SandboxGuard::arm(Arc::clone(&self.attempt), self.timeout, claim).await?;
@@ -106,33 +210,14 @@ impl SandboxBuilder {
         let sandbox = Arc::clone(&guard.sandbox);
         self.labels.extend(sandbox.ownership_label());
         let call = sandbox.start_create(self.arguments(&sandbox.name), self.timeout)?;
-        Ok((guard, off_thread(move |_| sandbox.await_create(call))))
-    }
-
-    /// The guard must know the name and the workspace, however they were given.
-    fn take_identity_from_flags(&mut self) -> Result<()> {
-        let mut flags = std::mem::take(&mut self.flags).into_iter();
-        while let Some(flag) = flags.next() {
-            let text = flag.to_string_lossy().into_owned();
-            let (key, inline) = text.split_once('=').map_or((text.as_str(), None), |(key, value)| (key, Some(value)));
-            let mut value = || {
-                let value = inline.map(String::from).or_else(|| Some(flags.next()?.to_string_lossy().into()));
-                value.ok_or_else(|| Error::Invalid(format!("the create flag {key} needs a value")))
-            };
-            let refuse = |why: &str| Err(Error::Invalid(format!("{key} cannot be a create flag: {why}")));
-            match key {
-                "--name" => self.name = Some(value()?),
-                "--workspace" => self.workspace = value()?,
-                "--detach" => {}
-                "--" => return refuse("give the main process to `command`"),
-                "--no-keep" => return refuse("the guard removes the sandbox"),
-                _ if key.starts_with("--gateway") || key.starts_with("-g") => {
-                    return refuse("choose the gateway in the environment, so that removal reaches it too");
-                }
-                _ => self.flags.push(flag),
-            }
-        }
-        Ok(())
+        let created = off_thread(move |_| {
+            let _kept_for_the_cli = policy_file;
+            sandbox.await_create(call).map_err(|error| match sandbox.claim().id {
+                Some(_) => sandbox.blame_main_process(error),
+                None => error,
+            })
+        });
+        Ok((guard, created))
     }
 
     fn arguments(&self, name: &str) -> Vec<OsString> {
@@ -141,7 +226,7 @@ impl SandboxBuilder {
             arguments.extend(words(["--label", &format!("{key}={value}")]));
         }
         let names_image = self.flags.iter().any(|flag| flag.to_string_lossy().split('=').next() == Some("--from"));
-        if let Some(image) = self.attempt.settings().image.as_ref().filter(|_| !names_image) {
+        if let Some(image) = self.image.as_ref().filter(|_| !names_image) {
             arguments.extend(words(["--from", image]));
         }
         arguments.extend(self.flags.iter().cloned());

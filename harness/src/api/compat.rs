@@ -20,13 +20,13 @@ use crate::store::run_folder::recording_cli::{RecordedCall, RecordingCli};
 use crate::util::deadline::Deadline;
 use crate::util::text::strip_ansi;
 
-/// A sandbox that goes when this does, with the methods and `String` errors of OpenShell's guard.
+/// A guard with the methods and `String` errors of OpenShell's. Dropping it removes the sandbox.
 pub struct SandboxGuard {
     /// The sandbox's name.
     pub name: String,
     /// The stdout and stderr of the create, then the output of its command.
     pub create_output: String,
-    /// Before `inner`, so that it ends before the sandbox does.
+    /// Declared before `inner`, so that it is dropped before the sandbox is removed.
     connection: Option<RecordedCall>,
     inner: crate::SandboxGuard,
 }
@@ -85,8 +85,9 @@ impl SandboxGuard {
     pub async fn create_detached_main_with_args(create_args: &[&str], command: &[&str]) -> Result<Self, String> {
         let flags = create_args.iter().filter(|flag| **flag != "--no-keep");
         let builder = SandboxBuilder::new(attempt().map_err(text)?).args(flags).command(command);
-        let (inner, output) = builder.create_with_output().await.map_err(text)?;
-        Ok(Self::wrap(inner, output.combined()))
+        let inner = builder.create_only().await.map_err(text)?;
+        let output = inner.create_output().combined();
+        Ok(Self::wrap(inner, output))
     }
 
     /// Creates a sandbox with `local` uploaded to `dest`, then runs `command` in it by exec.
@@ -118,7 +119,7 @@ impl SandboxGuard {
 
     /// Runs a command, and returns its stdout and then its stderr. A failure holds both too.
     pub async fn exec(&self, argv: &[&str]) -> Result<String, String> {
-        self.call("exec", self.inner.exec_arguments(argv), None).await
+        self.call("exec", guard::exec_arguments(self.inner.name(), argv), None).await
     }
 
     /// Uploads a file or folder, ignoring `.gitignore`.

@@ -2,11 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::builder::SandboxBuilder;
+use super::command::Command;
+use super::fixture_builder::FixtureBuilder;
 use super::guard::{self, SandboxGuard};
 use crate::attempt::Attempt;
+use crate::attempt::command::{Request, Target};
 use crate::attempt::deferred::Deferred;
 use crate::clients::cli::words;
 use crate::model::invariants::{Invariant, Verdict};
@@ -16,11 +20,12 @@ use crate::model::timeline::{Outcome, Timeline, What};
 use crate::store::run_folder::Header;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::threads::off_thread;
-use crate::{Error, Output, Record, Result};
+use crate::{Error, Record, Result};
 
 /// One test's sandboxes, and the audit that follows it.
 ///
-/// End the test with [`finish`](Self::finish). A fixture that is dropped instead cleans up and
+/// [`#[sandbox_harness::test]`](macro@crate::test) starts and finishes it for you. Otherwise end the
+/// test with [`finish`](Self::finish). A fixture that is dropped instead cleans up and
 /// audits too, and panics on a leak, but it cannot tell whether the test passed: it saves evidence,
 /// and under `SANDBOX_E2E_KEEP=failed` it keeps the sandboxes.
 #[must_use = "dropping the fixture ends the test"]
@@ -35,12 +40,17 @@ impl Fixture {
     ///
     /// The test's name is that of its thread, as `cargo test` and nextest set it.
     pub async fn start() -> Result<Self> {
-        Self::start_as(Header::of_current_test()).await
+        Self::builder().start().await
     }
 
     /// Like [`start`](Self::start), for code that no test runner has named.
     pub async fn named(test: impl Into<String>) -> Result<Self> {
-        Self::start_as(Header::of_program(test.into())).await
+        Self::builder().name(test).start().await
+    }
+
+    /// Describes a fixture with settings of its own.
+    pub fn builder() -> FixtureBuilder {
+        FixtureBuilder::default()
     }
 
     pub(crate) async fn start_as(header: Header) -> Result<Self> {
@@ -53,7 +63,7 @@ impl Fixture {
         SandboxBuilder::new(Arc::clone(&self.attempt))
     }
 
-    /// Arms a guard for a fresh name, for a sandbox that the test then creates by other means.
+    /// Returns a guard with a new name, for a sandbox that the test then creates by other means.
     ///
     /// ```no_run
     /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
@@ -96,14 +106,30 @@ impl Fixture {
         Ok(records.await?.into_iter().map(Record::without_claim_label).collect())
     }
 
-    /// Runs the CLI with any arguments, under a deadline and on the timeline, and fails unless it
-    /// exits with status 0. Nothing runs until the future is awaited, so it can be deferred.
-    pub fn openshell<I>(&self, args: I) -> impl Future<Output = Result<Output>> + Send + use<I>
+    /// A call of the CLI with any arguments. Await it, after setting any of [`Command`]'s options.
+    /// Nothing runs until then, so it can be given to [`defer`](Self::defer).
+    pub fn openshell<I>(&self, args: I) -> Command
     where
         I: IntoIterator<Item: AsRef<OsStr>>,
     {
-        let args = words(args);
-        self.with_cli(move |cli| cli.run(args))
+        let target = Target::Cli(Arc::clone(&self.attempt.context));
+        Command::new(Request::new(target, words(args), self.attempt.settings().operation_timeout))
+    }
+
+    /// The address at which a sandbox reaches this machine, for a server that the test runs.
+    ///
+    /// A lane sets it as `OPENSHELL_E2E_HOST_GATEWAY_IP`, and makes `host.openshell.internal` resolve
+    /// to it in sandboxes. The sandbox's policy must still allow the request.
+    pub fn host_address(&self) -> Result<IpAddr> {
+        let name = "OPENSHELL_E2E_HOST_GATEWAY_IP";
+        let problem = match self.attempt.settings().environment.text(name) {
+            None => "not set; set it to the address at which the cluster's Pods reach this machine".into(),
+            Some(text) => match text.parse() {
+                Ok(address) => return Ok(address),
+                Err(_) => format!("`{text}` is not an IP address"),
+            },
+        };
+        Err(Error::Setting { name, problem })
     }
 
     /// Runs `cleanup` when the test ends: after its sandboxes have gone, latest first, each within
@@ -147,6 +173,8 @@ impl Fixture {
 
     /// Ends a test with the `result` of its body, which the evidence then records. The returned
     /// error holds that failure first, then any from cleaning up.
+    ///
+    /// For another error type, such as `anyhow::Error`, pass `result.map_err(Error::other)`.
     pub async fn finish_with(mut self, result: Result<()>) -> Result<()> {
         self.finished = true;
         let attempt = Arc::clone(&self.attempt);

@@ -6,16 +6,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::command::Command;
+use super::policy::{Policy, Source};
 use crate::attempt::Attempt;
+use crate::attempt::command::{Request, Target};
 use crate::attempt::sandbox::TrackedSandbox;
-use crate::clients::cli::{Reply, words};
+use crate::clients::cli::{not_a_flag, words};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::off_thread;
 use crate::util::warn;
-use crate::{Error, Output, Phase, Record, Result};
+use crate::{Error, Output, Record, Result};
 
-/// A sandbox that goes when this does.
+/// A handle to a sandbox, which is removed when the handle is dropped.
 ///
 /// `Drop` blocks until the gateway's record and the Sandbox resource are both confirmed gone, for
 /// at most `SANDBOX_E2E_DELETE_TIMEOUT`. It needs no runtime. A failure goes to the
@@ -30,13 +33,14 @@ use crate::{Error, Output, Phase, Record, Result};
 pub struct SandboxGuard {
     pub(crate) sandbox: Arc<TrackedSandbox>,
     timeout: Duration,
+    pub(super) create_output: Output,
     /// Without a fixture, the attempt lasts as long as its guards do.
     _attempt: Arc<Attempt>,
 }
 
 impl SandboxGuard {
     pub(crate) fn new(attempt: Arc<Attempt>, sandbox: Arc<TrackedSandbox>, timeout: Duration) -> Self {
-        Self { sandbox, timeout, _attempt: attempt }
+        Self { sandbox, timeout, create_output: Output::new(None, "", ""), _attempt: attempt }
     }
 
     /// Guards the sandbox that `claim` returns. The guard is made on the same thread as the claim,
@@ -54,6 +58,27 @@ impl SandboxGuard {
         &self.sandbox.name
     }
 
+    /// The sandbox's workspace.
+    pub fn workspace(&self) -> &str {
+        &self.sandbox.workspace
+    }
+
+    /// The gateway's id of the sandbox. It asks the gateway only for a sandbox that it has not seen
+    /// yet, such as a [reserved](crate::Fixture::reserve) one.
+    pub async fn id(&self) -> Result<String> {
+        let sandbox = Arc::clone(&self.sandbox);
+        match off_thread(move |_| sandbox.claim().id).await {
+            Some(id) => Ok(id),
+            None => Ok(self.get().await?.id),
+        }
+    }
+
+    /// What `openshell sandbox create` printed. It is empty for a sandbox that did not come from
+    /// [`create`](crate::SandboxBuilder::create).
+    pub fn create_output(&self) -> &Output {
+        &self.create_output
+    }
+
     /// The gateway's record. Fails with [`Error::NotFound`] once this sandbox is gone, even if
     /// another has its name.
     pub async fn get(&self) -> Result<Record> {
@@ -61,62 +86,61 @@ impl SandboxGuard {
         self.with_cli(move |cli| sandbox.record(cli)).await
     }
 
-    /// Runs a command in the sandbox, and fails unless it exits with status 0.
+    /// A command to run in the sandbox. Await it, after setting any of [`Command`]'s options.
     ///
     /// No shell is involved: each word stays one argument.
-    pub async fn exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
-        self.call(self.exec_arguments(command)).await?.checked()
+    pub fn exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        Command::new(Request::new(Target::Exec(Arc::clone(&self.sandbox)), words(command), self.timeout))
     }
 
-    /// Runs a command in the sandbox and returns its output, whatever its status. It fails only if
-    /// the command could not be run.
-    pub async fn try_exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
-        let reply = self.call(self.exec_arguments(command)).await?;
-        if reply.complaint().is_some() || reply.output.status().is_none() { reply.checked() } else { Ok(reply.output) }
+    /// Short for [`exec`](Self::exec) with [`any_status`](Command::any_status).
+    pub fn try_exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        self.exec(command).any_status()
+    }
+
+    /// Like [`Fixture::openshell`](crate::Fixture::openshell), in this sandbox's workspace and with its
+    /// timeout. The arguments still have to name the sandbox.
+    pub fn openshell(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        Command::new(Request::new(Target::CliAbout(Arc::clone(&self.sandbox)), words(args), self.timeout))
     }
 
     /// Copies a local file or folder to `destination` in the sandbox, ignoring `.gitignore`.
     pub async fn upload(&self, local: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
-        let mut arguments = self.copy_arguments("upload", [local.as_ref(), destination.as_ref()]);
-        arguments.push("--no-git-ignore".into());
-        self.call(arguments).await?.checked().map(drop)
+        let arguments = self.copy_arguments("upload", [local.as_ref(), destination.as_ref()]);
+        self.openshell(arguments).arg("--no-git-ignore").await.map(drop)
     }
 
     /// Copies a file or folder from the sandbox to the local `destination`.
     pub async fn download(&self, remote: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
-        self.call(self.copy_arguments("download", [remote.as_ref(), destination.as_ref()])).await?.checked().map(drop)
+        self.openshell(self.copy_arguments("download", [remote.as_ref(), destination.as_ref()])).await.map(drop)
+    }
+
+    /// Replaces the sandbox's policy, and waits until the supervisor has loaded it.
+    ///
+    /// OpenShell lets only the network rules of a running sandbox change.
+    pub fn set_policy(&self, policy: Policy) -> Command {
+        // The CLI's own limit is raised to a day, so that the command's deadline is the one that counts.
+        let command = self.openshell(["policy", "set", self.name(), "--wait", "--timeout", "86400", "--policy"]);
+        match policy.0 {
+            Source::File(path) => command.arg(not_a_flag(&path)),
+            Source::Text(yaml) => command.arg("/dev/stdin").stdin(yaml),
+        }
     }
 
     /// Stops the sandbox, keeping its workspace. Stopping a stopped sandbox succeeds.
     pub async fn stop(&self) -> Result<()> {
+        self.sandbox.attachment.detach();
         self.change_phase("stop").await
     }
 
     /// Starts a stopped sandbox and waits until it is ready. Starting a ready sandbox succeeds.
     pub async fn start(&self) -> Result<()> {
-        self.change_phase("start").await
-    }
-
-    /// Waits for `phase`. Fails at once if the sandbox reaches a terminal phase instead, or goes.
-    pub async fn wait_for(&self, phase: Phase) -> Result<Record> {
-        let sandbox = self.name().to_owned();
-        self.poll(format!("be {phase}"), move |found| match found {
-            found if *found == phase => Ok(true),
-            found if found.is_terminal() || *found == Phase::Deleting => Err(Error::Phase {
-                sandbox: sandbox.clone(),
-                wanted: phase.clone(),
-                found: found.clone(),
-                detail: String::new(),
-            }),
-            _ => Ok(false),
-        })
-        .await
-    }
-
-    /// Waits for the main process to end, which is [`Phase::Error`] or [`Phase::Completed`],
-    /// depending on its status and on the gateway's version.
-    pub async fn wait_for_exit(&self) -> Result<Record> {
-        self.poll("end its main process".into(), |phase| Ok(phase.is_terminal())).await
+        self.change_phase("start").await?;
+        // The main process is a new one.
+        if self.sandbox.attachment.latest().is_some() {
+            self.sandbox.attach()?;
+        }
+        Ok(())
     }
 
     /// Removes the sandbox now, as `Drop` would, and reports failure to the caller.
@@ -146,54 +170,26 @@ impl SandboxGuard {
         .await
     }
 
-    async fn poll(&self, goal: String, reached: impl Fn(&Phase) -> Result<bool> + Send + 'static) -> Result<Record> {
-        let sandbox = Arc::clone(&self.sandbox);
-        self.with_cli(move |cli| {
-            let (deadline, mut last) = (cli.client.deadline(), String::new());
-            for () in deadline.ticks().take_while(|()| !cli.client.cancel.is_cancelled()) {
-                match sandbox.record(cli) {
-                    Ok(record) if reached(&record.phase)? => return Ok(record),
-                    Ok(record) => last = format!("; it is {}", record.phase),
-                    Err(Error::Timeout { .. }) => break,
-                    Err(error) => return Err(error),
-                }
-            }
-            Err(deadline.missed(format!("sandbox {} to {goal}{last}", sandbox.name)).into())
-        })
-        .await
-    }
-
     async fn change_phase(&self, verb: &'static str) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
             let result = cli.run(["sandbox", verb, &sandbox.name]);
-            // For the timeline, which shows only phases that the gateway reported.
+            // This puts the new phase on the timeline.
             let _ = sandbox.find_record(&cli.by(Deadline::after(sandbox.context.settings().step_timeout())));
             result.map(drop)
         })
         .await
     }
 
-    pub(crate) fn exec_arguments(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
-        [words(["sandbox", "exec", "--name", self.name(), "--no-tty", "--"]), words(command)].concat()
-    }
-
     pub(crate) fn copy_arguments<'a>(&self, verb: &str, paths: impl IntoIterator<Item = &'a Path>) -> Vec<OsString> {
-        let looks_like_flag = |path: &Path| path.as_os_str().as_encoded_bytes().starts_with(b"-");
-        let paths =
-            paths.into_iter().map(|path| if looks_like_flag(path) { Path::new(".").join(path) } else { path.into() });
-        [words(["sandbox", verb, self.name()]), words(paths)].concat()
-    }
-
-    async fn call(&self, arguments: Vec<OsString>) -> Result<Reply> {
-        self.with_cli(|cli| cli.call(arguments)).await
+        [words(["sandbox", verb, self.name()]), words(paths.into_iter().map(not_a_flag))].concat()
     }
 
     pub(crate) fn cli(&self) -> RecordingCli {
         self.sandbox.cli().by(Deadline::after(self.timeout))
     }
 
-    /// Runs one operation. Once the sandbox has gone, its name may be somebody else's.
+    /// Runs `job` on another thread. It refuses once the sandbox has gone, as its name may be reused.
     pub(crate) async fn with_cli<T: Send + 'static>(
         &self,
         job: impl FnOnce(&RecordingCli) -> Result<T> + Send + 'static,
@@ -212,6 +208,11 @@ impl Drop for SandboxGuard {
             fail(&error);
         }
     }
+}
+
+/// The CLI's arguments for running `command` in `sandbox`, with no options.
+pub(super) fn exec_arguments(sandbox: &str, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
+    [words(["sandbox", "exec", "--name", sandbox, "--no-tty", "--"]), words(command)].concat()
 }
 
 /// Fails the test from a destructor, unless it is failing already.

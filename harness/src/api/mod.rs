@@ -1,12 +1,54 @@
 //! What a test calls. Each method hands its work to an [`Attempt`](crate::attempt::Attempt).
 
+mod attribute;
 mod builder;
+mod command;
 pub mod compat;
+mod condition;
+mod create_flags;
+mod eventually;
 mod fixture;
+mod fixture_builder;
 mod guard;
+mod inspect;
+mod policy;
+mod running;
 #[cfg(feature = "scenario")]
 pub mod scenario;
+mod wait;
 
+/// Makes a test of an `async fn` that borrows a [`Fixture`].
+///
+/// ```no_run
+/// use sandbox_harness::Fixture;
+///
+/// #[sandbox_harness::test]
+/// async fn says_hello(fixture: &Fixture) -> anyhow::Result<()> {
+///     assert_eq!(fixture.sandbox().run(["echo", "hello"]).await?.stdout(), "hello\n");
+///     Ok(())
+/// }
+/// ```
+///
+/// The fixture is finished however the body ends, and the error or the panic's message goes into the
+/// run's report. The function may return any [`TestResult`]. It runs on the test's own thread, in a
+/// multi-threaded Tokio runtime.
+///
+/// `#[ignore]` and `#[should_panic]` work as usual. An expected panic counts as a pass, unless cleanup
+/// fails. For settings in code, write `#[sandbox_harness::test(fixture = EXPR)]` with a [`FixtureBuilder`].
+pub use sandbox_harness_macros::test;
+
+pub use self::attribute::TestResult;
 pub use self::builder::SandboxBuilder;
+pub use self::command::Command;
+pub use self::condition::Condition;
 pub use self::fixture::Fixture;
+pub use self::fixture_builder::FixtureBuilder;
 pub use self::guard::SandboxGuard;
+pub use self::policy::Policy;
+pub use self::running::Running;
+
+/// What the test attribute expands to. It is no part of the API.
+#[doc(hidden)]
+pub mod __attribute {
+    pub use super::attribute::{run, run_expecting_panic};
+}

@@ -17,37 +17,41 @@
 //! }
 //! ```
 
+use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use futures_util::FutureExt;
 use libtest_mimic::{Arguments, Trial};
 use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
 
+use super::attribute::{TestResult, run_body};
 use crate::clients::environment::Environment;
 use crate::store::run_folder::Header;
-use crate::util::threads::panic_message;
-use crate::{Error, Fixture, Result};
+use crate::{Fixture, Result};
 
 /// The body of a scenario.
 pub type Body = for<'a> fn(&'a Fixture) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 
+type Closure = dyn for<'a> Fn(&'a Fixture) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>> + Send + Sync;
+
 /// A named test that borrows a fixture.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Scenario {
     name: String,
-    body: Body,
+    body: Arc<AssertUnwindSafe<Box<Closure>>>,
     ignored: Option<String>,
 }
 
-/// Lists `async fn(&Fixture) -> Result<()>` functions as scenarios, each named by its path.
+/// Lists `async fn(&Fixture)` functions as scenarios, each named by its path. They may return any
+/// [`TestResult`](crate::TestResult).
 #[macro_export]
 macro_rules! scenarios {
     ($($body:path),* $(,)?) => {
         ::std::vec![$(
-            $crate::scenario::Scenario::new(stringify!($body), |fixture| ::std::boxed::Box::pin($body(fixture)))
+            $crate::scenario::Scenario::from_fn(stringify!($body), async |fixture| $body(fixture).await)
         ),*]
     };
 }
@@ -55,7 +59,33 @@ macro_rules! scenarios {
 impl Scenario {
     /// A scenario. [`scenarios!`](crate::scenarios) is shorter.
     pub fn new(name: impl Into<String>, body: Body) -> Self {
-        Self { name: name.into(), body, ignored: None }
+        Self::boxed(name.into(), Box::new(body))
+    }
+
+    /// A scenario from an async closure, so that a table can make them.
+    ///
+    /// ```
+    /// # use sandbox_harness::scenario::Scenario;
+    /// let scenarios = ["sh", "curl"].map(|tool| {
+    ///     Scenario::from_fn(format!("has_{tool}"), async move |fixture| {
+    ///         fixture.sandbox().run(["which", tool]).await.map(drop)
+    ///     })
+    /// });
+    /// ```
+    pub fn from_fn<R: TestResult>(
+        name: impl Into<String>,
+        body: impl AsyncFn(&Fixture) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let body = Arc::new(body);
+        let closure: Box<Closure> = Box::new(move |fixture| {
+            let body = Arc::clone(&body);
+            Box::pin(async move { body(fixture).await.into_result() })
+        });
+        Self::boxed(name.into(), closure)
+    }
+
+    fn boxed(name: String, body: Box<Closure>) -> Self {
+        Self { name, body: Arc::new(AssertUnwindSafe(body)), ignored: None }
     }
 
     /// Marks it as ignored, as `#[ignore]` would.
@@ -69,10 +99,15 @@ impl Scenario {
         let span = tracing::info_span!("scenario", name = self.name);
         let test = async {
             let fixture = Fixture::start_as(Header::of_test(self.name, subcommand)).await?;
-            let result = AssertUnwindSafe((self.body)(&fixture)).catch_unwind().await;
-            fixture.finish_with(result.unwrap_or_else(|panic| Err(Error::Failed(panic_message(&*panic))))).await
+            run_body(fixture, async |fixture| (self.body.0)(fixture).await).await
         };
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test.instrument(span))
+    }
+}
+
+impl fmt::Debug for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scenario").field("name", &self.name).field("ignored", &self.ignored).finish_non_exhaustive()
     }
 }
 

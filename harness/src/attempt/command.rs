@@ -14,7 +14,7 @@ use super::sandbox::TrackedSandbox;
 use crate::clients::cli::{Launch, Reply, env_flag, not_a_flag, words};
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::deadline::Deadline;
-use crate::util::process::quote_under;
+use crate::util::process::{quote_under, unnamed_file};
 use crate::util::redact::redact_arguments;
 use crate::util::threads::Cancel;
 use crate::{Error, Output, Result};
@@ -64,8 +64,20 @@ impl Request {
 
     /// Runs the command to its end, or until `cancel` is raised.
     pub(crate) fn run(&self, cancel: Cancel) -> Result<Output> {
+        if self.is_a_create() {
+            let (job, _open_input) = self.spawn()?;
+            return self.judge(job.wait().clone()?);
+        }
         let (call, _open_input) = self.start(cancel)?;
         self.judge(call.finish()?)
+    }
+
+    /// Whether this is a raw `sandbox create`, which runs on when the test stops waiting for it.
+    /// Killing the CLI would not stop the create, only hide that it is still in flight.
+    pub(crate) fn is_a_create(&self) -> bool {
+        let own_words = self.arguments.split(|word| word == "--").next().unwrap_or_default();
+        let creates = |pair: &[OsString]| (pair[0] == "sandbox" || pair[0] == "sb") && pair[1] == "create";
+        !matches!(self.target, Target::Exec(_)) && own_words.windows(2).any(creates)
     }
 
     /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
@@ -156,7 +168,7 @@ impl Request {
         match &self.input {
             Input::None => Ok((Stdio::null(), None)),
             Input::Bytes(bytes) => {
-                let file = tempfile::tempfile()?;
+                let file = unnamed_file()?;
                 file.write_all_at(bytes, 0)?;
                 Ok((file.into(), None))
             }

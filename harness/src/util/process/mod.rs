@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use wait_timeout::ChildExt;
 
 pub use self::output::Output;
-pub(crate) use self::output::{Lines, OutputFiles, quote, quote_under};
+pub(crate) use self::output::{Lines, OutputFiles, quote, quote_under, unnamed_file};
 use crate::util::deadline::Deadline;
 
 /// How often a wait checks whether it should give up.

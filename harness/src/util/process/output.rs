@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crate::util::redact::redact;
-use crate::util::text::{strip_ansi, tail};
+use crate::util::text::strip_ansi;
 
 const MOST_OUTPUT_MIB: u64 = 64;
 
@@ -101,7 +101,14 @@ impl Output {
 
 /// The end of `text` without secrets, for an error message.
 pub(crate) fn quote(text: &str) -> String {
-    tail(redact(text).trim(), MOST_QUOTED).into_owned()
+    // Masking starts before the part that is kept, so that the cut cannot expose half a secret.
+    let start = text.floor_char_boundary(text.len().saturating_sub(4 * MOST_QUOTED));
+    let masked = redact(&text[start..]);
+    let kept = &masked[masked.ceil_char_boundary(masked.len().saturating_sub(MOST_QUOTED))..];
+    match start + masked.len() - kept.len() {
+        0 => kept.trim().into(),
+        cut => format!("[the first {cut} bytes were cut]\n{}", kept.trim_end()),
+    }
 }
 
 /// `text` quoted and indented under a `heading`, to continue a sentence. It is empty if `text` is.
@@ -121,7 +128,7 @@ pub(crate) struct OutputFiles {
 
 impl OutputFiles {
     pub(super) fn new() -> io::Result<Self> {
-        Ok(Self { stdout: tempfile::tempfile()?.into(), stderr: tempfile::tempfile()?.into() })
+        Ok(Self { stdout: unnamed_file()?.into(), stderr: unnamed_file()?.into() })
     }
 
     pub(super) fn check_size(&self) -> io::Result<()> {
@@ -157,6 +164,15 @@ impl OutputFiles {
             unfinished: Vec::new(),
         })
     }
+}
+
+/// A file that goes when it is closed. On Linux it is in memory, so that a sandbox can be removed even
+/// when the temporary folder is full or missing.
+pub(crate) fn unnamed_file() -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::memfd_create("sandbox-harness", rustix::fs::MemfdFlags::CLOEXEC)?.into());
+    #[cfg(not(target_os = "linux"))]
+    return tempfile::tempfile();
 }
 
 fn checked_size(file: &File) -> io::Result<usize> {

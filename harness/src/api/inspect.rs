@@ -1,0 +1,93 @@
+//! Looking into a guarded sandbox: its main process, its logs, its ports and its Kubernetes objects.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::condition::Condition;
+use super::guard::SandboxGuard;
+use crate::attempt::background::AS_LONG_AS_NEEDED;
+use crate::attempt::command::{Request, Target};
+use crate::cleanup::sandbox_log;
+use crate::clients::cli::words;
+use crate::util::process::quote_under;
+use crate::{Error, Output, Phase, Result};
+
+impl SandboxGuard {
+    /// What the main process has printed so far, with its status once it has ended.
+    ///
+    /// Output arrives a moment after it is printed, so wait for [`Condition::line`] or
+    /// [`wait_for_exit`](Self::wait_for_exit) first. OpenShell keeps no output of a process that
+    /// ended before the sandbox was ready.
+    pub async fn main_output(&self) -> Result<Output> {
+        let sandbox = Arc::clone(&self.sandbox);
+        self.with_cli(move |cli| {
+            let record = sandbox.record(cli)?;
+            if record.phase.is_terminal() {
+                return Ok(sandbox.final_output(&record));
+            }
+            if record.phase == Phase::Ready && sandbox.attachment.latest().is_none() {
+                sandbox.attach()?;
+            }
+            Ok(sandbox.attached_output()?.unwrap_or_else(|| Output::new(None, "", "")))
+        })
+        .await
+    }
+
+    /// The last 2000 lines of `openshell logs`: what the gateway and the supervisor have logged
+    /// about this sandbox, including policy denials.
+    ///
+    /// A line takes up to half a second to get there. [`Condition::log`] waits for one.
+    pub async fn logs(&self) -> Result<String> {
+        Ok(self.openshell(sandbox_log::arguments(self.name())).await?.text())
+    }
+
+    /// Forwards a free local port to `port` in the sandbox, and returns the local address once
+    /// something listens there. The forward lasts until the sandbox stops or the test ends.
+    pub async fn forward(&self, port: u16) -> Result<SocketAddr> {
+        self.wait_until(Condition::port(port)).await?;
+        let (sandbox, port) = (Arc::clone(&self.sandbox), port.to_string());
+        self.with_cli(move |cli| {
+            let arguments = ["forward", "service", &sandbox.name, "--target-port", &port, "--local", "127.0.0.1:0"];
+            let request = Request::new(Target::CliAbout(Arc::clone(&sandbox)), words(arguments), AS_LONG_AS_NEEDED);
+            let (job, _) = request.spawn()?;
+            let deadline = cli.client.deadline();
+            for () in deadline.ticks().take_while(|()| !cli.client.cancel.is_cancelled()) {
+                if let Some(result) = job.result() {
+                    request.judge(result.clone()?)?;
+                    break;
+                }
+                if let Some(address) = forwarded_address(&job.output()?.text()) {
+                    return Ok(address);
+                }
+            }
+            job.stop();
+            let printed = quote_under("it printed", &job.output()?.text());
+            Err(deadline.missed(format!("`{}` to name its local address{printed}", job.line)).into())
+        })
+        .await
+    }
+
+    /// The Sandbox resource, as JSON.
+    pub async fn resource(&self) -> Result<Value> {
+        let sandbox = Arc::clone(&self.sandbox);
+        self.with_cli(move |cli| {
+            let missing = || Error::Failed(format!("sandbox {} has no Sandbox resource", sandbox.name));
+            sandbox.resource(cli.client.deadline())?.ok_or_else(missing)
+        })
+        .await
+    }
+
+    /// The Pods that the Sandbox resource owns, as JSON. A stopped sandbox has none.
+    pub async fn pods(&self) -> Result<Vec<Value>> {
+        let (resource, sandbox) = (self.resource().await?, Arc::clone(&self.sandbox));
+        self.with_cli(move |cli| sandbox.pods(&resource, cli.client.deadline())).await
+    }
+}
+
+/// The first address of `Forwarding 127.0.0.1:40123 -> 127.0.0.1:80 in sandbox NAME via gRPC`.
+fn forwarded_address(printed: &str) -> Option<SocketAddr> {
+    let (_, rest) = printed.split_once("Forwarding ")?;
+    rest.split_once(" ->")?.0.parse().ok()
+}

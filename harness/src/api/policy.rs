@@ -1,0 +1,45 @@
+//! A sandbox policy, as a file or as text.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use crate::{Error, Result};
+
+/// An OpenShell policy in YAML, for [`SandboxBuilder::policy`](crate::SandboxBuilder::policy) and
+/// [`SandboxGuard::set_policy`](crate::SandboxGuard::set_policy).
+#[derive(Clone, Debug)]
+pub struct Policy(pub(super) Source);
+
+#[derive(Clone, Debug)]
+pub(super) enum Source {
+    File(PathBuf),
+    Text(String),
+}
+
+impl Policy {
+    /// The policy in a local file.
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self(Source::File(path.as_ref().into()))
+    }
+
+    /// The policy that `yaml` holds.
+    pub fn text(yaml: impl Into<String>) -> Self {
+        Self(Source::Text(yaml.into()))
+    }
+
+    /// A path that the CLI can read. For text it is a temporary file, which goes with the second value.
+    pub(super) fn to_file(&self) -> Result<(PathBuf, Option<TempPath>)> {
+        match &self.0 {
+            Source::File(path) => Ok((path.clone(), None)),
+            Source::Text(yaml) => {
+                let failed = || Error::io("write the policy to a temporary file");
+                let mut file =
+                    tempfile::Builder::new().prefix("policy-").suffix(".yaml").tempfile().map_err(failed())?;
+                file.write_all(yaml.as_bytes()).map_err(failed())?;
+                Ok((file.path().into(), Some(file.into_temp_path())))
+            }
+        }
+    }
+}
