@@ -8,7 +8,7 @@ mod lifecycle;
 pub mod races;
 
 use sandbox_harness::scenario::Scenario;
-use sandbox_harness::scenarios;
+use sandbox_harness::{Condition, Result, SandboxGuard, scenarios};
 
 /// Every scenario.
 pub fn all() -> Vec<Scenario> {
@@ -39,6 +39,12 @@ pub fn all() -> Vec<Scenario> {
         lifecycle::a_name_is_reusable_after_delete,
         lifecycle::concurrent_creates,
     ]
+}
+
+/// Waits until Kubernetes agrees with the gateway. A scenario that is not about races calls this
+/// before it stops, starts or deletes, so that its request cannot meet a write by the controller.
+async fn settle(sandbox: &SandboxGuard) -> Result<()> {
+    sandbox.wait_until(Condition::settled()).await.map(drop)
 }
 
 /// A word that no other test uses, fit for a label value or a chosen name.
