@@ -11,17 +11,17 @@ pub struct Select {
 }
 
 impl Select {
-    /// Those of every namespace, or those that have none.
+    /// Objects in any namespace, or of a kind that has no namespace.
     pub fn everywhere() -> Self {
         Self::default()
     }
 
-    /// Those of one namespace.
+    /// Objects in one namespace.
     pub fn within(namespace: &str) -> Self {
         Self { namespace: Some(namespace.into()), ..Self::default() }
     }
 
-    /// Those in the same namespace as `object`.
+    /// Objects in the same namespace as `object`.
     pub fn beside(object: &Object) -> Self {
         Self { namespace: object.namespace.clone(), ..Self::default() }
     }
@@ -31,7 +31,8 @@ impl Select {
         Self { labels: Some(selector.into()), ..self }
     }
 
-    /// Only the one with this name. Unlike a GET, a list tells "gone" from "API not served".
+    /// Only the one with this name. A GET would answer 404 both for a missing object and for an API
+    /// that is not served; a list tells them apart.
     pub fn named(self, name: &str) -> Self {
         Self { fields: Some(format!("metadata.name={name}")), ..self }
     }
@@ -45,10 +46,4 @@ impl Select {
         let scope = self.namespace.as_ref().map(|name| format!(" in namespace {name}"));
         format!("{}{}", kind.plural, scope.unwrap_or_default())
     }
-}
-
-pub(super) fn path(kind: Kind, namespace: Option<&str>) -> String {
-    let root = if kind.api_version.contains('/') { "apis" } else { "api" };
-    let scope = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-    format!("/{root}/{}{scope}/{}", kind.api_version, kind.plural)
 }

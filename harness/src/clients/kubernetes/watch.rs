@@ -1,4 +1,4 @@
-//! Watching, in place of polling.
+//! Watching: waiting for objects to go, and following a kind for the timeline.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
@@ -6,26 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
-use kube::core::Request;
+use kube::api::{WatchEvent, WatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::Value;
 use tokio::task::AbortHandle;
 
 use super::link::{Failure, RUNTIME};
-use super::{Cluster, Partial, Select, path};
+use super::read::object_of;
+use super::{Cluster, Select, api, to_json};
 use crate::Result;
 use crate::model::object::{Kind, Object};
 use crate::util::deadline::Deadline;
 
-/// Lets a watch hand over what it saw last, just after its deadline.
+/// How long after its deadline a watch may take to return what it saw last.
 const HANDOVER: Duration = Duration::from_millis(100);
 
-/// What a followed kind did.
+/// An event of a watch that [`Cluster::follow`] keeps open.
 pub(crate) enum Change {
     Seen(Value),
     Gone(Value),
-    /// A list has ended. A relist reports no deletions, so whatever is not in `uids` went unseen.
+    /// A list has ended. It reports no deletions, so any earlier object that is not in `uids` is gone.
     Listed {
         uids: HashSet<String>,
     },
@@ -83,16 +83,17 @@ impl Cluster {
     ) -> Vec<Object> {
         let kind = objects[0].kind;
         let params = WatchParams { field_selector: select.fields.clone(), bookmarks: false, ..WatchParams::default() };
-        let request = Request::new(path(kind, select.namespace.as_deref())).watch_metadata(&params, version);
+        let (namespace, version) = (select.namespace.clone(), version.to_owned());
         let mut left: HashMap<_, _> = objects.iter().map(|object| (object.uid.clone(), object.clone())).collect();
         let watched = self.link.block(Deadline::after(deadline.remaining() + HANDOVER), move |client| async move {
             let watch = async {
-                let mut events = pin!(client.request_events::<Partial>(request.map_err(Failure::other)?).await?);
+                let mut events = pin!(api(client, kind, namespace.as_deref()).watch_metadata(&params, &version).await?);
                 while !left.is_empty() {
                     match events.try_next().await? {
-                        Some(WatchEvent::Deleted(gone)) => drop(left.remove(&gone.metadata.uid)),
-                        Some(WatchEvent::Modified(Partial { metadata })) => {
-                            left.entry(metadata.uid.clone()).and_modify(|seen| *seen = Object { kind, ..metadata });
+                        Some(WatchEvent::Deleted(gone)) => drop(left.remove(&gone.metadata.uid.unwrap_or_default())),
+                        Some(WatchEvent::Modified(changed)) => {
+                            let changed = object_of(kind, changed.metadata);
+                            left.entry(changed.uid.clone()).and_modify(|seen| *seen = changed);
                         }
                         Some(WatchEvent::Added(_) | WatchEvent::Bookmark(_)) => {}
                         Some(WatchEvent::Error(_)) | None => break,
@@ -114,16 +115,12 @@ impl Cluster {
         mut report: impl FnMut(Change) + Send + 'static,
     ) -> Following {
         let (link, namespace) = (Arc::clone(&self.link), namespace.to_owned());
-        let (group, version) = kind.group_and_version();
-        let resource =
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind.name), kind.plural);
-        let whole = |object: DynamicObject| serde_json::to_value(object).unwrap_or_default();
         let task = RUNTIME.spawn(async move {
             let client = match link.client().await {
                 Ok(client) => client,
                 Err(failure) => return report(Change::Broken(failure.cause)),
             };
-            let api = Api::<DynamicObject>::namespaced_with(client, &namespace, &resource);
+            let api = api(client, kind, Some(&namespace));
             let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
             let mut uids = HashSet::new();
             while let Some(event) = events.next().await {
@@ -131,11 +128,11 @@ impl Cluster {
                     Ok(watcher::Event::Init) => uids.clear(),
                     Ok(watcher::Event::InitApply(object)) => {
                         uids.extend(object.metadata.uid.clone());
-                        report(Change::Seen(whole(object)));
+                        report(Change::Seen(to_json(object)));
                     }
                     Ok(watcher::Event::InitDone) => report(Change::Listed { uids: std::mem::take(&mut uids) }),
-                    Ok(watcher::Event::Apply(object)) => report(Change::Seen(whole(object))),
-                    Ok(watcher::Event::Delete(object)) => report(Change::Gone(whole(object))),
+                    Ok(watcher::Event::Apply(object)) => report(Change::Seen(to_json(object))),
+                    Ok(watcher::Event::Delete(object)) => report(Change::Gone(to_json(object))),
                     Err(error) => report(Change::Broken(cause(error))),
                 }
             }

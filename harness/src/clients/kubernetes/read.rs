@@ -1,0 +1,137 @@
+//! Reading: lists, discovery and logs.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Client;
+use kube::api::{Api, ListParams, LogParams, ObjectList, ObjectMeta};
+use serde_json::Value;
+
+use super::link::Failure;
+use super::{Cluster, Select, api, to_json};
+use crate::Result;
+use crate::model::object::{Kind, Object, Owner};
+
+const PAGE_SIZE: u32 = 2000;
+
+impl Cluster {
+    /// The version of the Sandbox API that the gateway uses here.
+    pub fn sandbox_kind(&self) -> Result<Kind> {
+        if let Some(kind) = self.sandboxes.get() {
+            return Ok(*kind);
+        }
+        let action = "find the Sandbox API";
+        let versions = match self.read(action, |client| get_json(client, "/apis/agents.x-k8s.io".into())) {
+            Err(error) if error.http_status() == Some(404) => Vec::new(),
+            group => group?["versions"].as_array().cloned().unwrap_or_default(),
+        };
+        let served: Vec<_> = versions.iter().filter_map(|version| version["groupVersion"].as_str()).collect();
+        let kind = Kind::SANDBOXES.into_iter().find(|kind| served.contains(&kind.api_version)).ok_or_else(|| {
+            let cause = match served.as_slice() {
+                [] => "agents.x-k8s.io is not served; install Agent Sandbox, or name the gateway's cluster".into(),
+                served => format!("v1beta1 or v1alpha1 is needed, but only {} is served", served.join(", ")),
+            };
+            self.failed(action, Failure { status: Some(404), ..Failure::other(cause) })
+        })?;
+        Ok(*self.sandboxes.get_or_init(|| kind))
+    }
+
+    /// The metadata of the selected Sandboxes.
+    pub fn sandboxes(&self, select: &Select) -> Result<Vec<Object>> {
+        self.list(self.sandbox_kind()?, select)
+    }
+
+    /// The metadata of the selected objects, from a fresh read of every page.
+    pub fn list(&self, kind: Kind, select: &Select) -> Result<Vec<Object>> {
+        Ok(self.list_with_version(kind, select)?.0)
+    }
+
+    /// The selected objects, with their spec and status.
+    pub fn list_whole(&self, kind: Kind, select: &Select) -> Result<Vec<Value>> {
+        let (namespace, params) = (select.namespace.clone(), first_page(select));
+        self.read(&format!("list {}", select.describe(kind)), move |client| async move {
+            let api = &api(client, kind, namespace.as_deref());
+            Ok(all_pages(params, |params| async move { api.list(&params).await }, to_json).await?.0)
+        })
+    }
+
+    /// Also returns the resource version from which a watch can go on.
+    pub(super) fn list_with_version(&self, kind: Kind, select: &Select) -> Result<(Vec<Object>, String)> {
+        let (namespace, params) = (select.namespace.clone(), first_page(select));
+        self.read(&format!("list {}", select.describe(kind)), move |client| async move {
+            let api = &api(client, kind, namespace.as_deref());
+            let page = |params| async move { api.list_metadata(&params).await };
+            all_pages(params, page, |item| object_of(kind, item.metadata)).await
+        })
+    }
+
+    /// The JSON at `path`, such as `/version`.
+    pub fn get(&self, path: &str) -> Result<Value> {
+        let (action, path) = (format!("read {path}"), path.to_owned());
+        self.read(&action, |client| get_json(client, path))
+    }
+
+    /// Whether the API server says that it is ready. It is asked only once.
+    pub fn is_ready(&self) -> bool {
+        self.call("", |client| async move { Ok(client.request_text(get("/readyz")?).await?) }).is_ok()
+    }
+
+    /// The log of one container of `pod`.
+    pub(crate) fn logs(&self, pod: &Object, params: &LogParams) -> Result<String> {
+        let (name, namespace, params) = (pod.name.clone(), pod.namespace.clone().unwrap_or_default(), params.clone());
+        self.call(&format!("read the log of {pod}"), |client| async move {
+            // `Api::logs` fails on a log that is not UTF-8.
+            let stream = Api::<Pod>::namespaced(client, &namespace).log_stream(&name, &params).await?;
+            let mut bytes = Vec::new();
+            futures_util::io::copy_buf(stream, &mut bytes).await.map_err(Failure::other)?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        })
+    }
+}
+
+fn get(path: &str) -> Result<http::Request<Vec<u8>>, Failure> {
+    http::Request::get(path).body(Vec::new()).map_err(Failure::other)
+}
+
+async fn get_json(client: Client, path: String) -> Result<Value, Failure> {
+    Ok(client.request(get(&path)?).await?)
+}
+
+fn first_page(select: &Select) -> ListParams {
+    let (label_selector, field_selector) = (select.labels.clone(), select.fields.clone());
+    ListParams { label_selector, field_selector, ..ListParams::default().limit(PAGE_SIZE) }
+}
+
+/// The converted items of every page, and the list's resource version.
+async fn all_pages<K: Clone, T, F>(
+    mut params: ListParams,
+    page: impl Fn(ListParams) -> F,
+    convert: impl Fn(K) -> T,
+) -> Result<(Vec<T>, String), Failure>
+where
+    F: Future<Output = kube::Result<ObjectList<K>>>,
+{
+    let mut items = Vec::new();
+    loop {
+        let page = page(params.clone()).await?;
+        items.extend(page.items.into_iter().map(&convert));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+        }
+    }
+}
+
+pub(super) fn object_of(kind: Kind, metadata: ObjectMeta) -> Object {
+    let owners = metadata.owner_references.into_iter().flatten();
+    Object {
+        kind,
+        name: metadata.name.unwrap_or_default(),
+        namespace: metadata.namespace,
+        uid: metadata.uid.unwrap_or_default(),
+        resource_version: metadata.resource_version.unwrap_or_default(),
+        creation_timestamp: metadata.creation_timestamp.map(|time| time.0.into()),
+        deletion_timestamp: metadata.deletion_timestamp.map(|time| time.0.to_string()),
+        labels: metadata.labels.unwrap_or_default(),
+        finalizers: metadata.finalizers.unwrap_or_default(),
+        owner_references: owners.map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid }).collect(),
+    }
+}
