@@ -1,0 +1,149 @@
+//! `sandbox-e2e explore`, and the search that it runs on its lane.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use sandbox_harness::tooling::clients::Environment;
+
+use crate::explore::{self, Replay};
+use crate::lane::{Lane, Target};
+use crate::report::findings::Findings;
+use crate::sys::tool::own_command;
+use crate::sys::{status, ui};
+
+/// Two passes of the real gateway's reconciler, which runs once a minute.
+const REAL_SETTLE: Duration = Duration::from_secs(125);
+
+/// The simulator's runs twice a second.
+const SIMULATED_SETTLE: Duration = Duration::from_secs(10);
+
+const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Fixes the mixes that --duration runs [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// After every single fault, run mixes of overlapping calls and several faults for this long, such as 10m
+    #[arg(long, value_parser = duration, conflicts_with = "replay")]
+    duration: Option<Duration>,
+    /// How long a wrong state must last to be a finding [default: 125s, or 10s on local]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    settle: Option<Duration>,
+    /// An earlier findings.json: fail only on other findings, and say which of these no longer occur
+    #[arg(long, value_name = "FILE")]
+    known: Option<PathBuf>,
+    /// Rerun only the finding in this file, from the findings folder of an earlier run
+    #[arg(long, value_name = "FILE")]
+    replay: Option<PathBuf>,
+    /// Print findings.json
+    #[arg(long)]
+    json: bool,
+}
+
+/// The arguments of the process that `explore` runs on its lane.
+#[derive(Args)]
+pub struct SearchArguments {
+    #[command(flatten)]
+    options: Options,
+    #[arg(long)]
+    simulated: bool,
+}
+
+pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
+    let lane = target.lane()?;
+    target.faults = true;
+    // A bad file is refused before the lane is set up.
+    options.files()?;
+
+    let mut environment = Environment::default();
+    // The simulator slows its steps down so that `races` can hit them. Here the faults do that.
+    environment.set("SANDBOX_SIM_SLOW_STEP", "0s");
+    // Every case's sandbox goes, and a resource that the gateway lost is a finding, not a failed removal.
+    environment.unset("SANDBOX_E2E_KEEP");
+    environment.unset("SANDBOX_E2E_STRICT");
+    crate::run::main_in(environment, target, own_command(options.for_lane(lane))?)
+}
+
+pub fn search(SearchArguments { options, simulated }: SearchArguments) -> Result<u8> {
+    let (known, replay) = options.files()?;
+    let search = explore::Options {
+        seed: options.seed.unwrap_or_default(),
+        duration: options.duration,
+        settle: options.settle.unwrap_or(if simulated { SIMULATED_SETTLE } else { REAL_SETTLE }),
+        folder: Environment::default().path("SANDBOX_E2E_ARTIFACTS").context("this runs only under `explore`")?,
+        known,
+        replay,
+        simulated,
+    };
+    let findings = explore::run(search, |findings| match options.json {
+        true => ui::result(serde_json::to_string_pretty(findings).unwrap_or_default()),
+        false => ui::result(describe(findings)),
+    })?;
+    Ok(match findings.new_findings() {
+        0 if findings.complete && findings.errors.is_empty() => status::CLEAN,
+        0 => status::UNKNOWN,
+        _ => status::FINDING,
+    })
+}
+
+impl Options {
+    fn files(&self) -> Result<(Vec<crate::report::findings::Finding>, Option<Replay>)> {
+        let known = self.known.as_deref().map(explore::read_known).transpose().context("--known")?;
+        Ok((known.unwrap_or_default(), self.replay.as_deref().map(Replay::read).transpose().context("--replay")?))
+    }
+
+    /// The arguments of `search`. They fix the seed, so that the run's summary has it.
+    fn for_lane(self, lane: Lane) -> Vec<OsString> {
+        let flag = |name: &str, value: OsString| [OsString::from(format!("--{name}=")), value].into_iter().collect();
+        let time = |time: Duration| humantime::format_duration(time).to_string().into();
+        let flags = [
+            Some("search".into()),
+            Some(flag("seed", self.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)).to_string().into())),
+            self.duration.map(|duration| flag("duration", time(duration))),
+            self.settle.map(|settle| flag("settle", time(settle))),
+            self.known.map(|path| flag("known", path.into())),
+            self.replay.map(|path| flag("replay", path.into())),
+            self.json.then(|| "--json".into()),
+            (lane == Lane::Local).then(|| "--simulated".into()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(&text.trim().to_lowercase())?;
+    ensure!(!duration.is_zero() && duration <= LONGEST, "it must be above zero and at most 24h");
+    Ok(duration)
+}
+
+fn describe(findings: &Findings) -> String {
+    let mut lines = Vec::new();
+    for finding in &findings.findings {
+        lines.push(format!(
+            "{}{}\n  {}\n",
+            finding.id,
+            if finding.known { " (known)" } else { "" },
+            finding.describe()
+        ));
+    }
+    lines.extend(findings.remarks());
+    lines.extend(findings.errors.iter().map(|error| format!("error: {error}")));
+    lines.push(format!(
+        "{}{}",
+        findings.headline(),
+        if findings.simulated { ", on the simulated gateway" } else { "" }
+    ));
+    lines.join("\n")
+}

@@ -1,0 +1,116 @@
+//! Telling a defect from a slow or unlucky run: three more tries with the full wait, and one with no fault.
+//!
+//! The waits run in the background while the search goes on, so that they all overlap.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::Scope;
+
+use sandbox_harness::tooling::util::lock;
+
+use super::Explorer;
+use super::case::Case;
+use super::finding::Evidence;
+use super::scheduler::{Scrutiny, Verdict};
+use super::search::{Suspect, receive};
+use super::trial::Outcome;
+
+const TRIES: usize = 3;
+
+#[derive(Default)]
+pub struct Confirmations {
+    /// The id and the state of every suspect so far.
+    seen: Mutex<HashSet<(String, String)>>,
+    /// The outcome of each sequence of calls with no fault.
+    controls: Mutex<HashMap<Vec<String>, Arc<OnceLock<Option<Outcome>>>>>,
+    /// One for each suspect. It is closed once that has been judged.
+    pending: Mutex<Vec<Receiver<()>>>,
+}
+
+impl Confirmations {
+    pub fn await_all(&self) {
+        std::mem::take(&mut *lock(&self.pending)).into_iter().for_each(|judged| _ = judged.recv());
+    }
+}
+
+impl Explorer {
+    /// Confirms those of `suspects` that do not repeat an earlier one. Until then they are listed as unconfirmed.
+    pub(super) fn confirm_new<'s>(&'s self, scope: &'s Scope<'s, '_>, suspects: Vec<Suspect>) {
+        let mut cases = Vec::new();
+        for (case, outcome) in suspects {
+            let key = |rule| (case.id(rule), outcome.settled.state.to_string());
+            let mut new = outcome.settled.broken.clone();
+            new.retain(|broken| lock(&self.confirmations.seen).insert(key(broken.rule)));
+            for broken in &new {
+                let evidence = Evidence { case: &case, outcome: &outcome, broken, needs_fault: true };
+                self.record(&evidence, 0, 0, false);
+            }
+            cases.extend((!new.is_empty()).then_some(case));
+        }
+        self.confirm(scope, cases);
+    }
+
+    pub(super) fn confirm<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
+        let tries: Vec<_> = cases.iter().flat_map(|case| vec![case.clone(); TRIES]).collect();
+        self.progress.suspect(cases.len());
+        let mut verdicts = self.scheduler.launch(scope, &tries, self.full_scrutiny()).into_iter();
+        self.progress.begin_wait(cases.len());
+        for case in cases {
+            let (verdicts, (judged, pending)) = (verdicts.by_ref().take(TRIES).collect(), mpsc::channel());
+            lock(&self.confirmations.pending).push(pending);
+            scope.spawn(move || {
+                self.judge_suspect(scope, &case, verdicts);
+                self.progress.judged(lock(&self.findings).findings.len());
+                drop(judged);
+            });
+        }
+    }
+
+    fn full_scrutiny(&self) -> Scrutiny {
+        Scrutiny { patience: self.options.settle, mend_within: Some(self.first_look()) }
+    }
+
+    fn judge_suspect<'s>(&'s self, scope: &'s Scope<'s, '_>, case: &Case, verdicts: Vec<Receiver<Verdict>>) {
+        let control = case.placements().next().and_then(|_| self.control(scope, case.control()));
+        let mut outcomes: Vec<_> = verdicts.iter().filter_map(|verdict| receive(verdict).ok().flatten()).collect();
+        // A try in which the fault never struck says nothing, and is made up for once.
+        let missing = vec![case.clone(); TRIES - outcomes.len()];
+        for verdict in self.scheduler.launch(scope, &missing, self.full_scrutiny()) {
+            match receive(&verdict) {
+                Ok(outcome) => outcomes.extend(outcome),
+                Err(error) => self.note_error(case, &error),
+            }
+        }
+        if self.is_cancelled() {
+            return;
+        }
+        if outcomes.is_empty() {
+            return self.note_error(case, &anyhow::anyhow!("the gateway never came to the fault's point"));
+        }
+        // What the first look saw is withdrawn. Whatever has lasted takes its place.
+        let steps = case.describe();
+        self.update(|findings| findings.unconfirmed.retain(|found| found.steps != steps));
+        let mut rules = HashSet::new();
+        for outcome in &outcomes {
+            for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(broken.rule)) {
+                let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(broken.rule)).count();
+                let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(broken.rule));
+                // A replay asks whether a defect is still there, and once is enough to say that.
+                let is_finding = reproduced == TRIES || self.options.replay.is_some();
+                self.record(&Evidence { case, outcome, broken, needs_fault }, reproduced, outcomes.len(), is_finding);
+            }
+        }
+    }
+
+    /// Suspects with the same calls share one run of them.
+    fn control<'s>(&'s self, scope: &'s Scope<'s, '_>, case: Case) -> Option<Outcome> {
+        let shared = Arc::clone(lock(&self.confirmations.controls).entry(case.describe()).or_default());
+        let run = || {
+            let scrutiny = Scrutiny { mend_within: None, ..self.full_scrutiny() };
+            let verdict = receive(&self.scheduler.launch(scope, std::slice::from_ref(&case), scrutiny)[0]);
+            verdict.inspect_err(|error| self.note_error(&case, error)).ok().flatten()
+        };
+        shared.get_or_init(run).clone()
+    }
+}

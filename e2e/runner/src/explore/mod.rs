@@ -1,0 +1,178 @@
+//! The fault explorer. It traces what the gateway asks of Kubernetes, places every fault at every
+//! point of that, and reports the states that the gateway does not recover from.
+
+mod case;
+mod confirm;
+mod finding;
+mod mix;
+mod plan;
+mod progress;
+mod regression;
+mod scheduler;
+mod search;
+mod trial;
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sandbox_harness::invariants::Verdict;
+use sandbox_harness::tooling::faults::ProbeSet;
+use sandbox_harness::tooling::util::lock;
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use self::case::Case;
+use self::progress::Progress;
+use self::scheduler::Scheduler;
+use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
+use crate::sys::ui;
+
+/// A trial mostly waits, for the API server or for a Pod.
+const TRIALS_PER_CORE: usize = 6;
+const MOST_TRIALS_AT_ONCE: usize = 24;
+
+pub struct Options {
+    pub seed: u64,
+    /// How long to run mixes for.
+    pub duration: Option<Duration>,
+    /// How long a wrong state has to last to be a finding.
+    pub settle: Duration,
+    pub known: Vec<Finding>,
+    /// The only case to run.
+    pub replay: Option<Replay>,
+    pub simulated: bool,
+    /// The run's folder.
+    pub folder: PathBuf,
+}
+
+/// The file that `--replay` takes.
+#[derive(Serialize, Deserialize)]
+pub struct Replay {
+    format: u32,
+    id: String,
+    case: Case,
+}
+
+impl Replay {
+    pub fn read(path: &Path) -> Result<Self> {
+        let stored: serde_json::Value = read_versioned(path)?;
+        let read = || {
+            ensure!(stored.get("findings").is_none(), "it lists findings; give the file that one's `replay` names");
+            let replay = Self::deserialize(&stored)?;
+            replay.case.check().map(|()| replay)
+        };
+        read().with_context(|| format!("could not read {}", path.display()))
+    }
+}
+
+/// The findings in an earlier `findings.json`.
+pub fn read_known(path: &Path) -> Result<Vec<Finding>> {
+    #[derive(Deserialize)]
+    struct Known {
+        findings: Vec<Finding>,
+    }
+    let Known { findings } = read_versioned(path)?;
+    ensure!(findings.iter().all(|finding| !finding.id.is_empty()), "a finding in {} has no id", path.display());
+    Ok(findings)
+}
+
+struct Explorer {
+    options: Options,
+    scheduler: Scheduler,
+    progress: Progress,
+    findings: Mutex<Findings>,
+    confirmations: confirm::Confirmations,
+}
+
+/// Explores the lane that this process runs on. `announce` gets the result as soon as there is one,
+/// which may be minutes before the last sandbox has gone.
+pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Findings> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let explorer = Explorer {
+        scheduler: Scheduler::new(ProbeSet::begin("explore".into())?, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE)),
+        progress: Progress::new(options.settle),
+        findings: Mutex::new(Findings {
+            format: FORMAT,
+            simulated: options.simulated,
+            seed: options.seed,
+            ..Findings::default()
+        }),
+        confirmations: confirm::Confirmations::default(),
+        options,
+    };
+    explorer.update(|_| ());
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let listening = signals.handle();
+    std::thread::scope(|scope| {
+        scope.spawn(|| signals.forever().for_each(|_| explorer.scheduler.probes.cancel()));
+        scope.spawn(|| explorer.progress.show());
+        scopeguard::defer! {
+            listening.close();
+            explorer.progress.end();
+        }
+        std::thread::scope(|trials| {
+            let searched = explorer.search(trials);
+            explorer.confirmations.await_all();
+            explorer.progress.end();
+            explorer.conclude(searched);
+            announce(&lock(&explorer.findings));
+            ui::say("sandbox-e2e: remove the last sandboxes; a gateway may take minutes to drop a stuck record");
+        });
+    });
+    explorer.scheduler.probes.finish()?;
+    Ok(lock(&explorer.findings).clone())
+}
+
+impl Explorer {
+    fn is_cancelled(&self) -> bool {
+        self.scheduler.probes.is_cancelled()
+    }
+
+    /// How long a wrong state has to last to be worth the reruns and the full wait.
+    fn first_look(&self) -> Duration {
+        (self.options.settle / 6).max(Duration::from_secs(2)).min(self.options.settle)
+    }
+
+    /// Changes the findings and saves them, so that an interrupt or a kill loses none.
+    fn update(&self, change: impl FnOnce(&mut Findings)) {
+        let findings = &mut *lock(&self.findings);
+        change(findings);
+        if let Err(error) = findings.save(&self.options.folder).map_err(|error| ui::describe(&error))
+            && !findings.errors.contains(&error)
+        {
+            findings.errors.push(error);
+        }
+    }
+
+    /// After an interrupt every trial fails, and that says nothing.
+    fn note_error(&self, case: &Case, error: &anyhow::Error) {
+        if !self.is_cancelled() {
+            let error = format!("could not judge `{}`: {}", case.describe().join("; "), ui::describe(error));
+            self.update(|findings| findings.errors.push(error));
+        }
+    }
+
+    fn conclude(&self, searched: Result<()>) {
+        let gap = match self.scheduler.probes.timeline().check(&[]) {
+            Verdict::Inconclusive(why) => Some(format!("the timeline has a gap, which could hide a finding: {why}")),
+            _ => None,
+        };
+        self.update(|findings| {
+            findings.complete = searched.is_ok() && !self.is_cancelled();
+            if !self.is_cancelled() {
+                findings.errors.extend(searched.err().as_ref().map(ui::describe).into_iter().chain(gap));
+            }
+            // Only a whole search shows that something is absent.
+            if findings.complete && findings.errors.is_empty() && findings.notes.is_empty() {
+                let seen =
+                    |id: &String| findings.findings.iter().chain(&findings.unconfirmed).any(|found| found.id == *id);
+                let looked_for = |id: &String| self.options.replay.as_ref().is_none_or(|replay| replay.id == *id);
+                let known = self.options.known.iter().map(|known| known.id.clone());
+                findings.no_longer_occur = known.filter(|id| looked_for(id) && !seen(id)).collect();
+            }
+        });
+    }
+}

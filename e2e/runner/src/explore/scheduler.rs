@@ -1,0 +1,208 @@
+//! Running many trials at once without their disturbing each other.
+//!
+//! A trial is busy while it makes its calls, and then only watches. The number of busy ones is
+//! limited. Those that kill the gateway or cut its watch run as a batch that shares one kill or cut.
+
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Condvar, Mutex, PoisonError, RwLock};
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use sandbox_harness::Phase;
+use sandbox_harness::timeline::{Verb, What};
+use sandbox_harness::tooling::faults::{Order, Probe, ProbeSet};
+use sandbox_harness::tooling::util::{Deadline, lock, parallel};
+
+use super::case::{Case, Disruption};
+use super::trial::{CALL_TIMEOUT, Outcome, Trial};
+use crate::sys::ui;
+
+/// A node takes 110 Pods by default, and earlier trials may still be watching theirs.
+const LARGEST_BATCH: usize = 32;
+
+/// How long a request is held for the rest of its batch. Clients give up on one after about 30 s.
+const LONGEST_HOLD: Duration = Duration::from_secs(20);
+
+/// How long a gateway gets to drop the record of a resource that is gone. Nothing else can remove
+/// one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
+const RECORD_EXPIRY: Duration = Duration::from_secs(8 * 60);
+const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How closely a trial is looked at.
+#[derive(Clone, Copy)]
+pub struct Scrutiny {
+    /// How long a wrong state has to last.
+    pub patience: Duration,
+    /// If set, a broken trial's log lines are collected, and its last call is repeated and given this long.
+    pub mend_within: Option<Duration>,
+}
+
+/// What came of a trial. `None` means that the gateway never came to the point of one of its faults.
+pub type Verdict = Result<Option<Outcome>>;
+
+pub struct Scheduler {
+    pub probes: ProbeSet,
+    free_slots: (Mutex<usize>, Condvar),
+    /// Shared by whoever asks the gateway to change something, and held alone for a kill or a cut.
+    gateway: RwLock<()>,
+}
+
+impl Scheduler {
+    pub fn new(probes: ProbeSet, at_once: usize) -> Self {
+        Self { probes, free_slots: (Mutex::new(at_once), Condvar::new()), gateway: RwLock::new(()) }
+    }
+
+    /// Starts `cases`, and returns where each one's verdict will arrive. Kills and cuts are over on return.
+    pub fn launch<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        cases: &[Case],
+        scrutiny: Scrutiny,
+    ) -> Vec<Receiver<Verdict>> {
+        let (senders, receivers): (Vec<_>, Vec<_>) = cases.iter().map(|_| mpsc::channel()).unzip();
+        let pending: Vec<_> = cases.iter().cloned().zip(senders).collect();
+        let of_kind = |kind| pending.iter().filter(move |(case, _)| case.disruption() == kind).cloned();
+        for kind in [Disruption::Kill, Disruption::Cut] {
+            let cases: Vec<_> = of_kind(Some(kind)).collect();
+            for batch in cases.chunks(LARGEST_BATCH) {
+                let performed = self.perform_batch(kind, batch.iter().map(|(case, _)| case.clone()).collect());
+                for ((_, sender), performed) in batch.iter().cloned().zip(performed) {
+                    scope.spawn(move || self.conclude(performed, scrutiny, |verdict| drop(sender.send(verdict))));
+                }
+            }
+        }
+        for (case, sender) in of_kind(None) {
+            scope.spawn(move || self.conclude(self.perform(case), scrutiny, |verdict| drop(sender.send(verdict))));
+        }
+        receivers
+    }
+
+    /// Runs `job` in one of the limited slots, while the gateway is left in peace.
+    pub fn while_busy<T>(&self, job: impl FnOnce() -> T) -> T {
+        let (free, freed) = &self.free_slots;
+        *freed.wait_while(lock(free), |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
+        scopeguard::defer! {
+            *lock(free) += 1;
+            freed.notify_one();
+        }
+        self.undisturbed(job)
+    }
+
+    fn undisturbed<T>(&self, job: impl FnOnce() -> T) -> T {
+        let _shared = self.gateway.read();
+        job()
+    }
+
+    fn set_up(&self, case: Case) -> Result<(Trial, Result<bool>)> {
+        let trial = Trial { case, probe: self.probes.probe()? };
+        let ready = trial.set_up().map(|()| false);
+        Ok((trial, ready))
+    }
+
+    /// The trial, and whether its faults all struck.
+    fn perform(&self, case: Case) -> Result<(Trial, Result<bool>)> {
+        self.while_busy(|| {
+            let (trial, ready) = self.set_up(case)?;
+            let struck = ready.and_then(|_| trial.perform()).and_then(|()| trial.lift());
+            Ok((trial, struck))
+        })
+    }
+
+    /// Brings every trial to its point, holds it there, and then kills or cuts once.
+    fn perform_batch(&self, kind: Disruption, cases: Vec<Case>) -> Vec<Result<(Trial, Result<bool>)>> {
+        let mut batch = parallel(cases, |case| self.while_busy(|| self.set_up(case)));
+        let mut ready: Vec<_> = batch.iter_mut().flatten().filter(|(_, ready)| ready.is_ok()).collect();
+        let _alone = self.gateway.write();
+        let results: Vec<_> = std::thread::scope(|scope| {
+            let calls: Vec<_> = ready.iter().map(|(trial, _)| (trial, scope.spawn(|| trial.perform()))).collect();
+            let (deadline, mut first_strike) = (Deadline::after(CALL_TIMEOUT), None);
+            let mut held = Vec::new();
+            for () in deadline.ticks().take_while(|()| !self.probes.is_cancelled()) {
+                let finished: Vec<_> = calls.iter().map(|(_, call)| call.is_finished()).collect();
+                held = calls.iter().zip(&finished).map(|((trial, _), done)| is_held(trial, *done)).collect();
+                let waited = held.contains(&true).then(|| first_strike.get_or_insert_with(Instant::now).elapsed());
+                if held.iter().zip(&finished).all(|(held, done)| *held || *done) || waited > Some(LONGEST_HOLD) {
+                    break;
+                }
+            }
+            held.resize(calls.len(), false);
+            // A fault that has not struck by now would strike the next gateway, and never be released.
+            calls.iter().zip(&held).filter(|(_, held)| !**held).for_each(|((trial, _), _)| drop(trial.probe.lift()));
+            calls.iter().zip(&held).filter(|(_, held)| **held).for_each(|((trial, _), _)| note_kill_at_rest(trial));
+            let disrupted = match kind {
+                _ if !held.contains(&true) || self.probes.is_cancelled() => Ok(()),
+                Disruption::Kill => self.probes.restart_gateway(),
+                Disruption::Cut => self.probes.ask(&Order::CutWatches),
+            };
+            let lifted: Vec<_> = calls.iter().map(|(trial, _)| trial.probe.lift()).collect();
+            let results = calls.into_iter().zip(lifted).zip(held).map(|(((_, call), lifted), held)| {
+                call.join().map_err(|_| anyhow!("a trial panicked"))??;
+                Ok(disrupted.clone().and(lifted).map(|()| held)?)
+            });
+            results.collect()
+        });
+        ready.iter_mut().zip(results).for_each(|((_, slot), result)| *slot = result);
+        batch
+    }
+
+    /// Judges a trial, reports that, and then removes its sandbox.
+    fn conclude(&self, performed: Result<(Trial, Result<bool>)>, scrutiny: Scrutiny, report: impl FnOnce(Verdict)) {
+        let (trial, struck) = match performed {
+            Ok(performed) => performed,
+            Err(error) => return report(Err(error)),
+        };
+        // A mix is judged even if its failed calls kept the gateway from some of its points.
+        let counts = struck.map(|struck| struck || trial.case.placements().count() > 1);
+        report(counts.and_then(|counts| counts.then(|| self.judge(&trial, scrutiny)).transpose()));
+        self.remove(&trial.probe);
+    }
+
+    fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
+        let mut outcome = trial.judge(scrutiny.patience)?;
+        let Some(patience) = scrutiny.mend_within.filter(|_| !outcome.settled.broken.is_empty()) else {
+            return Ok(outcome);
+        };
+        let names = [outcome.sandbox.clone()].into_iter().chain(trial.probe.id()).collect();
+        outcome.log = self.probes.ask(&Order::GatewayLog(names)).unwrap_or_else(|error| vec![error.to_string()]);
+        // A create that has left nothing would now make another sandbox, which the claim does not cover.
+        let (call, state) = (trial.case.operation(), &outcome.settled.state);
+        if !outcome.settled.is_sound && (call != Verb::Create || state.resource || state.phase.is_some()) {
+            // Whether it succeeds does not matter; the state that it leaves does.
+            drop(self.undisturbed(|| trial.probe.call(call, patience.max(Duration::from_secs(10))))?);
+            outcome.mended = Some(trial.probe.settle(patience)?.is_sound);
+        }
+        Ok(outcome)
+    }
+
+    /// A failure is left to the run's final audit, which reports the leak.
+    pub fn remove(&self, probe: &Probe) {
+        let is_stuck = || probe.look().is_ok_and(|state| state.phase == Some(Phase::Deleting) && !state.resource);
+        let await_expiry = || {
+            let deadline = Deadline::after(RECORD_EXPIRY);
+            while !deadline.passed() && is_stuck() && probe.sleep(EXPIRY_CHECK_INTERVAL).is_ok() {}
+        };
+        if probe.history().events().iter().any(|event| matches!(event.what, What::Called { verb: Verb::Delete, .. })) {
+            await_expiry();
+        }
+        let removed = self.undisturbed(|| probe.remove()).or_else(|_| {
+            await_expiry();
+            self.undisturbed(|| probe.remove())
+        });
+        removed.unwrap_or_else(ui::warn);
+    }
+}
+
+/// Whether the trial has come to its point. One with no point is there once its calls are `done`.
+fn is_held(trial: &Trial, done: bool) -> bool {
+    match trial.case.placements().all(|placed| placed.at.is_none()) {
+        true => done,
+        false => trial.probe.history().events().iter().any(|event| matches!(event.what, What::Fault { .. })),
+    }
+}
+
+fn note_kill_at_rest(trial: &Trial) {
+    for placed in trial.case.placements().filter(|placed| placed.at.is_none()) {
+        trial.probe.note(placed.fault, &placed.describe());
+    }
+}

@@ -1,0 +1,179 @@
+//! The search: trace, try every single fault, then mixes. What looks wrong goes on to be confirmed.
+
+use std::collections::HashSet;
+use std::sync::mpsc::Receiver;
+use std::thread::Scope;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use fastrand::Rng;
+use sandbox_harness::faults::Point;
+use sandbox_harness::timeline::Verb;
+use sandbox_harness::tooling::faults::{Order, Probe};
+use sandbox_harness::tooling::util::{Deadline, lock, parallel};
+use serde::Deserialize;
+
+use super::case::{Case, Step};
+use super::plan::{self, Points, TRACED};
+use super::scheduler::{Scrutiny, Verdict};
+use super::trial::{CALL_TIMEOUT, Outcome};
+use super::{Explorer, mix};
+use crate::sys::ui;
+
+/// An odd number, so that a majority decides what is a point.
+const TRACES: usize = 3;
+const MIXES_AT_ONCE: usize = 12;
+
+/// A case that looked wrong, and how.
+pub type Suspect = (Case, Outcome);
+
+impl Explorer {
+    pub(super) fn search<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<()> {
+        if let Some(replay) = &self.options.replay {
+            if replay.case.placements().any(|placed| placed.at.is_some()) {
+                self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
+            }
+            self.update(|findings| findings.cases = 1);
+            self.confirm(scope, vec![replay.case.clone()]);
+            return Ok(());
+        }
+        let (points, has_interposer) = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
+            Ok(()) => (self.trace()?, true),
+            Err(why) => {
+                self.update(|findings| findings.notes.push(format!("only evictions and restarts were tried: {why}")));
+                (Points::default(), false)
+            }
+        };
+        let mut cases = plan::single_faults(&points, self.lateness());
+        // A known finding may have come from a mix, which this search would not meet again.
+        for known in self.options.known.iter().filter_map(|known| Case::deserialize(&known.case).ok()) {
+            if has_interposer && known.check().is_ok() && known.placements().count() > 1 && !cases.contains(&known) {
+                cases.push(known);
+            }
+        }
+        self.progress.plan(points.count(), cases.len(), self.options.duration.filter(|_| has_interposer));
+
+        // Kills and cuts come first, so that none falls into the long wait of another kind of fault.
+        let (disruptive, calm) = cases.into_iter().partition(|case| case.disruption().is_some());
+        let mut broken_alone = HashSet::new();
+        for cases in [disruptive, calm] {
+            let suspects = self.screen(scope, cases);
+            broken_alone.extend(suspects.iter().map(|(case, _)| case.id("")));
+            self.confirm_new(scope, suspects);
+        }
+        if let Some(duration) = self.options.duration.filter(|_| has_interposer) {
+            self.mix(scope, &points, duration, &broken_alone);
+        }
+        Ok(())
+    }
+
+    /// How long late events wait at most: long enough for a whole further call.
+    fn lateness(&self) -> Duration {
+        self.first_look().clamp(Duration::from_secs(3), Duration::from_secs(15))
+    }
+
+    /// Runs the lifecycle with no fault, and returns the requests and events that it consists of.
+    fn trace(&self) -> Result<Points> {
+        let traces = parallel(0..TRACES, |_| {
+            let probe = self.scheduler.probes.probe()?;
+            let traced = self.trace_one(&probe);
+            self.scheduler.remove(&probe);
+            traced
+        });
+        let traces = traces.into_iter().collect::<Result<Vec<_>>>().context("could not trace a run with no fault")?;
+        let points = Points::common_to(&traces);
+        anyhow::ensure!(points.count() > 0, "the interposer saw no request about the traced sandboxes");
+        Ok(points)
+    }
+
+    fn trace_one(&self, probe: &Probe) -> Result<[Vec<Point>; 4]> {
+        let take = || self.scheduler.probes.ask::<Vec<Point>>(&Order::Trace(probe.key()));
+        let mut trace = <[Vec<Point>; 4]>::default();
+        take()?;
+        for (call, points) in TRACED.into_iter().zip(&mut trace) {
+            // A later call that fails is a defect, which the cases with no fault will report.
+            probe.call(call, CALL_TIMEOUT)?.or_else(|error| if call == Verb::Create { Err(error) } else { Ok(()) })?;
+            probe.await_quiet();
+            *points = take()?;
+        }
+        Ok(trace)
+    }
+
+    /// Runs `cases` with a short wait, and returns those that look wrong.
+    fn screen<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) -> Vec<Suspect> {
+        let mut suspects = Vec::new();
+        for (case, verdict) in self.first_looks(scope, cases, |verdict| self.progress.screened(verdict)) {
+            match verdict {
+                Ok(Some(outcome)) => {
+                    lock(&self.findings).cases += 1;
+                    suspects.extend((!outcome.settled.broken.is_empty()).then_some((case, outcome)));
+                }
+                Ok(None) if self.is_cancelled() => {}
+                Ok(None) => lock(&self.findings).not_reached.push(case.describe().join("; ")),
+                Err(error) => self.note_error(&case, &error),
+            }
+        }
+        self.update(|_| ());
+        suspects
+    }
+
+    /// Each case with its verdict. One that could not be judged gets a second try.
+    fn first_looks<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        cases: Vec<Case>,
+        count: impl Fn(&Verdict) + Sync,
+    ) -> Vec<(Case, Verdict)> {
+        let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None };
+        let first = self.scheduler.launch(scope, &cases, scrutiny);
+        let mut verdicts: Vec<_> = first.iter().map(|verdict| count_and_return(receive(verdict), &count)).collect();
+        let unjudged = (0..cases.len()).filter(|at| !matches!(verdicts[*at], Ok(Some(_))) && !self.is_cancelled());
+        let (positions, again): (Vec<_>, Vec<_>) = unjudged.map(|at| (at, cases[at].clone())).unzip();
+        for (at, verdict) in positions.into_iter().zip(self.scheduler.launch(scope, &again, scrutiny)) {
+            verdicts[at] = receive(&verdict);
+        }
+        cases.into_iter().zip(verdicts).collect()
+    }
+
+    /// Runs mixes until `duration` is over. The shrinking of one that fails always runs to its end.
+    fn mix<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        points: &Points,
+        duration: Duration,
+        broken_alone: &HashSet<String>,
+    ) {
+        let (deadline, mut rng) = (Deadline::after(duration), Rng::with_seed(self.options.seed));
+        self.progress.begin_mixes();
+        let excluded = |step: &Step| broken_alone.contains(&Case { steps: vec![step.clone()] }.id(""));
+        while !deadline.passed() && !self.is_cancelled() {
+            let mixes = (0..MIXES_AT_ONCE).map(|_| mix::generate(&mut rng, points, self.lateness(), excluded));
+            let before = lock(&self.findings).cases;
+            let mut suspects = self.screen(scope, mixes.collect());
+            self.update(|findings| findings.mixes += findings.cases - before);
+            // Those that are broken in the same way would shrink to the same case.
+            let mut seen = HashSet::new();
+            suspects.retain(|(_, outcome)| seen.insert(outcome.settled.broken[0].problem.clone()));
+            self.confirm_new(scope, parallel(suspects, |suspect| self.shrink(scope, suspect)));
+        }
+    }
+
+    fn shrink<'s>(&'s self, scope: &'s Scope<'s, '_>, (case, outcome): Suspect) -> Suspect {
+        let rule = outcome.settled.broken[0].rule;
+        self.progress.say(format_args!("shrink a mix of {} that breaks {rule}", ui::count(case.steps.len(), "call")));
+        mix::shrink(case, outcome, |cases| {
+            self.first_looks(scope, cases, |_| ()).into_iter().find_map(|(case, verdict)| {
+                Some((case, verdict.ok().flatten().filter(|outcome| outcome.breaks(rule))?))
+            })
+        })
+    }
+}
+
+pub(super) fn receive(verdict: &Receiver<Verdict>) -> Verdict {
+    verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
+}
+
+fn count_and_return(verdict: Verdict, count: impl Fn(&Verdict)) -> Verdict {
+    count(&verdict);
+    verdict
+}

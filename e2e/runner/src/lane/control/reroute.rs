@@ -1,0 +1,74 @@
+//! Pointing the chart's gateway at the interposer, with one patch of its workload.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::faults::{Control, Order};
+use sandbox_harness::tooling::kubernetes::{Kind, Object};
+use serde_json::{Value, json};
+
+use super::gateway::{await_replacement, serving_pods};
+use crate::lane::LaneContext;
+use crate::lane::gateway::chart::RELEASE;
+use crate::lane::interposer::Endpoint;
+use crate::sys::tool::until;
+use crate::sys::{interrupt, ui};
+
+/// Enough for the old Pod to go, the new one to start, and its first request to arrive.
+const FIRST_REQUEST: Duration = Duration::from_secs(90);
+
+const CERTIFICATE: &str = "sandbox-e2e/interposer-ca";
+const VOLUME: &str = "sandbox-e2e-interposer";
+
+/// If no request of the gateway arrives, the patch is undone, and the lane goes on without the interposer.
+pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &Endpoint) -> Result<()> {
+    let cluster = lane.cluster()?;
+    let kubectl = || lane.tool("kubectl").args(["--context", cluster.context(), "--namespace", namespace]);
+    let old = serving_pods(&cluster, namespace)?;
+    let pod = old.first().context("the gateway has no Pod")?;
+    let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
+    let workload = format!("{}/{RELEASE}", if is_stateful { "statefulset" } else { "deployment" });
+    let patch = patch(&pod["spec"]["containers"][0]["name"], endpoint);
+    kubectl().args(["patch", &workload, "--type=strategic", "--patch", &patch.to_string()]).run()?;
+
+    let mut control = Control::connect(control)?;
+    let mut check = || control.ask::<()>(&Order::CheckInterposer);
+    if until("the gateway's first request", FIRST_REQUEST, || Ok(check().ok())).is_ok() {
+        return await_replacement(&cluster, namespace, &old);
+    }
+    interrupt::check()?;
+    check().unwrap_or_else(ui::warn);
+    kubectl().args(["rollout", "undo", &workload]).run()?;
+    // A StatefulSet does not replace a Pod that never became ready.
+    let patched = serving_pods(&cluster, namespace)?;
+    let names = patched.iter().map(|pod| Object::of(Kind::POD, pod).name);
+    kubectl().args(["delete", "pod", "--ignore-not-found", "--wait=false"]).args(names).run()?;
+    await_replacement(&cluster, namespace, &patched)
+}
+
+/// A client in a Pod takes the API server's address from two variables, and its token and the
+/// certificate to trust from one folder. The token stays the Pod's own. The certificate travels in an
+/// annotation, so there is no further object to remove.
+fn patch(container: &Value, endpoint: &Endpoint) -> Value {
+    let field = |path: &str, field: String| json!({ "path": path, "fieldRef": { "fieldPath": field } });
+    let fields = [
+        field("namespace", "metadata.namespace".into()),
+        field("ca.crt", format!("metadata.annotations['{CERTIFICATE}']")),
+    ];
+    let sources = json!([{ "serviceAccountToken": { "path": "token" } }, { "downwardAPI": { "items": fields } }]);
+    let container = json!({
+        "name": container,
+        "env": [
+            { "name": "KUBERNETES_SERVICE_HOST", "value": endpoint.address.ip() },
+            { "name": "KUBERNETES_SERVICE_PORT", "value": endpoint.address.port().to_string() },
+        ],
+        "volumeMounts": [
+            { "name": VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true },
+        ],
+    });
+    json!({ "spec": { "template": {
+        "metadata": { "annotations": { CERTIFICATE: endpoint.certificate } },
+        "spec": { "containers": [container], "volumes": [{ "name": VOLUME, "projected": { "sources": sources } }] },
+    } } })
+}

@@ -1,0 +1,158 @@
+//! `sandbox-e2e control`: the process that carries out what tests ask on the control socket.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::faults::{Order, RequestLog, SOCKET_FILE};
+use sandbox_harness::tooling::kubernetes::Cluster;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::gateway::{Gateway, Source};
+use crate::lane::interposer::{Endpoint, Interposer, Session};
+use crate::sys::tool::until;
+use crate::sys::ui;
+
+const STARTED_FILE: &str = "started.json";
+
+/// How long the gateway has to watch again after a cut.
+const REWATCH: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The private folder for the socket
+    folder: PathBuf,
+    /// The file to which this process's output goes
+    log: PathBuf,
+    /// Run the interposer, which the gateway reaches at this address
+    #[arg(long)]
+    interpose: Option<IpAddr>,
+    /// Faults were asked for, but no address is known at which Pods reach this machine
+    #[arg(long)]
+    no_host_address: bool,
+    #[command(subcommand)]
+    source: Source,
+}
+
+/// What the server announces once it listens.
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    pub interposer: Option<Endpoint>,
+}
+
+impl Started {
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(folder.join(STARTED_FILE)).ok()?).ok()
+    }
+}
+
+struct Server {
+    gateway: Arc<Gateway>,
+    /// Or why there is none.
+    interposer: Result<Arc<Interposer>, &'static str>,
+    /// The address that a chart's gateway has to reach. The simulator's always can.
+    remote: Option<IpAddr>,
+}
+
+/// Serves until it is killed, or until the simulated gateway exits by itself.
+pub fn main(Arguments { folder, log, interpose, no_host_address, source }: Arguments) -> Result<u8> {
+    let settings = Settings::read(Environment::default())?;
+    let cluster = Cluster::new(&settings)?.context("the lane has no cluster")?;
+    let remote = interpose.filter(|_| matches!(source, Source::Chart { .. }));
+    let gateway = Arc::new(Gateway::new(source, settings, cluster.clone(), log));
+
+    let (interposer, endpoint) = match interpose {
+        Some(address) => {
+            let interposer =
+                Interposer::new(cluster.anonymous_client()?, gateway.clone(), RequestLog::create(&folder)?);
+            // Docker Desktop gives Pods an address that is not this machine's, and relays it to loopback.
+            let listener = TcpListener::bind((address, 0)).or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
+            let endpoint = interposer.serve(listener, address)?;
+            (Ok(interposer), Some(endpoint))
+        }
+        None if no_host_address => {
+            (Err("no address is known at which Pods reach this machine; set OPENSHELL_E2E_HOST_GATEWAY_IP"), None)
+        }
+        None => (Err("it is off; pass --faults to `sandbox-e2e run` or `up`, or set SANDBOX_E2E_FAULTS=1"), None),
+    };
+    gateway.start(&folder, endpoint.as_ref())?;
+
+    // The path of a socket has a short limit. A lane whose TMPDIR is too long still runs ordinary tests.
+    let server = Arc::new(Server { gateway: Arc::clone(&gateway), interposer, remote });
+    match UnixListener::bind(folder.join(SOCKET_FILE)) {
+        Ok(listener) => drop(std::thread::spawn(move || server.accept(&listener))),
+        Err(error) if interpose.is_none() => ui::warn(format_args!("tests cannot restart the gateway: {error}")),
+        Err(error) => bail!("could not listen in {}: {error}; use a shorter TMPDIR", folder.display()),
+    }
+    std::fs::write(folder.join(STARTED_FILE), serde_json::to_vec(&Started { interposer: endpoint })?)?;
+    Err(gateway.await_failure())
+}
+
+impl Server {
+    fn accept(self: Arc<Self>, listener: &UnixListener) {
+        for (session, stream) in (0..).zip(listener.incoming().flatten()) {
+            let server = Arc::clone(&self);
+            std::thread::spawn(move || {
+                let _ = server.converse(session, &stream);
+                server.interposer.iter().for_each(|interposer| interposer.faults().lift(session, None));
+            });
+        }
+    }
+
+    fn converse(&self, session: Session, mut stream: &UnixStream) -> Result<()> {
+        for line in BufReader::new(stream).lines() {
+            let order = serde_json::from_str(&line?).context("the lane and the test are of different versions");
+            let reply = order.and_then(|order| self.carry_out(session, order)).map_err(|error| ui::describe(&error));
+            stream.write_all(format!("{}\n", json!(reply)).as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn carry_out(&self, session: Session, order: Order) -> Result<Value> {
+        let running = self.interposer.as_ref().ok();
+        match order {
+            Order::CheckInterposer => drop(self.interposer()?),
+            Order::Place { sandbox, fault, point, shared } => {
+                fault.check(&point).map_err(anyhow::Error::msg)?;
+                self.interposer()?.faults().place(session, sandbox, fault, point, shared);
+            }
+            Order::Waiting(sandbox) => {
+                return Ok(json!(running.map_or(Vec::new(), |running| running.faults().waiting(session, &sandbox))));
+            }
+            Order::Lift(sandbox) => {
+                // Lifting first could hand the dying gateway the events that were held from it.
+                let restarted = self.gateway.await_restart();
+                running.inspect(|running| running.faults().lift(session, Some(&sandbox)));
+                restarted?;
+            }
+            Order::Trace(sandbox) => return Ok(json!(self.interposer()?.faults().take_trace(session, sandbox))),
+            Order::RestartGateway => self.gateway.restart()?,
+            Order::CutWatches => {
+                let interposer = self.interposer()?;
+                let before = interposer.faults().latest_watch();
+                interposer.cut_watches();
+                // A gateway that never watches again is for the rules to judge.
+                let _ = until("", REWATCH, || Ok((interposer.faults().latest_watch() > before).then_some(())));
+            }
+            Order::GatewayLog(words) => return Ok(json!(self.gateway.log_lines(&words)?)),
+        }
+        Ok(Value::Null)
+    }
+
+    fn interposer(&self) -> Result<Arc<Interposer>> {
+        let why = match (&self.interposer, self.remote) {
+            (Ok(interposer), Some(address)) if !interposer.is_used() => {
+                format!("the gateway's Pod cannot reach this machine at {address} (OPENSHELL_E2E_HOST_GATEWAY_IP)")
+            }
+            (Ok(interposer), _) => return Ok(Arc::clone(interposer)),
+            (Err(why), _) => why.to_string(),
+        };
+        Err(anyhow!("placing a fault needs the interposer, but {why}"))
+    }
+}

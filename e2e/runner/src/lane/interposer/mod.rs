@@ -1,0 +1,153 @@
+//! The interposer: an HTTPS reverse proxy between the gateway and the API server, which logs the
+//! gateway's requests and applies the faults that tests have placed.
+//!
+//! It has no credential. A request goes on with its caller's own token, or with none.
+
+mod directory;
+mod placed;
+mod request;
+mod server;
+mod strike;
+mod watch;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{Request, Response, header};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use sandbox_harness::faults::{Fault, Point};
+use sandbox_harness::timeline::What;
+use sandbox_harness::tooling::faults::{RequestLog, SandboxKey};
+use sandbox_harness::tooling::kubernetes::Object;
+use sandbox_harness::tooling::util::lock;
+use serde::Deserialize;
+use tokio::sync::oneshot;
+
+use self::directory::Directory;
+pub use self::placed::Session;
+use self::placed::{PlacedFaults, Strike};
+use self::request::ApiRequest;
+pub use self::server::Endpoint;
+use self::strike::Exchange;
+
+/// The API server itself takes at most 3 MiB.
+const LARGEST_REQUEST: usize = 8 << 20;
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+/// The part of an object that says whose it is.
+#[derive(Deserialize)]
+struct Metadata {
+    metadata: Object,
+}
+
+/// What some faults need done outside the proxy, with the lane's own access. Each call blocks.
+pub trait Actions: Send + Sync {
+    /// Changes an annotation of the object at `path`, if there is one.
+    fn annotate(&self, path: &str) -> Result<()>;
+    /// Evicts the Pods of this Sandbox resource.
+    fn evict(&self, resource: &Object) -> Result<()>;
+    /// Kills the gateway, and waits until it is back.
+    fn kill_gateway(&self);
+}
+
+pub struct Interposer {
+    upstream: kube::Client,
+    actions: Arc<dyn Actions>,
+    log: RequestLog,
+    directory: Mutex<Directory>,
+    faults: Mutex<PlacedFaults>,
+    /// The writes whose reply was lost. Dropping one's sender lets it go on.
+    in_flight: Mutex<HashMap<SandboxKey, oneshot::Sender<()>>>,
+    /// The path and last delivered version of each watch that ended with events undelivered.
+    broken_watches: Mutex<HashSet<(String, String)>>,
+    cuts: tokio::sync::watch::Sender<()>,
+    used: AtomicBool,
+}
+
+impl Interposer {
+    /// `upstream` must present no credential of its own.
+    pub fn new(upstream: kube::Client, actions: Arc<dyn Actions>, log: RequestLog) -> Arc<Self> {
+        Arc::new(Self {
+            upstream,
+            actions,
+            log,
+            directory: Mutex::default(),
+            faults: Mutex::default(),
+            in_flight: Mutex::default(),
+            broken_watches: Mutex::default(),
+            cuts: tokio::sync::watch::Sender::new(()),
+            used: AtomicBool::new(false),
+        })
+    }
+
+    pub fn faults(&self) -> MutexGuard<'_, PlacedFaults> {
+        lock(&self.faults)
+    }
+
+    /// Breaks every watch that is holding events back.
+    pub fn cut_watches(&self) {
+        self.cuts.send_replace(());
+    }
+
+    /// Whether any request has arrived.
+    pub fn is_used(&self) -> bool {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        self.used.store(true, Ordering::Relaxed);
+        let (received, (head, body)) = (SystemTime::now(), request.into_parts());
+        let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(io::Error::other)?.to_bytes();
+        let request = Request::from_parts(head, body);
+        let Some(about) = ApiRequest::parse(request.method(), request.uri()) else {
+            return self.forward(request).await;
+        };
+        if about.point().is_event() {
+            return watch::relay(self, request, about).await;
+        }
+        let object =
+            (about.verb == "create").then(|| serde_json::from_slice::<Metadata>(request.body()).ok()).flatten();
+        let owner = lock(&self.directory).owner_of_request(&about, object.as_ref().map(|object| &object.metadata));
+        match owner {
+            // A task of its own runs to its end, and so is logged, even if the gateway hangs up.
+            Some(sandbox) => {
+                tokio::spawn(Exchange { interposer: self, sandbox, about, request, received }.answer()).await?
+            }
+            None => self.forward(request).await,
+        }
+    }
+
+    async fn forward(&self, mut request: Request<Bytes>) -> io::Result<Response<Body>> {
+        for name in [header::HOST, header::CONNECTION, header::TRANSFER_ENCODING] {
+            request.headers_mut().remove(name);
+        }
+        let response = self.upstream.send(request.map(Into::into)).await.map_err(io::Error::other)?;
+        Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+    }
+
+    /// Returns the fault that strikes at `point`, and puts it on the sandbox's timeline.
+    fn reach(&self, sandbox: &SandboxKey, point: &Point) -> Option<Strike> {
+        let strike = self.faults().reach(sandbox, point)?;
+        let what = What::Fault { fault: strike.fault.name().into(), detail: strike.fault.describe(&strike.point) };
+        self.log.append(sandbox, SystemTime::now(), what);
+        Some(strike)
+    }
+
+    /// A fault that was not carried out must not read as one that the gateway survived.
+    fn note_failure(&self, sandbox: &SandboxKey, fault: Fault, error: &anyhow::Error) {
+        let why = format!("the fault {} could not be carried out: {error:#}", fault.name());
+        self.log.append(sandbox, SystemTime::now(), What::Gap { why });
+    }
+}
+
+fn full(text: String) -> Body {
+    Full::from(text).map_err(|never| match never {}).boxed_unsync()
+}

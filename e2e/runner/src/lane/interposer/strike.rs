@@ -1,0 +1,137 @@
+//! What each fault does to the request that it strikes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{Request, Response, header};
+use sandbox_harness::faults::Fault;
+use sandbox_harness::timeline::What;
+use sandbox_harness::tooling::faults::{SandboxKey, asks_to_suspend};
+use sandbox_harness::tooling::util::lock;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::placed::Strike;
+use super::request::ApiRequest;
+use super::{Body, Interposer, full};
+
+/// How long a write whose reply is lost waits for the gateway's next request.
+const LONGEST_IN_FLIGHT: Duration = Duration::from_millis(500);
+
+/// How long a request is held for a kill that never comes.
+const LONGEST_WAIT_FOR_KILL: Duration = Duration::from_secs(120);
+
+/// A request about one sandbox.
+pub struct Exchange {
+    pub interposer: Arc<Interposer>,
+    pub sandbox: SandboxKey,
+    pub about: ApiRequest,
+    pub request: Request<Bytes>,
+    pub received: SystemTime,
+}
+
+impl Exchange {
+    /// The gateway's answer. An error closes its connection.
+    pub async fn answer(self) -> io::Result<Response<Body>> {
+        // This lets a write go on whose reply the gateway has lost.
+        lock(&self.interposer.in_flight).remove(&self.sandbox);
+        let Some(mut strike) = self.interposer.reach(&self.sandbox, &self.about.point()) else {
+            return self.forward().await;
+        };
+        match strike.fault {
+            Fault::LoseRequest => {
+                self.record(None);
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
+            Fault::LoseReply => {
+                let (sender, next_request) = oneshot::channel();
+                lock(&self.interposer.in_flight).insert(self.sandbox.clone(), sender);
+                tokio::spawn(async move {
+                    let _ = tokio::time::timeout(LONGEST_IN_FLIGHT, next_request).await;
+                    drop(self.forward().await);
+                });
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
+            Fault::Refuse(status) => {
+                self.record(Some(status));
+                refusal(status)
+            }
+            Fault::Delay(delay) => {
+                strike.hold(delay).await;
+                self.forward().await
+            }
+            Fault::KillBefore => {
+                self.record(None);
+                self.interposer.hold_for_kill(strike).await
+            }
+            Fault::KillAfter => {
+                let interposer = Arc::clone(&self.interposer);
+                drop(self.forward().await);
+                interposer.hold_for_kill(strike).await
+            }
+            Fault::Conflict | Fault::Evict => {
+                self.interfere(strike.fault).await;
+                self.forward().await
+            }
+            _ => self.forward().await,
+        }
+    }
+
+    /// Acts as another client of the cluster.
+    async fn interfere(&self, fault: Fault) {
+        let (interposer, sandbox, path) = (Arc::clone(&self.interposer), self.sandbox.clone(), self.about.path.clone());
+        let act = move || {
+            let resource = lock(&interposer.directory).resource(&sandbox);
+            let acted = match fault {
+                Fault::Evict => resource.map_or(Ok(()), |resource| interposer.actions.evict(&resource)),
+                _ => interposer.actions.annotate(&path),
+            };
+            acted.unwrap_or_else(|error| interposer.note_failure(&sandbox, fault, &error));
+        };
+        let _ = tokio::task::spawn_blocking(act).await;
+    }
+
+    async fn forward(self) -> io::Result<Response<Body>> {
+        let response = self.interposer.forward(self.request.clone()).await;
+        self.record(response.as_ref().ok().map(|response| response.status().as_u16()));
+        response
+    }
+
+    /// Only these fields are kept, so no header and no body can reach the evidence.
+    fn record(&self, status: Option<u16>) {
+        let ApiRequest { verb, resource, .. } = &self.about;
+        let suspends = resource == "sandboxes"
+            && matches!(*verb, "patch" | "update")
+            && serde_json::from_slice(self.request.body()).is_ok_and(|body| asks_to_suspend(&body));
+        let what = What::Request { verb: verb.to_string(), resource: resource.clone(), status, suspends };
+        self.interposer.log.append(&self.sandbox, self.received, what);
+    }
+}
+
+impl Interposer {
+    async fn hold_for_kill(self: Arc<Self>, mut strike: Strike) -> io::Result<Response<Body>> {
+        if !strike.shared {
+            tokio::task::spawn_blocking(move || self.actions.kill_gateway());
+        }
+        strike.hold(LONGEST_WAIT_FOR_KILL).await;
+        Err(io::ErrorKind::ConnectionAborted.into())
+    }
+}
+
+/// What an overloaded API server answers.
+fn refusal(code: u16) -> io::Result<Response<Body>> {
+    let reason = match code {
+        429 => "TooManyRequests",
+        503 => "ServiceUnavailable",
+        504 => "Timeout",
+        _ => "InternalError",
+    };
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
+        "code": code, "reason": reason, "message": "refused by a fault that sandbox-e2e placed",
+    });
+    let response = Response::builder().status(code).header(header::CONTENT_TYPE, "application/json");
+    response.body(full(status.to_string())).map_err(io::Error::other)
+}
