@@ -61,7 +61,13 @@ enum Command {
     Hunt(races::Options),
     /// The daemon of the local lane
     #[command(hide = true)]
-    Simulator { api: String, scratch: PathBuf },
+    Simulator {
+        api: String,
+        scratch: PathBuf,
+        /// Run only this part
+        #[arg(long)]
+        part: Option<sandbox_sim::Part>,
+    },
 }
 
 /// Runs the subcommand that this process's arguments name.
@@ -83,7 +89,10 @@ pub fn main() -> Result<ExitCode> {
             return Ok(sandbox_harness::scenario::main_under(&["scenarios"], sandbox_scenarios::all()));
         }
         Command::Hunt(options) => races::hunt(options)?,
-        Command::Simulator { api, scratch } => sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?,
+        Command::Simulator { api, scratch, part: None } => sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?,
+        Command::Simulator { api, scratch, part: Some(part) } => {
+            sandbox_sim::serve_part(part, &api, &scratch).map(|()| status::CLEAN)?
+        }
     };
     Ok(status.into())
 }
