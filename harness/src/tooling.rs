@@ -19,6 +19,18 @@ pub mod clients {
     pub use crate::store::run_folder::recording_cli::RecordingCli;
 }
 
+/// The control socket's messages, and what the explorer drives and judges sandboxes with.
+pub mod faults {
+    pub use crate::attempt::probe::{Probe, Settled};
+    pub use crate::attempt::probe_set::ProbeSet;
+    pub use crate::cleanup::eviction::{evict_pods, pods_of};
+    pub use crate::clients::control::Control;
+    pub use crate::model::faults::protocol::*;
+    pub use crate::model::faults::rules::{BrokenRule, SandboxState};
+    pub use crate::model::timeline::describe::asks_to_suspend;
+    pub use crate::store::request_log::RequestLog;
+}
+
 /// The Kubernetes client.
 pub mod kubernetes {
     pub use crate::clients::kubernetes::*;

@@ -15,6 +15,7 @@ pub(crate) struct Context {
     /// The CLI, recording to this attempt's timeline.
     pub(crate) cli: RecordingCli,
     pub(crate) observer: Observer,
+    pub(crate) lane: super::lane_control::LaneControl,
     pub(crate) auditor: Auditor,
     pub(crate) jobs: Jobs,
 }

@@ -10,9 +10,12 @@ pub(crate) mod context;
 mod create;
 pub(crate) mod deferred;
 mod diagnosis;
+mod lane_control;
 pub(crate) mod main_process;
 mod objects;
 mod observer;
+pub(crate) mod probe;
+pub(crate) mod probe_set;
 pub(crate) mod process_state;
 pub(crate) mod sandbox;
 
@@ -61,6 +64,7 @@ impl Attempt {
     /// Enters the test in the ledger. With a fixture, it also notes which Sandboxes exist already.
     pub(crate) fn begin(header: &Header, has_fixture: bool) -> Result<Arc<Self>> {
         let process = ProcessState::shared()?;
+        let lane = lane_control::LaneControl::join(&process.backends.settings)?;
         let (id, test) = (names::random(8), header.test.clone());
         let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
         let evidence = recorder.folder().map(Into::into);
@@ -75,6 +79,7 @@ impl Attempt {
             cli: RecordingCli { client: process.cli.clone(), recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
             jobs: Default::default(),
+            lane,
             process,
         });
         let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
@@ -97,6 +102,7 @@ impl Attempt {
 
     pub(crate) fn timeline(&self) -> Timeline {
         self.context.observer.read_audit_log();
+        self.context.read_requests();
         self.cli().recorder.timeline()
     }
 
@@ -193,6 +199,8 @@ impl Attempt {
             return;
         }
         self.context.observer.stop();
+        self.context.read_requests();
+        self.context.lane.leave();
         self.cli().recorder.note(None, What::Ended { outcome, message });
         if outcome == Outcome::Passed {
             self.cli().recorder.folder().into_iter().for_each(discard_evidence);

@@ -84,6 +84,11 @@ impl Observer {
         lock(&self.tracker).pods.get(uid).into_iter().flatten().cloned().collect()
     }
 
+    /// Whether the sandbox is one of this test's.
+    pub(crate) fn follows(&self, workspace: String, name: String) -> bool {
+        lock(&self.tracker).ours.contains(&(workspace, name))
+    }
+
     pub(crate) fn read_audit_log(&self) {
         let Some(log) = &self.audit_log else { return };
         let (ours, recorder) = {

@@ -155,6 +155,7 @@ impl TrackedSandbox {
         if !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
             return Ok(());
         }
+        self.context.lane.lift_for_removal(self.key());
         let failed = !passed && (self.has_fixture || std::thread::panicking());
         if failed && self.context.settings().keep_failed && inner.claim.state == State::Open {
             self.preserve(&mut inner.claim);

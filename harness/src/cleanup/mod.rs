@@ -3,6 +3,7 @@
 pub(crate) mod backends;
 pub(crate) mod cleaner;
 pub(crate) mod dependents;
+pub(crate) mod eviction;
 pub(crate) mod recovery;
 mod removal;
 pub(crate) mod sandbox_log;

@@ -3,6 +3,7 @@
 pub(crate) mod agreement;
 pub(crate) mod claim;
 pub(crate) mod error;
+pub(crate) mod faults;
 pub mod invariants;
 pub(crate) mod leak;
 pub(crate) mod names;

@@ -87,6 +87,11 @@ impl Recorder {
         lock(&self.state).events.iter().cloned().collect()
     }
 
+    /// The events of one sandbox.
+    pub(crate) fn history(&self, sandbox: &str) -> Timeline {
+        lock(&self.state).events.iter().filter(|event| event.sandbox.as_deref() == Some(sandbox)).cloned().collect()
+    }
+
     pub(crate) fn note(&self, sandbox: Option<&str>, what: What) {
         self.add(Event::new(SystemTime::now(), sandbox, what));
     }
