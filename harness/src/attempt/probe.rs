@@ -120,8 +120,9 @@ impl Probe {
         }
         let result = self.cli(timeout).run(arguments).map(drop);
         if verb == Verb::Create && result.is_ok() {
-            self.sandbox.update(|claim| claim.creating = false)?;
             let resource = self.resource()?;
+            let id = resource.as_ref().and_then(Object::sandbox_id).map(String::from);
+            self.sandbox.update(|claim| (claim.id, claim.creating) = (claim.id.take().or(id), false))?;
             resource.iter().for_each(|resource| self.sandbox.context.observer.found(resource));
         }
         Ok(result)

@@ -126,7 +126,11 @@ impl Explorer {
     ) -> Vec<(Case, Verdict)> {
         let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None };
         let first = self.scheduler.launch(scope, &cases, scrutiny);
-        let mut verdicts: Vec<_> = first.iter().map(|verdict| count_and_return(receive(verdict), &count)).collect();
+        let mut verdicts = parallel(first, |verdict| {
+            let verdict = receive(&verdict);
+            count(&verdict);
+            verdict
+        });
         let unjudged = (0..cases.len()).filter(|at| !matches!(verdicts[*at], Ok(Some(_))) && !self.is_cancelled());
         let (positions, again): (Vec<_>, Vec<_>) = unjudged.map(|at| (at, cases[at].clone())).unzip();
         for (at, verdict) in positions.into_iter().zip(self.scheduler.launch(scope, &again, scrutiny)) {
@@ -171,9 +175,4 @@ impl Explorer {
 
 pub(super) fn receive(verdict: &Receiver<Verdict>) -> Verdict {
     verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
-}
-
-fn count_and_return(verdict: Verdict, count: impl Fn(&Verdict)) -> Verdict {
-    count(&verdict);
-    verdict
 }
