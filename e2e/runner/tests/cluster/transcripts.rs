@@ -8,6 +8,7 @@ mod controller;
 mod sessions;
 
 use serde_json::json;
+use tokio::net::TcpSocket;
 
 use crate::support::{Done, Job, World, until};
 
@@ -46,6 +47,14 @@ fn fails_with(done: Done, error: &str) {
         report.lines().all(|line| line.chars().count() <= 80) && report.replace("\n  │ ", " ").contains(error),
         "{stderr}"
     );
+}
+
+/// A port that refuses connections for as long as the socket is kept.
+fn closed_port() -> (TcpSocket, u16) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = socket.local_addr().unwrap().port();
+    (socket, port)
 }
 
 fn await_gone(world: &World, name: &str) {
@@ -148,8 +157,8 @@ fn version_0_0_111() {
     prints(world, "sandbox delete alpha beta", &format!("{TICK} Deleted sandbox alpha\n{TICK} Deleted sandbox beta\n"));
     ["alpha", "beta"].into_iter().for_each(|name| await_gone(world, name));
 
-    let down =
-        world.openshell(["sandbox", "list"]).env("OPENSHELL_GATEWAY_ENDPOINT", "http://127.0.0.1:1").run().exits(1);
+    let (_socket, port) = closed_port();
+    let down = cli(world, &format!("--gateway-endpoint http://127.0.0.1:{port} sandbox list")).exits(1);
     assert!(down.stderr.starts_with("Error:   × transport error\n  ├─▶ tcp connect error\n"));
 }
 

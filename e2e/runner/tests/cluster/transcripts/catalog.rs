@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{TICK, await_gone, cli, fails_with, prints, refuses, shell};
+use super::{TICK, await_gone, cli, closed_port, fails_with, prints, refuses, shell};
 use crate::support::World;
 
 const MISSING: &str = "code: 'Some requested entity was not found', message: ";
@@ -97,8 +97,10 @@ fn named_gateways() {
 
     by_name(&format!("gateway add {endpoint} --name up")).run().passes().says("Gateway 'up' added and set as active");
     by_name("sandbox list").run().passes();
-    by_name("gateway add http://127.0.0.1:1 --name down").run().passes();
-    fails_with(by_name("gateway add http://127.0.0.1:1 --name down").run(), "Gateway 'down' already exists.");
+    let (_socket, port) = closed_port();
+    let add_down = format!("gateway add http://127.0.0.1:{port} --name down");
+    by_name(&add_down).run().passes();
+    fails_with(by_name(&add_down).run(), "Gateway 'down' already exists.");
     by_name("sandbox list").run().exits(1).says("transport error");
 
     // An endpoint beats --gateway, which beats the variable, which beats the stored selection.

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use super::{TICK, await_gone, cli, fails_with, job, prints, refuses, shell};
+use super::{TICK, await_gone, cli, closed_port, fails_with, job, prints, refuses, shell};
 use crate::support::{Running, World, until};
 
 /// Waits until a job that is still running has printed `text`, and returns all that it has printed.
@@ -67,32 +67,31 @@ fn main_process() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn policy_and_logs() {
     let world = &World::new();
-    let policy = |host: &str| {
-        let rule =
-            format!("name: web, endpoints: [{{ host: {host}, port: 80 }}], binaries: [{{ path: /usr/bin/curl }}]");
+    let (_socket, denied) = closed_port();
+    let policy = |port: u16| {
+        let endpoint = format!("{{ host: host.openshell.internal, port: {port} }}");
+        let rule = format!("name: web, endpoints: [{endpoint}], binaries: [{{ path: /usr/bin/curl }}]");
         let files = "include_workdir: true, read_only: [/usr, /lib, /proc, /etc], read_write: [/tmp, /dev/null]";
         let user = "process: { run_as_user: sandbox, run_as_group: sandbox }";
         format!("version: 1\nfilesystem_policy: {{ {files} }}\n{user}\nnetwork_policies:\n  web: {{ {rule} }}\n")
     };
-    world.write("a.yaml", policy("a.invalid"));
-    world.write("b.yaml", policy("b.invalid"));
+    world.write("a.yaml", policy(denied - 1));
+    world.write("b.yaml", policy(denied));
     world.write("bad.yaml", "version: 1\nnetwork: {}\n");
     cli(world, "sandbox create --name net --policy bad.yaml").exits(1).says("failed to parse sandbox policy YAML");
     cli(world, "sandbox create --detach --name net --policy a.yaml").passes();
 
-    let curl = "sandbox exec --name net -- curl -sS";
-    cli(world, &format!("{curl} https://b.invalid")).exits(56).says("403");
-    let denial = r#"{"detail":"GET b.invalid:80/path not permitted by policy","error":"policy_denied"}"#;
-    prints(world, &format!("{curl} http://b.invalid/path"), denial);
+    let (curl, target) = ("sandbox exec --name net -- curl -sS", format!("host.openshell.internal:{denied}"));
+    cli(world, &format!("{curl} https://{target}")).exits(56).says("403");
+    let denial = format!(r#"{{"detail":"GET {target}/path not permitted by policy","error":"policy_denied"}}"#);
+    prints(world, &format!("{curl} http://{target}/path"), &denial);
     let logs = until("the denials", || {
         Some(cli(world, "logs net --source sandbox").stdout).filter(|logs| logs.matches(" DENIED ").count() == 2)
     });
-    for (start, end) in [
-        ("NET:OPEN", "b.invalid:443 [policy:- engine:opa] [reason:endpoint b.invalid:443"),
-        ("HTTP:GET", "GET http://b.invalid:80/path [policy:- engine:opa] [reason:endpoint b.invalid:80"),
-    ] {
-        let start = format!("] [sandbox] [OCSF ] [ocsf] {start} [MED] DENIED ");
-        let end = format!(") -> {end} is not allowed by any policy]");
+    let why = format!("[policy:- engine:opa] [reason:endpoint {target} is not allowed by any policy]");
+    for (activity, request) in [("NET:OPEN", target.clone()), ("HTTP:GET", format!("GET http://{target}/path"))] {
+        let start = format!("] [sandbox] [OCSF ] [ocsf] {activity} [MED] DENIED ");
+        let end = format!(") -> {request} {why}");
         assert!(logs.lines().any(|line| line.contains(&start) && line.ends_with(&end)), "{logs}");
     }
 
@@ -100,7 +99,7 @@ fn policy_and_logs() {
     let current = cli(world, "policy get net --full -o json").passes().json();
     let (version, hash) = (&current["version"], &current["hash"].as_str().unwrap()[..12]);
     set.says(&format!("version {version} submitted (hash: {hash})\n"));
-    assert_eq!(current["policy"]["network_policies"]["web"]["endpoints"][0]["host"], "b.invalid");
+    assert_eq!(current["policy"]["network_policies"]["web"]["endpoints"][0]["port"], denied);
     cli(world, "policy set net --policy b.yaml").passes().says(&format!("Policy unchanged (version {version}, hash: "));
     cli(world, "policy get net").passes().says(&format!("Version:      {version}\nHash:         {hash}"));
     refuses(world, "logs nope", "sandbox not found");
