@@ -2,12 +2,24 @@
 
 use std::time::Duration;
 
-use sandbox_harness::{Fixture, Phase, Result};
+use sandbox_harness::scenario::Scenario;
+use sandbox_harness::{Fixture, Phase, Result, faults, scenarios};
+
+use crate::{restart, settle};
 
 /// A supervisor reconnects to the new gateway with a growing pause between its tries.
 const RECONNECT: Duration = Duration::from_secs(120);
 
-pub async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
+/// They are ignored where the lane did not start the gateway.
+pub fn all() -> Vec<Scenario> {
+    let all = scenarios![restart::a_running_sandbox_survives, restart::a_stopped_sandbox_survives];
+    if faults::can_restart_gateway() {
+        return all;
+    }
+    all.into_iter().map(|scenario| scenario.ignore("only a gateway that the lane started is restarted")).collect()
+}
+
+async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
     sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
 
@@ -18,10 +30,10 @@ pub async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-pub async fn a_stopped_sandbox_survives(fixture: &Fixture) -> Result<()> {
+async fn a_stopped_sandbox_survives(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
     sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
-    fixture.faults().assert_settles(&sandbox, RECONNECT).await?;
+    settle(&sandbox).await?;
     sandbox.stop().await?;
 
     fixture.faults().restart_gateway().await?;
