@@ -6,13 +6,14 @@
 mod labels;
 mod lifecycle;
 pub mod races;
+mod restart;
 
 use sandbox_harness::scenario::Scenario;
 use sandbox_harness::{Condition, Result, SandboxGuard, scenarios};
 
 /// Every scenario.
 pub fn all() -> Vec<Scenario> {
-    scenarios![
+    let mut all = scenarios![
         labels::are_stored,
         labels::select_by_one,
         labels::select_by_several,
@@ -38,7 +39,9 @@ pub fn all() -> Vec<Scenario> {
         lifecycle::a_taken_name_is_refused,
         lifecycle::a_name_is_reusable_after_delete,
         lifecycle::concurrent_creates,
-    ]
+    ];
+    all.extend(restart::all());
+    all
 }
 
 /// Waits until Kubernetes agrees with the gateway. A scenario that is not about races calls this

@@ -7,6 +7,7 @@ pub mod compat;
 mod condition;
 mod create_flags;
 mod eventually;
+pub mod faults;
 mod fixture;
 mod fixture_builder;
 mod guard;
