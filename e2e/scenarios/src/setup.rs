@@ -1,0 +1,41 @@
+//! What a sandbox can be given when it is created, and how Kubernetes sees it.
+
+use std::fs;
+
+use k8s_openapi::api::core::v1::Pod;
+use sandbox_harness::{Condition, Fixture, Result};
+
+use crate::settle;
+
+pub async fn environment_and_files_are_there_when_ready(fixture: &Fixture) -> Result<()> {
+    let local = tempfile::NamedTempFile::new()?;
+    fs::write(&local, "up\n")?;
+    let main = r#"until [ -s /sandbox/in ]; do sleep 0.1; done; echo "$WHO" > /sandbox/out; exec sleep 600"#;
+    let sandbox = fixture
+        .sandbox()
+        .command(["sh", "-c", main])
+        .env("WHO", "me")
+        .upload(&local, "/sandbox/in")
+        .ready_when(Condition::succeeds(["test", "-s", "/sandbox/out"]))
+        .create()
+        .await?;
+
+    assert_eq!(sandbox.exec(["cat", "/sandbox/in", "/sandbox/out"]).await?.stdout(), "up\nme\n");
+    Ok(())
+}
+
+pub async fn kubernetes_has_the_resource_and_its_pods(fixture: &Fixture) -> anyhow::Result<()> {
+    let sandbox = fixture.sandbox().ready_when(Condition::settled()).create().await?;
+
+    let labels = &sandbox.resource().await?["metadata"]["labels"];
+    assert_eq!(labels["openshell.ai/sandbox-id"], sandbox.id().await?);
+    assert_eq!(labels["openshell.ai/sandbox-workspace"], sandbox.workspace());
+
+    let pod: Pod = serde_json::from_value(sandbox.pods().await?.remove(0))?;
+    assert_eq!(pod.status.and_then(|status| status.phase).as_deref(), Some("Running"));
+
+    sandbox.stop().await?;
+    settle(&sandbox).await?;
+    assert_eq!(sandbox.pods().await?.len(), 0);
+    Ok(())
+}
