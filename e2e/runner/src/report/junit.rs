@@ -4,12 +4,15 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::attempt::{Attempt, Standing};
+use super::findings::Findings;
+use super::findings_view::junit_cases;
 use crate::report::summary::Summary;
 use crate::sys::status;
 
 /// One case for each attempt, and one for the run itself, so that a leak shows as a failure.
-pub fn render(summary: &Summary, attempts: &[Attempt]) -> Result<String> {
+pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Findings>) -> Result<String> {
     let mut suite = TestSuite::new(format!("sandbox-e2e on {}", summary.place()));
+    suite.add_test_cases(findings.into_iter().flat_map(junit_cases));
     for attempt in attempts {
         let failure = attempt.message.as_deref().filter(|_| attempt.standing != Standing::Passed);
         let mut case = TestCase::new(attempt.header.test.as_str(), outcome(failure));

@@ -2,9 +2,12 @@
 
 mod attempt;
 mod chart;
+pub mod findings;
+mod findings_view;
 mod junit;
 mod page;
 pub mod summary;
+mod swimlane;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::Environment;
 
 use self::attempt::{Attempt, Standing};
+use self::findings::Findings;
 use self::summary::{Summary, Tests};
 
 /// Completes the folder of a run that has just ended, and returns the page's path.
@@ -23,6 +27,7 @@ pub fn complete(folder: &Path, summary: &mut Summary) -> Result<PathBuf> {
         attempt.discard_evidence();
     }
     summary.tests = tally(&attempts);
+    summary.explored = Findings::load(folder)?.as_ref().map(Findings::headline);
     summary.save(folder)?;
     render(folder, summary, &attempts)
 }
@@ -56,8 +61,9 @@ fn render(folder: &Path, summary: &Summary, attempts: &[Attempt]) -> Result<Path
         let path = folder.join(name);
         std::fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
     };
-    let view = page::View::new(folder, summary, attempts);
-    save("junit.xml", junit::render(summary, attempts)?)?;
+    let findings = Findings::load(folder)?;
+    let view = page::View::new(folder, summary, attempts, findings.as_ref());
+    save("junit.xml", junit::render(summary, attempts, findings.as_ref())?)?;
     let page = save("report.html", view.html()?)?;
     if let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") {
         let appended = std::fs::File::options()

@@ -1,4 +1,4 @@
-//! What the templates are given. They escape all of it.
+//! The data behind the HTML page and the step summary. The templates escape all of it.
 
 use std::cell::Cell;
 use std::io::{Read, Seek, SeekFrom};
@@ -13,7 +13,10 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::attempt::{Attempt, Standing};
-use super::chart::{Axis, Plot, Track, tracks};
+use super::chart::{Axis, Plot};
+use super::findings::Findings;
+use super::findings_view::Exploration;
+use super::swimlane::{Mark, Swimlane};
 use crate::report::summary::Summary;
 use crate::sys::status;
 
@@ -32,6 +35,7 @@ pub struct View<'a> {
     began: Option<String>,
     tests: String,
     sandboxes: Option<String>,
+    exploration: Option<Exploration>,
     plot: Option<Plot>,
     attempts: Vec<AttemptView<'a>>,
     logs: Vec<File>,
@@ -47,25 +51,18 @@ struct AttemptView<'a> {
     violations: Vec<String>,
     gaps: Vec<Mark>,
     ticks: Vec<String>,
-    lanes: Vec<Lane<'a>>,
+    lanes: Vec<SandboxView<'a>>,
     lanes_left_out: usize,
     calls: Vec<File>,
 }
 
 #[derive(Serialize)]
-struct Lane<'a> {
+struct SandboxView<'a> {
     sandbox: &'a str,
-    tracks: Vec<Track>,
-    marks: Vec<Mark>,
+    #[serde(flatten)]
+    swimlane: Swimlane,
     events: String,
     files: Vec<File>,
-}
-
-#[derive(Serialize)]
-struct Mark {
-    x: f64,
-    label: String,
-    title: String,
 }
 
 #[derive(Serialize)]
@@ -75,9 +72,9 @@ struct File {
 }
 
 impl<'a> View<'a> {
-    pub fn new(folder: &Path, summary: &'a Summary, attempts: &'a [Attempt]) -> Self {
-        let shelf = Shelf { room: Cell::new(MOST_EMBEDDED) };
-        let view = |(index, attempt)| AttemptView::new(attempt, summary, &shelf, index < MOST_DRAWN_ATTEMPTS);
+    pub fn new(folder: &Path, summary: &'a Summary, attempts: &'a [Attempt], findings: Option<&Findings>) -> Self {
+        let embedder = Embedder { room: Cell::new(MOST_EMBEDDED) };
+        let view = |(index, attempt)| AttemptView::new(attempt, summary, &embedder, index < MOST_DRAWN_ATTEMPTS);
         Self {
             verdict: summary.verdict(),
             clean: summary.status == Some(status::CLEAN),
@@ -85,9 +82,10 @@ impl<'a> View<'a> {
             began: summary.began.map(|at| humantime::format_rfc3339_seconds(at).to_string()),
             tests: summary.tests.to_string(),
             sandboxes: summary.command_status.map(|_| summary.sandboxes.to_string()),
+            exploration: findings.map(Exploration::new),
             plot: Plot::new(attempts),
             attempts: attempts.iter().enumerate().map(view).collect(),
-            logs: shelf.embed(&folder.join("logs"), |_| true),
+            logs: embedder.embed(&folder.join("logs"), |_| true),
             summary,
         }
     }
@@ -96,12 +94,12 @@ impl<'a> View<'a> {
         self.render("report.html", include_str!("report.html"))
     }
 
-    /// It is HTML inside Markdown, as that can be escaped exactly.
+    /// The step summary. It is written as HTML inside Markdown, because HTML can be escaped reliably.
     pub fn markdown(&self) -> Result<String> {
         self.render("step-summary.html", include_str!("step-summary.md"))
     }
 
-    /// The name's extension switches escaping on.
+    /// `name` must end in `.html`: that is what makes minijinja escape values.
     fn render(&self, name: &str, template: &str) -> Result<String> {
         let mut templates = Environment::new();
         templates.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -114,7 +112,7 @@ impl<'a> View<'a> {
 }
 
 impl<'a> AttemptView<'a> {
-    fn new(attempt: &'a Attempt, summary: &Summary, shelf: &Shelf, drawn: bool) -> Self {
+    fn new(attempt: &'a Attempt, summary: &Summary, embedder: &Embedder, drawn: bool) -> Self {
         let axis = Axis { from: attempt.header.began, until: attempt.ended() };
         let mut histories = Vec::from_iter(attempt.timeline.by_sandbox());
         let violation = |sandbox: &str| attempt.violations.iter().position(|found| found.sandbox == sandbox);
@@ -142,42 +140,39 @@ impl<'a> AttemptView<'a> {
             ticks: axis.ticks(),
             lanes: histories[..shown]
                 .iter()
-                .map(|(sandbox, history)| Lane::new(attempt, sandbox, history, axis, shelf))
+                .map(|(sandbox, history)| SandboxView::new(attempt, sandbox, history, axis, embedder))
                 .collect(),
             lanes_left_out: histories.len() - shown,
-            calls: shelf.embed(&attempt.folder, |name| name == "calls.log"),
+            calls: embedder.embed(&attempt.folder, |name| name == "calls.log"),
         }
     }
 }
 
-impl<'a> Lane<'a> {
-    fn new(attempt: &Attempt, sandbox: &'a str, history: &[&Event], axis: Axis, shelf: &Shelf) -> Self {
+impl<'a> SandboxView<'a> {
+    fn new(attempt: &Attempt, sandbox: &'a str, history: &[&Event], axis: Axis, embedder: &Embedder) -> Self {
         let violations = attempt.violations.iter().filter(|found| found.sandbox == sandbox);
-        let leaks = history.iter().filter_map(|event| match &event.what {
-            What::Leaked { why } => Some(Mark { x: axis.x(event.at), label: "leak".into(), title: why.clone() }),
-            _ => None,
+        let marks = violations.map(|found| Mark {
+            x: axis.x(found.at),
+            label: found.invariant.clone(),
+            title: found.message.clone(),
         });
         let events = history.iter().copied().cloned().collect::<Timeline>().to_string();
         Self {
             sandbox,
-            tracks: tracks(history, axis),
-            marks: violations
-                .map(|found| Mark { x: axis.x(found.at), label: found.invariant.clone(), title: found.message.clone() })
-                .chain(leaks)
-                .collect(),
+            swimlane: Swimlane::new(history, axis, marks.collect()),
             events: tail(&events, MOST_PER_FILE as usize).into(),
-            files: shelf
+            files: embedder
                 .embed(&attempt.folder, |name| name.contains('/') && name.split(['/', '.']).next() == Some(sandbox)),
         }
     }
 }
 
-/// Reads evidence into the page, for as long as there is room.
-struct Shelf {
+/// Reads evidence files into the page, until their total size reaches the limit.
+struct Embedder {
     room: Cell<u64>,
 }
 
-impl Shelf {
+impl Embedder {
     /// Links are not followed, so the page holds nothing from outside the folder.
     fn embed(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<File> {
         let files =

@@ -34,6 +34,9 @@ pub struct Summary {
     pub command_status: Option<u8>,
     pub versions: BTreeMap<String, String>,
     pub images: BTreeSet<String>,
+    /// What `explore` found, in a few words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explored: Option<String>,
     pub tests: Tests,
     pub sandboxes: Sandboxes,
     /// Each makes the status 1.
@@ -130,6 +133,7 @@ impl Summary {
             (None, _) => "did not record its end".into(),
             (Some(status::CLEAN), _) => "passed".into(),
             (Some(status::INTERRUPTED), _) => "was interrupted".into(),
+            (_, Some(status::FINDING)) if let Some(explored) = &self.explored => format!("failed: {explored}"),
             (status, Some(own @ 1..)) if status == Some(own) => format!("failed: the command exited with status {own}"),
             (Some(status::FINDING), _) => format!("failed: {}", ui::count(self.leaks.len(), "leak")),
             _ => "could not be completed".into(),
