@@ -2,10 +2,13 @@
 
 mod audit;
 mod doctor;
+mod down;
+mod env;
 mod races;
 mod report;
 mod run;
 mod sweep;
+mod up;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -33,6 +36,12 @@ struct Arguments {
 enum Command {
     /// Set up a lane, run a command on it, audit, and tear down
     Run(run::Arguments),
+    /// Set up a lane and leave it up, for tests from any shell, IDE or debugger
+    Up(up::Arguments),
+    /// Print the variables of the lane that is up, for `eval "$(sandbox-e2e env)"`
+    Env(env::Arguments),
+    /// Remove the lane that is up, with its sandboxes
+    Down(down::Arguments),
     /// Provoke lifecycle races on a lane
     Races(races::Arguments),
     /// List the namespace's sandboxes with whose they are, and fail on a leak
@@ -59,6 +68,12 @@ enum Command {
     /// What `races` runs on its lane
     #[command(hide = true)]
     Hunt(races::Options),
+    /// Keeps a lane up
+    #[command(hide = true)]
+    Hold { folder: PathBuf },
+    /// Takes a lane down once its owner has died
+    #[command(hide = true)]
+    Undo { folder: PathBuf },
     /// The daemon of the local lane
     #[command(hide = true)]
     Simulator {
@@ -74,6 +89,11 @@ enum Command {
 pub fn main() -> Result<ExitCode> {
     let status = match Arguments::parse().command {
         Command::Run(arguments) => run::main(arguments)?,
+        Command::Up(arguments) => up::main(arguments)?,
+        Command::Env(arguments) => env::main(arguments)?,
+        Command::Down(arguments) => down::main(arguments)?,
+        Command::Hold { folder } => down::hold(&folder)?,
+        Command::Undo { folder } => down::undo(&folder)?,
         Command::Races(arguments) => races::main(arguments)?,
         Command::Audit(arguments) => audit::main(arguments)?,
         Command::Sweep(arguments) => sweep::main(arguments)?,

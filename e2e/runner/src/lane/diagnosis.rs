@@ -10,34 +10,33 @@ use crate::sys::tool::last_lines;
 
 pub const CONTROLLER_NAMESPACE: &str = "agent-sandbox-system";
 
+const GATEWAY_PODS: &str = "app.kubernetes.io/name=openshell";
 const MOST_PODS: usize = 3;
 
 /// The Pods of OpenShell's chart in `namespace`, whole.
 pub fn gateway_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
-    Ok(cluster.list_whole(Kind::POD, &Select::within(namespace).labelled("app.kubernetes.io/name=openshell"))?)
+    Ok(cluster.list_whole(Kind::POD, &Select::within(namespace).labelled(GATEWAY_PODS))?)
 }
 
 /// `error`, followed by the state of `namespace`, which teardown is about to destroy.
 pub fn add(error: anyhow::Error, lane: &LaneContext, namespace: &str) -> anyhow::Error {
     let Some(cluster) = lane.cluster().ok().filter(|_| !error.is::<Interrupted>()) else { return error };
+    // What cannot be read is shown with the reason, so that it is not taken for "nothing there".
     let kubectl = |arguments: &[&str]| {
-        let output =
-            lane.tool("kubectl").args(["--context", cluster.context(), "--namespace", namespace]).args(arguments).run();
-        output.map(|text| last_lines(&text)).unwrap_or_default()
+        let output = lane.kubectl().args(["--namespace", namespace]).args(arguments).run();
+        last_lines(&output.unwrap_or_else(|error| error.to_string()))
     };
-    let mut sections = vec![
-        ("Pods".to_owned(), kubectl(&["get", "pods"])),
-        (
-            "warnings".to_owned(),
-            kubectl(&["get", "events", "--field-selector=type=Warning", "--sort-by=.lastTimestamp"]),
-        ),
-    ];
-    let pods = match namespace {
-        CONTROLLER_NAMESPACE => cluster.list_whole(Kind::POD, &Select::within(namespace)).ok(),
-        _ => gateway_pods(&cluster, namespace).ok(),
+    let warnings = ["get", "events", "--field-selector=type=Warning", "--sort-by=.lastTimestamp"];
+    let mut sections =
+        vec![("Pods".to_owned(), kubectl(&["get", "pods"])), ("warnings".to_owned(), kubectl(&warnings))];
+    let select = match namespace {
+        CONTROLLER_NAMESPACE => Select::within(namespace),
+        _ => Select::within(namespace).labelled(GATEWAY_PODS),
     };
-    for name in pods.iter().flatten().filter_map(|pod| pod["metadata"]["name"].as_str()).take(MOST_PODS) {
-        sections.push((format!("the log of {name}"), kubectl(&["logs", name, "--all-containers", "--tail=15"])));
+    // If this fails, the section on Pods says why.
+    for pod in cluster.list(Kind::POD, &select).iter().flatten().take(MOST_PODS) {
+        let log = kubectl(&["logs", &pod.name, "--all-containers", "--tail=15"]);
+        sections.push((format!("the log of {}", pod.name), log));
     }
     sections.retain(|(_, text)| !text.is_empty());
     let sections: String =

@@ -5,47 +5,61 @@ mod cluster;
 mod context;
 mod diagnosis;
 mod gateway;
+pub mod holder;
 mod options;
+mod standing;
+pub mod state;
 mod teardown;
+mod variables;
+
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::kubernetes::{Kind, Object};
+use sandbox_harness::tooling::store::RunId;
+use serde::{Deserialize, Serialize};
 
-pub use self::cluster::agent_sandbox::Manifest;
 pub use self::cluster::provider::Provider;
-use self::cluster::{agent_sandbox, control_plane, kubeconfig};
+use self::cluster::{control_plane, kubeconfig};
 pub use self::context::LaneContext;
 pub use self::diagnosis::{CONTROLLER_NAMESPACE, gateway_pods};
-pub use self::gateway::chart::Chart;
-pub use self::gateway::openshift::is_openshift;
-pub use self::gateway::release::refuse_existing_release;
-use self::gateway::{release, simulator};
+pub use self::gateway::connect::reconnect;
+use self::gateway::{install, simulator};
 pub use self::options::{Lane, SandboxApi, Target};
-pub use self::teardown::Teardown;
+pub use self::standing::StandingLane;
+pub use self::teardown::Unfinished;
+use self::teardown::{Spared, Undo};
+pub use self::variables::Variables;
 use crate::sys::ui;
 
 /// Marks what a run has installed, so that teardown can tell it from another run's.
 const RUN_LABEL: &str = "sandbox-e2e-run";
 
+const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
+const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
+
 const CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT";
 const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ClusterSource {
     ControlPlane,
     Created(Provider),
     Context(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum GatewaySource {
     Simulator,
     Chart,
     Running,
 }
 
-/// What a lane comes to, given the settings.
-#[derive(Clone, Debug)]
+/// The cluster and the gateway that a lane's name stands for, given the settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub lane: Lane,
     pub cluster: ClusterSource,
@@ -76,7 +90,7 @@ impl Plan {
         Ok(Self { lane, cluster, gateway, api: target.sandbox_api })
     }
 
-    /// Sets the lane up. Whether or not that succeeds, `lane` knows what to undo.
+    /// Sets the lane up. Whether or not that succeeds, its record says what to undo.
     pub fn set_up(&self, lane: &mut LaneContext) -> Result<()> {
         let api = self.api.unwrap_or_default();
         match &self.cluster {
@@ -85,15 +99,28 @@ impl Plan {
             ClusterSource::Context(context) if self.gateway == GatewaySource::Running => {
                 kubeconfig::select(lane, context)?
             }
-            ClusterSource::Context(context) => kubeconfig::extract(lane, context)?,
+            ClusterSource::Context(context) => kubeconfig::select_and_shield(lane, context)?,
         }
         match self.gateway {
-            GatewaySource::Simulator => simulator::start(lane, api),
-            GatewaySource::Chart => {
-                agent_sandbox::ensure(lane, self.api)?;
-                release::install(lane, &self.cluster)
-            }
-            GatewaySource::Running => Ok(()),
+            GatewaySource::Simulator => simulator::start(lane, api)?,
+            GatewaySource::Chart => install::install(lane, self)?,
+            GatewaySource::Running => {}
         }
+        // Tests run in other working folders, so they get every path in full.
+        let settings = lane.settings()?;
+        lane.environment.set("SANDBOX_E2E_STATE_DIR", &settings.state_dir);
+        lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
+        lane.environment.set("OPENSHELL_BIN", settings.cli()?);
+        settings.audit_log.iter().for_each(|path| lane.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
+        lane.update(|record| record.store_variables(&lane.environment))
     }
+}
+
+/// The deadline for installing or removing one part of a lane.
+fn install_timeout(environment: &Environment) -> Result<Duration> {
+    Ok(environment.duration("SANDBOX_E2E_INSTALL_TIMEOUT", Duration::from_secs(300))?)
+}
+
+fn is_labelled(object: &Object, run: &RunId) -> bool {
+    object.label(RUN_LABEL) == Some(&run.to_string())
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use sandbox_harness::tooling::clients::Environment;
+use serde::{Deserialize, Serialize};
 
 /// Where tests run.
 #[derive(Args, Clone, Copy)]
@@ -25,7 +26,8 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Lane {
     /// A real control plane on loopback, and a simulated gateway
     Local,
@@ -41,7 +43,8 @@ pub enum Lane {
     Attach,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SandboxApi {
     #[default]
     V1beta1,

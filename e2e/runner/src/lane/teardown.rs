@@ -1,78 +1,146 @@
-//! What a lane has made outside this process, and how to undo it.
+//! The steps that undo a lane, as data, and how they are carried out.
+//!
+//! A step is stored before the change that it undoes, so the change may never have happened, and another
+//! process may already have undone it. Each step therefore first looks for its lane's label or name.
 
-use std::sync::{Arc, Mutex};
+use std::fmt;
+use std::sync::Arc;
 
 use anyhow::Result;
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness::tooling::store::RunId;
+use sandbox_harness::tooling::util::{lock, shell_line};
+use serde::{Deserialize, Serialize};
 
-use crate::sys::{interrupt, ui};
+use super::cluster::{agent_sandbox, namespace};
+use super::gateway::{RELEASE, openshift, uninstall};
+use super::state::{Record, in_cluster};
+use super::{ClusterSource, LaneContext, Provider};
+use crate::sys::ui;
 
-type Undo = Box<dyn FnOnce() -> Result<()> + Send>;
-
-struct Step {
-    /// Completes "could not".
-    what: String,
-    by_hand: String,
-    undo: Option<Undo>,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Undo {
+    Cluster {
+        provider: Provider,
+    },
+    Namespace {
+        name: String,
+    },
+    /// The ConfigMap and the Lease of [`in_cluster`].
+    ClusterRecord {
+        lease: RunId,
+    },
+    AgentSandbox(agent_sandbox::Installed),
+    Grant(openshift::Grant),
+    Release(uninstall::Release),
 }
 
-/// A stack of steps. A step is pushed before the thing is made, and stays until it has succeeded.
-#[derive(Clone, Default)]
-pub struct Teardown(Arc<Mutex<Vec<Step>>>);
+/// The error of a step that leaves its object because somebody else depends on it. It is never retried.
+#[derive(Debug)]
+pub struct Spared(pub String);
 
-impl Teardown {
-    pub fn push(&self, what: String, by_hand: String, undo: impl FnOnce() -> Result<()> + Send + 'static) {
-        lock(&self.0).push(Step { what, by_hand, undo: Some(Box::new(undo)) });
+impl fmt::Display for Spared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Spared {}
+
+/// What a teardown could not do.
+#[derive(Default)]
+pub struct Unfinished {
+    pub errors: Vec<anyhow::Error>,
+    /// The commands that finish the job, in the order in which to run them.
+    pub by_hand: Vec<String>,
+}
+
+impl Undo {
+    /// Completes "could not".
+    fn describe(&self, run: &RunId) -> String {
+        match self {
+            Self::Cluster { .. } => format!("delete cluster {}", Provider::cluster_name(run)),
+            Self::Namespace { name } => format!("delete namespace {name}"),
+            Self::ClusterRecord { .. } => "delete the lane's record".into(),
+            Self::AgentSandbox(_) => "uninstall Agent Sandbox".into(),
+            Self::Grant(_) => "revoke the privileged SCC".into(),
+            Self::Release(_) => format!("uninstall release {RELEASE}"),
+        }
     }
 
-    /// Runs every step, latest first. One failure never stops the next.
-    pub fn unwind(&self) -> Vec<anyhow::Error> {
-        interrupt::shield();
-        let mut failures = Vec::new();
-        let steps = lock(&self.0).len();
-        for index in (0..steps).rev() {
-            let (what, undo) = {
-                let step = &mut lock(&self.0)[index];
-                (step.what.clone(), step.undo.take())
-            };
-            match undo.map(|undo| ui::step(&what, undo)) {
-                Some(Ok(())) => drop(lock(&self.0).remove(index)),
-                Some(Err(error)) => failures.push(error),
-                None => {}
+    /// The command with which a user can do it.
+    fn by_hand(&self, record: &Record) -> String {
+        let (run, namespace) = (&record.run, record.namespace.as_str());
+        let context = if let ClusterSource::Context(context) = &record.plan.cluster { context.as_str() } else { "" };
+        let delete =
+            |arguments: &[&str]| shell_line([&["kubectl", "--context", context, "delete"], arguments].concat());
+        let command = match self {
+            Self::Cluster { provider } => provider.delete_command(run),
+            Self::Namespace { name } => delete(&["namespace", name]),
+            Self::ClusterRecord { lease } => {
+                let [config_map, lease] = in_cluster::object_names(record, lease);
+                delete(&["-n", namespace, &config_map, &lease])
+            }
+            Self::AgentSandbox(installed) => delete(&["--ignore-not-found", "--filename", &installed.source]),
+            Self::Grant(grant) => match &grant.namespace {
+                Some(namespace) => delete(&["-n", namespace, "rolebinding", &openshift::binding_name(run)]),
+                None => delete(&["clusterrolebinding", &openshift::binding_name(run)]),
+            },
+            Self::Release(_) => {
+                shell_line(["helm", "uninstall", RELEASE, "--kube-context", context, "--namespace", namespace])
+            }
+        };
+        format!("{command}  # {}", self.describe(run))
+    }
+
+    fn carry_out(&self, lane: &LaneContext) -> Result<()> {
+        match self {
+            Self::Cluster { provider } => provider.delete(lane),
+            Self::Namespace { name } => namespace::remove(lane, name),
+            Self::ClusterRecord { lease } => in_cluster::remove(&lane.cluster()?, &lane.record(), lease),
+            Self::AgentSandbox(installed) => installed.remove(lane),
+            Self::Grant(grant) => grant.revoke(lane),
+            Self::Release(release) => release.uninstall(lane),
+        }
+    }
+}
+
+impl LaneContext {
+    /// Carries out every undo step, latest first, and closes the lane. One failure never stops the next.
+    pub fn tear_down(mut self) -> Unfinished {
+        let mut unfinished = Unfinished::default();
+        self.forward = None;
+        let record = self.record();
+        for (index, step) in record.undo.iter().enumerate().rev() {
+            if let Undo::ClusterRecord { lease } = step {
+                self.renewal = None;
+                // A step that failed needs the record, for a later run to try it again.
+                if lock(&self.record).undo.len() > index + 1 {
+                    let _ = self.cluster().and_then(|cluster| in_cluster::release_lease(&cluster, &record, lease));
+                    unfinished.by_hand.push(step.by_hand(&record));
+                    continue;
+                }
+            }
+            let result = ui::step(&step.describe(&self.run), || step.carry_out(&self));
+            if result.as_ref().err().is_none_or(anyhow::Error::is::<Spared>) {
+                // If this cannot be stored, the step is repeated at worst.
+                let _ = self.update(|record| drop(record.undo.remove(index)));
+            }
+            if let Err(error) = result {
+                unfinished.errors.push(error);
+                unfinished.by_hand.push(step.by_hand(&record));
             }
         }
-        failures
+        self.close();
+        unfinished
     }
 
-    /// Leaves everything standing.
-    pub fn abandon(&self) {
-        lock(&self.0).iter_mut().for_each(|step| step.undo = None);
-    }
-
-    /// What is left, as commands in the order in which to run them.
-    pub fn by_hand(&self) -> Vec<String> {
-        lock(&self.0).iter().rev().map(|step| format!("{}  # {}", step.by_hand, step.what)).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn steps_are_undone_in_reverse_and_a_failed_one_remains() {
-        let (teardown, order) = (Teardown::default(), Arc::new(Mutex::new(Vec::new())));
-        for name in ["cluster", "release", "grant"] {
-            let order = Arc::clone(&order);
-            teardown.push(format!("remove the {name}"), format!("rm {name}"), move || {
-                lock(&order).push(name);
-                anyhow::ensure!(name != "release", "it is stuck");
-                Ok(())
-            });
+    /// A function that lists, at any later time, the commands for the steps that remain.
+    pub fn remaining_steps(&self) -> impl Fn() -> Vec<String> + Send + use<> {
+        let record = Arc::clone(&self.record);
+        move || {
+            let record = lock(&record);
+            record.undo.iter().rev().map(|step| step.by_hand(&record)).collect()
         }
-        let failures: Vec<_> = teardown.unwind().iter().map(|error| format!("{error:#}")).collect();
-        assert_eq!(*lock(&order), ["grant", "release", "cluster"]);
-        assert_eq!(failures, ["could not remove the release: it is stuck"]);
-        assert_eq!(teardown.by_hand(), ["rm release  # remove the release"]);
     }
 }

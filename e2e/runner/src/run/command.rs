@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
+use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::util::Deadline;
 use wait_timeout::ChildExt;
 
-use crate::lane::LaneContext;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::reaper::Reaper;
 
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Longer than the ten seconds that nextest gives its own tests.
 const GRACE: Duration = Duration::from_secs(15);
@@ -22,9 +22,10 @@ const GRACE: Duration = Duration::from_secs(15);
 const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs `command` until it ends or the run is stopped, and returns its status as a shell would.
-pub fn run(lane: &mut LaneContext, command: &[OsString]) -> Result<u8> {
+/// An error from `check_lane` stops the run.
+pub fn run(environment: &Environment, command: &[OsString], mut check_lane: impl FnMut() -> Result<()>) -> Result<u8> {
     interrupt::check()?;
-    let mut process = lane.environment.command(&command[0]);
+    let mut process = environment.command(&command[0]);
     process.args(&command[1..]);
 
     // Only the foreground group may use the terminal, so there the command stays in ours.
@@ -41,10 +42,10 @@ pub fn run(lane: &mut LaneContext, command: &[OsString]) -> Result<u8> {
     let mut escalation = None;
     let mut next = Deadline::after(Duration::ZERO);
     loop {
-        if let Some(status) = child.wait_timeout(GLANCE)? {
+        if let Some(status) = child.wait_timeout(POLL_INTERVAL)? {
             return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8);
         }
-        if let Err(error) = lane.check_servers() {
+        if let Err(error) = check_lane() {
             interrupt::stop(Interrupted::Because(format!("{error:#}")));
         }
         if let Some(reason) = interrupt::reason().filter(|_| next.passed()) {

@@ -1,13 +1,11 @@
-//! How a run ends: its status, its last lines, and what it leaves standing.
+//! How a run ends: its status and its last lines.
 
-use std::io::IsTerminal;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::Result;
-use sandbox_harness::tooling::util::shell_line;
 
-use crate::lane::{ClusterSource, GatewaySource, LaneContext, Plan};
+use crate::lane::Unfinished;
 use crate::report;
 use crate::report::summary::Summary;
 use crate::sys::interrupt::{self, Interrupted};
@@ -15,57 +13,11 @@ use crate::sys::{status, ui};
 
 const MOST_LISTED: usize = 10;
 
-/// What the first Ctrl-C prints.
-pub fn announce_interrupt(reason: &Interrupted) {
-    ui::say(format_args!("\nsandbox-e2e: {reason}; cleaning up (Ctrl-C again to skip that)"));
-}
-
-/// What a second Ctrl-C does. Reapers see to the processes and the scratch folder.
-pub fn give_up(plan: &Plan, lane: &LaneContext) -> impl Fn() + Send + use<> {
-    let teardown = lane.teardown.clone();
-    let sweep = (matches!(plan.cluster, ClusterSource::Context(_)))
-        .then(|| format!("sandbox-e2e sweep --run {}  # remove the run's sandboxes", lane.run));
-    move || {
-        ui::say("sandbox-e2e: not waiting any longer");
-        list("To remove what is left:", &[Vec::from_iter(sweep.clone()), teardown.by_hand()].concat());
-        std::process::exit(status::INTERRUPTED.into());
-    }
-}
-
-/// Leaves the lane up for its kept sandboxes, as far as it can be, and says whether it outlives the run.
-pub fn keep_standing(plan: &Plan, lane: &LaneContext, summary: &Summary) -> bool {
-    if plan.gateway != GatewaySource::Simulator {
-        lane.teardown.abandon();
-        return true;
-    }
-    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() || interrupt::reason().is_some() {
-        ui::warn(
-            "the local lane cannot outlive its run, so the kept sandboxes go with it; on a terminal it waits for \
-             Ctrl-C",
-        );
-        return false;
-    }
-    let names = [
-        "KUBECONFIG",
-        "OPENSHELL_BIN",
-        "OPENSHELL_GATEWAY_ENDPOINT",
-        "SANDBOX_SIM_TOKEN",
-        "SANDBOX_SIM_NAMESPACE",
-        "PATH",
-    ];
-    let export = |name: &str| format!("export {name}={}\n", shell_line(lane.environment.text(name)));
-    match lane.write("environment", names.map(export).concat()) {
-        Ok(file) => {
-            list("Kept:", &summary.kept);
-            ui::say(format_args!(
-                "The lane stays up until Ctrl-C. To reach it from another shell:\n  . {}",
-                shell_line([file])
-            ));
-            interrupt::await_signal(Duration::from_secs(24 * 60 * 60));
-        }
-        Err(error) => ui::error(&error),
-    }
-    false
+/// Prints what a teardown could not do, and returns the exit status for that.
+pub fn report_unfinished(unfinished: &Unfinished) -> u8 {
+    unfinished.errors.iter().for_each(ui::error);
+    list("To remove what is left:", &unfinished.by_hand);
+    if unfinished.errors.is_empty() { status::CLEAN } else { status::UNKNOWN }
 }
 
 /// Writes the reports, prints the run's last lines, and returns its exit status.

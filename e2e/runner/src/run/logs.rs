@@ -1,13 +1,13 @@
 //! The run's own evidence: versions, images, and the logs of the gateway and the controller.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sandbox_harness::tooling::cleanup::save_logs;
 use sandbox_harness::tooling::kubernetes::{Kind, Select};
 use sandbox_harness::tooling::util::{Deadline, redact, tail};
 
-use crate::lane::{CONTROLLER_NAMESPACE, LaneContext, gateway_pods};
+use crate::lane::{CONTROLLER_NAMESPACE, gateway_pods};
 use crate::report::summary::Summary;
 use crate::run::survey::Surveyor;
 use sandbox_harness::tooling::clients::Cli;
@@ -54,9 +54,10 @@ pub fn save_cluster(surveyor: &Surveyor, folder: &Path, summary: &mut Summary) {
 }
 
 /// Saves the logs of the lane's own servers. The simulator's is that of its gateway and controller.
-pub fn save_servers(lane: &LaneContext, folder: &Path, summary: &mut Summary) {
-    for server in &lane.servers {
-        save(folder, server.log.file_name().unwrap_or_default().as_ref(), &server.output(), summary);
+pub fn save_servers<'a>(logs: impl IntoIterator<Item = &'a PathBuf>, folder: &Path, summary: &mut Summary) {
+    for log in logs {
+        let text = std::fs::read(log).unwrap_or_default();
+        save(folder, log.file_name().unwrap_or_default().as_ref(), &String::from_utf8_lossy(&text), summary);
     }
 }
 

@@ -1,45 +1,53 @@
 //! `sandbox-e2e run`: set up, run the command, audit, tear down, report.
 
 mod command;
+pub mod dead_lanes;
 mod ending;
 mod final_audit;
 mod heartbeat;
 mod logs;
+pub mod set_up;
 pub mod survey;
 pub mod sweep;
 mod sweeper;
+pub mod takedown;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::{redact_arguments, shell_line};
 
-use self::ending::{announce_interrupt, give_up, keep_standing, list, report_and_summarise};
+pub use self::ending::report_unfinished;
+use self::ending::{list, report_and_summarise};
 use self::final_audit::FinalAudit;
 use self::heartbeat::Heartbeat;
 use self::sweeper::Sweeper;
-use crate::lane::{GatewaySource, LaneContext, Plan, Target, Teardown, checks};
+use crate::lane::{GatewaySource, LaneContext, Plan, StandingLane, Target, holder};
 use crate::report::summary::{self, Summary};
 use crate::run::survey::Surveyor;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
 pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
-    let (run, teardown, mut environment) = (RunId::random(), Teardown::default(), Environment::default());
-    environment.set("SANDBOX_E2E_RUN", run.to_string());
+    let (id, mut environment) = (RunId::random(), Environment::default());
+    environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::new(target, &environment)?;
-    checks::preflight(&plan, &environment)?;
     which::which(&command[0])
         .ok()
         .with_context(|| format!("`{}` is not a program that can be run", command[0].display()))?;
+    let standing = StandingLane::begin_use(&plan, &environment)?;
+    if standing.is_none() {
+        set_up::prepare(&plan, &environment)?;
+    }
 
-    let folder = evidence_folder(&environment, &run)?;
+    let folder = evidence_folder(&environment, &id)?;
     environment.set("SANDBOX_E2E_ARTIFACTS", &folder);
-    let mut summary = Summary {
-        run: run.to_string(),
+    let summary = Summary {
+        run: id.to_string(),
         lane: plan.lane.to_string(),
         simulated: plan.gateway == GatewaySource::Simulator,
         command: shell_line(redact_arguments(command.iter())),
@@ -47,47 +55,95 @@ pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
     };
     summary.save(&folder)?;
 
-    let mut lane = LaneContext::new(run, environment, teardown.clone())?;
-    interrupt::listen(announce_interrupt, give_up(&plan, &lane))?;
-    {
-        // Also after a panic.
-        let _undo = scopeguard::guard_on_unwind((), |()| drop(teardown.unwind()));
-        let result = plan.set_up(&mut lane).and_then(|()| perform(&mut lane, &command, &folder, &mut summary));
-        summary.errors.extend(result.err().filter(|error| !error.is::<Interrupted>()).as_ref().map(ui::describe));
-        logs::save_servers(&lane, &folder, &mut summary);
+    let run = Run { id, command, folder, summary };
+    match standing {
+        Some(lane) => run.on_standing_lane(&lane, environment),
+        None => run.on_new_lane(&plan, environment),
     }
-    let stays = !summary.kept.is_empty() && keep_standing(&plan, &lane, &summary);
-    summary.errors.extend(teardown.unwind().iter().map(ui::describe));
-    let way_back = std::mem::take(&mut lane.way_back);
-    drop(lane);
-
-    report_and_summarise(&folder, summary).inspect(|_| {
-        list("The lane stays up for the kept sandboxes. To reach it:", if stays { &way_back } else { &[] });
-        list("To remove what is left:", &teardown.by_hand());
-    })
 }
 
-/// Runs the command under a Lease, and then sees to its sandboxes while the gateway is still there.
-fn perform(lane: &mut LaneContext, command: &[OsString], folder: &Path, summary: &mut Summary) -> Result<()> {
-    let settings = lane.settings()?;
-    // Tests run in other working folders, so they get every path in full.
-    lane.environment.set("SANDBOX_E2E_STATE_DIR", &settings.state_dir);
-    lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
-    lane.environment.set("OPENSHELL_BIN", settings.cli()?);
-    settings.audit_log.iter().for_each(|path| lane.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
-    let surveyor = Surveyor::new(lane.environment.clone())?;
-    let mut final_audit = FinalAudit::begin(&surveyor, &lane.run)?;
-    let heartbeat = Heartbeat::start(&surveyor, &lane.run)?;
-    let sweeper = Sweeper::start(&surveyor);
+struct Run {
+    id: RunId,
+    command: Vec<OsString>,
+    /// The run's evidence.
+    folder: PathBuf,
+    summary: Summary,
+}
 
-    let ran = command::run(lane, command);
-    interrupt::shield();
-    summary.command_status = ran.as_ref().ok().copied();
-    let audited = ui::step("audit the run's sandboxes", || final_audit.settle(summary));
-    logs::save_cluster(&surveyor, folder, summary);
-    sweeper.finish(summary);
-    heartbeat.finish(&final_audit.left, audited.is_ok(), summary);
-    ran.and(audited)
+impl Run {
+    fn on_standing_lane(mut self, lane: &StandingLane, mut environment: Environment) -> Result<u8> {
+        ui::say(format_args!("sandbox-e2e: {} is up, so this run uses it and leaves it up", lane.record.describe()));
+        lane.record.apply_variables(&mut environment)?;
+        set_up::listen(Vec::new)?;
+        let result = self.perform(&environment, || lane.check());
+        self.note(result);
+        logs::save_servers(&lane.record.local.logs, &self.folder, &mut self.summary);
+        let _ = lane.folder.note_use();
+        report_and_summarise(&self.folder, self.summary)
+    }
+
+    fn on_new_lane(mut self, plan: &Plan, environment: Environment) -> Result<u8> {
+        let mut lane = set_up::begin(plan, self.id.clone(), environment.clone())?;
+        let result =
+            plan.set_up(&mut lane).and_then(|()| self.perform(&lane.environment.clone(), || lane.check_servers()));
+        self.note(result);
+        interrupt::shield();
+        logs::save_servers(lane.servers.iter().map(|server| &server.log), &self.folder, &mut self.summary);
+
+        let kept_up = self.keep_up(plan, &mut lane);
+        let (standing, by_hand) = if matches!(kept_up, Ok(true)) {
+            lane.let_go();
+            (StandingLane::of(&self.id, &environment)?, Vec::new())
+        } else {
+            self.note(kept_up.map(drop).context("could not keep the lane up"));
+            let unfinished = lane.tear_down();
+            self.summary.errors.extend(unfinished.errors.iter().map(ui::describe));
+            (None, unfinished.by_hand)
+        };
+        let status = report_and_summarise(&self.folder, self.summary)?;
+        if let Some(lane) = standing {
+            ui::say(format_args!("The lane stays up for the kept sandboxes.\n{}", lane.instructions()));
+        }
+        list("To remove what is left:", &by_hand);
+        Ok(status)
+    }
+
+    /// Runs the command under a Lease, and then audits its sandboxes while the gateway is still there.
+    fn perform(&mut self, environment: &Environment, check_lane: impl FnMut() -> Result<()>) -> Result<()> {
+        let summary = &mut self.summary;
+        let surveyor = Surveyor::new(environment.clone())?;
+        let mut final_audit = FinalAudit::begin(&surveyor, &self.id)?;
+        let heartbeat = Heartbeat::start(&surveyor, &self.id)?;
+        let sweeper = Sweeper::start(&surveyor);
+
+        let ran = command::run(environment, &self.command, check_lane);
+        interrupt::shield();
+        summary.command_status = ran.as_ref().ok().copied();
+        let audited = ui::step("audit the run's sandboxes", || final_audit.settle(summary));
+        logs::save_cluster(&surveyor, &self.folder, summary);
+        sweeper.finish(summary);
+        heartbeat.finish(&final_audit.left, audited.is_ok(), summary);
+        ran.and(audited)
+    }
+
+    /// Hands the lane to a holder if kept sandboxes need it, and says whether it did.
+    fn keep_up(&self, plan: &Plan, lane: &mut LaneContext) -> Result<bool> {
+        if self.summary.kept.is_empty() || plan.gateway == GatewaySource::Running {
+            return Ok(false);
+        }
+        // A stray `keep()` must not leave a control plane running on a CI machine.
+        let is_wanted = Settings::read(lane.environment.clone())?.keep_failed || std::io::stderr().is_terminal();
+        if plan.gateway == GatewaySource::Simulator && (!is_wanted || interrupt::reason().is_some()) {
+            ui::warn("the kept sandboxes go with the local lane; to look at them, run `sandbox-e2e up` first");
+            return Ok(false);
+        }
+        lane.start_holder(holder::default_idle(&lane.environment)?).map(|()| true)
+    }
+
+    /// Records an error, unless it only says that the run was interrupted.
+    fn note(&mut self, result: Result<()>) {
+        self.summary.errors.extend(result.err().filter(|error| !error.is::<Interrupted>()).as_ref().map(ui::describe));
+    }
 }
 
 /// `SANDBOX_E2E_ARTIFACTS`, or a folder inside it if an earlier run has used it.

@@ -1,22 +1,19 @@
 //! Why a run has to stop early: a signal, a lost Lease, or a server that died.
 
 use std::fmt;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::process::Signal;
-use sandbox_harness::tooling::util::lock;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-/// A task runner passes on the Ctrl-C that the terminal has already sent. That is still one.
+/// A task runner passes on the Ctrl-C that the terminal has already sent. Signals this close count as one.
 const ECHO: Duration = Duration::from_millis(400);
 
 static REASON: OnceLock<Interrupted> = OnceLock::new();
-static AWAITED: Mutex<Option<Sender<()>>> = Mutex::new(None);
 static SHIELDED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Debug)]
@@ -45,26 +42,18 @@ pub fn listen(announce: fn(&Interrupted), give_up: impl Fn() + Send + 'static) -
         let mut first = None::<Instant>;
         for signal in signals.forever().filter_map(Signal::from_named_raw) {
             match first {
-                None if lock(&AWAITED).take().is_some() => first = Some(Instant::now()),
                 None => {
                     first = Some(Instant::now());
                     stop(Interrupted::By(signal));
                     announce(&Interrupted::By(signal));
                 }
-                // Nobody asks for a second SIGHUP, so it cannot mean impatience.
+                // A closing terminal may send SIGHUP twice, which is no request to skip the cleanup.
                 Some(at) if at.elapsed() < ECHO || signal == Signal::HUP => {}
                 Some(_) => give_up(),
             }
         }
     });
     Ok(())
-}
-
-/// Waits for a signal that is an answer, and so does not interrupt the run.
-pub fn await_signal(timeout: Duration) {
-    let (sender, dropped) = mpsc::channel();
-    *lock(&AWAITED) = Some(sender);
-    let _ = dropped.recv_timeout(timeout);
 }
 
 /// Asks the run to stop. The first reason stands.
@@ -76,7 +65,7 @@ pub fn reason() -> Option<&'static Interrupted> {
     REASON.get()
 }
 
-/// Lets every later step run to its end, as teardown must.
+/// Makes [`check`] succeed from now on, so that teardown runs to its end.
 pub fn shield() {
     SHIELDED.store(true, Ordering::Relaxed);
 }

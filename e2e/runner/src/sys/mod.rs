@@ -1,5 +1,6 @@
 //! This machine: signals, the terminal, and other programs.
 
+pub mod background;
 pub mod interrupt;
 pub mod reaper;
 pub mod tool;

@@ -1,47 +1,54 @@
-//! Making sure that nothing outlives this process, even after SIGKILL.
+//! Ends child processes when this process dies, even by SIGKILL.
 //!
-//! A reaper is a shell that waits for end of file on a pipe from this process, and then acts.
+//! A reaper is a small shell that reads from a pipe whose other end this process holds. End of file
+//! means that this process is gone, and the shell then signals its target.
 
-use std::ffi::OsStr;
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-/// It leads a process group. Dropping it kills that group, and with it the shell, before it acts.
+/// The shell leads a process group. Dropping the reaper kills that group, so the shell never acts.
 pub struct Reaper(Child);
 
 impl Reaper {
     /// For servers, which join its group.
     pub fn killing_its_group() -> Result<Self> {
-        Self::new("kill -s KILL 0", "")
+        Self::new("kill -s KILL 0")
     }
 
     /// For a test runner, which gets a moment to stop its tests: those have groups of their own.
     pub fn ending_its_group() -> Result<Self> {
-        Self::new("kill -s TERM 0; sleep 2; kill -s KILL 0", "")
+        Self::new("kill -s TERM 0; sleep 2; kill -s KILL 0")
     }
 
     /// For a process that has to stay in the terminal's group.
     pub fn ending(process: Pid) -> Result<Self> {
-        Self::new(r#"kill -s TERM "$1""#, process.as_raw_pid().to_string())
+        Self::new(&format!("kill -s TERM {}", process.as_raw_pid()))
     }
 
-    /// For a scratch folder. The pause lets the servers that write there die first.
-    pub fn removing(folder: &Path) -> Result<Self> {
-        Self::new(r#"sleep 1; rm -rf -- "$1""#, folder)
+    /// For a tool with a group of its own. It is killed if it ignores SIGTERM for five seconds.
+    pub fn ending_group(group: Pid) -> Result<Self> {
+        let send = |signal| format!("kill -s {signal} -- -{}", group.as_raw_pid());
+        Self::new(&format!(
+            "{}; for _ in 1 2 3 4 5; do sleep 1; {} || exit; done; {}",
+            send("TERM"),
+            send("0"),
+            send("KILL")
+        ))
     }
 
-    fn new(action: &str, argument: impl AsRef<OsStr>) -> Result<Self> {
+    fn new(action: &str) -> Result<Self> {
         let script = format!("PATH=$PATH:/usr/bin:/bin; trap '' HUP INT TERM; echo; read -r _; {action}");
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", &script, "sandbox-e2e-reaper"]).arg(argument).process_group(0);
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        command.args(["-c", &script, "sandbox-e2e-reaper"]).process_group(0);
+        let spawned = command.stdin(pipe()?.0.try_clone()?).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
         let mut reaper = Self(spawned.context("could not run /bin/sh")?);
-        // Only once the trap is set may its group be signalled.
-        std::io::Read::read_exact(reaper.0.stdout.as_mut().context("no pipe")?, &mut [0])?;
+        // Its group may be signalled only once the trap is set.
+        reaper.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0])?;
         Ok(reaper)
     }
 
@@ -59,5 +66,18 @@ impl Drop for Reaper {
     fn drop(&mut self) {
         self.signal_group(Signal::KILL);
         let _ = self.0.wait();
+    }
+}
+
+/// A second handle on this process's end of the pipe. No reaper acts while another process holds it.
+pub fn keep_alive_handle() -> io::Result<PipeWriter> {
+    pipe()?.1.try_clone()
+}
+
+fn pipe() -> io::Result<&'static (PipeReader, PipeWriter)> {
+    static PIPE: OnceLock<(PipeReader, PipeWriter)> = OnceLock::new();
+    match PIPE.get() {
+        Some(pipe) => Ok(pipe),
+        None => io::pipe().map(|pipe| PIPE.get_or_init(|| pipe)),
     }
 }

@@ -1,9 +1,11 @@
-//! The one door to other programs: those that end, such as `helm`, and those that serve.
+//! Runs other programs: tools that end, such as `helm`, and servers. Neither outlives this process.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -20,6 +22,14 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_secs(10);
 const QUOTED_LINES: usize = 15;
 
+static CHILDREN_STDIN: OnceLock<File> = OnceLock::new();
+
+/// Gives every later tool and server the empty file `stdin`. If it is locked, the lock shows
+/// whether any of them is still running after this process has died.
+pub fn give_children(stdin: File) {
+    CHILDREN_STDIN.get_or_init(|| stdin);
+}
+
 /// A program to run.
 pub struct Tool {
     command: Command,
@@ -29,7 +39,7 @@ pub struct Tool {
 impl Tool {
     pub fn new(environment: &Environment, program: impl AsRef<OsStr>) -> Self {
         let mut command = environment.command(program);
-        command.stdin(Stdio::null());
+        command.stdin(CHILDREN_STDIN.get().and_then(|file| file.try_clone().ok()).map_or(Stdio::null(), Stdio::from));
         Self { command, timeout: DEFAULT_TIMEOUT }
     }
 
@@ -57,6 +67,7 @@ impl Tool {
         interrupt::check()?;
         let (line, deadline) = (self.line(), Deadline::after(self.timeout));
         let mut process = Process::spawn(self.command).with_context(|| format!("could not run `{line}`"))?;
+        let _reaper = Reaper::ending_group(process.group())?;
         let status = process.wait(deadline, || interrupt::check().is_err())?;
         if status.is_none() {
             process.signal(Signal::TERM);
@@ -131,7 +142,25 @@ pub fn until<T>(awaited: &str, timeout: Duration, mut ready: impl FnMut() -> Res
     Err(deadline.missed(awaited).into())
 }
 
+/// Loopback ports that are free just now.
+pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
+    // Each stays bound until all are chosen, so that they differ.
+    let (mut ports, mut listeners) = ([0; N], Vec::new());
+    for port in &mut ports {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        *port = listener.local_addr()?.port();
+        listeners.push(listener);
+    }
+    Ok(ports)
+}
+
+/// This program's path. It is read only once, because Linux renames it when a build replaces the file.
+pub fn own_program() -> Result<PathBuf> {
+    static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+    PATH.get_or_init(|| std::env::current_exe().ok()).clone().context("could not find this program's own path")
+}
+
 /// The command line that runs this program again with `arguments`.
 pub fn own_command(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Vec<OsString>> {
-    Ok([std::env::current_exe()?.into()].into_iter().chain(arguments.into_iter().map(Into::into)).collect())
+    Ok([own_program()?.into()].into_iter().chain(arguments.into_iter().map(Into::into)).collect())
 }

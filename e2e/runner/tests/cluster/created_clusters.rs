@@ -11,10 +11,13 @@ fn with_images(job: Job) -> Job {
 
 /// The calls that make, fill and delete the cluster.
 fn steps(lane: &ChartLane) -> Vec<String> {
-    let run = Regex::new("sandbox-e2e-[a-z0-9]{6}").unwrap();
-    let step = |call: String| match call.split(' ').take(2).collect::<Vec<_>>()[..] {
-        ["kind" | "k3d", _] => Some(run.replace(&call, "CLUSTER").into()),
-        ["helm", verb @ ("install" | "uninstall")] => Some(format!("helm {verb}")),
+    let variable = [("sandbox-e2e-[a-z0-9]{6}", "CLUSTER"), (r"/\S+/image.tar", "ARCHIVE"), (r"0\.1:\d+", "0.1:PORT")];
+    let fixed = |call: String| {
+        variable.iter().fold(call, |call, (pattern, word)| Regex::new(pattern).unwrap().replace(&call, *word).into())
+    };
+    let step = |call: String| match call.split(' ').take(3).collect::<Vec<_>>()[..] {
+        ["kind" | "k3d", ..] | ["docker", "image", "save"] => Some(fixed(call)),
+        ["helm", verb @ ("install" | "uninstall"), "openshell"] => Some(format!("helm {verb}")),
         _ => None,
     };
     lane.calls().into_iter().filter_map(step).collect()
@@ -40,7 +43,8 @@ fn kind_takes_its_steps_in_order_with_flags_that_the_real_one_has() {
     assert_snapshot!(steps(&lane).join("\n"), @r"
     kind create cluster --name CLUSTER --wait 5m --image=node:1
     kind get kubeconfig --name CLUSTER
-    kind load docker-image --name CLUSTER local/gateway:dev
+    docker image save --platform=linux/amd64 --output ARCHIVE -- local/gateway:dev
+    kind load image-archive --name CLUSTER ARCHIVE
     helm install
     kind delete cluster --name CLUSTER
     ");
@@ -64,13 +68,17 @@ fn kubernetes_without_a_context_does_as_k3s() {
     let lane = ChartLane::new(World::new());
     with_images(lane.run("kubernetes", "true"))
         .env("OPENSHELL_E2E_KUBE_CONTEXT", "")
+        .env("HTTPS_PROXY", "http://127.0.0.1:1")
+        .env("SANDBOX_E2E_IMAGE", "local/gateway@sha256:0123")
         .run()
         .passes()
+        .says("the cluster will pull local/gateway@sha256:0123")
         .says("creates a k3d cluster");
     assert_snapshot!(steps(&lane).join("\n"), @r"
-    k3d cluster create CLUSTER --wait --timeout 10m --kubeconfig-update-default=false --kubeconfig-switch-context=false --image=node:1
+    k3d cluster create CLUSTER --wait --timeout 10m --api-port 127.0.0.1:PORT --kubeconfig-update-default=false --kubeconfig-switch-context=false --image=node:1
     k3d kubeconfig get CLUSTER
-    k3d image import --cluster CLUSTER local/gateway:dev
+    docker image save --platform=linux/amd64 --output ARCHIVE -- local/gateway:dev
+    k3d image import --mode direct --cluster CLUSTER ARCHIVE
     helm install
     k3d cluster delete CLUSTER
     ");

@@ -8,11 +8,17 @@ use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
 use sandbox_harness::tooling::util::{Deadline, parallel};
 use serde_json::json;
 
-use super::Checks;
-use crate::lane::{GatewaySource, Lane, Plan, is_openshift, refuse_existing_release};
+use super::{Checks, refuse_existing_release};
+use crate::lane::cluster::agent_sandbox;
+use crate::lane::gateway::openshift::is_openshift;
+use crate::lane::state::in_cluster;
+use crate::lane::{GatewaySource, Lane, Plan};
 
 const REVIEW: Kind = Kind::new("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews");
 const STORAGE_CLASS: Kind = Kind::new("StorageClass", "storage.k8s.io/v1", "storageclasses");
+
+/// A context that does not answer within this time is reported, not waited for.
+const REACH: Duration = Duration::from_secs(20);
 
 /// Verbs on a resource, written as kubectl's `resource.group`.
 struct Need(&'static str, &'static str, Reach);
@@ -42,6 +48,7 @@ const TO_INSTALL: &[Need] = &[
     Need("create", "statefulsets.apps", Reach::Namespace),
     Need("create", "jobs.batch", Reach::Namespace),
     Need("list create delete", "secrets", Reach::Namespace),
+    Need("list create patch delete", "configmaps", Reach::Namespace),
     Need("create", "rolebindings.rbac.authorization.k8s.io", Reach::Namespace),
     Need("create", "pods/portforward", Reach::Namespace),
     Need("create delete", "clusterroles.rbac.authorization.k8s.io", Reach::Cluster),
@@ -49,10 +56,10 @@ const TO_INSTALL: &[Need] = &[
 ];
 
 impl Checks {
-    pub(super) fn cluster(&mut self, plan: &Plan, settings: &Settings) {
+    pub(super) fn cluster(&mut self, plan: &Plan, settings: &Settings, for_doctor: bool) {
         let reached = Cluster::new(settings).map_err(anyhow::Error::from).and_then(|cluster| {
             let cluster = cluster.context("no context is named")?;
-            Ok((cluster.get("/version")?, cluster))
+            Ok((cluster.by(Deadline::after(REACH.min(settings.delete_timeout))).get("/version")?, cluster))
         });
         let remedy = "check OPENSHELL_E2E_KUBE_CONTEXT and KUBECONFIG, and that you are logged in";
         let describe = |(version, cluster): &(serde_json::Value, Cluster)| {
@@ -100,24 +107,31 @@ impl Checks {
             default_storage_class(&cluster),
             "annotate one with storageclass.kubernetes.io/is-default-class=true",
         );
-        if self.failures().all(|check| !["helm", "permissions"].contains(&check.name)) {
-            let free = refuse_existing_release(&settings.environment, &cluster, namespace).map(|()| "none yet".into());
-            self.expect(
+        if for_doctor && self.failures().all(|check| !["helm", "permissions"].contains(&check.name)) {
+            self.release(plan, settings, &cluster);
+        }
+    }
+
+    fn release(&mut self, plan: &Plan, settings: &Settings, cluster: &Cluster) {
+        match in_cluster::list(cluster, &settings.namespace).map(|mut lanes| lanes.pop()) {
+            Ok(Some(lane)) => self.warn(
                 "release",
-                free,
-                "it is never overwritten or uninstalled; to test against it, use --lane attach",
-            );
+                format!("run {} has a lane in namespace {}", lane.run, lane.namespace),
+                "`run` uses that lane if it is up on this machine, and removes it if its run is dead",
+            ),
+            lanes => {
+                let free = lanes.and_then(|_| refuse_existing_release(plan, &settings.environment));
+                self.require("release", free, None, |()| "none yet".into());
+            }
         }
     }
 }
 
 fn sandbox_api(cluster: &Cluster, plan: &Plan) -> Result<String> {
-    let served = match cluster.sandbox_kind() {
-        Err(error) if error.http_status() == Some(404) && plan.gateway == GatewaySource::Chart => {
-            return Ok("not served; Agent Sandbox will be installed".into());
-        }
-        kind => kind?.group_and_version().1,
-    };
+    if plan.gateway == GatewaySource::Chart && !agent_sandbox::is_installed(cluster)? {
+        return Ok("not served; Agent Sandbox will be installed".into());
+    }
+    let served = cluster.sandbox_kind()?.group_and_version().1;
     ensure!(
         plan.api.is_none_or(|api| api.to_string() == served),
         "on this cluster the gateway uses the Sandbox API {served}; leave out --sandbox-api"

@@ -10,7 +10,8 @@ use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::Lease;
 use sandbox_harness::tooling::util::redact;
 
-use crate::lane::{ClusterSource, GatewaySource, Plan};
+use crate::lane::gateway::{Helm, install};
+use crate::lane::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
 
 /// Fails with every check that does. Warnings are left to the step that they concern.
 pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
@@ -23,6 +24,13 @@ pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
         [only] => bail!("{only}"),
         several => bail!("lane {} cannot run:\n{}", plan.lane, several.join("\n")),
     }
+}
+
+/// Fails if the lane would install a release where there is one. `run` asks once dead lanes are removed.
+pub fn refuse_existing_release(plan: &Plan, environment: &Environment) -> Result<()> {
+    let (ClusterSource::Context(context), GatewaySource::Chart) = (&plan.cluster, plan.gateway) else { return Ok(()) };
+    let namespace = Settings::read(environment.clone())?.namespace;
+    install::refuse_existing_release(&Helm::new(environment.clone(), context, &namespace)?)
 }
 
 const FAILED: &str = "FAIL";
@@ -39,20 +47,22 @@ pub struct Check {
 pub struct Checks(pub Vec<Check>);
 
 impl Checks {
-    /// Asking each tool for its version takes time, so `run` does without.
-    pub fn make(plan: &Plan, environment: &Environment, with_versions: bool) -> Self {
+    /// `run` leaves out the checks that take time or that it makes later: the tools' versions and the release.
+    pub fn make(plan: &Plan, environment: &Environment, for_doctor: bool) -> Self {
         let mut checks = Self::default();
         let settings = Settings::read(environment.clone()).map_err(anyhow::Error::from).and_then(|settings| {
             Lease::configured_duration(environment)?;
+            install_timeout(environment)?;
+            holder::default_idle(environment)?;
             if plan.gateway == GatewaySource::Simulator {
                 sandbox_sim::Behaviour::from_environment()?;
             }
             Ok(settings)
         });
         let Some(settings) = checks.require("settings", settings, None, |_| "valid".into()) else { return checks };
-        checks.tools(plan, &settings, with_versions);
+        checks.tools(plan, &settings, for_doctor);
         if let ClusterSource::Context(_) = plan.cluster {
-            checks.cluster(plan, &settings);
+            checks.cluster(plan, &settings, for_doctor);
         }
         checks
     }

@@ -7,14 +7,21 @@ use sandbox_harness::tooling::clients::{Cli, Environment, Settings};
 use sandbox_harness::tooling::util::Deadline;
 
 use super::Checks;
-use crate::lane::{Chart, ClusterSource, GatewaySource, Manifest, Plan, Provider};
+use crate::lane::cluster::agent_sandbox::Manifest;
+use crate::lane::gateway::chart::Chart;
+use crate::lane::{ClusterSource, GatewaySource, Plan, Provider};
 use crate::sys::tool::Tool;
 
 const QUICK: Duration = Duration::from_secs(20);
 
-const CONTROL_PLANE: &str = "in a checkout, `scripts/mise run e2e` installs the control plane; elsewhere, run \
+const CONTROL_PLANE: &str = if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+    "in a checkout, `scripts/mise run e2e` installs the control plane; elsewhere, run \
                              `micromamba create -p ~/.sandbox-e2e -c conda-forge etcd kubernetes-server \
-                             kubernetes-client` and put ~/.sandbox-e2e/bin on PATH";
+                             kubernetes-client` and put ~/.sandbox-e2e/bin on PATH"
+} else {
+    "etcd and the API server are packaged for Linux x86-64 only; here use --lane kind or --lane k3s, which need Docker, \
+     or --lane kubernetes with a context"
+};
 
 /// A program, the arguments that make it print its version, and how to get it.
 struct Program(&'static str, &'static [&'static str], &'static str);
@@ -72,6 +79,7 @@ impl Checks {
                 (self.require("openshell", version, None, String::clone), plan.gateway)
             {
                 let chart = Manifest::new(environment, plan.api).and_then(|_| Chart::new(environment, &version));
+                let chart = chart.and_then(|chart| chart.refuse_placeholder_tag(environment).map(|()| chart));
                 self.require("chart", chart, None, |chart| chart.reference.join(" "));
             }
         }

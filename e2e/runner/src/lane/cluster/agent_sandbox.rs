@@ -1,16 +1,19 @@
-//! Installing Agent Sandbox, where the cluster does not serve its API yet.
+//! Installs Agent Sandbox where the cluster does not serve its API yet, and removes it again.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::Select;
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::util::redact;
 use semver::Version;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::lane::diagnosis::{self, CONTROLLER_NAMESPACE};
-use crate::lane::{LaneContext, RUN_LABEL, SandboxApi};
-use crate::sys::tool::until;
+use crate::lane::gateway::leftovers;
+use crate::lane::{CRD, LaneContext, RUN_LABEL, SandboxApi, Spared, Undo, install_timeout};
+use crate::sys::tool::{Tool, until};
 use crate::sys::ui;
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs/agent-sandbox/releases/download";
@@ -45,57 +48,124 @@ impl Manifest {
     }
 }
 
+/// Whether the cluster serves Agent Sandbox's API group, in any version.
+pub fn is_installed(cluster: &Cluster) -> Result<bool> {
+    match cluster.get("/apis/agents.x-k8s.io") {
+        Err(error) if error.http_status() == Some(404) => Ok(false),
+        group => Ok(group.map(|_| true)?),
+    }
+}
+
+/// The selected Sandboxes, of which there are none if Agent Sandbox is not installed.
+pub fn sandboxes(cluster: &Cluster, select: &Select) -> Result<Vec<Object>> {
+    Ok(if is_installed(cluster)? { cluster.sandboxes(select)? } else { Vec::new() })
+}
+
 pub fn ensure(lane: &LaneContext, api: Option<SandboxApi>) -> Result<()> {
     let cluster = lane.cluster()?;
-    match cluster.sandbox_kind() {
-        Err(error) if error.http_status() == Some(404) => {}
-        served => return Ok(served.map(drop)?),
+    if is_installed(&cluster)? {
+        return Ok(cluster.sandbox_kind().map(drop)?);
     }
     let Manifest { source, warning } = Manifest::new(&lane.environment, api)?;
     warning.inspect(|warning| ui::warn(warning));
-    let kubectl = |verb: &str| lane.tool("kubectl").args(["--context", cluster.context(), verb]).within(ROLLOUT * 2);
 
     ui::step("install Agent Sandbox", || {
         // Fetched once, so that teardown deletes exactly what was created, with or without a network.
-        let objects = kubectl("create").args(["--dry-run=client", "--output=json", "--filename", &source]).run()?;
-        let mut objects = items(&objects)?;
+        let fetch = lane.kubectl().args(["create", "--dry-run=client", "--output=json", "--filename", &source]);
+        let mut objects = items(&fetch.within(ROLLOUT).run()?)?;
         objects.iter_mut().for_each(|object| object["metadata"]["labels"][RUN_LABEL] = json!(lane.run));
-        let file = lane.write("agent-sandbox.json", list(objects))?;
-        let with_file = |verb| kubectl(verb).args(["--filename".as_ref(), file.as_os_str()]);
-        let present = with_file("get").args(["--ignore-not-found", "--output=name"]).run()?;
+        let installed = Installed { source: redact(&source), objects: objects.iter().map(reference).collect() };
+        installed.await_absence(lane)?;
+        lane.will_undo(Undo::AgentSandbox(installed))?;
+        kubectl(lane, "create", objects)?.run()?;
+
+        until("the Sandbox API to be served", ROLLOUT, || Ok(is_installed(&cluster)?.then_some(())))?;
+        cluster.sandbox_kind()?;
+        let rollout = ["rollout", "status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"];
+        let rolled_out = lane.kubectl().args(rollout).within(ROLLOUT * 2).run();
+        rolled_out.map(drop).map_err(|error| diagnosis::add(error, lane, CONTROLLER_NAMESPACE))
+    })
+}
+
+/// The undo step of an installation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Installed {
+    /// The manifest's path or URL.
+    pub source: String,
+    /// The kind, name and namespace of each object in it.
+    objects: Vec<Value>,
+}
+
+impl Installed {
+    /// Deletes the objects that carry this lane's label, unless somebody has a Sandbox.
+    pub fn remove(&self, lane: &LaneContext) -> Result<()> {
+        let (cluster, timeout) = (lane.cluster()?, install_timeout(&lane.environment)?);
+        // Another run may have won the race to create them.
+        let mut ours = self.present(lane)?;
+        ours.retain(|object| object["metadata"]["labels"][RUN_LABEL] == json!(lane.run));
+        if ours.is_empty() {
+            return Ok(());
+        }
+        let left = sandboxes(&cluster, &Select::everywhere())?.len();
+        ensure!(left == 0, Spared(format!("that would delete {} with it", ui::count(left, "sandbox"))));
+
+        // Once the CRD is gone, the garbage collector can no longer remove what Sandboxes owned.
+        let mut orphans =
+            [cluster.list(Kind::POD, &Select::everywhere())?, cluster.list(Kind::PVC, &Select::everywhere())?].concat();
+        orphans.retain(|object| object.owner_references.iter().any(|owner| owner.kind == "Sandbox"));
+        leftovers::await_gone(&cluster, orphans, timeout)?;
+
+        kubectl(lane, "delete", ours.iter().map(reference).collect())?
+            .args(["--ignore-not-found", "--wait=false"])
+            .run()?;
+        await_gone(&cluster, &ours, timeout)
+    }
+
+    /// Fails if parts of the manifest exist already. Those of an uninstall that is under way are waited for.
+    fn await_absence(&self, lane: &LaneContext) -> Result<()> {
+        let mut terminating = self.present(lane)?;
+        if terminating.is_empty() {
+            return Ok(());
+        }
+        terminating.retain(|object| !object["metadata"]["deletionTimestamp"].is_null());
+        await_gone(&lane.cluster()?, &terminating, install_timeout(&lane.environment)?)?;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let name = |object: &Value| format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]));
+        let present: Vec<_> = self.present(lane)?.iter().map(name).collect();
         ensure!(
-            present.trim().is_empty(),
+            present.is_empty(),
             "parts of it are there already, and are not this run's to overwrite; finish or remove that \
              installation:\n  {}",
-            ui::indent(&present)
+            present.join("\n  ")
         );
+        Ok(())
+    }
 
-        let find = with_file("get").args(["--ignore-not-found", "--output=json"]);
-        let (delete, others, run, file) =
-            (with_file("delete").args(["--ignore-not-found"]), cluster.clone(), json!(lane.run), file.clone());
-        let by_hand = kubectl("delete").args(["--ignore-not-found", "--filename", &source]).line();
-        lane.undo_in_cluster("uninstall Agent Sandbox".into(), by_hand, move || {
-            // Another run may have won the race to create them.
-            let mut ours = items(&find.run()?)?;
-            ours.retain(|object| object["metadata"]["labels"][RUN_LABEL] == run);
-            if ours.is_empty() {
-                return Ok(());
-            }
-            std::fs::write(file, list(ours))?;
-            let left = match others.sandboxes(&Select::everywhere()) {
-                Err(error) if error.http_status() == Some(404) => 0,
-                listed => listed?.len(),
-            };
-            ensure!(left == 0, "that would delete {} with it", ui::count(left, "sandbox"));
-            delete.run().map(drop)
-        });
-        with_file("create").run()?;
+    fn present(&self, lane: &LaneContext) -> Result<Vec<Value>> {
+        items(&kubectl(lane, "get", self.objects.clone())?.args(["--ignore-not-found", "--output=json"]).run()?)
+    }
+}
 
-        until("the Sandbox API to be served", ROLLOUT, || Ok(cluster.sandbox_kind().ok()))?;
-        let rollout =
-            kubectl("rollout").args(["status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"]);
-        rollout.run().map(drop).map_err(|error| diagnosis::add(error, lane, CONTROLLER_NAMESPACE))
-    })
+/// Waits for the namespaces and CRDs among `objects`. The other kinds go at once.
+fn await_gone(cluster: &Cluster, objects: &[Value], timeout: Duration) -> Result<()> {
+    let slow = |object: &Value| {
+        let kind = [Kind::NAMESPACE, CRD].into_iter().find(|kind| object["kind"] == kind.name)?;
+        Some(Object::of(kind, object))
+    };
+    leftovers::await_gone(cluster, objects.iter().filter_map(slow).collect(), timeout)
+}
+
+/// `kubectl VERB` for a list of objects.
+fn kubectl(lane: &LaneContext, verb: &str, items: Vec<Value>) -> Result<Tool> {
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
+    let file = lane.write("agent-sandbox.json", list.to_string())?;
+    Ok(lane.kubectl().args([verb, "--filename"]).args([file]).within(ROLLOUT))
+}
+
+/// Just enough of `object` to address it.
+fn reference(object: &Value) -> Value {
+    let metadata = json!({ "name": object["metadata"]["name"], "namespace": object["metadata"]["namespace"] });
+    json!({ "apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata })
 }
 
 /// The objects in kubectl's JSON, which is one object after another or a list of them.
@@ -107,13 +177,9 @@ fn items(text: &str) -> Result<Vec<Value>> {
         .collect())
 }
 
-fn list(items: Vec<Value>) -> String {
-    json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string()
-}
-
 #[cfg(test)]
 mod tests {
-    use crate::lane::*;
+    use super::*;
 
     fn manifest(version: &str, api: Option<SandboxApi>) -> Result<Manifest> {
         let mut environment = Environment::default();
@@ -127,6 +193,7 @@ mod tests {
             ("", None, "/v0.5.6/sandbox.yaml", false),
             ("", Some(SandboxApi::V1alpha1), "/v0.4.6/manifest.yaml", false),
             ("0.5.1 ", None, "/v0.5.1/manifest.yaml", true),
+            ("v1.0.1", None, "/v1.0.1/sandbox.yaml", false),
             ("V0.5.2", None, "/v0.5.2/sandbox.yaml", true),
         ] {
             let manifest = manifest(version, api).unwrap();

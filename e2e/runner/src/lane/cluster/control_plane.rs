@@ -1,18 +1,16 @@
 //! The local lane's cluster: real etcd, API server and controller manager, on loopback.
 
-use std::net::TcpListener;
 use std::time::Duration;
 
 use anyhow::Result;
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
 use serde_json::json;
 
-use crate::lane::{LaneContext, SandboxApi};
-use crate::sys::tool::until;
+use crate::lane::{CRD, LaneContext, SandboxApi};
+use crate::sys::tool::{free_ports, until};
 use crate::sys::ui;
 
 const CONTEXT: &str = "sandbox-e2e-local";
-const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,\
                            persistentvolumeclaim-protection-controller";
 const STARTUP: Duration = Duration::from_secs(120);
@@ -21,7 +19,6 @@ const STARTUP: Duration = Duration::from_secs(120);
 const TRIES: usize = 3;
 
 pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
-    lane.disposable = true;
     lane.environment.set("SANDBOX_E2E_STATE_DIR", lane.path("ledgers"));
     lane.environment.set("SANDBOX_E2E_AUDIT_LOG", lane.path("audit.log"));
     lane.environment.set("KUBECACHEDIR", lane.path("kubectl-cache"));
@@ -57,8 +54,7 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
 }
 
 fn start_api_server(lane: &mut LaneContext) -> Result<Cluster> {
-    let listeners = [bind()?, bind()?, bind()?];
-    let [clients, peers, api] = listeners.map(|(_listener, port)| port);
+    let [clients, peers, api] = free_ports()?;
     write_credentials(lane, api)?;
 
     let (clients, peers) = (format!("http://127.0.0.1:{clients}"), format!("http://127.0.0.1:{peers}"));
@@ -98,12 +94,6 @@ fn start_api_server(lane: &mut LaneContext) -> Result<Cluster> {
     let cluster = lane.cluster()?;
     until("the API server", STARTUP, || lane.check_servers().map(|()| cluster.is_ready().then_some(())))?;
     Ok(cluster)
-}
-
-fn bind() -> Result<(TcpListener, u16)> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let port = listener.local_addr()?.port();
-    Ok((listener, port))
 }
 
 fn write_credentials(lane: &mut LaneContext, port: u16) -> Result<()> {

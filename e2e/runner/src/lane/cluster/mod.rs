@@ -2,5 +2,7 @@
 
 pub mod agent_sandbox;
 pub mod control_plane;
+mod images;
 pub mod kubeconfig;
+pub mod namespace;
 pub mod provider;

@@ -3,18 +3,24 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::kubernetes::Select;
+use sandbox_harness::tooling::store::RunId;
+use sandbox_harness::tooling::util::shell_line;
+use serde::{Deserialize, Serialize};
 
-use crate::lane::LaneContext;
-use crate::sys::tool::Tool;
+use crate::lane::{CONFIG_MAP, LaneContext, Undo};
+use crate::sys::tool::{Tool, free_ports};
 use crate::sys::ui;
 
 /// Includes pulling the node image.
-const SLOW: Duration = Duration::from_secs(15 * 60);
-const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
+pub const SLOW: Duration = Duration::from_secs(15 * 60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const NAME_PREFIX: &str = "sandbox-e2e-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Provider {
     Kind,
     K3d,
@@ -28,88 +34,93 @@ impl Provider {
         }
     }
 
+    pub fn cluster_name(run: &RunId) -> String {
+        format!("{NAME_PREFIX}{run}")
+    }
+
     pub fn create(self, lane: &mut LaneContext) -> Result<()> {
-        let (name, kubeconfig) = (cluster_name(lane), lane.path("kubeconfig"));
+        let name = Self::cluster_name(&lane.run);
         // Both programs edit the file in `KUBECONFIG`, even when they delete.
-        lane.use_context(&kubeconfig, &format!("{}-{name}", self.program()));
-        lane.disposable = true;
-
-        let (create, delete, export) = match self {
+        lane.use_context(lane.path("kubeconfig"), &format!("{}-{name}", self.program()));
+        let tool = || self.tool(&lane.environment);
+        let (create, export) = match self {
             Self::Kind => (
-                vec!["create", "cluster", "--name", &name, "--wait", "5m"],
-                ["delete", "cluster", "--name", &name].to_vec(),
-                ["get", "kubeconfig", "--name", &name].to_vec(),
+                tool().args(["create", "cluster", "--name", &name, "--wait", "5m"]),
+                tool().args(["get", "kubeconfig", "--name", &name]),
             ),
-            Self::K3d => (
-                vec![
-                    "cluster",
-                    "create",
-                    &name,
-                    "--wait",
-                    "--timeout",
-                    "10m",
-                    "--kubeconfig-update-default=false",
-                    "--kubeconfig-switch-context=false",
-                ],
-                ["cluster", "delete", &name].to_vec(),
-                ["kubeconfig", "get", &name].to_vec(),
-            ),
+            Self::K3d => {
+                // By default its kubeconfig names 0.0.0.0, which clients reach through HTTPS_PROXY.
+                let [port] = free_ports()?;
+                let create = tool()
+                    .args(["cluster", "create", &name, "--wait", "--timeout", "10m"])
+                    .args(["--api-port", &format!("127.0.0.1:{port}")])
+                    .args(["--kubeconfig-update-default=false", "--kubeconfig-switch-context=false"]);
+                (create, tool().args(["kubeconfig", "get", &name]))
+            }
         };
-        let (delete, export) = (self.tool(lane).args(delete), self.tool(lane).args(export));
-        lane.way_back
-            .push(format!("{} > {name}.kubeconfig && export KUBECONFIG=$PWD/{name}.kubeconfig", export.line()));
-        lane.teardown.push(format!("delete cluster {name}"), delete.line(), || delete.run().map(drop));
-
         let image = lane.environment.text("SANDBOX_E2E_NODE_IMAGE").map(|image| format!("--image={image}"));
+        lane.will_undo(Undo::Cluster { provider: self })?;
         ui::step(&format!("create cluster {name} with {}", self.program()), || {
-            self.tool(lane).args(create).args(image).run()?;
+            create.args(image).run()?;
             lane.write("kubeconfig", export.run()?).map(drop)
         })
     }
 
-    /// Loads those of `images` that Docker has. The cluster pulls the rest.
-    pub fn load_images(self, lane: &LaneContext, images: &[String]) -> Result<()> {
-        let name = cluster_name(lane);
-        for image in
-            images.iter().filter(|image| lane.tool("docker").args(["image", "inspect", "--", image]).run().is_ok())
-        {
-            let load = match self {
-                Self::Kind => ["load", "docker-image", "--name", &name, image],
-                Self::K3d => ["image", "import", "--cluster", &name, image],
-            };
-            ui::step(&format!("load image {image}"), || self.tool(lane).args(load).run())?;
-        }
-        Ok(())
+    /// Both programs succeed if there is no such cluster.
+    pub fn delete(self, lane: &LaneContext) -> Result<()> {
+        let mut environment = lane.environment.clone();
+        environment.set("KUBECONFIG", lane.path("kubeconfig"));
+        self.tool(&environment).args(self.delete_arguments(&lane.run)).run().map(drop)
+    }
+
+    pub fn delete_command(self, run: &RunId) -> String {
+        format!("{} {}", self.program(), shell_line(self.delete_arguments(run)))
+    }
+
+    fn delete_arguments(self, run: &RunId) -> Vec<String> {
+        let words: &[&str] = match self {
+            Self::Kind => &["delete", "cluster", "--name"],
+            Self::K3d => &["cluster", "delete"],
+        };
+        words.iter().map(ToString::to_string).chain([Self::cluster_name(run)]).collect()
+    }
+
+    /// The runs that have a cluster of this provider on this machine's Docker engine.
+    pub fn runs(self, environment: &Environment) -> Result<Vec<RunId>> {
+        let list: &[&str] = match self {
+            Self::Kind => &["get", "clusters"],
+            Self::K3d => &["cluster", "list", "--no-headers"],
+        };
+        let listing = Tool::new(environment, self.program()).args(list).run()?;
+        let run_of = |line: &str| line.split_whitespace().next()?.strip_prefix(NAME_PREFIX)?.parse().ok();
+        Ok(listing.lines().filter_map(run_of).collect())
     }
 
     /// The address at which Pods reach this machine.
-    pub fn host_address(self, lane: &LaneContext) -> Option<Ipv4Addr> {
-        // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
-        let from_k3d = || {
-            let coredns = lane
-                .cluster()
-                .ok()?
-                .list_whole(CONFIG_MAP, &Select::within("kube-system").named("coredns"))
-                .ok()?
-                .pop()?;
-            let hosts = coredns["data"]["NodeHosts"].as_str()?;
-            hosts.lines().find_map(|line| line.trim().strip_suffix("host.k3d.internal")?.trim().parse().ok())
+    pub fn host_address(self, lane: &LaneContext) -> Result<Ipv4Addr> {
+        let network = match self {
+            Self::Kind => "kind".to_owned(),
+            // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
+            Self::K3d => match k3d_host_record(lane)? {
+                Some(address) => return Ok(address),
+                None => format!("k3d-{}", Self::cluster_name(&lane.run)),
+            },
         };
-        let from_docker = |network: &str| {
-            let inspect = ["network", "inspect", network, "--format", "{{range .IPAM.Config}}{{.Gateway}} {{end}}"];
-            lane.tool("docker").args(inspect).run().ok()?.split_whitespace().find_map(|word| word.parse().ok())
-        };
-        match self {
-            Self::Kind => from_docker("kind"),
-            Self::K3d => from_k3d().or_else(|| from_docker(&format!("k3d-{}", cluster_name(lane)))),
-        }
+        let inspect = ["network", "inspect", &network, "--format", "{{range .IPAM.Config}}{{.Gateway}} {{end}}"];
+        let gateways = lane.tool("docker").args(inspect).run()?;
+        let address = gateways.split_whitespace().find_map(|word| word.parse().ok());
+        address.with_context(|| format!("Docker's network {network} has no IPv4 gateway"))
     }
 
-    fn tool(self, lane: &LaneContext) -> Tool {
-        lane.tool(self.program()).within(SLOW)
+    pub(super) fn tool(self, environment: &Environment) -> Tool {
+        Tool::new(environment, self.program()).within(SLOW)
     }
 }
 
-fn cluster_name(lane: &LaneContext) -> String {
-    format!("sandbox-e2e-{}", lane.run)
+/// The address of `host.k3d.internal`, which k3d writes into CoreDNS's configuration.
+fn k3d_host_record(lane: &LaneContext) -> Result<Option<Ipv4Addr>> {
+    let coredns = lane.cluster()?.list_whole(CONFIG_MAP, &Select::within("kube-system").named("coredns"))?.pop();
+    let coredns = coredns.unwrap_or_default();
+    let hosts = coredns["data"]["NodeHosts"].as_str().unwrap_or_default();
+    Ok(hosts.lines().find_map(|line| line.trim().strip_suffix("host.k3d.internal")?.trim().parse().ok()))
 }

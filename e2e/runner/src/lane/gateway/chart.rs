@@ -3,10 +3,13 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness::tooling::clients::Environment;
 use semver::Version;
 use serde_json::{Value, json};
+
+use super::helm::values_flags;
+use crate::sys::tool::Tool;
 
 pub const RELEASE: &str = "openshell";
 
@@ -67,6 +70,27 @@ impl Chart {
             tag: environment.text("IMAGE_TAG"),
             version,
         })
+    }
+
+    /// A chart in OpenShell's source tree has the version 0.0.0, and by default asks for images with that tag.
+    pub fn refuse_placeholder_tag(&self, environment: &Environment) -> Result<()> {
+        let chart = &self.reference[0];
+        if self.tag.is_some() || !Path::new(chart).exists() {
+            return Ok(());
+        }
+        let render = Tool::new(environment, "helm").args(["template", RELEASE, chart]);
+        let render = render.args(["--api-versions=agents.x-k8s.io/v1beta1,agents.x-k8s.io/v1beta1/Sandbox"]);
+        // A chart that cannot be rendered without its cluster is left for the install to judge.
+        let manifest = render.args(values_flags(&self.extra_values)).run().unwrap_or_default();
+        let images = manifest.lines().filter_map(|line| line.trim_start_matches([' ', '-']).strip_prefix("image:"));
+        match images.map(|image| image.trim_matches([' ', '"'])).find(|image| image.ends_with(":0.0.0")) {
+            Some(image) => bail!(
+                "SANDBOX_E2E_CHART: this chart asks for {image}, which is not published; set IMAGE_TAG, for example \
+                 to {}, the CLI's version",
+                self.version
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Before 0.1, a sandbox's Pod needs OpenShift's privileged SCC.

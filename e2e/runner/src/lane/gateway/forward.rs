@@ -6,6 +6,7 @@
 
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object};
 use sandbox_harness::tooling::util::{Deadline, lock};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::lane::{LaneContext, gateway_pods};
@@ -26,37 +28,77 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// The gateway's two ports, by the names that its container gives them.
 const PORTS: [&str; 2] = ["grpc", "health"];
 
-/// Local ports that stay the same for the whole run.
+/// Local ports that stay the same while the gateway's Pod is replaced.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Ports {
     pub gateway: u16,
     pub health: u16,
 }
 
-/// The relays and kubectl end with the process.
-pub fn start(lane: &LaneContext, namespace: &str) -> Result<Ports> {
-    let (cluster, environment, log) = (lane.cluster()?, lane.environment.clone(), lane.path("port-forward.log"));
-    let supervisor =
-        Arc::new(Mutex::new(Supervisor { cluster, environment, namespace: namespace.into(), log, current: None }));
-    let listen = |index: usize| {
-        let (listener, supervisor) = (TcpListener::bind("127.0.0.1:0")?, Arc::clone(&supervisor));
-        let port = listener.local_addr()?.port();
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let supervisor = Arc::clone(&supervisor);
-                thread::spawn(move || match connect(&supervisor, index) {
-                    Ok(upstream) => drop(relay(&client, &upstream)),
-                    Err(error) => ui::warn(format_args!("could not forward a connection to the gateway: {error:#}")),
-                });
-            }
-        });
-        io::Result::Ok(port)
-    };
-    Ok(Ports { gateway: listen(0)?, health: listen(1)? })
+/// Dropping it ends kubectl. The ports then accept connections only to close them, until the process ends.
+pub struct Forward {
+    pub ports: Ports,
+    shared: Arc<Shared>,
 }
 
-fn connect(supervisor: &Mutex<Supervisor>, index: usize) -> Result<TcpStream> {
-    let connect_once = || anyhow::Ok(TcpStream::connect(("127.0.0.1", lock(supervisor).ports()?[index]))?);
-    Deadline::after(PATIENCE).ticks().find_map(|()| connect_once().ok()).map_or_else(connect_once, Ok)
+struct Shared {
+    /// `None` once the forward has ended.
+    supervisor: Mutex<Option<Supervisor>>,
+    connections: AtomicU64,
+}
+
+impl Forward {
+    /// Takes the ports in the lane's record if they are free, so that a dead run's watchdogs get through again.
+    pub fn start(lane: &LaneContext) -> Result<Self> {
+        let record = lane.record();
+        let supervisor = Supervisor {
+            cluster: lane.cluster()?,
+            environment: lane.cluster_environment(),
+            namespace: record.namespace,
+            log: lane.path(&format!("port-forward-{}.log", std::process::id())),
+            current: None,
+        };
+        let shared = Arc::new(Shared { supervisor: Mutex::new(Some(supervisor)), connections: AtomicU64::new(0) });
+        let wanted = record.ports.unwrap_or_default();
+        let ports = Ports { gateway: listen(&shared, wanted.gateway, 0)?, health: listen(&shared, wanted.health, 1)? };
+        Ok(Self { ports, shared })
+    }
+
+    pub fn connections_made(&self) -> u64 {
+        self.shared.connections.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Forward {
+    fn drop(&mut self) {
+        *lock(&self.shared.supervisor) = None;
+    }
+}
+
+/// Relays a local port to the gateway's port number `index` of [`PORTS`], and returns the local one.
+fn listen(shared: &Arc<Shared>, wanted: u16, index: usize) -> io::Result<u16> {
+    let listener = TcpListener::bind(("127.0.0.1", wanted)).or_else(|_| TcpListener::bind("127.0.0.1:0"))?;
+    let (port, shared) = (listener.local_addr()?.port(), Arc::clone(shared));
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            shared.connections.fetch_add(1, Ordering::Relaxed);
+            let shared = Arc::clone(&shared);
+            thread::spawn(move || match connect(&shared, index) {
+                Ok(upstream) => upstream.into_iter().for_each(|upstream| drop(relay(&client, &upstream))),
+                Err(error) => ui::warn(format_args!("could not forward a connection to the gateway: {error:#}")),
+            });
+        }
+    });
+    Ok(port)
+}
+
+/// `None` if the forward has ended.
+fn connect(shared: &Shared, index: usize) -> Result<Option<TcpStream>> {
+    let attempt = || {
+        let ports = lock(&shared.supervisor).as_mut().map(Supervisor::ports).transpose()?;
+        anyhow::Ok(ports.map(|ports| TcpStream::connect(("127.0.0.1", ports[index]))).transpose()?)
+    };
+    Deadline::after(PATIENCE).ticks().find_map(|()| attempt().ok()).map_or_else(attempt, Ok)
 }
 
 fn relay(client: &TcpStream, upstream: &TcpStream) -> io::Result<()> {
@@ -85,7 +127,7 @@ struct Supervisor {
 impl Supervisor {
     /// kubectl's own local ports. An error means "not yet".
     fn ports(&mut self) -> Result<[u16; 2]> {
-        let mut pods = gateway_pods(&self.cluster, &self.namespace)?;
+        let mut pods = gateway_pods(&self.cluster.by(Deadline::after(Duration::from_secs(5))), &self.namespace)?;
         pods.retain(is_ready);
         if let Some((_, mut kubectl)) = self.current.take_if(|(uid, kubectl)| {
             kubectl.check().is_err() || !pods.iter().any(|pod| pod["metadata"]["uid"] == **uid)

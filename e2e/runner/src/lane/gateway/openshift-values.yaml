@@ -4,3 +4,17 @@ podSecurityContext:
   fsGroup: null
 securityContext:
   runAsUser: null
+
+# From 0.1 the chart can run a shared supervisor.
+supervisor:
+  podSecurityContext:
+    fsGroup: null
+    runAsGroup: null
+    runAsUser: null
+
+# The latest charts have the gateway's settings here.
+gateway:
+  podSecurityContext:
+    fsGroup: null
+  securityContext:
+    runAsUser: null

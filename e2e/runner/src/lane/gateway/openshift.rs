@@ -1,38 +1,79 @@
-//! What OpenShift needs beyond Kubernetes: an overlay, and for old versions an SCC grant.
+//! OpenShift: detecting it, and granting the privileged SCC that sandboxes need before OpenShell 0.1.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object};
-use serde_json::json;
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness::tooling::store::RunId;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::leftovers::ROLE_BINDING;
-use crate::lane::{Chart, LaneContext};
+use super::layout::Layout;
+use crate::lane::{LaneContext, RUN_LABEL, Undo, is_labelled};
 use crate::sys::ui;
 
-const SECURITY_GROUP: &str = "security.openshift.io";
-const ACCOUNT: &str = "openshell-sandbox";
+pub const ROLE_BINDING: Kind = Kind::new("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings");
+const CLUSTER_ROLE_BINDING: Kind =
+    Kind::new("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings");
 const REVIEW: Kind = Kind::new("LocalSubjectAccessReview", "authorization.k8s.io/v1", "localsubjectaccessreviews");
+const SECURITY_GROUP: &str = "security.openshift.io";
+
+/// The controller retries a Pod that was refused, so a new namespace's first sandbox waits about this long.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Routes alone prove nothing, as other distributions serve them too. SCCs are what matter here.
 pub fn is_openshift(cluster: &Cluster) -> Result<bool> {
     Ok(cluster.get("/apis")?["groups"].as_array().into_iter().flatten().any(|group| group["name"] == SECURITY_GROUP))
 }
 
-/// Makes the grant if it is needed, and returns the overlay's path.
-pub fn prepare(lane: &LaneContext, cluster: &Cluster, namespace: &str, chart: &Chart) -> Result<PathBuf> {
-    ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
-    if chart.needs_privileged_scc() && !is_granted(cluster, namespace) {
-        ui::step(&format!("grant the privileged SCC to {ACCOUNT}"), || grant(lane, cluster, namespace))?;
-    }
-    lane.write("values/openshift.yaml", include_str!("openshift-values.yaml"))
+/// A binding of the lane's own. `oc adm policy` would edit one that others share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    /// `None` for managed workspaces. One ClusterRoleBinding then names the account in each of their namespaces.
+    pub namespace: Option<String>,
+    account: String,
 }
 
-fn is_granted(cluster: &Cluster, namespace: &str) -> bool {
+pub fn binding_name(run: &RunId) -> String {
+    format!("sandbox-e2e-{run}-privileged")
+}
+
+/// Grants the SCC to the sandboxes' account, unless that has it already.
+pub fn grant(lane: &LaneContext, layout: &Layout) -> Result<()> {
+    let (cluster, account) = (lane.cluster()?, layout.sandbox_account.clone());
+    let grant = match layout.workspace_mode.as_str() {
+        "managed" => Grant { namespace: None, account },
+        "operator" => {
+            ui::warn(format_args!(
+                "the workspaces' namespaces are yours, so grant the privileged SCC to {account} there"
+            ));
+            return Ok(());
+        }
+        _ if is_granted(&cluster, &layout.sandbox_namespace, &account) => return Ok(()),
+        _ => Grant { namespace: Some(layout.sandbox_namespace.clone()), account },
+    };
+    ui::step(&format!("grant the privileged SCC to {}", grant.account), || {
+        lane.will_undo(Undo::Grant(grant.clone()))?;
+        let binding = json!({
+            "metadata": { "name": binding_name(&lane.run), "namespace": grant.namespace, "labels": { RUN_LABEL: lane.run } },
+            "roleRef": {
+                "apiGroup": "rbac.authorization.k8s.io",
+                "kind": "ClusterRole",
+                "name": "system:openshift:scc:privileged",
+            },
+            "subjects": grant.subjects(&grant.namespace),
+        });
+        Ok(cluster.create(grant.kind(), binding).map(drop)?)
+    })
+}
+
+/// If the API server will not say, the answer is no: a second grant does no harm.
+fn is_granted(cluster: &Cluster, namespace: &str, account: &str) -> bool {
     let review = json!({
         "metadata": { "namespace": namespace },
         "spec": {
-            "user": format!("system:serviceaccount:{namespace}:{ACCOUNT}"),
+            "user": format!("system:serviceaccount:{namespace}:{account}"),
             "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}"), "system:authenticated"],
             "resourceAttributes": {
                 "namespace": namespace, "verb": "use",
@@ -40,23 +81,60 @@ fn is_granted(cluster: &Cluster, namespace: &str) -> bool {
             },
         },
     });
-    cluster.create(REVIEW, review).is_ok_and(|answer| answer["status"]["allowed"] == true)
+    let answer = cluster.create(REVIEW, review);
+    let answer = answer.inspect_err(|error| ui::warn(format_args!("assuming that {account} lacks the SCC: {error}")));
+    answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
 }
 
-/// `oc adm policy` would edit a binding that others share. One of our own can go without touching theirs.
-fn grant(lane: &LaneContext, cluster: &Cluster, namespace: &str) -> Result<()> {
-    let binding = json!({
-        "metadata": { "name": format!("sandbox-e2e-{}-privileged", lane.run), "namespace": namespace },
-        "roleRef": {
-            "apiGroup": "rbac.authorization.k8s.io",
-            "kind": "ClusterRole",
-            "name": "system:openshift:scc:privileged",
-        },
-        "subjects": [{ "kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace }],
-    });
-    let (binding, cluster) = (Object::of(ROLE_BINDING, &cluster.create(ROLE_BINDING, binding)?), cluster.clone());
-    lane.undo_in_cluster("revoke the privileged SCC".into(), cluster.kubectl("delete", &binding), move || {
-        Ok(cluster.delete(&binding)?)
+/// Adds each managed namespace to the grant as it appears, until the grant is revoked or this process ends.
+pub fn follow_managed_namespaces(lane: &LaneContext) -> Result<()> {
+    let (mut grant, mut selector) = (None, None);
+    for step in lane.record().undo {
+        match step {
+            Undo::Grant(found) if found.namespace.is_none() => grant = Some(found),
+            Undo::Release(release) => selector = Some(release.layout.managed_selector()),
+            _ => {}
+        }
+    }
+    let (Some(grant), Some(selector)) = (grant, selector) else { return Ok(()) };
+    let (cluster, name, mut granted) = (lane.cluster()?, binding_name(&lane.run), BTreeSet::new());
+    let mut update = move || {
+        let namespaces = cluster.list(Kind::NAMESPACE, &Select::everywhere().labelled(&selector))?;
+        let names: BTreeSet<_> = namespaces.into_iter().map(|namespace| namespace.name).collect();
+        if names != granted {
+            cluster.patch(CLUSTER_ROLE_BINDING, None, &name, json!({ "subjects": grant.subjects(&names) }))?;
+            granted = names;
+        }
+        Ok::<_, sandbox_harness::Error>(())
+    };
+    std::thread::spawn(move || {
+        loop {
+            match update() {
+                Err(error) if error.http_status() == Some(404) => return,
+                Err(error) if error.http_status() == Some(403) => {
+                    return ui::warn(format_args!("new workspaces do not get the privileged SCC: {error}"));
+                }
+                _ => std::thread::sleep(FOLLOW_INTERVAL),
+            }
+        }
     });
     Ok(())
+}
+
+impl Grant {
+    pub fn revoke(&self, lane: &LaneContext) -> Result<()> {
+        let (cluster, select) =
+            (lane.cluster()?, self.namespace.as_deref().map_or(Select::everywhere(), Select::within));
+        let bindings = cluster.list(self.kind(), &select.named(&binding_name(&lane.run)))?;
+        Ok(bindings.iter().filter(|found| is_labelled(found, &lane.run)).try_for_each(|found| cluster.delete(found))?)
+    }
+
+    fn kind(&self) -> Kind {
+        if self.namespace.is_some() { ROLE_BINDING } else { CLUSTER_ROLE_BINDING }
+    }
+
+    fn subjects<'a>(&self, namespaces: impl IntoIterator<Item = &'a String>) -> Value {
+        let subject = |namespace| json!({ "kind": "ServiceAccount", "name": self.account, "namespace": namespace });
+        namespaces.into_iter().map(subject).collect()
+    }
 }

@@ -6,11 +6,11 @@ use anyhow::Result;
 use sandbox_sim::Ready;
 
 use crate::lane::{LaneContext, SandboxApi};
-use crate::sys::tool::until;
+use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
 pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
-    let (program, cli, scratch) = (std::env::current_exe()?, lane.path("bin/openshell"), lane.path("sandboxes"));
+    let (program, cli, scratch) = (own_program()?, lane.path("bin/openshell"), lane.path("sandboxes"));
     let ready = ui::step("start the simulated gateway", || {
         std::fs::create_dir(lane.path("bin"))?;
         std::os::unix::fs::symlink(&program, &cli)?;
@@ -24,6 +24,7 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
     let environment = &mut lane.environment;
     environment.set("PATH", path);
     environment.set("OPENSHELL_BIN", cli);
+    environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", "127.0.0.1");
     environment.set("OPENSHELL_GATEWAY_ENDPOINT", ready.endpoint);
     environment.set("SANDBOX_SIM_TOKEN", ready.token);
     environment.set("SANDBOX_SIM_NAMESPACE", namespace);

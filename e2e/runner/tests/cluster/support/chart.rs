@@ -42,6 +42,19 @@ impl ChartLane {
         self.e2e(["run", "--lane", lane, "--", "sh", "-c", script])
     }
 
+    /// Creates a namespace as the gateway with this id would, whose own namespace is `gateway`.
+    pub fn managed_namespace(&self, name: &str, gateway_id: &str, gateway: Option<&str>) {
+        let labels = json!({ "openshell.ai/managed-by": "openshell", "openshell.ai/gateway-id": gateway_id });
+        self.cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": name, "labels": labels } })).unwrap();
+        let Some(gateway) = gateway else { return };
+        let peer = json!({ "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": gateway } } });
+        let policy = json!({
+            "metadata": { "name": "ssh", "namespace": name, "labels": labels },
+            "spec": { "podSelector": {}, "ingress": [{ "from": [peer] }] },
+        });
+        self.cluster.create(Kind::NETWORK_POLICY, policy).unwrap();
+    }
+
     /// The objects in the namespace, of the kinds that the chart and the lane make.
     pub fn inventory(&self) -> String {
         self.kubectl(["get", "pods,secrets,configmaps,serviceaccounts,rolebindings,leases,sandboxes", "--output=name"])

@@ -1,3 +1,6 @@
 node: simulated-node
 podSecurityContext: { fsGroup: 1000, kept: true }
 securityContext: { runAsUser: 1000, kept: true }
+supervisor:
+  podSecurityContext: { runAsUser: 65534, runAsGroup: 65534, fsGroup: 65534, kept: true }
+image: { tag: "1" }

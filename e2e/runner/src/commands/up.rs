@@ -1,0 +1,63 @@
+//! `sandbox-e2e up`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::store::RunId;
+
+use crate::lane::{Plan, StandingLane, Target, Variables, holder};
+use crate::run::{report_unfinished, set_up};
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::{status, ui};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// Go down after this long without use, such as 30m [default: SANDBOX_E2E_IDLE, or 2h]
+    #[arg(long, value_name = "DURATION", value_parser = idle_time)]
+    idle: Option<Duration>,
+}
+
+pub fn main(Arguments { target, idle }: Arguments) -> Result<u8> {
+    let environment = Environment::default();
+    let plan = Plan::new(target, &environment)?;
+    if let Some(mut lane) = StandingLane::begin_use(&plan, &environment)? {
+        lane.record.idle = idle.or(lane.record.idle);
+        lane.folder.save(&lane.record)?;
+        return announce(&lane, "is already up");
+    }
+
+    let idle = idle.map_or_else(|| holder::default_idle(&environment), Ok)?;
+    set_up::prepare(&plan, &environment)?;
+    let mut lane = set_up::begin(&plan, RunId::random(), environment.clone())?;
+    let held = plan.set_up(&mut lane).and_then(|()| lane.start_holder(idle)).and_then(|()| Ok(interrupt::check()?));
+    if let Err(error) = held {
+        interrupt::shield();
+        let mut unfinished = lane.tear_down();
+        unfinished.errors.splice(..0, Some(error).filter(|error| !error.is::<Interrupted>()));
+        report_unfinished(&unfinished);
+        return Ok(if matches!(interrupt::reason(), Some(Interrupted::By(_))) {
+            status::INTERRUPTED
+        } else {
+            status::UNKNOWN
+        });
+    }
+    let run = lane.run.clone();
+    lane.let_go();
+    announce(&StandingLane::of(&run, &environment)?.context("the lane went down at once")?, "is up")
+}
+
+fn announce(lane: &StandingLane, state: &str) -> Result<u8> {
+    let file = Variables::of(&lane.folder, &lane.record)?.write_file(&lane.folder, &lane.record)?;
+    ui::say(format_args!("{} {}\n{}", lane.record.describe(), ui::good(state), lane.instructions()));
+    ui::say(format_args!("  for an IDE {}", file.display()));
+    Ok(status::CLEAN)
+}
+
+fn idle_time(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(&text.trim().to_lowercase())?;
+    ensure!(!duration.is_zero(), "it must be above zero");
+    Ok(duration)
+}

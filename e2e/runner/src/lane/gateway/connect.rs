@@ -1,0 +1,66 @@
+//! Connects this process to the chart's gateway, and exports what OpenShell's own tests read.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use sandbox_harness::tooling::util::Deadline;
+use serde_json::json;
+
+use super::{Forward, Helm, openshift};
+use crate::lane::{LaneContext, Undo, install_timeout};
+use crate::sys::interrupt::Interrupted;
+use crate::sys::tool::until;
+
+/// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
+pub fn connect(lane: &mut LaneContext) -> Result<()> {
+    let forward = Forward::start(lane)?;
+    let ports = lane.forward.insert(forward).ports;
+    openshift::follow_managed_namespaces(lane)?;
+
+    let name = format!("sandbox-e2e-{}", lane.run);
+    let metadata = json!({
+        "name": name, "gateway_endpoint": format!("http://127.0.0.1:{}", ports.gateway),
+        "gateway_port": ports.gateway, "is_remote": false, "auth_mode": "plaintext",
+    });
+    lane.write(&format!("config/openshell/gateways/{name}/metadata.json"), metadata.to_string())?;
+    lane.write("config/openshell/active_gateway", &name)?;
+    lane.isolate_cli();
+
+    let environment = &mut lane.environment;
+    environment.set("OPENSHELL_GATEWAY", name);
+    environment.set("OPENSHELL_E2E_HEALTH_PORT", ports.health.to_string());
+    for (name, default) in [("OPENSHELL_PROVISION_TIMEOUT", "300"), ("CONTAINER_ENGINE", "docker")] {
+        environment.set(name, environment.text(name).unwrap_or(default.into()));
+    }
+    lane.update(|record| {
+        record.ports = Some(ports);
+        record.store_variables(&lane.environment);
+    })
+}
+
+/// Connects to the gateway of a lane whose owner is gone. Says `false` if the lane has none: it never
+/// answered, or the release in its namespace is not this lane's any more.
+pub fn reconnect(lane: &mut LaneContext) -> Result<bool> {
+    let record = lane.record();
+    let has_release = record.ports.is_some() && record.undo.iter().any(|step| matches!(step, Undo::Release(_)));
+    if !has_release || !Helm::of(lane, &record.namespace)?.has_gateway(Some(&lane.run))? {
+        return Ok(false);
+    }
+    for step in &record.undo {
+        if let Undo::Release(release) = step {
+            lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &release.layout.sandbox_namespace);
+        }
+    }
+    connect(lane).map(|()| true)
+}
+
+/// Waits until `sandbox list` succeeds. `status` would exit 0 even if authentication failed.
+pub fn await_answer(lane: &LaneContext) -> Result<()> {
+    let (cli, mut last_error) = (lane.cli()?, None);
+    let timeout = install_timeout(&lane.environment)?.min(Duration::from_secs(60));
+    let listed = until("`sandbox list` to succeed", timeout, || {
+        last_error = cli.by(Deadline::after(Duration::from_secs(10))).run(["sandbox", "list"]).err();
+        Ok(last_error.is_none().then_some(()))
+    });
+    listed.map_err(|error| last_error.filter(|_| !error.is::<Interrupted>()).map_or(error, Into::into))
+}

@@ -1,0 +1,105 @@
+//! Installs the gateway's Helm chart, with all that it needs in the cluster.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::chart::Chart;
+use super::helm::values_flags;
+use super::layout::Layout;
+use super::uninstall::Release;
+use super::{Helm, RELEASE, connect, openshift};
+use crate::lane::cluster::{agent_sandbox, namespace};
+use crate::lane::state::in_cluster;
+use crate::lane::{ClusterSource, LaneContext, Plan, RUN_LABEL, Undo, diagnosis};
+use crate::sys::ui;
+
+/// Fails if there is a release already.
+pub fn refuse_existing_release(helm: &Helm) -> Result<()> {
+    ensure!(
+        !helm.has_gateway(None)?,
+        "namespace {} already has a Helm release named {RELEASE}\n  it is never overwritten or uninstalled; to test \
+         against it, use --lane attach",
+        helm.namespace
+    );
+    Ok(())
+}
+
+pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
+    let (cluster, settings) = (lane.cluster()?, lane.settings()?);
+    let helm = Helm::of(lane, &settings.namespace)?;
+    let mut chart = Chart::new(&lane.environment, &lane.cli()?.version()?)?;
+    if let ClusterSource::Created(provider) = plan.cluster {
+        provider.load_images(lane, &[chart.images(), Vec::from_iter(settings.image)].concat())?;
+        if chart.host_address.is_none() {
+            let warn = |error: &anyhow::Error| {
+                ui::warn(format_args!(
+                    "sandboxes cannot reach this machine; set OPENSHELL_E2E_HOST_GATEWAY_IP: {error:#}"
+                ));
+            };
+            chart.host_address = provider.host_address(lane).inspect_err(warn).ok().map(Into::into);
+        }
+    }
+    chart
+        .host_address
+        .iter()
+        .for_each(|address| lane.environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", address.to_string()));
+
+    // The namespace comes first, because it holds the record of everything that follows.
+    namespace::ensure(lane, &helm.namespace)?;
+    if !lane.is_disposable() {
+        in_cluster::create(lane)?;
+    }
+    agent_sandbox::ensure(lane, plan.api)?;
+
+    let is_openshift = openshift::is_openshift(&cluster)?;
+    let mut files = values_files(lane, &chart, is_openshift)?;
+    let step = format!("install the chart {}", chart.reference[0]);
+    let layout = dry_run(lane, &helm, &chart, &files).with_context(|| format!("could not {step}"))?;
+    if layout.gateway_id == Layout::own_gateway_id(&lane.run) {
+        let values = json!({ "server": { "sandboxJwt": { "gatewayId": layout.gateway_id } } });
+        files.push(lane.write("values/gateway-id.json", values.to_string())?);
+    }
+    if layout.sandbox_namespace != layout.namespace {
+        namespace::ensure(lane, &layout.sandbox_namespace)?;
+    }
+    if is_openshift && chart.needs_privileged_scc() {
+        openshift::grant(lane, &layout)?;
+    }
+
+    ui::step(&step, || {
+        lane.will_undo(Undo::Release(Release::before_install(&cluster, layout.clone())?))?;
+        // `install` refuses a name that is in use, and the label says whose the release is.
+        let install = helm.waiting(&["install", RELEASE]).args(&chart.reference).args(values_flags(&files));
+        let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
+        install.run().map_err(|error| diagnosis::add(error, lane, &helm.namespace))
+    })?;
+
+    lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
+    ui::step("reach the gateway", || {
+        connect::connect(lane)?;
+        connect::await_answer(lane).map_err(|error| diagnosis::add(error, lane, &helm.namespace))
+    })
+}
+
+/// The values files, each overriding those before it.
+fn values_files(lane: &LaneContext, chart: &Chart, is_openshift: bool) -> Result<Vec<PathBuf>> {
+    let mut files = vec![lane.write("values/defaults.json", chart.defaults().to_string())?];
+    if is_openshift {
+        ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
+        files.push(lane.write("values/openshift.yaml", include_str!("openshift-values.yaml"))?);
+    }
+    files.extend(chart.extra_values.iter().cloned());
+    files.push(lane.write("values/overrides.json", chart.overrides().to_string())?);
+    Ok(files)
+}
+
+/// Lets Helm merge the values, because the grant and the undo step must be right before the install.
+fn dry_run(lane: &LaneContext, helm: &Helm, chart: &Chart, files: &[PathBuf]) -> Result<Layout> {
+    let install = helm.tool(&["install", "--dry-run=client", "--output=json", RELEASE]);
+    let output = install.args(&chart.reference).args(values_flags(files)).run()?;
+    // Helm 4 first says on stdout which chart it has pulled.
+    let json = output.lines().find(|line| line.starts_with('{')).context("Helm's dry run printed no JSON")?;
+    Ok(Layout::read(&serde_json::from_str(json)?, &helm.namespace, &lane.run))
+}

@@ -1,0 +1,136 @@
+//! Keeps a lane up after the process that set it up has exited.
+//!
+//! That process hands the lane to `sandbox-e2e hold`, which renews the Lease, runs the port-forward and
+//! keeps the servers alive. The holder undoes nothing: when it exits, for whatever reason, its helper does.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::cleanup::Backends;
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::kubernetes::{Cluster, Select};
+use sandbox_harness::tooling::util::{Deadline, brief};
+
+use super::gateway::{Forward, connect};
+use super::state::{LaneFolder, in_cluster};
+use super::{GatewaySource, LaneContext};
+use crate::sys::background::{self, Background};
+use crate::sys::{interrupt, reaper, ui};
+
+const HOLDER_START: Duration = Duration::from_secs(180);
+const STOP_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_USE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How long a lane may go unused, unless `up --idle` says otherwise.
+pub fn default_idle(environment: &Environment) -> Result<Duration> {
+    Ok(environment.duration("SANDBOX_E2E_IDLE", Duration::from_secs(2 * 60 * 60))?)
+}
+
+impl LaneContext {
+    /// Starts the holder. After that, call [`let_go`](Self::let_go); after a failure, tear the lane down.
+    pub fn start_holder(&mut self, idle: Duration) -> Result<()> {
+        self.update(|record| {
+            record.store_variables(&self.environment);
+            record.local.logs = self.servers.iter().map(|server| server.log.clone()).collect();
+        })?;
+        let folder = self.own_folder()?;
+        // The servers' reapers now wait for the holder's end too.
+        Background::start("hold", &folder.path, reaper::keep_alive_handle()?.into(), HOLDER_START)?;
+        // The holder has stored its own ports. Others use the lane from the moment that it has an idle time.
+        let stored = folder.read()?.context("the lane's record is empty")?;
+        self.update(|record| {
+            *record = stored;
+            record.idle = Some(idle);
+        })
+    }
+
+    /// Leaves the lane to its holder.
+    pub fn let_go(self) {
+        // Dropping a server would kill it.
+        std::mem::forget(self.servers);
+        self.helper.into_iter().for_each(Background::kill);
+    }
+}
+
+/// What `sandbox-e2e hold` does. It returns when the lane should go down.
+pub fn hold(path: &Path) -> Result<()> {
+    background::detach()?;
+    let folder = LaneFolder::open(path)?;
+    let record = folder.read()?.context("the lane's record is empty")?;
+    let is_chart = record.plan.gateway == GatewaySource::Chart;
+    let mut lane = LaneContext::resume(record, Some(folder), Environment::default())?;
+    lane.take_ownership()?;
+    in_cluster::resume(&mut lane)?;
+    if is_chart {
+        connect::connect(&mut lane)?;
+        connect::await_answer(&lane)?;
+    }
+    let mut activity = Activity::new(&lane)?;
+    background::report_ready();
+
+    let (mut unused_since, mut next_look) = (Instant::now(), Instant::now());
+    loop {
+        if !lane.helper.as_mut().is_some_and(Background::is_running) {
+            lane.start_helper()?;
+        }
+        let folder = lane.own_folder()?;
+        if let Some(reason) = interrupt::reason() {
+            ui::say(format_args!("sandbox-e2e: {reason}"));
+            return Ok(());
+        } else if folder.is_stopping() {
+            return Ok(());
+        }
+        // `up` may have changed the idle time.
+        let idle = if Instant::now() >= next_look { folder.read()?.and_then(|record| record.idle) } else { None };
+        if let Some(idle) = idle {
+            if activity.has_happened(&lane, folder) {
+                unused_since = Instant::now();
+            } else if unused_since.elapsed() >= idle && folder.request_stop()? {
+                ui::say(format_args!("sandbox-e2e: the lane was not used for {}", brief(idle)));
+            }
+            next_look = Instant::now() + (idle / 10).min(LONGEST_USE_INTERVAL);
+        }
+        std::thread::sleep(STOP_INTERVAL);
+    }
+}
+
+/// The signs that a lane is in use. Tests that are started from a shell do not announce themselves.
+struct Activity {
+    backends: Backends,
+    cluster: Cluster,
+    last: Snapshot,
+}
+
+#[derive(Default, PartialEq)]
+struct Snapshot {
+    last_run: Option<SystemTime>,
+    connections: u64,
+    /// The resource version of each Sandbox.
+    sandboxes: BTreeSet<String>,
+    /// Changes whenever a test process starts or ends.
+    ledgers: usize,
+}
+
+impl Activity {
+    fn new(lane: &LaneContext) -> Result<Self> {
+        Ok(Self { backends: Backends::new(lane.settings()?)?, cluster: lane.cluster()?, last: Snapshot::default() })
+    }
+
+    /// Whether anything has used the lane since the last call. What cannot be read does not keep it up.
+    fn has_happened(&mut self, lane: &LaneContext, folder: &LaneFolder) -> bool {
+        let cluster = self.cluster.by(Deadline::after(Duration::from_secs(5)));
+        let sandboxes = cluster.sandboxes(&Select::within(&self.backends.settings.namespace)).unwrap_or_default();
+        let ledgers = self.backends.ledgers.read_all(None).unwrap_or_default();
+        let now = Snapshot {
+            last_run: folder.last_use(),
+            connections: lane.forward.as_ref().map_or(0, Forward::connections_made),
+            sandboxes: sandboxes.into_iter().map(|sandbox| sandbox.resource_version).collect(),
+            ledgers: ledgers.len(),
+        };
+        let has_changed = std::mem::replace(&mut self.last, now) != self.last;
+        // A test that is paused in a debugger still holds its ledger.
+        has_changed || folder.has_users() || ledgers.iter().any(|ledger| ledger.locked)
+    }
+}

@@ -1,0 +1,149 @@
+//! The copy of a lane's record in its cluster: a ConfigMap, with a Lease that shows that the lane is alive.
+//!
+//! The Lease is created first and deleted last. So a ConfigMap without its Lease belongs to a lane
+//! that a sweep has already found dead.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::store::{Lease, RunId};
+use sandbox_harness::tooling::util::Deadline;
+use serde_json::{Value, json};
+
+use super::Record;
+use crate::lane::{CONFIG_MAP, LaneContext, Undo};
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::ui;
+
+pub const LABEL: &str = "sandbox-e2e-lane";
+const KEY: &str = "lane.json";
+const RENEWALS_PER_DURATION: u32 = 6;
+
+/// Creates the Lease and the ConfigMap. A user who may not do that gets a warning.
+pub fn create(lane: &mut LaneContext) -> Result<()> {
+    // The lane outlasts the Lease of the run that sets it up, so it has one under another id.
+    let (cluster, id) = (lane.cluster()?, RunId::random());
+    let duration = Lease::configured_duration(&lane.environment)?;
+    lane.will_undo(Undo::ClusterRecord { lease: id.clone() })?;
+    let record = lane.record();
+    let config_map = json!({
+        "metadata": { "name": name(&record), "namespace": record.namespace, "labels": { LABEL: record.run } },
+        "data": data(&record)?,
+    });
+    let created = Lease::create(&cluster, &record.namespace, &id, duration)
+        .and_then(|lease| cluster.create(CONFIG_MAP, config_map).map(|_| lease));
+    match created {
+        Ok(lease) => lane.renewal = Some(Renewal::start(cluster, lease)),
+        Err(error) if error.http_status() == Some(403) => {
+            ui::warn(format_args!("if this machine vanishes, no other run can remove this lane: {error}"));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+/// Takes over renewing the Lease of a lane that another process set up.
+pub fn resume(lane: &mut LaneContext) -> Result<()> {
+    let record = lane.record();
+    let Some(id) = lease_id(&record) else { return Ok(()) };
+    let cluster = lane.cluster()?;
+    match find_lease(&cluster, &record.namespace, id) {
+        Ok(lease) => lane.renewal = lease.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease)),
+        Err(error) if error.http_status() == Some(403) => ui::warn(format_args!("the lane has no Lease: {error}")),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+pub fn save(cluster: &Cluster, record: &Record) -> Result<()> {
+    let patch = json!({ "data": data(record)? });
+    Ok(cluster.patch(CONFIG_MAP, Some(&record.namespace), &name(record), patch).map(drop)?)
+}
+
+/// The lanes that are recorded in `namespace`.
+pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Record>> {
+    let read = |config_map: &Value| {
+        let stored = serde_json::from_str(config_map["data"][KEY].as_str().unwrap_or_default());
+        let record = stored.map_err(Into::into).and_then(Record::parse);
+        let mut record = record.with_context(|| format!("could not read {}", Object::of(CONFIG_MAP, config_map)))?;
+        // Whoever can write to the cluster must not direct what happens on this machine.
+        record.local = Default::default();
+        record.undo.retain(|step| !matches!(step, Undo::Cluster { .. }));
+        record.namespace = namespace.into();
+        Ok(record)
+    };
+    cluster.list_whole(CONFIG_MAP, &Select::within(namespace).labelled(LABEL))?.iter().map(read).collect()
+}
+
+/// Deletes the ConfigMap, and then the Lease.
+pub fn remove(cluster: &Cluster, record: &Record, id: &RunId) -> Result<()> {
+    for config_map in cluster.list(CONFIG_MAP, &Select::within(&record.namespace).named(&name(record)))? {
+        cluster.delete(&config_map)?;
+    }
+    match find_lease(cluster, &record.namespace, id) {
+        // Then `create` could not make one either, and has warned.
+        Err(error) if error.http_status() == Some(403) => Ok(()),
+        lease => Ok(lease?.map_or(Ok(()), |lease| cluster.delete(&lease.object))?),
+    }
+}
+
+/// Marks the lane as over, so that the next run or sweep retries its remaining steps without waiting.
+pub fn release_lease(cluster: &Cluster, record: &Record, id: &RunId) -> Result<()> {
+    let lease = find_lease(cluster, &record.namespace, id)?;
+    Ok(lease.map(|lease| lease.release(cluster)).transpose().map(drop)?)
+}
+
+pub fn lease_id(record: &Record) -> Option<&RunId> {
+    record.undo.iter().find_map(|step| if let Undo::ClusterRecord { lease } = step { Some(lease) } else { None })
+}
+
+/// The arguments of `kubectl delete` for both objects.
+pub fn object_names(record: &Record, id: &RunId) -> [String; 2] {
+    [format!("configmap/{}", name(record)), format!("{}/sandbox-e2e-{id}", Kind::LEASE.plural)]
+}
+
+fn find_lease(cluster: &Cluster, namespace: &str, id: &RunId) -> sandbox_harness::Result<Option<Lease>> {
+    Ok(Lease::list(cluster, namespace)?.into_iter().find(|lease| lease.run == *id))
+}
+
+fn name(record: &Record) -> String {
+    format!("{LABEL}-{}", record.run)
+}
+
+fn data(record: &Record) -> Result<Value> {
+    let mut shared = record.clone();
+    shared.local = Default::default();
+    Ok(json!({ KEY: serde_json::to_string(&shared)? }))
+}
+
+/// Renews the lane's Lease until this is dropped.
+pub struct Renewal(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Renewal {
+    /// An outage does not end the lane, because no sweep can judge the Lease meanwhile either.
+    fn start(cluster: Cluster, lease: Lease) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let renew = move || {
+            while stopped.recv_timeout(lease.duration / RENEWALS_PER_DURATION) == Err(RecvTimeoutError::Timeout) {
+                let renewed = lease.renew(&cluster.by(Deadline::after(lease.duration / 2)));
+                if renewed.map_or_else(|error| error.http_status() == Some(404), |fresh| !fresh.held) {
+                    let why = format!("the lane lost its Lease {}, as when a machine sleeps", lease.object.name);
+                    return interrupt::stop(Interrupted::Because(why));
+                }
+            }
+        };
+        Self(Some((stop, thread::spawn(renew))))
+    }
+}
+
+impl Drop for Renewal {
+    /// Waits for a renewal in flight, which would take the Lease's deletion for its loss.
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What a lane stores, so that another process can use it or take it down.
+//!
+//! The [`Record`] is written to a [`LaneFolder`] on this machine before each change. On a cluster that
+//! outlives the lane, [`in_cluster`] keeps a copy there too, for when this machine is gone.
+
+mod folder;
+pub mod in_cluster;
+mod record;
+
+pub use self::folder::{LANES_DIR, LaneFolder, is_private};
+pub use self::record::Record;

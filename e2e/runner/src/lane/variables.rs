@@ -1,0 +1,60 @@
+//! The variables that point a shell or an IDE at a lane that is up.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::util::shell_line;
+
+use super::state::{LANES_DIR, LaneFolder, Record};
+
+pub struct Variables {
+    pub set: BTreeMap<String, String>,
+    /// Inherited variables that would lead to another gateway.
+    pub unset: Vec<String>,
+}
+
+impl Variables {
+    pub fn of(folder: &LaneFolder, record: &Record) -> Result<Self> {
+        let mut environment = Environment::default();
+        record.apply_variables(&mut environment)?;
+        let names = record.local.variables.keys();
+        let mut set: BTreeMap<_, _> =
+            names.clone().filter_map(|name| Some((name.clone(), environment.text(name)?))).collect();
+        let unset = names.filter(|name| !set.contains_key(*name)).cloned().collect();
+        set.insert("SANDBOX_E2E_LANE".into(), record.plan.lane.to_string());
+        set.insert(LANES_DIR.into(), folder.path.parent().unwrap_or(&folder.path).display().to_string());
+        Ok(Self { set, unset })
+    }
+
+    /// Commands for a POSIX shell to `eval`.
+    pub fn script(&self) -> String {
+        let exports = self.set.iter().map(|(name, value)| format!("export {name}={}", shell_line([value])));
+        exports.chain(self.unset.iter().map(|name| format!("unset {name}"))).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Writes a dotenv file, and returns a path to it that is the same each time this kind of lane is up.
+    pub fn write_file(&self, folder: &LaneFolder, record: &Record) -> Result<PathBuf> {
+        let lines = self.set.iter().map(|(name, value)| format!("{name}={}\n", shell_line([value])));
+        let (file, link) = file_and_link(folder, record);
+        let _ = fs::remove_file(&link);
+        let written =
+            fs::write(&file, String::from_iter(lines)).and_then(|()| std::os::unix::fs::symlink(&file, &link));
+        written.with_context(|| format!("could not write {}", link.display()))?;
+        Ok(link)
+    }
+}
+
+/// Removes the link of [`Variables::write_file`], unless it leads to another lane by now.
+pub fn remove_file_link(folder: &LaneFolder, record: &Record) {
+    let (file, link) = file_and_link(folder, record);
+    if fs::read_link(&link).is_ok_and(|target| target == file) {
+        let _ = fs::remove_file(link);
+    }
+}
+
+fn file_and_link(folder: &LaneFolder, record: &Record) -> (PathBuf, PathBuf) {
+    (record.local.scratch.join("lane.env"), folder.path.with_file_name(format!("{}.env", record.plan.lane)))
+}

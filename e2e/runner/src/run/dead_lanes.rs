@@ -1,0 +1,182 @@
+//! Finds the lanes whose owner and helper have both died, for the next run and for `sweep`.
+//!
+//! On this machine a lane is dead when nobody holds its lock. From elsewhere, its Lease decides.
+
+use anyhow::Result;
+use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::store::{Lease, RunId};
+use serde::Serialize;
+
+use super::survey::{Standing, Surveyor};
+use super::sweep::{FAILED, REMOVED, SPARED, WOULD_REMOVE};
+use super::takedown;
+use crate::lane::state::{LaneFolder, Record, in_cluster};
+use crate::lane::{ClusterSource, GatewaySource, Plan, Provider, Unfinished};
+use crate::sys::interrupt::Interrupted;
+use crate::sys::ui;
+
+const LISTED: &str = "left";
+
+/// One lane, and what a sweep did with it.
+#[derive(Serialize)]
+pub struct LaneRow {
+    pub run: RunId,
+    pub what: String,
+    pub verdict: &'static str,
+    pub why: String,
+}
+
+impl LaneRow {
+    pub fn table(rows: &[Self]) -> String {
+        let cells = rows.iter().map(|row| [row.what.clone(), row.run.to_string(), row.verdict.into(), row.why.clone()]);
+        ui::table(["LANE", "RUN", "VERDICT", "WHY"], cells)
+    }
+}
+
+/// Removes the dead lanes that `plan` would run into. Their trouble is only a warning for this run.
+pub fn clear_way(plan: &Plan, environment: &Environment) -> Result<()> {
+    let sweep = LaneSweep { environment, dry_run: false, only: None };
+    let installs = plan.gateway == GatewaySource::Chart;
+    let mut rows = sweep.local(|record| record.undo.is_empty() || installs && record.plan.cluster == plan.cluster)?;
+    if installs && matches!(plan.cluster, ClusterSource::Context(_)) {
+        match sweep.in_cluster(&rows) {
+            Ok(more) => rows.extend(more),
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            Err(error) => ui::warn(format_args!("could not look for dead lanes: {}", ui::describe(&error))),
+        }
+    }
+    for LaneRow { run, what, verdict, why } in rows {
+        match verdict {
+            FAILED => ui::warn(format_args!("could not remove all of the {what}, left by run {run}: {why}")),
+            SPARED => ui::say(format_args!("sandbox-e2e: the {what} belongs to run {run}, and {why}")),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub struct LaneSweep<'a> {
+    pub environment: &'a Environment,
+    pub dry_run: bool,
+    pub only: Option<&'a RunId>,
+}
+
+impl LaneSweep<'_> {
+    /// Removes the dead lanes of the context that the settings name, and lists leftover Kind and k3d clusters.
+    pub fn run(&self) -> Result<Vec<LaneRow>> {
+        let mut rows = self.created_clusters()?;
+        if let Some((_, context)) = Settings::read(self.environment.clone())?.context {
+            let source = ClusterSource::Context(context);
+            rows.extend(self.local(|record| record.plan.cluster == source)?);
+            match self.in_cluster(&rows) {
+                // The Role for shared namespaces allows no install, and so no look at the records of installs.
+                Err(error) if error.downcast_ref().and_then(sandbox_harness::Error::http_status) == Some(403) => {
+                    ui::warn(format_args!("Helm releases of dead runs were not swept: {error}"));
+                }
+                more => rows.extend(more?),
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The dead lanes of this machine that `wanted` accepts.
+    fn local(&self, wanted: impl Fn(&Record) -> bool) -> Result<Vec<LaneRow>> {
+        let mut rows = Vec::new();
+        for (folder, record) in LaneFolder::list(self.environment)? {
+            if wanted(&record) && self.covers(&record.run) && !folder.has_owner() {
+                let row = self.remove(&record, || takedown::on_this_machine(folder, self.environment));
+                rows.extend(Some(row).filter(|_| !record.undo.is_empty()));
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The lanes that are recorded in the namespace, but for those in `done`.
+    fn in_cluster(&self, done: &[LaneRow]) -> Result<Vec<LaneRow>> {
+        let surveyor = Surveyor::new(self.environment.clone())?;
+        let (cluster, namespace) = (&surveyor.cluster, &surveyor.backends.settings.namespace);
+        let mut records = in_cluster::list(cluster, namespace)?;
+        records.retain(|record| self.covers(&record.run) && done.iter().all(|row| row.run != record.run));
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
+        let local = LaneFolder::list(self.environment)?;
+        let lives_here = |run: &RunId| local.iter().any(|(folder, record)| record.run == *run && folder.has_owner());
+        let watched: Vec<_> =
+            records.iter().filter(|record| !lives_here(&record.run)).filter_map(in_cluster::lease_id).collect();
+
+        // Leases that may not be read must not count as missing.
+        Lease::list(cluster, namespace)?;
+        let mut runs = surveyor.runs()?;
+        if !watched.is_empty() {
+            ui::step("see whether an earlier lane is alive", || {
+                surveyor.decide(&mut runs, |id| watched.contains(&id))
+            })?;
+        }
+        let is_dead = |id: &RunId| match runs.0.get(id) {
+            // Releasing it fails if the lane has woken up since, and otherwise tells it that it is over.
+            Some((lease, Standing::Dead)) => self.dry_run || !lease.held || lease.release(cluster).is_ok(),
+            Some(_) => false,
+            None => true,
+        };
+        let judge = |record: &Record| match in_cluster::lease_id(record) {
+            Some(id) if watched.contains(&id) && is_dead(id) => {
+                self.remove(record, || takedown::take_down(record.clone(), None, self.environment))
+            }
+            _ => row(record, SPARED, "its lane is alive".into()),
+        };
+        Ok(records.iter().map(judge).collect())
+    }
+
+    /// Another user's run may be alive on the same Docker engine, so these are only listed.
+    fn created_clusters(&self) -> Result<Vec<LaneRow>> {
+        let mut rows = Vec::new();
+        for provider in [Provider::Kind, Provider::K3d] {
+            if which::which(provider.program()).and(which::which("docker")).is_err() {
+                continue;
+            }
+            let runs = provider.runs(self.environment).unwrap_or_else(|error| {
+                ui::warn(format_args!("the clusters of {} were not listed: {error:#}", provider.program()));
+                Vec::new()
+            });
+            let lanes = LaneFolder::list(self.environment)?;
+            for run in runs.into_iter().filter(|run| self.covers(run)) {
+                let state = match lanes.iter().find(|(_, record)| record.run == run) {
+                    Some((folder, _)) if folder.has_owner() => continue,
+                    Some(_) => "its run is over",
+                    None => "no run in this state folder holds it",
+                };
+                let what = format!("{} cluster {}", provider.program(), Provider::cluster_name(&run));
+                let why = format!("{state}; remove it with `{}`", provider.delete_command(&run));
+                rows.push(LaneRow { run, what, verdict: LISTED, why });
+            }
+        }
+        Ok(rows)
+    }
+
+    fn remove(&self, record: &Record, take_down: impl FnOnce() -> Result<Unfinished>) -> LaneRow {
+        if self.dry_run {
+            return row(record, WOULD_REMOVE, "its run is over".into());
+        }
+        if !record.undo.is_empty() {
+            ui::say(format_args!("sandbox-e2e: run {} is over, and has left its lane", record.run));
+        }
+        let errors = take_down().map_or_else(|error| vec![error], |unfinished| unfinished.errors);
+        match errors.iter().map(ui::describe).collect::<Vec<_>>() {
+            errors if errors.is_empty() => row(record, REMOVED, "its run is over".into()),
+            errors => row(record, FAILED, errors.join("\n")),
+        }
+    }
+
+    fn covers(&self, run: &RunId) -> bool {
+        self.only.is_none_or(|only| only == run)
+    }
+}
+
+fn row(record: &Record, verdict: &'static str, why: String) -> LaneRow {
+    let what = match record.plan.cluster {
+        ClusterSource::Context(_) => format!("release in namespace {}", record.namespace),
+        _ => format!("cluster {}", Provider::cluster_name(&record.run)),
+    };
+    LaneRow { run: record.run.clone(), what, verdict, why }
+}

@@ -1,0 +1,37 @@
+//! The beginning of a new lane, which `run` and `up` share.
+
+use anyhow::Result;
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::store::RunId;
+
+use super::dead_lanes;
+use super::ending::list;
+use crate::lane::{LaneContext, Plan, checks};
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::{status, ui};
+
+/// Checks that the lane can be set up, after removing any dead lane that is in its way.
+pub fn prepare(plan: &Plan, environment: &Environment) -> Result<()> {
+    checks::preflight(plan, environment)?;
+    dead_lanes::clear_way(plan, environment)?;
+    checks::refuse_existing_release(plan, environment)
+}
+
+/// Creates the lane's record and its helper process, and from then on turns signals into a cleanup.
+pub fn begin(plan: &Plan, run: RunId, environment: Environment) -> Result<LaneContext> {
+    let lane = LaneContext::create(plan, run, environment)?;
+    listen(lane.remaining_steps())?;
+    Ok(lane)
+}
+
+/// The first signal stops the run. The second exits at once, and prints `remaining_steps`.
+pub fn listen(remaining_steps: impl Fn() -> Vec<String> + Send + 'static) -> Result<()> {
+    let announce = |reason: &Interrupted| {
+        ui::say(format_args!("\nsandbox-e2e: {reason}; cleaning up (Ctrl-C again to stop waiting for that)"));
+    };
+    interrupt::listen(announce, move || {
+        ui::say("sandbox-e2e: not waiting any longer; the cleanup goes on in the background");
+        list("To remove what is left:", &remaining_steps());
+        std::process::exit(status::INTERRUPTED.into());
+    })
+}

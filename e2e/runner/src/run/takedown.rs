@@ -1,0 +1,104 @@
+//! Takes down a lane that another process set up: for `down`, for the helper of an owner that died,
+//! and for a run or a sweep that finds a dead lane.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sandbox_harness::tooling::cleanup::{Claim, Cleaner, Proof};
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::util::{Deadline, parallel};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::survey::{Standing, Surveyor};
+use super::sweep::{FAILED, Sweep};
+use crate::lane::state::{LaneFolder, Record, in_cluster};
+use crate::lane::{LaneContext, Unfinished, reconnect};
+use crate::sys::tool::until;
+use crate::sys::{background, ui};
+
+const LONGEST_TEARDOWN: Duration = Duration::from_secs(30 * 60);
+
+/// Longer than a reaper gives a tool.
+const PROCESSES_END: Duration = Duration::from_secs(20);
+
+/// What `sandbox-e2e undo` does: it waits for the lane's owner to die, and then takes the lane down.
+/// An owner that ends in good order kills it first.
+pub fn after_owner(path: &Path) -> Result<Unfinished> {
+    background::detach()?;
+    // A signal for all of a job's processes must not end the one that cleans up after them.
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    let folder = LaneFolder::open(path)?;
+    background::report_ready();
+    folder.outlive_owner()?;
+    on_this_machine(folder, &Environment::default())
+}
+
+/// Stops the lane's holder if it has one, and carries out the remaining undo steps.
+pub fn on_this_machine(folder: LaneFolder, environment: &Environment) -> Result<Unfinished> {
+    if !folder.try_begin_teardown() {
+        ui::step("wait for a lane that is being taken down", || {
+            until("another process to finish", LONGEST_TEARDOWN, || Ok(folder.try_begin_teardown().then_some(())))
+        })?;
+    }
+    if folder.has_owner() {
+        ensure!(folder.request_stop()?, "a run is using the lane; wait for that run to end, or stop it");
+        until("the lane's holder to exit", PROCESSES_END, || Ok((!folder.has_owner()).then_some(())))?;
+    }
+    // A Helm or kubectl that is still running could make more. If one will not end, undo what can be.
+    let _ = until("the lane's tools to end", PROCESSES_END, || Ok((!folder.has_children()).then_some(())));
+    match folder.read()? {
+        Some(record) => take_down(record, Some(folder), environment),
+        None => Ok(Unfinished::default()),
+    }
+}
+
+/// Removes the sandboxes while their gateway is still there, and then the lane.
+pub fn take_down(record: Record, folder: Option<LaneFolder>, environment: &Environment) -> Result<Unfinished> {
+    let mut lane = LaneContext::for_teardown(record, folder, environment.clone())?;
+    let removed = in_cluster::resume(&mut lane).and_then(|()| reconnect(&mut lane)).and_then(|has_gateway| {
+        if has_gateway { ui::step("remove the lane's sandboxes", || remove_sandboxes(&lane)) } else { Ok(()) }
+    });
+    let mut unfinished = lane.tear_down();
+    unfinished.errors.splice(..0, removed.err());
+    Ok(unfinished)
+}
+
+/// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run.
+fn remove_sandboxes(lane: &LaneContext) -> Result<()> {
+    let (record, surveyor) = (lane.record(), Surveyor::new(lane.environment.clone())?);
+    let backends = &surveyor.backends;
+    // A create may still be in flight.
+    backends.ledgers.await_run(&record.run, Deadline::after(PROCESSES_END))?;
+    let only = record.idle.is_none().then_some(&record.run);
+    if only.is_none() {
+        remove_all(&surveyor)?;
+    }
+
+    // The sweep also deletes the Leases of the runs that are over.
+    let mut runs = surveyor.runs()?;
+    runs.0.entry(record.run.clone()).and_modify(|(_, standing)| *standing = Standing::Dead);
+    surveyor.decide(&mut runs, |run| only.is_none() && Some(run) != in_cluster::lease_id(&record))?;
+    let rows = Sweep { surveyor: &surveyor, dry_run: false, only }.run(runs)?;
+    let failures: Vec<_> = rows.into_iter().filter(|row| row.verdict == FAILED).map(|row| row.why).collect();
+    ensure!(failures.is_empty(), failures.join("\n"));
+    Ok(())
+}
+
+/// Removes the Sandboxes of which the lane's gateway has a record.
+fn remove_all(surveyor: &Surveyor) -> Result<()> {
+    let (backends, cli, mut resources) = (&surveyor.backends, surveyor.cli.clone()?, surveyor.resources()?);
+    let records = surveyor.records(resources.iter().map(|resource| resource.workspace()).collect())?;
+    let ids: HashSet<_> = records.iter().map(|record| record.id.as_str()).collect();
+    resources.retain(|resource| resource.sandbox_id().is_some_and(|id| ids.contains(id)));
+    let results = parallel(resources, |resource| {
+        let mut claim = Claim::new(resource.sandbox_name(), resource.workspace(), Proof::Vouched);
+        claim.place(&resource);
+        Cleaner::without_ledger(backends, &cli).remove(&mut claim, Deadline::after(backends.settings.delete_timeout))
+    });
+    Ok(results.into_iter().collect::<Result<(), _>>()?)
+}

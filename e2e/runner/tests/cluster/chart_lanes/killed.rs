@@ -1,0 +1,106 @@
+//! A lane leaves nothing when its runner is killed, or when its helper process is killed too.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::await_call;
+use crate::support::{ChartLane, NOTHING, Running, World, eventually_equals, processes_with};
+
+/// The start of the command line of this world's `sandbox-e2e undo` or `sandbox-e2e hold`.
+pub fn background(world: &World, subcommand: &str) -> String {
+    format!("sandbox-e2e {subcommand} {}", world.get("SANDBOX_E2E_STATE_DIR"))
+}
+
+pub fn kill_background(world: &World, subcommand: &str) {
+    let found = world.command("pgrep").args(["-f", &background(world, subcommand)]).run().passes();
+    kill_process(Pid::from_raw(found.stdout.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+}
+
+/// Waits until no process of the world's lanes is left, and checks that no record is either.
+pub fn assert_lanes_end(world: &World) {
+    for subcommand in ["hold", "undo"] {
+        eventually_equals(|| processes_with(&background(world, subcommand)), NOTHING);
+    }
+    let records = fs::read_dir(world.path("ledgers/lanes")).unwrap();
+    assert_eq!(records.map(|entry| entry.unwrap().path().display().to_string()).collect::<Vec<_>>(), NOTHING);
+}
+
+/// A run whose test has a sandbox, and waits.
+fn busy_run(lane: &ChartLane, name: &str) -> Running {
+    let run = lane.e2e(["run", "--lane", name]).running(&lane.subject("waits::with_a_sandbox"));
+    let mut run = run.env("SANDBOX_E2E_LEASE_DURATION", "6s").spawn();
+    run.reaches("ready");
+    run
+}
+
+fn kill_with_helper(lane: &ChartLane, run: Running) {
+    kill_background(lane, "undo");
+    run.signal(Signal::KILL);
+    run.wait();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_helper_undoes_a_set_up_that_was_killed() {
+    for call in ["helm install --dry-run", "helm install openshell", "openshell sandbox list"] {
+        let lane = ChartLane::new(World::new());
+        let run = lane.run("kubernetes", "true").env("STAND_IN_HANGS", format!("^{call}")).spawn();
+        await_call(&lane, call);
+        assert_ne!(lane.inventory(), "");
+        run.signal_group(Signal::KILL);
+        assert_lanes_end(&lane);
+        assert_eq!(lane.inventory(), "", "killed in `{call}`");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_helper_removes_a_killed_runs_lane_and_no_other_sandbox_even_without_the_state_folder() {
+    let lane = ChartLane::new(World::new());
+    lane.by_hand("theirs");
+    let before = lane.inventory();
+    let run = busy_run(&lane, "kubernetes");
+    fs::remove_dir_all(lane.path("ledgers/lanes")).unwrap();
+    run.signal(Signal::KILL);
+    eventually_equals(|| processes_with(&background(&lane, "undo")), NOTHING);
+    eventually_equals(|| lane.inventory(), before);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn with_the_helper_killed_too_the_next_run_cleans_up_and_passes() {
+    let lane = ChartLane::new(World::new());
+    kill_with_helper(&lane, busy_run(&lane, "kubernetes"));
+    lane.run("kubernetes", "true").run().passes().says("run ID is over, and has left its lane");
+    assert_lanes_end(&lane);
+    eventually_equals(|| lane.inventory(), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn another_machine_spares_a_live_lane_and_removes_a_dead_one() {
+    let lane = ChartLane::new(World::new());
+    let elsewhere = |job: crate::support::Job| job.env("SANDBOX_E2E_STATE_DIR", lane.path("elsewhere")).run();
+    let run = busy_run(&lane, "kubernetes");
+    let live = lane.inventory();
+    elsewhere(lane.run("kubernetes", "true")).exits(2).says("and its lane is alive").says("already has a Helm release");
+    assert_eq!(lane.inventory(), live);
+
+    kill_with_helper(&lane, run);
+    elsewhere(lane.run("kubernetes", "true")).passes().says("run ID is over");
+    eventually_equals(|| lane.inventory(), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_killed_runs_cluster_goes() {
+    let lane = ChartLane::new(World::new());
+    let clusters = || lane.command("kind").args(["get", "clusters"]).run().stdout;
+    let run = lane.run("kind", "true").env("STAND_IN_HANGS", "^kind get kubeconfig").spawn();
+    await_call(&lane, "kind get kubeconfig");
+    assert_ne!(clusters(), "");
+    run.signal(Signal::KILL);
+    assert_lanes_end(&lane);
+    assert_eq!(clusters(), "");
+}

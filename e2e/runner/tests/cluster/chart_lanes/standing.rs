@@ -1,0 +1,102 @@
+//! `up`, `env` and `down`, and lanes that stay up for kept sandboxes.
+
+use std::fs;
+use std::path::Path;
+
+use super::WAIT;
+use super::killed::{assert_lanes_end, background, kill_background};
+use crate::support::{ChartLane, Done, World, eventually_equals, processes_with, until};
+
+/// Runs `script` in a shell that `env` has pointed at the lane.
+fn in_a_second_shell(world: &World, script: &str) -> Done {
+    let script = format!(r#"eval "$("$E2E" env)" && {script}"#);
+    world.command("sh").args(["-c", &script]).env("E2E", env!("CARGO_BIN_EXE_sandbox-e2e")).run()
+}
+
+/// Takes the world's lanes down when a test fails before it has.
+fn down_at_the_end(world: &World) -> impl Drop {
+    scopeguard::guard_on_unwind(world, |world| drop(world.e2e(["down", "--all"]).run()))
+}
+
+fn installs(lane: &ChartLane) -> usize {
+    lane.calls().iter().filter(|call| call.starts_with("helm install openshell")).count()
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn runs_and_shells_share_a_lane_until_down_leaves_the_namespace_as_it_was() {
+    let lane = ChartLane::new(World::new());
+    let _down = down_at_the_end(&lane);
+    lane.e2e(["env"]).run().exits(2).says("start one with `sandbox-e2e up`");
+    lane.e2e(["up", "--lane", "kubernetes"]).run().passes().says("is up");
+    lane.e2e(["up", "--lane", "kubernetes", "--idle", "1H"]).run().passes().says("is already up").says("after 1h");
+
+    let run = lane.e2e(["run", "--lane", "kubernetes"]).running(&lane.subject("uses::keep")).env("IMAGE_TAG", "new");
+    run.run()
+        .passes()
+        .says("uses it and leaves it up")
+        .says("has another IMAGE_TAG")
+        .says("2 created, 1 removed, 1 kept");
+    lane.run("kubernetes", "openshell sandbox create --name stray").run().exits(1).says("sandbox stray appeared");
+    in_a_second_shell(&lane, r#"openshell sandbox list --names && "$E2E" run -- true"#)
+        .passes()
+        .says("stray")
+        .says("on lane kubernetes");
+    let exported = lane.e2e(["env", "--json"]).run().passes().json();
+    let port =
+        format!("OPENSHELL_E2E_HEALTH_PORT={}\n", exported["variables"]["OPENSHELL_E2E_HEALTH_PORT"].as_str().unwrap());
+    assert!(fs::read_to_string(exported["file"].as_str().unwrap()).unwrap().contains(&port));
+
+    let mut busy = lane.run("kubernetes", WAIT).spawn();
+    busy.reaches("up");
+    lane.e2e(["down"]).run().exits(2).says("a run is using the lane");
+    busy.signal(rustix::process::Signal::TERM);
+    busy.wait().exits(130);
+
+    lane.e2e(["down"]).run().passes().says("is down");
+    assert_lanes_end(&lane);
+    eventually_equals(|| lane.inventory(), "");
+    assert_eq!(installs(&lane), 1);
+    lane.e2e(["down"]).run().passes().says("no lane is up");
+    lane.assert_users_files_are_untouched();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_kept_lane_serves_the_next_run_and_goes_when_its_holder_is_killed() {
+    let lane = ChartLane::new(World::new());
+    let _down = down_at_the_end(&lane);
+    let run = lane.e2e(["run", "--lane", "kubernetes"]).running(&lane.subject("ends::with_an_error"));
+    run.env("SANDBOX_E2E_KEEP", "failed").run().fails().says("The lane stays up for the kept sandboxes");
+    lane.run("kubernetes", "true").run().passes();
+    assert_eq!((installs(&lane), lane.records().len()), (1, 1));
+
+    // A helper that dies is replaced.
+    let helper = || lane.command("pgrep").args(["-f", &background(&lane, "undo")]).run().stdout;
+    let first = helper();
+    kill_background(&lane, "undo");
+    until("a new helper", || Some(helper()).filter(|found| !found.is_empty() && *found != first));
+    kill_background(&lane, "hold");
+    assert_lanes_end(&lane);
+    eventually_equals(|| lane.inventory(), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_local_lane_stays_up_while_it_is_used_and_then_goes_by_itself() {
+    let world = World::new();
+    let _down = down_at_the_end(&world);
+    world.e2e(["up"]).run().passes();
+    let kubeconfig =
+        in_a_second_shell(&world, r#"openshell sandbox create --name mine >&2 && echo "$KUBECONFIG""#).passes().stdout;
+    let scratch = Path::new(kubeconfig.trim()).parent().unwrap();
+
+    // Elapsed time is what is tested: the run lasts for longer than the idle time that it sets.
+    let script = r#"SANDBOX_E2E_STATE_DIR="$STATE" "$E2E" up --idle 1s && sleep 3 && openshell sandbox list --names"#;
+    let run = world.e2e(["run", "--", "sh", "-c", script]).env("E2E", env!("CARGO_BIN_EXE_sandbox-e2e"));
+    run.env("STATE", world.get("SANDBOX_E2E_STATE_DIR")).run().passes().says("mine");
+
+    assert_lanes_end(&world);
+    assert!(!scratch.exists());
+    assert!(processes_with(&scratch.display().to_string()).is_empty());
+}

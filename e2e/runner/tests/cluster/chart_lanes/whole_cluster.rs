@@ -1,0 +1,122 @@
+//! What a chart lane does beyond its namespace. Each test has a control plane of its own.
+
+use std::fs;
+
+use rustix::process::Signal;
+use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use serde_json::{Value, json};
+
+use super::{MANAGED, PRINT_VALUES, WAIT};
+use crate::support::{ChartLane, STORAGE_CLASS, World, eventually_equals, until};
+
+const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
+    let shared = World::new();
+    let lane = ChartLane::new(shared.apart());
+    lane.run("openshift", "true").run().exits(2).says("so it is not OpenShift");
+
+    let mut crd = sandbox_sim::sandbox_crd("v1");
+    crd["metadata"]["name"] = "securitycontextconstraints.security.openshift.io".into();
+    crd["spec"]["group"] = "security.openshift.io".into();
+    crd["spec"]["names"] = json!({ "kind": "SecurityContextConstraints", "plural": "securitycontextconstraints" });
+    lane.cluster.create(CRD, crd).unwrap();
+    until("discovery", || lane.cluster.get("/apis/security.openshift.io").ok());
+    let rule = json!({
+        "apiGroups": ["security.openshift.io"],
+        "resources": ["securitycontextconstraints"],
+        "resourceNames": ["privileged"],
+        "verbs": ["use"],
+    });
+    let cluster_role = Kind::new("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles");
+    lane.cluster
+        .create(cluster_role, json!({ "metadata": { "name": "system:openshift:scc:privileged" }, "rules": [rule] }))
+        .unwrap();
+
+    let bindings = r#"kubectl -n "$OPENSHELL_E2E_SANDBOX_NAMESPACE" get rolebindings -o 'jsonpath={..subjects[*].name}' > "$SUBJECT_DIR/bound""#;
+    let run = |name: &str, version: &str| {
+        let done =
+            lane.run(name, &format!("{PRINT_VALUES} && {bindings}")).env("SANDBOX_SIM_VERSION", version).run().passes();
+        let values: Value = done.json();
+        assert_eq!(
+            [&values["podSecurityContext"], &values["securityContext"], &values["supervisor"]["podSecurityContext"]],
+            [&json!({ "kept": true }); 3]
+        );
+        fs::read_to_string(done.folder.join("bound")).unwrap()
+    };
+    assert_eq!(run("kubernetes", "0.0.111"), "openshell-sandbox", "it is detected");
+    assert_eq!(lane.inventory(), "");
+    assert_eq!(run("openshift", "0.1"), "", "0.1 needs no grant");
+
+    // The grant follows the sandboxes, into another namespace and into managed ones.
+    let may_use = |namespace: &str| {
+        let account = format!("--as=system:serviceaccount:{namespace}:boxes");
+        let question = ["auth", "can-i", "use", "securitycontextconstraints/privileged", "-n", namespace, &account];
+        lane.command("kubectl").args(question).run().stdout == "yes\n"
+    };
+    for (values, namespace) in
+        [("server: { sandboxNamespace: default }", "default"), (MANAGED, "openshell-openshell-a")]
+    {
+        let values = lane.write("values.yaml", format!("{values}\nsandboxServiceAccount: {{ name: boxes }}"));
+        let mut run = lane.run("openshift", WAIT).env("OPENSHELL_E2E_KUBE_EXTRA_VALUES", values).spawn();
+        run.reaches("up");
+        if namespace != "default" {
+            lane.managed_namespace(namespace, "openshell", Some("production"));
+        }
+        eventually_equals(|| may_use(namespace), true);
+        assert!(!may_use(&lane.namespace));
+        run.signal(Signal::TERM);
+        run.wait().exits(130);
+        eventually_equals(|| may_use(namespace), false);
+    }
+
+    let account = format!("--serviceaccount={}:openshell-sandbox", lane.namespace);
+    lane.kubectl(["create", "rolebinding", "theirs", "--clusterrole=system:openshift:scc:privileged", &account]);
+    assert_eq!(run("openshift", "0.0.111"), "openshell-sandbox", "one grant is enough");
+    assert_eq!(lane.inventory(), "rolebinding.rbac.authorization.k8s.io/theirs\n");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn agent_sandbox_is_installed_only_where_it_is_missing_and_goes_again() {
+    let shared = World::new();
+    let lane = ChartLane::new(shared.apart());
+    let mut crd = sandbox_sim::sandbox_crd("v1beta1");
+    (crd["apiVersion"], crd["kind"]) = (CRD.api_version.into(), CRD.name.into());
+    let manifest = lane.write("agent-sandbox.json", crd);
+    let run =
+        || lane.run("kubernetes", "kubectl get sandboxes").env("SANDBOX_E2E_AGENT_SANDBOX_MANIFEST", &manifest).run();
+    assert!(!run().passes().stderr.contains("Agent Sandbox"));
+
+    lane.kubectl(["delete", "crd", "sandboxes.agents.x-k8s.io"]);
+    until("discovery", || lane.cluster.get("/apis/agents.x-k8s.io").err());
+    run().passes().says("sandbox-e2e: install Agent Sandbox");
+    assert!(lane.cluster.list(CRD, &Select::everywhere()).unwrap().is_empty());
+
+    // A later Agent Sandbox may serve another version as well, or instead.
+    let serve = |versions: &[&str]| {
+        let mut crd = sandbox_sim::sandbox_crd("v1");
+        let template = crd["spec"]["versions"][0].clone();
+        let version = |name: &&str| {
+            let mut version = template.clone();
+            (version["name"], version["storage"], version["served"]) =
+                (json!(name), json!(*name == "v1"), json!(versions.contains(name)));
+            version
+        };
+        crd["spec"]["versions"] = ["v1", "v1beta1"].iter().map(version).collect();
+        if lane.cluster.create(CRD, crd.clone()).is_err() {
+            lane.cluster.patch(CRD, None, "sandboxes.agents.x-k8s.io", crd).unwrap();
+        }
+        let served = || lane.cluster.get("/apis/agents.x-k8s.io").ok()?["versions"].as_array().map(Vec::len);
+        eventually_equals(served, Some(versions.len()));
+    };
+    serve(&["v1"]);
+    assert!(!run().exits(2).says("but only agents.x-k8s.io/v1 is served").stderr.contains("install Agent Sandbox"));
+    serve(&["v1", "v1beta1"]);
+    assert_eq!(run().passes().summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1beta1");
+
+    lane.cluster.delete(&lane.cluster.list(STORAGE_CLASS, &Select::everywhere()).unwrap()[0]).unwrap();
+    run().exits(2).says("no default StorageClass").says("is-default-class=true");
+}
