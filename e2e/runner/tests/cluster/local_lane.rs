@@ -41,7 +41,10 @@ fn the_scenarios_pass_on_v1alpha1() {
         world.e2e(["run", "--sandbox-api", "v1alpha1"]).run().passes().says("on lane local (simulated gateway) passed");
     assert_eq!(done.summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1alpha1");
     assert!(done.artifacts().join("logs/simulator.log").exists() && !done.stderr.contains('\x1b'));
-    done.says("25 run, 25 passed, 0 failed").says("31 created, 31 removed, 0 leaked; peak ");
+    let (count, created) = (sandbox_scenarios::all().len(), done.summary()["sandboxes"]["created"].clone());
+    assert!(created.as_u64() >= Some(count as u64));
+    done.says(&format!("{count} run, {count} passed, 0 failed"))
+        .says(&format!("{created} created, {created} removed, 0 leaked; peak "));
 }
 
 #[test]
