@@ -1,210 +1,156 @@
-//! The connection to one API server, on a runtime of the harness's own.
+//! The connection to one API server, shared by all clones of a `Cluster`.
 //!
-//! `Drop` may run on a single-threaded runtime that it blocks, or on none, so nothing here uses
-//! the caller's.
+//! Requests run on a runtime of the harness's own. `Drop` may run on a single-threaded runtime,
+//! which it blocks, or on no runtime at all, so the caller's cannot be used.
 
-use std::error::Error as _;
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
-use kube::client::{AuthError, ConfigExt};
-use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use tokio::runtime::Runtime;
-use tokio::sync::OnceCell;
-use tower::{BoxError, ServiceBuilder};
+use tokio::task::AbortHandle;
+use tower::{BoxError, service_fn};
 
+use super::access::{Access, Session, plugin_silence};
+use super::failure::{Class, Failure};
+use super::retry::History;
+use super::transport::{Purpose, Transport, server_silence};
+use crate::Result;
 use crate::clients::environment::Environment;
-use crate::util::deadline::{Deadline, brief};
-use crate::util::redact::redact;
-use crate::{Error, Result};
 
-pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+use crate::util::deadline::Deadline;
+use crate::util::threads::lock;
+use crate::util::warn;
+
+/// How long a blocked caller waits past its deadline for the job's own, more telling, result.
+const HANDOVER: Duration = Duration::from_millis(250);
+
+/// After this long, a blocked caller tells the user what it is waiting for.
+const ANNOUNCE_AFTER: Duration = Duration::from_secs(10);
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(1).thread_name("sandbox-harness").enable_all().build().expect("a thread can be started")
 });
 
-/// A request's failure, before it is told what the request was for.
-pub(super) struct Failure {
-    pub(super) status: Option<u16>,
-    pub(super) cause: String,
-}
+/// A task on the harness's runtime, which ends when this is dropped.
+pub(crate) struct Task(AbortHandle);
 
-impl Failure {
-    pub(super) fn other(cause: impl ToString) -> Self {
-        Self { status: None, cause: cause.to_string() }
+impl Task {
+    pub(super) fn spawn(job: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(RUNTIME.spawn(job).abort_handle())
     }
 }
 
-impl From<kube::Error> for Failure {
-    fn from(error: kube::Error) -> Self {
-        let last = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        let auth = last.and_then(|cause| cause.downcast_ref::<AuthError>());
-        match (&error, auth) {
-            (kube::Error::Api(status), _) => Self { status: Some(status.code), cause: status.message.trim().into() },
-            // These errors quote the plugin's output, which may be a token.
-            (kube::Error::Auth(AuthError::AuthExecRun { cmd, out }), _)
-            | (_, Some(AuthError::AuthExecRun { cmd, out })) => {
-                let said = String::from_utf8_lossy(&out.stderr);
-                Self::other(format!("the credential plugin `{cmd}` failed ({}): {}", out.status, redact(said.trim())))
-            }
-            (kube::Error::Auth(AuthError::AuthExecParse(_)), _) => {
-                Self::other("the credential plugin did not print an ExecCredential")
-            }
-            _ => Self::other(redact(&last.map_or(error.to_string(), ToString::to_string))),
-        }
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }
 
 pub(super) struct Link {
     pub(super) context: String,
     pub(super) server: String,
-    /// Whether the kubeconfig itself gives the cluster a proxy.
-    names_proxy: bool,
-    kubeconfig: Kubeconfig,
-    client: OnceCell<Client>,
+    /// The time for a request that has no deadline of its own, and for a credential plugin.
+    pub(super) patience: Duration,
+    pub(super) history: Mutex<History>,
+    /// Locked while a plugin runs, so that concurrent requests share one run.
+    access: Arc<tokio::sync::Mutex<Access>>,
+    has_plugin: bool,
 }
 
 impl Link {
     /// Finds `context` in the kubeconfig. Nothing is contacted yet.
-    pub(super) fn new(environment: &Environment, variable: &'static str, context: &str) -> Result<Self> {
-        let kubeconfig = read_kubeconfig(environment)?;
-        let invalid = |problem| Error::Setting { name: variable, problem };
-        let found =
-            kubeconfig.contexts.iter().find(|named| named.name == context).and_then(|named| named.context.as_ref());
-        let cluster = &found
-            .ok_or_else(|| {
-                let names: Vec<_> = kubeconfig.contexts.iter().map(|named| named.name.as_str()).collect();
-                let known = if names.is_empty() { "none".into() } else { names.join(", ") };
-                invalid(format!("the kubeconfig has no context `{context}`; it has {known}"))
-            })?
-            .cluster;
-        let (server, names_proxy) = (kubeconfig.clusters.iter().find(|named| named.name == *cluster))
-            .and_then(|named| named.cluster.as_ref())
-            .and_then(|found| Some((found.server.clone()?, found.proxy_url.is_some())))
-            .ok_or_else(|| {
-                invalid(format!("context `{context}` names the cluster `{cluster}`, which has no server"))
-            })?;
-        Ok(Self { context: context.into(), server, names_proxy, kubeconfig, client: OnceCell::new() })
+    pub(super) fn new(
+        environment: &Environment,
+        variable: &'static str,
+        context: &str,
+        patience: Duration,
+    ) -> Result<Self> {
+        let access = Access::new(environment, variable, context, patience)?;
+        Ok(Self {
+            context: context.into(),
+            server: access.server().into(),
+            patience,
+            history: Mutex::default(),
+            has_plugin: access.has_plugin(),
+            access: Arc::new(access.into()),
+        })
     }
 
-    pub(super) async fn client(&self) -> Result<Client, Failure> {
-        let connect = || async {
-            let options = KubeConfigOptions { context: Some(self.context.clone()), ..KubeConfigOptions::default() };
-            let mut config =
-                Config::from_custom_kubeconfig(self.kubeconfig.clone(), &options).await.map_err(Failure::other)?;
-            // As kubectl does, reach this machine without the proxy that the environment names.
-            let is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));
-            config.proxy_url.take_if(|_| is_local && !self.names_proxy);
-            // kube's own retries last for minutes.
-            config.default_retry = false;
-            if let Some(plugin) = &mut config.auth_info.exec {
-                // Otherwise the plugin inherits the test's stdin and stderr.
-                plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+    /// The deadline of a call that was given none.
+    pub(super) fn default_deadline(&self) -> Deadline {
+        Deadline::after(lock(&self.history).patience_left(self.patience))
+    }
+
+    /// The session for the next request.
+    pub(super) async fn session(&self) -> Result<Arc<Session>, Failure> {
+        let mut access = Arc::clone(&self.access).lock_owned().await;
+        let session = tokio::task::spawn_blocking(move || access.session()).await.map_err(Failure::other)?;
+        session.map_err(|problem| Failure::new(Class::Untrusted, problem))
+    }
+
+    /// The failure of a request whose deadline passed before it had a session.
+    pub(super) fn slow_session(&self, deadline: Deadline) -> Failure {
+        let silence = if self.has_plugin { plugin_silence } else { server_silence };
+        Failure::new(Class::Unreachable, silence(deadline.budget()))
+    }
+
+    /// A client that works on any runtime, because its requests run on the harness's.
+    pub(super) fn client(self: &Arc<Self>, purpose: Purpose, namespace: &str) -> Client {
+        let transport = Transport { link: Arc::clone(self), purpose };
+        let send = move |request| {
+            let sending = RUNTIME.spawn(transport.clone().send(request));
+            let task = Task(sending.abort_handle());
+            async move {
+                let _ends_with_this_future = task;
+                Ok::<_, BoxError>(sending.await??)
             }
-            // This runs the credential plugin, which may never return.
-            Ok(tokio::task::spawn_blocking(|| build_client(config)).await.map_err(Failure::other)??)
         };
-        self.client.get_or_try_init(connect).await.cloned()
+        let _entered = RUNTIME.enter();
+        Client::new(service_fn(send), namespace)
+    }
+
+    /// A client with no credential, no retries and no deadline. It runs on the caller's runtime.
+    pub(super) fn anonymous_client(self: &Arc<Self>) -> Result<Client, Failure> {
+        let access = Arc::clone(&self.access);
+        let open = async move { access.lock().await.anonymous_session().map_err(Failure::other) };
+        let session = Arc::new(self.block(Deadline::after(self.patience), open)?);
+        let send = move |request| {
+            let session = Arc::clone(&session);
+            async move { session.send(request).await }
+        };
+        let _entered = RUNTIME.enter();
+        Ok(Client::new(service_fn(send), "default"))
     }
 
     /// Runs `job` to its end or to the deadline, blocking the caller.
-    pub(super) fn block<T, F>(
-        self: &Arc<Self>,
+    pub(super) fn block<T: Send + 'static>(
+        &self,
         deadline: Deadline,
-        job: impl FnOnce(Client) -> F + Send + 'static,
-    ) -> Result<T, Failure>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Failure>> + Send,
-    {
+        job: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
         let (sender, receiver) = mpsc::channel();
-        let link = Arc::clone(self);
-        let task = RUNTIME.spawn(async move { sender.send(async { job(link.client().await?).await }.await).is_ok() });
-        receiver.recv_timeout(deadline.remaining()).unwrap_or_else(|_| {
-            task.abort();
-            let silent =
-                if self.client.initialized() { "the API server" } else { "the kubeconfig's credential plugin" };
-            Err(Failure::other(format!("{silent} did not answer within {}", brief(deadline.budget()))))
-        })
-    }
-}
-
-/// kube's own client leaves Nagle's algorithm on, which costs the first request on each connection
-/// 40 ms. Behind a proxy it is used all the same, for its tunnels.
-fn build_client(config: Config) -> kube::Result<Client> {
-    if config.proxy_url.is_some() {
-        return config.try_into();
-    }
-    let mut connector = HttpConnector::new();
-    connector.enforce_http(false);
-    connector.set_nodelay(true);
-    connector.set_connect_timeout(config.connect_timeout);
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http.build(config.rustls_https_connector_with_connector(connector)?));
-    Ok(Client::new(service, config.default_namespace))
-}
-
-/// Merges the files of `KUBECONFIG` as kubectl does, which skips those that do not exist.
-fn read_kubeconfig(environment: &Environment) -> Result<Kubeconfig> {
-    let (name, paths) = ("KUBECONFIG", environment.kubeconfigs());
-    if !paths.iter().any(|path| path.exists()) {
-        let tried: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        return Err(Error::Setting { name, problem: format!("there is no kubeconfig at {}", tried.join(" or ")) });
-    }
-    paths.iter().filter(|path| path.exists()).try_fold(Kubeconfig::default(), |merged, path| {
-        Kubeconfig::read_from(path).and_then(|next| merged.merge(next)).map_err(|cause| {
-            // Further lines quote the file, tokens and all.
-            let cause = redact(cause.to_string().lines().next().unwrap_or_default());
-            Error::Setting { name, problem: format!("cannot use {}: {cause}", path.display()) }
-        })
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CONFIG: &str = "contexts:\n- name: e2e\n  context: {cluster: c, user: u}\n\
-                          clusters:\n- name: c\n  cluster: {server: 'https://127.0.0.1:1'}\n";
-
-    fn link(files: &[(&str, Option<&str>)], context: &str) -> Result<Link> {
-        let folder = tempfile::tempdir().unwrap();
-        let paths = files.iter().map(|(name, text)| {
-            let path = folder.path().join(name);
-            text.inspect(|text| std::fs::write(&path, text).unwrap());
-            path.display().to_string()
-        });
-        let mut environment = Environment::default();
-        environment.set("KUBECONFIG", paths.collect::<Vec<_>>().join(": ") + ":");
-        Link::new(&environment, "OPENSHELL_E2E_KUBE_CONTEXT", context)
+        let _task = Task::spawn(async move { drop(sender.send(job.await)) });
+        let limit = Deadline::after(deadline.remaining() + HANDOVER);
+        loop {
+            match receiver.recv_timeout(limit.remaining().min(ANNOUNCE_AFTER)) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) if deadline.remaining() > HANDOVER => self.announce_outage(),
+                Err(RecvTimeoutError::Timeout) if !limit.passed() => {}
+                Err(_) => return Err(Failure::new(Class::Uncertain, server_silence(deadline.budget()))),
+            }
+        }
     }
 
-    #[test]
-    fn a_list_may_hold_missing_empty_and_crlf_files() {
-        let crlf = CONFIG.replace('\n', "\r\n");
-        let link = link(&[("missing", None), ("empty", Some("")), ("windows", Some(&crlf))], "e2e").unwrap();
-        assert_eq!(link.server, "https://127.0.0.1:1");
-    }
-
-    #[test]
-    fn an_unknown_context_lists_the_known_ones() {
-        assert_eq!(
-            link(&[("config", Some(CONFIG))], "prod").err().unwrap().to_string(),
-            "OPENSHELL_E2E_KUBE_CONTEXT: the kubeconfig has no context `prod`; it has e2e"
-        );
-    }
-
-    #[test]
-    fn a_broken_file_is_not_quoted() {
-        let broken = "users:\n- name: u\n  user:\n    client-key-data: aHVudGVyMg==\n   oops: [\n";
-        let error = link(&[("config", Some(broken))], "e2e").err().unwrap().to_string();
-        assert!(error.starts_with("KUBECONFIG: cannot use ") && !error.contains("aHVudGVyMg"), "{error}");
+    /// Says once for each outage why nothing is happening.
+    fn announce_outage(&self) {
+        let mut history = lock(&self.history);
+        let Some(outage) = history.outage.as_mut().filter(|outage| !outage.announced) else { return };
+        outage.announced = true;
+        let message = format!("still trying to reach Kubernetes (context {}): {}", self.context, outage.cause);
+        drop(history);
+        warn(message);
     }
 }

@@ -2,12 +2,18 @@
 //!
 //! Paths, queries and decoding are kube's: `Api`, `ApiResource` and `watcher`. Three things are
 //! written here. Paging, because `Api::list` returns one page. Waiting for objects to go, because
-//! `watcher` retries for ever and cannot say when it last saw the truth. And the connection, because
-//! kube's has no read timeout and runs a credential plugin with no deadline.
+//! `watcher` retries for ever and cannot say when it last saw the truth. And the connection (`access`
+//! and `transport`), because kube's reads a kubeconfig only once, differs from kubectl, has no
+//! deadline for an answer or a credential plugin, and takes the process's default TLS provider.
 
+mod access;
+mod diagnosis;
+mod failure;
 mod link;
 mod read;
+mod retry;
 mod select;
+mod transport;
 mod watch;
 mod write;
 
@@ -17,8 +23,11 @@ use std::time::Duration;
 use kube::Client;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
-use self::link::{Failure, Link};
+pub use self::diagnosis::{Cause, Outlook};
+use self::failure::Failure;
+use self::link::Link;
 pub use self::select::Select;
+use self::transport::Purpose;
 pub(crate) use self::watch::{Change, Following};
 use crate::clients::settings::Settings;
 use crate::model::object::{Kind, Object};
@@ -26,17 +35,16 @@ use crate::util::deadline::Deadline;
 use crate::util::process::shell_line;
 use crate::{Error, Result};
 
-const LONGEST_REQUEST: Duration = Duration::from_secs(30);
-
-/// How long a read is repeated while the server is unreachable or busy.
-const RETRY_FOR: Duration = Duration::from_secs(2);
+/// The most time that a call gets if it has no deadline of its own.
+const MOST_PATIENCE: Duration = Duration::from_secs(90);
 
 /// A cluster, as one kubeconfig context reaches it.
+///
+/// A call retries by itself while the API server is away or busy, or a credential is being renewed.
 #[derive(Clone)]
 pub struct Cluster {
     link: Arc<Link>,
     sandboxes: Arc<OnceLock<Kind>>,
-    patience: Duration,
     deadline: Option<Deadline>,
 }
 
@@ -44,10 +52,10 @@ impl Cluster {
     /// The cluster that `settings` name, if they name one. Nothing is contacted yet.
     pub fn new(settings: &Settings) -> Result<Option<Self>> {
         let Some((variable, context)) = &settings.context else { return Ok(None) };
+        let patience = settings.delete_timeout.min(MOST_PATIENCE);
         Ok(Some(Self {
-            link: Arc::new(Link::new(&settings.environment, variable, context)?),
+            link: Arc::new(Link::new(&settings.environment, variable, context, patience)?),
             sandboxes: Arc::default(),
-            patience: settings.delete_timeout.min(LONGEST_REQUEST),
             deadline: None,
         }))
     }
@@ -77,37 +85,34 @@ impl Cluster {
         ]))
     }
 
-    /// Like [`call`](Self::call), but repeats `job` for a moment while the server is away.
-    fn read<T, F>(&self, action: &str, job: impl FnOnce(Client) -> F + Clone + Send + 'static) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Failure>> + Send,
-    {
-        let deadline = self.call_deadline();
-        let mut result = self.link.block(deadline, job.clone());
-        for () in deadline.step(RETRY_FOR).ticks() {
-            if !matches!(result, Err(Failure { status: None | Some(429 | 500..), .. })) || deadline.passed() {
-                break;
-            }
-            result = self.link.block(deadline, job.clone());
-        }
-        result.map_err(|failure| self.failed(action, failure))
+    /// A client for code that is not the harness's own, on any runtime. It shares this cluster's
+    /// credential, its renewal and its retries. `namespace` is the client's default.
+    pub fn client(&self, namespace: &str) -> Client {
+        self.link.client(Purpose::Test, namespace)
+    }
+
+    /// A client that reaches and trusts the API server as this cluster does, but has no credential
+    /// and impersonates nobody. It never retries and has no deadline.
+    pub fn anonymous_client(&self) -> Result<Client> {
+        self.link.anonymous_client().map_err(|failure| self.failed("prepare a connection", failure))
     }
 
     /// Runs `job` and blocks until it ends. In an error, `action` follows "could not".
-    fn call<T, F>(&self, action: &str, job: impl FnOnce(Client) -> F + Send + 'static) -> Result<T>
+    fn call<T, F>(&self, action: &str, job: impl FnOnce(Client) -> F) -> Result<T>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, Failure>> + Send,
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
-        self.link.block(self.call_deadline(), job).map_err(|failure| self.failed(action, failure))
+        let deadline = self.call_deadline();
+        let client = self.link.client(Purpose::Call(deadline), "default");
+        self.link.block(deadline, job(client)).map_err(|failure| self.failed(action, failure))
     }
 
     fn call_deadline(&self) -> Deadline {
-        self.deadline.map_or(Deadline::after(self.patience), |deadline| deadline.step(self.patience))
+        self.deadline.map_or_else(|| self.link.default_deadline(), |deadline| deadline.step(Duration::MAX))
     }
 
-    fn failed(&self, action: &str, Failure { status, cause }: Failure) -> Error {
+    fn failed(&self, action: &str, Failure { status, cause, .. }: Failure) -> Error {
         Error::Kubernetes { action: action.into(), context: self.context().into(), status, cause }
     }
 }

@@ -1,16 +1,20 @@
 //! Reading: lists, discovery and logs.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use kube::api::{Api, ListParams, LogParams, ObjectList, ObjectMeta};
 use serde_json::Value;
 
-use super::link::Failure;
+use super::failure::Failure;
+use super::transport::Purpose;
 use super::{Cluster, Select, api, to_json};
 use crate::Result;
 use crate::model::object::{Kind, Object, Owner};
 
 const PAGE_SIZE: u32 = 2000;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Cluster {
     /// The version of the Sandbox API that the gateway uses here.
@@ -19,7 +23,7 @@ impl Cluster {
             return Ok(*kind);
         }
         let action = "find the Sandbox API";
-        let versions = match self.read(action, |client| get_json(client, "/apis/agents.x-k8s.io".into())) {
+        let versions = match self.call(action, |client| get_json(client, "/apis/agents.x-k8s.io".into())) {
             Err(error) if error.http_status() == Some(404) => Vec::new(),
             group => group?["versions"].as_array().cloned().unwrap_or_default(),
         };
@@ -47,7 +51,7 @@ impl Cluster {
     /// The selected objects, with their spec and status.
     pub fn list_whole(&self, kind: Kind, select: &Select) -> Result<Vec<Value>> {
         let (namespace, params) = (select.namespace.clone(), first_page(select));
-        self.read(&format!("list {}", select.describe(kind)), move |client| async move {
+        self.call(&format!("list {}", select.describe(kind)), move |client| async move {
             let api = &api(client, kind, namespace.as_deref());
             Ok(all_pages(params, |params| async move { api.list(&params).await }, to_json).await?.0)
         })
@@ -56,7 +60,7 @@ impl Cluster {
     /// Also returns the resource version from which a watch can go on.
     pub(super) fn list_with_version(&self, kind: Kind, select: &Select) -> Result<(Vec<Object>, String)> {
         let (namespace, params) = (select.namespace.clone(), first_page(select));
-        self.read(&format!("list {}", select.describe(kind)), move |client| async move {
+        self.call(&format!("list {}", select.describe(kind)), move |client| async move {
             let api = &api(client, kind, namespace.as_deref());
             let page = |params| async move { api.list_metadata(&params).await };
             all_pages(params, page, |item| object_of(kind, item.metadata)).await
@@ -66,12 +70,14 @@ impl Cluster {
     /// The JSON at `path`, such as `/version`.
     pub fn get(&self, path: &str) -> Result<Value> {
         let (action, path) = (format!("read {path}"), path.to_owned());
-        self.read(&action, |client| get_json(client, path))
+        self.call(&action, |client| get_json(client, path))
     }
 
     /// Whether the API server says that it is ready. It is asked only once.
     pub fn is_ready(&self) -> bool {
-        self.call("", |client| async move { Ok(client.request_text(get("/readyz")?).await?) }).is_ok()
+        let deadline = self.call_deadline().step(PROBE_TIMEOUT);
+        let client = self.link.client(Purpose::Probe(deadline), "default");
+        self.link.block(deadline, async move { Ok(client.request_text(get("/readyz")?).await?) }).is_ok()
     }
 
     /// The log of one container of `pod`.
@@ -111,7 +117,14 @@ where
 {
     let mut items = Vec::new();
     loop {
-        let page = page(params.clone()).await?;
+        let page = match page(params.clone()).await.map_err(Failure::from) {
+            // The server has dropped the snapshot that the earlier pages came from.
+            Err(Failure { status: Some(410), .. }) if params.continue_token.take().is_some() => {
+                items.clear();
+                continue;
+            }
+            page => page?,
+        };
         items.extend(page.items.into_iter().map(&convert));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

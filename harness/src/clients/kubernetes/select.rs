@@ -42,6 +42,11 @@ impl Select {
         Self { fields: Some(format!("involvedObject.name={name}")), ..self }
     }
 
+    /// Only the Events with this reason.
+    pub(super) fn for_reason(self, reason: &str) -> Self {
+        Self { fields: Some(format!("reason={reason}")), ..self }
+    }
+
     pub(super) fn describe(&self, kind: Kind) -> String {
         let scope = self.namespace.as_ref().map(|name| format!(" in namespace {name}"));
         format!("{}{}", kind.plural, scope.unwrap_or_default())

@@ -2,24 +2,29 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use kube::api::{WatchEvent, WatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::Value;
-use tokio::task::AbortHandle;
 
-use super::link::{Failure, RUNTIME};
+use super::failure::Failure;
+use super::link::Task;
 use super::read::object_of;
+use super::transport::Purpose;
 use super::{Cluster, Select, api, to_json};
 use crate::Result;
 use crate::model::object::{Kind, Object};
 use crate::util::deadline::Deadline;
+use crate::util::threads::lock;
 
-/// How long after its deadline a watch may take to return what it saw last.
-const HANDOVER: Duration = Duration::from_millis(100);
+/// How long a silent watch is believed before the objects are listed again.
+const LONGEST_WATCH: Duration = Duration::from_secs(10);
+
+/// The time that a list gets even when the deadline is nearer.
+const SHORTEST_LOOK: Duration = Duration::from_secs(1);
 
 /// An event of a watch that [`Cluster::follow`] keeps open.
 pub(crate) enum Change {
@@ -34,16 +39,12 @@ pub(crate) enum Change {
 }
 
 /// A watch that ends when this is dropped.
-pub(crate) struct Following(AbortHandle);
-
-impl Drop for Following {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+pub(crate) type Following = Task;
 
 impl Cluster {
     /// Waits until `objects` are gone, by UID, and returns those that are not, as last seen.
+    ///
+    /// It fails if the API server is still away at the deadline, because then nobody knows.
     pub fn await_gone(&self, objects: Vec<Object>, deadline: Deadline) -> Result<Vec<Object>> {
         let mut groups = BTreeMap::<_, Vec<Object>>::new();
         for object in objects {
@@ -56,8 +57,10 @@ impl Cluster {
                 several => Select::beside(&several[0]),
             };
             for () in deadline.ticks() {
-                let (mut listed, version) = match self.by(deadline).list_with_version(kind, &select) {
-                    Err(_) if deadline.passed() => break,
+                let is_last_look = deadline.remaining() < SHORTEST_LOOK;
+                let look = self.by(Deadline::after(deadline.remaining().max(SHORTEST_LOOK)));
+                let (mut listed, version) = match look.list_with_version(kind, &select) {
+                    Err(_) if is_last_look => break,
                     listed => listed?,
                 };
                 let wanted: HashSet<_> = group.into_iter().map(|object| object.uid).collect();
@@ -85,7 +88,9 @@ impl Cluster {
         let params = WatchParams { field_selector: select.fields.clone(), bookmarks: false, ..WatchParams::default() };
         let (namespace, version) = (select.namespace.clone(), version.to_owned());
         let mut left: HashMap<_, _> = objects.iter().map(|object| (object.uid.clone(), object.clone())).collect();
-        let watched = self.link.block(Deadline::after(deadline.remaining() + HANDOVER), move |client| async move {
+        let deadline = deadline.step(LONGEST_WATCH);
+        let client = self.link.client(Purpose::Call(deadline), "default");
+        let watched = self.link.block(deadline, async move {
             let watch = async {
                 let mut events = pin!(api(client, kind, namespace.as_deref()).watch_metadata(&params, &version).await?);
                 while !left.is_empty() {
@@ -108,19 +113,13 @@ impl Cluster {
     }
 
     /// Reports every change to `kind` in `namespace`, on the harness's own thread.
-    pub(crate) fn follow(
-        &self,
-        kind: Kind,
-        namespace: &str,
-        mut report: impl FnMut(Change) + Send + 'static,
-    ) -> Following {
-        let (link, namespace) = (Arc::clone(&self.link), namespace.to_owned());
-        let task = RUNTIME.spawn(async move {
-            let client = match link.client().await {
-                Ok(client) => client,
-                Err(failure) => return report(Change::Broken(failure.cause)),
-            };
-            let api = api(client, kind, Some(&namespace));
+    pub(crate) fn follow(&self, kind: Kind, namespace: &str, report: impl FnMut(Change) + Send + 'static) -> Following {
+        let report = Mutex::new(report);
+        let report = Arc::new(move |change| lock(&report)(change));
+        let on_failure = Arc::clone(&report);
+        let purpose = Purpose::Watch(Arc::new(move |failure| on_failure(Change::Broken(failure.cause.clone()))));
+        let api = api(self.link.client(purpose, namespace), kind, Some(namespace));
+        Task::spawn(async move {
             let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
             let mut uids = HashSet::new();
             while let Some(event) = events.next().await {
@@ -136,8 +135,7 @@ impl Cluster {
                     Err(error) => report(Change::Broken(cause(error))),
                 }
             }
-        });
-        Following(task.abort_handle())
+        })
     }
 }
 

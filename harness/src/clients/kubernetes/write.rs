@@ -1,9 +1,13 @@
-//! Writing: create, patch and delete.
+//! Writing: create, patch, delete and evict.
 
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{
+    Api, DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use serde_json::Value;
 
-use super::link::Failure;
+use super::failure::{Class, Failure};
+use super::retry::pause;
 use super::{Cluster, api, to_json};
 use crate::model::object::{Kind, Object};
 use crate::{Error, Result};
@@ -15,8 +19,7 @@ impl Cluster {
         let action = format!("create {} {}", kind.name, object["metadata"]["name"].as_str().unwrap_or_default());
         self.call(action.trim(), move |client| async move {
             let object: DynamicObject = serde_json::from_value(object).map_err(Failure::other)?;
-            let api = api(client, kind, object.metadata.namespace.as_deref());
-            Ok(to_json(api.create(&PostParams::default(), &object).await?))
+            create_once(&api(client, kind, object.metadata.namespace.as_deref()), &object).await.map(to_json)
         })
     }
 
@@ -31,6 +34,14 @@ impl Cluster {
                 Some((name, part)) => api.patch_subresource(part, name, &params, &patch).await?,
                 None => api.patch(&name, &params, &patch).await?,
             }))
+        })
+    }
+
+    /// Applies a merge patch to the object at `path`, such as `/api/v1/namespaces/NAMESPACE/pods/NAME`.
+    pub fn patch_path(&self, path: &str, patch: Value) -> Result<Value> {
+        let request = http::Request::patch(path).header(http::header::CONTENT_TYPE, "application/merge-patch+json");
+        self.call(&format!("patch {path}"), |client| async move {
+            Ok(client.request(request.body(patch.to_string().into()).map_err(Failure::other)?).await?)
         })
     }
 
@@ -50,6 +61,41 @@ impl Cluster {
             api(client, object.kind, object.namespace.as_deref()).delete(&object.name, &only(&object)).await?;
             Ok(())
         }))
+    }
+
+    /// Evicts `pod` by UID, as a node drain would. It may be gone already.
+    pub fn evict(&self, pod: &Object) -> Result<()> {
+        let (action, pod) = (format!("evict {pod}"), pod.clone());
+        unless_gone(self.call(&action, |client| async move {
+            let params = EvictParams { delete_options: Some(only(&pod)), ..EvictParams::default() };
+            Api::<Pod>::namespaced(client, pod.namespace.as_deref().unwrap_or_default())
+                .evict(&pod.name, &params)
+                .await?;
+            Ok(())
+        }))
+    }
+}
+
+/// If a create's answer is lost, it is sent again only after a look has shown that the name is still
+/// free. If the name is taken, nothing shows by whom, so the first failure stands.
+async fn create_once(api: &Api<DynamicObject>, object: &DynamicObject) -> Result<DynamicObject, Failure> {
+    let (mut lost, mut failures) = (None, 0);
+    loop {
+        let failure = match api.create(&PostParams::default(), object).await {
+            Ok(created) => return Ok(created),
+            Err(error) => Failure::from(error),
+        };
+        let Some(name) = object.metadata.name.as_ref().filter(|_| failure.class == Class::Uncertain) else {
+            return Err(lost.filter(|_| failure.status == Some(409)).unwrap_or(failure));
+        };
+        failures += 1;
+        let named = api.list_metadata(&ListParams::default().fields(&format!("metadata.name={name}"))).await;
+        // The same 500 three times is an answer, such as that of a broken admission webhook.
+        if !named.is_ok_and(|named| named.items.is_empty()) || failures >= 3 && failure.status == Some(500) {
+            return Err(failure);
+        }
+        tokio::time::sleep(pause(failures, failure.retry_after)).await;
+        lost = Some(failure);
     }
 }
 

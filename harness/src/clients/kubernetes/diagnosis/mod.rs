@@ -1,0 +1,154 @@
+//! What Kubernetes says about something that does not come up, or does not go.
+//!
+//! This file reads the objects, and its siblings hold the rules. A diagnosis only adds to an error,
+//! so whatever cannot be read in a few seconds is left out.
+
+mod cause;
+mod coming_up;
+mod going;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use kube::api::LogParams;
+use serde_json::Value;
+
+pub use self::cause::{Cause, Outlook};
+use self::cause::{claims_of, condition, last_seen, name, text};
+use super::{Cluster, Select};
+use crate::model::object::{Kind, Object};
+use crate::util::deadline::Deadline;
+
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+const MOST_CAUSES: usize = 3;
+const NODE: Kind = Kind::new("Node", "v1", "nodes");
+
+impl Cluster {
+    /// Why the selected Pods are not ready, worst first. If there are none, why a controller in
+    /// their namespace could not create one.
+    pub fn why_not_up(&self, pods: &Select) -> Vec<Cause> {
+        let reader = Reader::new(self, pods.namespace.as_deref());
+        let pods = reader.list(Kind::POD, pods);
+        if !pods.is_empty() {
+            return worst_first(reader.causes_of_pods(&pods));
+        }
+        let refusals = reader.list(Kind::EVENT, &reader.namespace.clone().for_reason("FailedCreate"));
+        refusals.iter().max_by_key(|event| last_seen(event)).map(coming_up::of_failed_create).into_iter().collect()
+    }
+
+    /// Why a Sandbox is not ready, worst first.
+    pub(crate) fn why_sandbox_is_not_up(&self, sandbox: &Object) -> Vec<Cause> {
+        let reader = Reader::new(self, sandbox.namespace.as_deref());
+        let Some(whole) = reader.whole(sandbox) else { return Vec::new() };
+        let pods: Vec<_> = reader.owned_by(sandbox, Kind::POD).iter().filter_map(|pod| reader.whole(pod)).collect();
+        let mut causes = reader.causes_of_pods(&pods);
+        causes.extend(coming_up::of_sandbox(&whole));
+        worst_first(causes)
+    }
+
+    /// Why a deleted object is still there, beyond what its own metadata shows.
+    pub fn why_not_gone(&self, object: &Object) -> Vec<String> {
+        Reader::new(self, object.namespace.as_deref()).why_not_gone(object)
+    }
+}
+
+fn worst_first(mut causes: Vec<Cause>) -> Vec<Cause> {
+    causes.sort_by_key(|cause| Reverse(cause.outlook));
+    causes.dedup();
+    causes.truncate(MOST_CAUSES);
+    causes
+}
+
+/// Reads from one namespace until a deadline, and takes a failure for "nothing to add".
+struct Reader {
+    cluster: Cluster,
+    namespace: Select,
+}
+
+impl Reader {
+    fn new(cluster: &Cluster, namespace: Option<&str>) -> Self {
+        let namespace = namespace.map_or_else(Select::everywhere, Select::within);
+        Self { cluster: cluster.by(Deadline::after(TIME_LIMIT)), namespace }
+    }
+
+    fn list(&self, kind: Kind, select: &Select) -> Vec<Value> {
+        self.cluster.list_whole(kind, select).unwrap_or_default()
+    }
+
+    fn whole(&self, object: &Object) -> Option<Value> {
+        let named = self.list(object.kind, &Select::beside(object).named(&object.name));
+        named.into_iter().find(|found| found["metadata"]["uid"] == object.uid)
+    }
+
+    fn owned_by(&self, owner: &Object, kind: Kind) -> Vec<Object> {
+        let mut objects = self.cluster.list(kind, &self.namespace).unwrap_or_default();
+        objects.retain(|object| object.owner_references.iter().any(|reference| reference.uid == owner.uid));
+        objects
+    }
+
+    fn events_about(&self, object: &Value) -> Vec<Value> {
+        self.list(Kind::EVENT, &self.namespace.clone().about(name(object)))
+    }
+
+    fn causes_of_pods(&self, pods: &[Value]) -> Vec<Cause> {
+        let mut causes = Vec::new();
+        let is_troubled = |pod: &&Value| {
+            condition(pod, "Ready")["status"] != "True" || pod["metadata"]["deletionTimestamp"].is_string()
+        };
+        for pod in pods.iter().filter(is_troubled).take(MOST_CAUSES) {
+            let object = Object::of(Kind::POD, pod);
+            if object.is_terminating() {
+                let lines = [vec![format!("{object} is {}", object.why_it_remains())], self.why_not_gone(&object)];
+                causes.push(Cause::new(Outlook::MayMend, lines.concat().join("; ")));
+                continue;
+            }
+            if pod["status"]["phase"] == "Pending" {
+                let claims =
+                    claims_of(pod).flat_map(|claim| self.list(Kind::PVC, &self.namespace.clone().named(claim)));
+                let unbound = claims.filter(|claim| claim["status"]["phase"] != "Bound");
+                causes.extend(unbound.filter_map(|claim| coming_up::of_claim(&claim, &self.events_about(&claim))));
+            }
+            causes.extend(
+                coming_up::of_pod(pod, &self.events_about(pod)).into_iter().map(|cause| self.with_log(pod, cause)),
+            );
+        }
+        causes
+    }
+
+    fn why_not_gone(&self, object: &Object) -> Vec<String> {
+        // A Secret is never read whole.
+        let whole = (object.is_terminating() && object.kind != Kind::SECRET).then(|| self.whole(object));
+        let Some(whole) = whole.flatten() else { return Vec::new() };
+        let mut lines = match object.kind {
+            Kind::NAMESPACE => going::of_namespace(&whole),
+            Kind::POD => {
+                let node = Select::everywhere().named(text(&whole["spec"]["nodeName"]));
+                self.list(NODE, &node).iter().filter_map(going::of_node).collect()
+            }
+            Kind::PVC => Vec::from_iter(going::of_claim(&whole, &self.list(Kind::POD, &self.namespace))),
+            _ if object.finalizers.iter().any(|finalizer| finalizer == "foregroundDeletion") => {
+                let dependents = [Kind::POD, Kind::PVC].into_iter().flat_map(|kind| self.owned_by(object, kind));
+                dependents
+                    .map(|dependent| format!("it waits for {dependent}, which is {}", dependent.why_it_remains()))
+                    .collect()
+            }
+            _ => Vec::new(),
+        };
+        if object.namespace.is_some() {
+            lines.extend(going::of_events(&whole, &self.events_about(&whole)));
+        }
+        lines.truncate(MOST_CAUSES);
+        lines
+    }
+
+    fn with_log(&self, pod: &Value, mut cause: Cause) -> Cause {
+        if let Some(crashed) = cause.crashed.take() {
+            let (container, previous) = (Some(crashed.container), crashed.restarted);
+            let params = LogParams { container, previous, tail_lines: Some(5), ..LogParams::default() };
+            cause.add_last_line_of(&self.cluster.logs(&Object::of(Kind::POD, pod), &params).unwrap_or_default());
+        }
+        cause
+    }
+}

@@ -1,0 +1,174 @@
+//! The service under every `kube::Client` of ours: it adds the current credential, retries, and
+//! gives up at the deadline.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use kube::client::Body;
+use tokio::time::{sleep, timeout};
+
+use super::access::Session;
+use super::failure::{Class, Failure};
+use super::link::Link;
+use super::retry::{is_repeatable, pause};
+use crate::util::deadline::{Deadline, brief};
+use crate::util::threads::lock;
+
+/// How long the first try of a read waits for an answer. Each further one gets this much more.
+const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The same for a write that can be repeated. It is long, so that two copies seldom overlap.
+const FIRST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A failure that lasted this long is reported with its duration.
+const NOTABLE: Duration = Duration::from_secs(1);
+
+pub(super) type Answer = Response<BoxBody<Bytes, hyper::Error>>;
+
+/// Whom a transport serves.
+#[derive(Clone)]
+pub(super) enum Purpose {
+    /// One blocking call, whose requests all end by this deadline.
+    Call(Deadline),
+    /// One blocking call that takes the first failure for an answer.
+    Probe(Deadline),
+    /// A lasting watch. The function hears of each failure that delays its events.
+    Watch(Arc<dyn Fn(&Failure) + Send + Sync>),
+    /// A test's own client, which gets each answer as the server sent it.
+    Test,
+}
+
+#[derive(Clone)]
+pub(super) struct Transport {
+    pub(super) link: Arc<Link>,
+    pub(super) purpose: Purpose,
+}
+
+/// A failed try, with the server's answer if there was one.
+struct Setback {
+    failure: Failure,
+    answer: Option<Box<Answer>>,
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self { failure, answer: None }
+    }
+}
+
+impl Transport {
+    pub(super) async fn send(self, request: Request<Body>) -> Result<Answer, Failure> {
+        let (head, body) = request.into_parts();
+        let request = Request::from_parts(head, body.collect_bytes().await?);
+        match self.persist(&request).await {
+            Ok(answer) => Ok(answer),
+            Err(Setback { answer: Some(answer), .. }) if matches!(self.purpose, Purpose::Test) => Ok(*answer),
+            Err(setback) => Err(setback.failure),
+        }
+    }
+
+    async fn persist(&self, request: &Request<Bytes>) -> Result<Answer, Setback> {
+        let deadline = match self.purpose {
+            Purpose::Call(deadline) | Purpose::Probe(deadline) => deadline,
+            Purpose::Watch(_) | Purpose::Test => Deadline::after(self.link.patience),
+        };
+        let (repeatable, began) = (is_repeatable(request), Instant::now());
+        let (mut failures, mut refusals, mut earlier) = (0, 0, None::<Setback>);
+        let mut last = loop {
+            let limit = match self.purpose {
+                _ if !repeatable => deadline.remaining(),
+                Purpose::Test => deadline.remaining(),
+                _ if request.method().is_safe() => FIRST_READ_TIMEOUT * (failures + 1),
+                _ => FIRST_WRITE_TIMEOUT * (failures + 1),
+            };
+            let sent = Instant::now();
+            let setback = match self.try_once(request, deadline, limit).await {
+                Ok(answer) => return Ok(answer),
+                Err(setback) => setback,
+            };
+            let failure = &setback.failure;
+            (failures, refusals) = (failures + 1, refusals + u32::from(failure.class == Class::Untrusted));
+            if !self.note(failure, sent, repeatable, refusals) {
+                return Err(setback);
+            }
+            // The last try is usually cut short, so the one before it explains more.
+            if deadline.passed() {
+                break earlier
+                    .filter(|earlier| earlier.failure.class != Class::Uncertain || earlier.answer.is_some())
+                    .unwrap_or(setback);
+            }
+            // A pause that does not fit is sat out all the same, or the caller would ask again too soon.
+            sleep(pause(failures, failure.retry_after).min(deadline.remaining())).await;
+            if deadline.passed() {
+                break setback;
+            }
+            earlier = Some(setback);
+        };
+        if began.elapsed() >= NOTABLE && (last.failure.class != Class::Uncertain || last.answer.is_some()) {
+            last.failure.cause += &format!(" (tried for {})", brief(deadline.budget()));
+        }
+        Err(last)
+    }
+
+    /// Records a failure, and says whether to try again.
+    fn note(&self, failure: &Failure, sent: Instant, repeatable: bool, refusals: u32) -> bool {
+        if let (Purpose::Watch(report), Class::Unreachable | Class::Uncertain) = (&self.purpose, failure.class) {
+            report(failure);
+        }
+        if matches!(self.purpose, Purpose::Probe(_)) {
+            return false;
+        }
+        let mut history = lock(&self.link.history);
+        if failure.class != Class::Final {
+            history.failed(failure, sent);
+        }
+        history.allows_retry(failure, repeatable, refusals)
+    }
+
+    async fn try_once(&self, request: &Request<Bytes>, deadline: Deadline, limit: Duration) -> Result<Answer, Setback> {
+        let session = timeout(deadline.remaining(), self.link.session()).await;
+        let session = session.unwrap_or_else(|_| Err(self.link.slow_session(deadline)))?;
+        let outcome = timeout(limit.min(deadline.remaining()), self.exchange(&session, request)).await;
+        let outcome = outcome.unwrap_or_else(|_| {
+            session.mark_stalled();
+            let waited = if deadline.passed() { deadline.budget() } else { limit };
+            Err(Failure::new(Class::Uncertain, server_silence(waited)).into())
+        });
+        match outcome.as_ref().err().map(|setback| setback.failure.class) {
+            None | Some(Class::Final) => {
+                session.mark_accepted();
+                lock(&self.link.history).answered();
+            }
+            Some(Class::Untrusted) => session.mark_refused(),
+            Some(_) => {}
+        }
+        outcome
+    }
+
+    /// Reads the whole answer unless it is a stream, so that one that is cut short is retried too.
+    async fn exchange(&self, session: &Session, request: &Request<Bytes>) -> Result<Answer, Setback> {
+        let sent = session.send(request.clone().map(Body::from)).await;
+        let answer = sent.map_err(|error| Failure::of_connection(&*error, session))?;
+        let succeeded = answer.status().as_u16() < 300;
+        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        if succeeded && (is_watch || matches!(self.purpose, Purpose::Test)) {
+            return Ok(answer.map(BodyExt::boxed));
+        }
+        let (head, body) = answer.into_parts();
+        let body = body.collect().await.map_err(|error| Failure::of_connection(&error, session))?.to_bytes();
+        let failure = (!succeeded).then(|| Failure::of_answer(&head, &body, session));
+        let answer = Response::from_parts(head, Full::new(body).map_err(|never| match never {}).boxed());
+        match failure {
+            Some(failure) => Err(Setback { failure, answer: Some(Box::new(answer)) }),
+            None => Ok(answer),
+        }
+    }
+}
+
+pub(super) fn server_silence(waited: Duration) -> String {
+    format!("the API server did not answer within {}", brief(waited))
+}
