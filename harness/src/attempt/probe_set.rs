@@ -19,9 +19,11 @@ pub struct ProbeSet {
 }
 
 impl ProbeSet {
-    /// Begins an attempt with this name.
+    /// Begins an attempt with this name, which has the lane's gateway to itself.
     pub fn begin(name: String) -> Result<Self> {
-        Ok(Self { attempt: Attempt::begin(&Header::of_program(name), true)?, cancel: Cancel::default() })
+        let attempt = Attempt::begin(&Header::of_program(name), true)?;
+        attempt.context.be_alone()?;
+        Ok(Self { attempt, cancel: Cancel::default() })
     }
 
     /// Claims a fresh name, for a sandbox that the probe is yet to create.

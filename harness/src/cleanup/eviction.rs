@@ -13,5 +13,5 @@ pub fn pods_of(cluster: &Cluster, resource: &Object) -> Result<Vec<Object>> {
 
 /// Evicts each of `pods` by UID, so never a successor of the same name.
 pub fn evict_pods(cluster: &Cluster, pods: &[Object]) -> Result<()> {
-    pods.iter().try_for_each(|pod| cluster.delete(pod))
+    pods.iter().try_for_each(|pod| cluster.evict(pod))
 }

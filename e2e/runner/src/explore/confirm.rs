@@ -53,15 +53,17 @@ impl Explorer {
 
     pub(super) fn confirm<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
         let tries: Vec<_> = cases.iter().flat_map(|case| vec![case.clone(); TRIES]).collect();
-        self.progress.suspect(cases.len());
+        self.scheduler.progress.update(|counts| counts.suspects += cases.len());
         let mut verdicts = self.scheduler.launch(scope, &tries, self.full_scrutiny()).into_iter();
-        self.progress.begin_wait(cases.len());
         for case in cases {
             let (verdicts, (judged, pending)) = (verdicts.by_ref().take(TRIES).collect(), mpsc::channel());
             lock(&self.confirmations.pending).push(pending);
             scope.spawn(move || {
                 self.judge_suspect(scope, &case, verdicts);
-                self.progress.judged(lock(&self.findings).findings.len());
+                let findings = lock(&self.findings).findings.len();
+                self.scheduler
+                    .progress
+                    .update(|counts| (counts.suspects, counts.findings) = (counts.suspects - 1, findings));
                 drop(judged);
             });
         }

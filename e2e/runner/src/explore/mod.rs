@@ -1,6 +1,7 @@
 //! The fault explorer. It traces what the gateway asks of Kubernetes, places every fault at every
 //! point of that, and reports the states that the gateway does not recover from.
 
+mod batch;
 mod case;
 mod confirm;
 mod finding;
@@ -25,7 +26,6 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::case::Case;
-use self::progress::Progress;
 use self::scheduler::Scheduler;
 use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
 use crate::sys::ui;
@@ -82,7 +82,6 @@ pub fn read_known(path: &Path) -> Result<Vec<Finding>> {
 struct Explorer {
     options: Options,
     scheduler: Scheduler,
-    progress: Progress,
     findings: Mutex<Findings>,
     confirmations: confirm::Confirmations,
 }
@@ -93,7 +92,6 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let explorer = Explorer {
         scheduler: Scheduler::new(ProbeSet::begin("explore".into())?, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE)),
-        progress: Progress::new(options.settle),
         findings: Mutex::new(Findings {
             format: FORMAT,
             simulated: options.simulated,
@@ -104,20 +102,22 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
         options,
     };
     explorer.update(|_| ());
+    // After the wait, the last call is repeated and watched once more.
+    explorer.scheduler.progress.update(|counts| counts.confirmation = explorer.options.settle + explorer.first_look());
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let listening = signals.handle();
     std::thread::scope(|scope| {
         scope.spawn(|| signals.forever().for_each(|_| explorer.scheduler.probes.cancel()));
-        scope.spawn(|| explorer.progress.show());
+        scope.spawn(|| explorer.scheduler.progress.show());
         scopeguard::defer! {
             listening.close();
-            explorer.progress.end();
+            explorer.scheduler.progress.end();
         }
         std::thread::scope(|trials| {
             let searched = explorer.search(trials);
             explorer.confirmations.await_all();
-            explorer.progress.end();
-            explorer.conclude(searched);
+            explorer.scheduler.progress.end();
+            explorer.complete(searched);
             announce(&lock(&explorer.findings));
             ui::say("sandbox-e2e: remove the last sandboxes; a gateway may take minutes to drop a stuck record");
         });
@@ -155,7 +155,7 @@ impl Explorer {
         }
     }
 
-    fn conclude(&self, searched: Result<()>) {
+    fn complete(&self, searched: Result<()>) {
         let gap = match self.scheduler.probes.timeline().check(&[]) {
             Verdict::Inconclusive(why) => Some(format!("the timeline has a gap, which could hide a finding: {why}")),
             _ => None,

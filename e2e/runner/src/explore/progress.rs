@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 use sandbox_harness::tooling::util::{Deadline, brief, lock};
 
-use super::scheduler::Verdict;
 use crate::sys::ui;
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -16,113 +15,113 @@ const REDRAW: Duration = Duration::from_millis(200);
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Progress {
-    settle: Duration,
     spinner: ProgressBar,
-    state: Mutex<State>,
+    counts: Mutex<Counts>,
     ended: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    began: Option<Instant>,
-    planned: usize,
-    screened: usize,
-    /// Those of the screened that looked wrong.
-    wrong: usize,
-    /// The suspects that are being confirmed, and when the latest wait will be over.
-    suspects: usize,
-    wait: Option<Deadline>,
-    findings: usize,
-    mix_for: Duration,
-    mixing: Option<Deadline>,
+pub struct Counts {
+    /// When the first trial was handed to the scheduler.
+    pub since: Option<Instant>,
+    /// The trials that are planned, and that the scheduler does not have yet.
+    pub upcoming: usize,
+    /// Those that it has been given, reruns included, and those of them that it has begun.
+    pub launched: usize,
+    pub begun: usize,
+    /// The suspects that are being confirmed.
+    pub suspects: usize,
+    /// How long one of those takes once its reruns have begun.
+    pub confirmation: Duration,
+    pub last_begun: Option<Instant>,
+    pub findings: usize,
+    pub mix_for: Duration,
+    pub mixing: Option<Deadline>,
     is_over: bool,
 }
 
 impl Progress {
-    pub fn new(settle: Duration) -> Self {
-        Self { settle, spinner: ProgressBar::new_spinner(), state: Mutex::default(), ended: Condvar::new() }
-    }
-
-    /// Keeps the line up to date until [`end`](Self::end).
-    pub fn show(&self) {
-        let interval = if self.spinner.is_hidden() { LOG_INTERVAL } else { REDRAW };
-        let mut state = lock(&self.state);
-        loop {
-            let waited = self.ended.wait_timeout_while(state, interval, |state| !state.is_over);
-            state = waited.unwrap_or_else(PoisonError::into_inner).0;
-            match state.is_over {
-                true => return,
-                false if self.spinner.is_hidden() => self.say(state.line(self.settle)),
-                false => self.spinner.set_message(state.line(self.settle)),
-            }
-        }
-    }
-
-    pub fn end(&self) {
-        lock(&self.state).is_over = true;
-        self.ended.notify_all();
-        self.spinner.finish_and_clear();
+    pub fn new() -> Self {
+        Self { spinner: ProgressBar::new_spinner(), counts: Mutex::default(), ended: Condvar::new() }
     }
 
     pub fn say(&self, text: impl Display) {
         self.spinner.suspend(|| ui::say(format_args!("sandbox-e2e: {text}")));
     }
 
-    pub fn plan(&self, points: usize, cases: usize, mix_for: Option<Duration>) {
-        self.say(format_args!("try {} at {}", ui::count(cases, "case"), ui::count(points, "point")));
-        let state = &mut *lock(&self.state);
-        (state.began, state.planned, state.mix_for) = (Some(Instant::now()), cases, mix_for.unwrap_or_default());
+    pub fn update(&self, change: impl FnOnce(&mut Counts)) {
+        change(&mut lock(&self.counts));
     }
 
-    pub fn screened(&self, verdict: &Verdict) {
-        let state = &mut *lock(&self.state);
-        state.screened += 1;
-        state.wrong += usize::from(matches!(verdict, Ok(Some(outcome)) if !outcome.settled.broken.is_empty()));
-    }
-
-    pub fn suspect(&self, suspects: usize) {
-        lock(&self.state).suspects += suspects;
-    }
-
-    pub fn begin_wait(&self, suspects: usize) {
-        if suspects > 0 {
-            // The reruns have to be made first, and the last call is repeated afterwards.
-            lock(&self.state).wait = Some(Deadline::after(self.settle * 3 / 2));
+    /// Keeps a line up to date until [`end`](Self::end).
+    pub fn show(&self) {
+        let spinner = &self.spinner;
+        let interval = if spinner.is_hidden() { LOG_INTERVAL } else { REDRAW };
+        let mut counts = lock(&self.counts);
+        loop {
+            let waited = self.ended.wait_timeout_while(counts, interval, |counts| !counts.is_over);
+            counts = waited.unwrap_or_else(PoisonError::into_inner).0;
+            match counts.is_over {
+                true => return,
+                false if spinner.is_hidden() => self.say(&*counts),
+                false => spinner.set_message(counts.to_string()),
+            }
         }
     }
 
-    pub fn judged(&self, findings: usize) {
-        let state = &mut *lock(&self.state);
-        (state.suspects, state.findings) = (state.suspects - 1, findings);
-    }
-
-    pub fn begin_mixes(&self) {
-        let state = &mut *lock(&self.state);
-        state.mixing = Some(Deadline::after(state.mix_for));
+    pub fn end(&self) {
+        self.update(|counts| counts.is_over = true);
+        self.ended.notify_all();
+        self.spinner.finish_and_clear();
     }
 }
 
-impl State {
-    fn line(&self, settle: Duration) -> String {
-        let cases = match self.screened.checked_sub(self.planned) {
-            _ if self.began.is_none() && self.suspects == 0 => return "trace a run with no fault".into(),
-            _ if self.began.is_none() => "replay".into(),
-            Some(mixes @ 1..) => format!("{} cases and {mixes} mixes", self.planned),
-            _ => format!("{} of {} cases", self.screened, self.planned),
+impl Counts {
+    /// The trials that remain at the pace so far, and then whichever is longer: the mixes, or the last wait.
+    fn estimate(&self) -> Option<Duration> {
+        let to_do = (self.upcoming + self.launched - self.begun) as u32;
+        let trials = self.last_begun?.duration_since(self.since?).checked_div(self.begun as u32)? * to_do;
+        let wait = match (self.suspects, to_do) {
+            (0, _) => Duration::ZERO,
+            (_, 0) => self.confirmation.saturating_sub(self.last_begun?.elapsed()),
+            _ => self.confirmation,
         };
-        let left = self.estimate(settle).map(|left| format!("; about {} left", brief(left))).unwrap_or_default();
-        format!("{cases}, {} being confirmed, {}{left}", self.suspects, ui::count(self.findings, "finding"))
+        let left = trials + wait.max(self.mixing.map_or(self.mix_for, Deadline::remaining));
+        Some(Duration::from_secs(left.as_secs().max(1).next_multiple_of(5)))
     }
+}
 
-    fn estimate(&self, settle: Duration) -> Option<Duration> {
-        let mixes = self.mixing.map_or(self.mix_for, Deadline::remaining);
-        let left = match self.planned.saturating_sub(self.screened) {
-            0 => mixes.max(self.wait.filter(|_| self.suspects > 0).map_or(Duration::ZERO, Deadline::remaining)),
-            to_do => {
-                let each = self.began?.elapsed().checked_div(self.screened.try_into().ok()?)?;
-                each * to_do.try_into().ok()? + mixes.max(if self.wrong > 0 { settle } else { Duration::ZERO })
-            }
+impl Display for Counts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.since.is_none() {
+            return f.write_str("trace a run with no fault");
+        }
+        let (suspects, findings) = (ui::count(self.suspects, "suspect"), ui::count(self.findings, "finding"));
+        write!(f, "trial {} of {}, {suspects}, {findings}", self.begun, self.upcoming + self.launched)?;
+        self.estimate().map_or(Ok(()), |left| write!(f, "; about {} left", brief(left)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_estimate_covers_the_remaining_trials_and_the_wait() {
+        let (since, seconds) = (Instant::now(), Duration::from_secs);
+        let counts = Counts {
+            since: Some(since),
+            last_begun: Some(since + seconds(20)),
+            upcoming: 25,
+            launched: 15,
+            begun: 10,
+            confirmation: seconds(40),
+            ..Counts::default()
         };
-        Some(Duration::from_secs(left.as_secs().next_multiple_of(5).max(5)))
+        assert_eq!(counts.to_string(), "trial 10 of 40, 0 suspects, 0 findings; about 60s left");
+        assert_eq!(
+            Counts { suspects: 1, ..counts }.to_string(),
+            "trial 10 of 40, 1 suspect, 0 findings; about 100s left"
+        );
     }
 }

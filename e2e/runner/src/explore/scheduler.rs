@@ -8,21 +8,19 @@ use std::sync::{Condvar, Mutex, PoisonError, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use sandbox_harness::Phase;
 use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness::tooling::faults::{Order, Probe, ProbeSet};
-use sandbox_harness::tooling::util::{Deadline, lock, parallel};
+use sandbox_harness::tooling::util::{Deadline, lock};
 
 use super::case::{Case, Disruption};
-use super::trial::{CALL_TIMEOUT, Outcome, Trial};
+use super::progress::Progress;
+use super::trial::{Outcome, Trial};
 use crate::sys::ui;
 
 /// A node takes 110 Pods by default, and earlier trials may still be watching theirs.
 const LARGEST_BATCH: usize = 32;
-
-/// How long a request is held for the rest of its batch. Clients give up on one after about 30 s.
-const LONGEST_HOLD: Duration = Duration::from_secs(20);
 
 /// How long a gateway gets to drop the record of a resource that is gone. Nothing else can remove
 /// one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
@@ -41,16 +39,29 @@ pub struct Scrutiny {
 /// What came of a trial. `None` means that the gateway never came to the point of one of its faults.
 pub type Verdict = Result<Option<Outcome>>;
 
+/// A trial whose sandbox has to be removed, however far it came.
+pub(super) struct Performed {
+    pub trial: Trial,
+    /// Whether its faults have all struck.
+    pub struck: Result<bool>,
+}
+
 pub struct Scheduler {
     pub probes: ProbeSet,
+    pub progress: Progress,
     free_slots: (Mutex<usize>, Condvar),
     /// Shared by whoever asks the gateway to change something, and held alone for a kill or a cut.
-    gateway: RwLock<()>,
+    pub(super) gateway: RwLock<()>,
 }
 
 impl Scheduler {
     pub fn new(probes: ProbeSet, at_once: usize) -> Self {
-        Self { probes, free_slots: (Mutex::new(at_once), Condvar::new()), gateway: RwLock::new(()) }
+        Self {
+            probes,
+            progress: Progress::new(),
+            free_slots: (Mutex::new(at_once), Condvar::new()),
+            gateway: RwLock::new(()),
+        }
     }
 
     /// Starts `cases`, and returns where each one's verdict will arrive. Kills and cuts are over on return.
@@ -60,6 +71,10 @@ impl Scheduler {
         cases: &[Case],
         scrutiny: Scrutiny,
     ) -> Vec<Receiver<Verdict>> {
+        self.progress.update(|counts| {
+            counts.since.get_or_insert_with(Instant::now);
+            counts.launched += cases.len();
+        });
         let (senders, receivers): (Vec<_>, Vec<_>) = cases.iter().map(|_| mpsc::channel()).unzip();
         let pending: Vec<_> = cases.iter().cloned().zip(senders).collect();
         let of_kind = |kind| pending.iter().filter(move |(case, _)| case.disruption() == kind).cloned();
@@ -68,12 +83,12 @@ impl Scheduler {
             for batch in cases.chunks(LARGEST_BATCH) {
                 let performed = self.perform_batch(kind, batch.iter().map(|(case, _)| case.clone()).collect());
                 for ((_, sender), performed) in batch.iter().cloned().zip(performed) {
-                    scope.spawn(move || self.conclude(performed, scrutiny, |verdict| drop(sender.send(verdict))));
+                    scope.spawn(move || self.finish(performed, scrutiny, |verdict| drop(sender.send(verdict))));
                 }
             }
         }
         for (case, sender) in of_kind(None) {
-            scope.spawn(move || self.conclude(self.perform(case), scrutiny, |verdict| drop(sender.send(verdict))));
+            scope.spawn(move || self.finish(self.perform(case), scrutiny, |verdict| drop(sender.send(verdict))));
         }
         receivers
     }
@@ -94,61 +109,23 @@ impl Scheduler {
         job()
     }
 
-    fn set_up(&self, case: Case) -> Result<(Trial, Result<bool>)> {
+    /// Claims a sandbox, and makes the calls that come before any fault.
+    pub(super) fn set_up(&self, case: Case) -> Result<Performed> {
+        self.progress.update(|counts| (counts.begun, counts.last_begun) = (counts.begun + 1, Some(Instant::now())));
         let trial = Trial { case, probe: self.probes.probe()? };
-        let ready = trial.set_up().map(|()| false);
-        Ok((trial, ready))
+        Ok(Performed { struck: trial.set_up().map(|()| false), trial })
     }
 
-    /// The trial, and whether its faults all struck.
-    fn perform(&self, case: Case) -> Result<(Trial, Result<bool>)> {
+    fn perform(&self, case: Case) -> Result<Performed> {
         self.while_busy(|| {
-            let (trial, ready) = self.set_up(case)?;
-            let struck = ready.and_then(|_| trial.perform()).and_then(|()| trial.lift());
-            Ok((trial, struck))
+            let Performed { trial, struck } = self.set_up(case)?;
+            Ok(Performed { struck: struck.and_then(|_| trial.perform()).and_then(|()| trial.lift()), trial })
         })
     }
 
-    /// Brings every trial to its point, holds it there, and then kills or cuts once.
-    fn perform_batch(&self, kind: Disruption, cases: Vec<Case>) -> Vec<Result<(Trial, Result<bool>)>> {
-        let mut batch = parallel(cases, |case| self.while_busy(|| self.set_up(case)));
-        let mut ready: Vec<_> = batch.iter_mut().flatten().filter(|(_, ready)| ready.is_ok()).collect();
-        let _alone = self.gateway.write();
-        let results: Vec<_> = std::thread::scope(|scope| {
-            let calls: Vec<_> = ready.iter().map(|(trial, _)| (trial, scope.spawn(|| trial.perform()))).collect();
-            let (deadline, mut first_strike) = (Deadline::after(CALL_TIMEOUT), None);
-            let mut held = Vec::new();
-            for () in deadline.ticks().take_while(|()| !self.probes.is_cancelled()) {
-                let finished: Vec<_> = calls.iter().map(|(_, call)| call.is_finished()).collect();
-                held = calls.iter().zip(&finished).map(|((trial, _), done)| is_held(trial, *done)).collect();
-                let waited = held.contains(&true).then(|| first_strike.get_or_insert_with(Instant::now).elapsed());
-                if held.iter().zip(&finished).all(|(held, done)| *held || *done) || waited > Some(LONGEST_HOLD) {
-                    break;
-                }
-            }
-            held.resize(calls.len(), false);
-            // A fault that has not struck by now would strike the next gateway, and never be released.
-            calls.iter().zip(&held).filter(|(_, held)| !**held).for_each(|((trial, _), _)| drop(trial.probe.lift()));
-            calls.iter().zip(&held).filter(|(_, held)| **held).for_each(|((trial, _), _)| note_kill_at_rest(trial));
-            let disrupted = match kind {
-                _ if !held.contains(&true) || self.probes.is_cancelled() => Ok(()),
-                Disruption::Kill => self.probes.restart_gateway(),
-                Disruption::Cut => self.probes.ask(&Order::CutWatches),
-            };
-            let lifted: Vec<_> = calls.iter().map(|(trial, _)| trial.probe.lift()).collect();
-            let results = calls.into_iter().zip(lifted).zip(held).map(|(((_, call), lifted), held)| {
-                call.join().map_err(|_| anyhow!("a trial panicked"))??;
-                Ok(disrupted.clone().and(lifted).map(|()| held)?)
-            });
-            results.collect()
-        });
-        ready.iter_mut().zip(results).for_each(|((_, slot), result)| *slot = result);
-        batch
-    }
-
     /// Judges a trial, reports that, and then removes its sandbox.
-    fn conclude(&self, performed: Result<(Trial, Result<bool>)>, scrutiny: Scrutiny, report: impl FnOnce(Verdict)) {
-        let (trial, struck) = match performed {
+    fn finish(&self, performed: Result<Performed>, scrutiny: Scrutiny, report: impl FnOnce(Verdict)) {
+        let Performed { trial, struck } = match performed {
             Ok(performed) => performed,
             Err(error) => return report(Err(error)),
         };
@@ -190,19 +167,5 @@ impl Scheduler {
             self.undisturbed(|| probe.remove())
         });
         removed.unwrap_or_else(ui::warn);
-    }
-}
-
-/// Whether the trial has come to its point. One with no point is there once its calls are `done`.
-fn is_held(trial: &Trial, done: bool) -> bool {
-    match trial.case.placements().all(|placed| placed.at.is_none()) {
-        true => done,
-        false => trial.probe.history().events().iter().any(|event| matches!(event.what, What::Fault { .. })),
-    }
-}
-
-fn note_kill_at_rest(trial: &Trial) {
-    for placed in trial.case.placements().filter(|placed| placed.at.is_none()) {
-        trial.probe.note(placed.fault, &placed.describe());
     }
 }

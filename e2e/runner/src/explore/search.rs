@@ -51,17 +51,20 @@ impl Explorer {
                 cases.push(known);
             }
         }
-        self.progress.plan(points.count(), cases.len(), self.options.duration.filter(|_| has_interposer));
+        let (progress, mix_for) = (&self.scheduler.progress, self.options.duration.filter(|_| has_interposer));
+        progress.say(format_args!("try {} at {}", ui::count(cases.len(), "case"), ui::count(points.count(), "point")));
+        progress.update(|counts| (counts.upcoming, counts.mix_for) = (cases.len(), mix_for.unwrap_or_default()));
 
         // Kills and cuts come first, so that none falls into the long wait of another kind of fault.
-        let (disruptive, calm) = cases.into_iter().partition(|case| case.disruption().is_some());
+        let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
         let mut broken_alone = HashSet::new();
         for cases in [disruptive, calm] {
+            progress.update(|counts| counts.upcoming -= cases.len());
             let suspects = self.screen(scope, cases);
             broken_alone.extend(suspects.iter().map(|(case, _)| case.id("")));
             self.confirm_new(scope, suspects);
         }
-        if let Some(duration) = self.options.duration.filter(|_| has_interposer) {
+        if let Some(duration) = mix_for {
             self.mix(scope, &points, duration, &broken_alone);
         }
         Ok(())
@@ -102,7 +105,7 @@ impl Explorer {
     /// Runs `cases` with a short wait, and returns those that look wrong.
     fn screen<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) -> Vec<Suspect> {
         let mut suspects = Vec::new();
-        for (case, verdict) in self.first_looks(scope, cases, |verdict| self.progress.screened(verdict)) {
+        for (case, verdict) in self.first_looks(scope, cases) {
             match verdict {
                 Ok(Some(outcome)) => {
                     lock(&self.findings).cases += 1;
@@ -118,19 +121,10 @@ impl Explorer {
     }
 
     /// Each case with its verdict. One that could not be judged gets a second try.
-    fn first_looks<'s>(
-        &'s self,
-        scope: &'s Scope<'s, '_>,
-        cases: Vec<Case>,
-        count: impl Fn(&Verdict) + Sync,
-    ) -> Vec<(Case, Verdict)> {
+    fn first_looks<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) -> Vec<(Case, Verdict)> {
         let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None };
         let first = self.scheduler.launch(scope, &cases, scrutiny);
-        let mut verdicts = parallel(first, |verdict| {
-            let verdict = receive(&verdict);
-            count(&verdict);
-            verdict
-        });
+        let mut verdicts: Vec<_> = first.iter().map(receive).collect();
         let unjudged = (0..cases.len()).filter(|at| !matches!(verdicts[*at], Ok(Some(_))) && !self.is_cancelled());
         let (positions, again): (Vec<_>, Vec<_>) = unjudged.map(|at| (at, cases[at].clone())).unzip();
         for (at, verdict) in positions.into_iter().zip(self.scheduler.launch(scope, &again, scrutiny)) {
@@ -148,7 +142,7 @@ impl Explorer {
         broken_alone: &HashSet<String>,
     ) {
         let (deadline, mut rng) = (Deadline::after(duration), Rng::with_seed(self.options.seed));
-        self.progress.begin_mixes();
+        self.scheduler.progress.update(|counts| counts.mixing = Some(deadline));
         let excluded = |step: &Step| broken_alone.contains(&Case { steps: vec![step.clone()] }.id(""));
         while !deadline.passed() && !self.is_cancelled() {
             let mixes = (0..MIXES_AT_ONCE).map(|_| mix::generate(&mut rng, points, self.lateness(), excluded));
@@ -164,9 +158,11 @@ impl Explorer {
 
     fn shrink<'s>(&'s self, scope: &'s Scope<'s, '_>, (case, outcome): Suspect) -> Suspect {
         let rule = outcome.settled.broken[0].rule;
-        self.progress.say(format_args!("shrink a mix of {} that breaks {rule}", ui::count(case.steps.len(), "call")));
+        self.scheduler
+            .progress
+            .say(format_args!("shrink a mix of {} that breaks {rule}", ui::count(case.steps.len(), "call")));
         mix::shrink(case, outcome, |cases| {
-            self.first_looks(scope, cases, |_| ()).into_iter().find_map(|(case, verdict)| {
+            self.first_looks(scope, cases).into_iter().find_map(|(case, verdict)| {
                 Some((case, verdict.ok().flatten().filter(|outcome| outcome.breaks(rule))?))
             })
         })

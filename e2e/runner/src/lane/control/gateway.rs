@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::lane::gateway_pods;
 use crate::lane::interposer::{Actions, Endpoint};
-use crate::sys::tool::{Tool, until};
+use crate::sys::tool::{Tool, own_program, until};
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -112,7 +112,7 @@ impl Gateway {
                     old.wait()?;
                 }
                 // It stays in this process's group, so it ends with the lane.
-                let mut command = Command::new(std::env::current_exe()?);
+                let mut command = Command::new(own_program()?);
                 command.args(["simulator", "--part=gateway", api]).arg(scratch).stdin(Stdio::null());
                 command.envs(self.kubeconfig.get().map(|path| ("KUBECONFIG", path)));
                 state.simulator = Some(command.spawn().context("could not start the simulated gateway")?);

@@ -18,7 +18,7 @@ use sandbox_harness::tooling::faults::CONTROL_VARIABLE;
 
 use self::server::Started;
 use crate::lane::{GatewaySource, LaneContext, SandboxApi};
-use crate::sys::tool::until;
+use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
 const FOLDER: &str = "control";
@@ -63,7 +63,7 @@ pub fn withhold(lane: &mut LaneContext) {
 fn start(lane: &mut LaneContext, name: &str, arguments: impl Iterator<Item = OsString>) -> Result<Started> {
     let (folder, log) = (lane.path(FOLDER), lane.path(&format!("{name}.log")));
     std::fs::create_dir(&folder)?;
-    let server = lane.tool(std::env::current_exe()?).args(["control"]).args([&folder, &log]).args(arguments);
+    let server = lane.tool(own_program()?).args(["control"]).args([&folder, &log]).args(arguments);
     lane.serve(name, server)?;
     let read = || lane.check_servers().map(|()| Started::read(&folder));
     let started = until("the lane's control socket", Duration::from_secs(60), read)?;

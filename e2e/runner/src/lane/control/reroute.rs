@@ -24,7 +24,7 @@ const VOLUME: &str = "sandbox-e2e-interposer";
 /// If no request of the gateway arrives, the patch is undone, and the lane goes on without the interposer.
 pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &Endpoint) -> Result<()> {
     let cluster = lane.cluster()?;
-    let kubectl = || lane.tool("kubectl").args(["--context", cluster.context(), "--namespace", namespace]);
+    let kubectl = || lane.kubectl().args(["--namespace", namespace]);
     let old = serving_pods(&cluster, namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
     let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
