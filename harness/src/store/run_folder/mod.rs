@@ -45,9 +45,10 @@ impl Header {
     pub(crate) fn of_test(test: String, subcommand: &[&str]) -> Self {
         let rerun = match Environment::default().text("NEXTEST_BINARY_ID") {
             Some(binary) => {
-                shell_line(["cargo", "nextest", "run", "-E", &format!("binary_id(={binary})"), "--", "--exact", &test])
+                let filter = format!("binary_id(={binary})");
+                shell_line(["cargo", "nextest", "run", "-E", &filter, "--", "--include-ignored", "--exact", &test])
             }
-            None => shell_line([&[program().as_str()], subcommand, &["--exact", &test]].concat()),
+            None => shell_line([&[program().as_str()], subcommand, &["--include-ignored", "--exact", &test]].concat()),
         };
         Self::new(test, rerun)
     }
