@@ -18,6 +18,7 @@ pub(crate) mod probe;
 pub(crate) mod probe_set;
 pub(crate) mod process_state;
 pub(crate) mod sandbox;
+mod startup;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};

@@ -160,6 +160,8 @@ fn a_credential_plugin_that_never_answers_does_not_hold_drop() {
     let mut test = subject().spawn();
     test.reaches("ready");
     world.write("stand-ins/hang", "");
+    // A token that arrives expired is used for this long before the plugin is asked again.
+    std::thread::sleep(std::time::Duration::from_secs(5));
     test.resume().fails().says("could not confirm that its Sandbox resource is gone");
     assert_eq!(world.records(), NOTHING);
     subject().run().fails().says("the kubeconfig's credential plugin did not answer within 6s");
