@@ -212,9 +212,11 @@ impl SandboxBuilder {
         let call = sandbox.start_create(self.arguments(&sandbox.name), self.timeout)?;
         let created = off_thread(move |_| {
             let _kept_for_the_cli = policy_file;
-            sandbox.await_create(call).map_err(|error| match sandbox.claim().id {
-                Some(_) => sandbox.blame_main_process(error),
-                None => error,
+            sandbox.coming_up(&sandbox.background, || sandbox.await_create(call)).map_err(|error| {
+                match sandbox.claim().id {
+                    Some(_) => sandbox.blame_main_process(error),
+                    None => error,
+                }
             })
         });
         Ok((guard, created))

@@ -173,10 +173,14 @@ impl SandboxGuard {
     async fn change_phase(&self, verb: &'static str) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
-            let result = cli.run(["sandbox", verb, &sandbox.name]);
+            let call = || cli.run(["sandbox", verb, &sandbox.name]);
+            let result = match verb {
+                "start" => sandbox.coming_up(&cli.client.cancel, call),
+                _ => call().map_err(|error| sandbox.with_causes(error)),
+            };
             // This puts the new phase on the timeline.
             let _ = sandbox.find_record(&cli.by(Deadline::after(sandbox.context.settings().step_timeout())));
-            result.map(drop)
+            result.map(drop).map_err(|error| sandbox.with_last_events(error))
         })
         .await
     }

@@ -27,7 +27,7 @@ use Progress::{NotYet, Reached};
 impl SandboxGuard {
     /// Waits for `phase`. Fails at once if the sandbox reaches a terminal phase instead, or goes.
     pub async fn wait_for(&self, phase: Phase) -> Result<Record> {
-        self.wait(format!("be {phase}"), None, move |sandbox, _, record| match &record.phase {
+        self.wait(format!("be {phase}"), None, phase == Phase::Ready, move |sandbox, _, record| match &record.phase {
             found if *found == phase => Ok(Reached(record.clone())),
             found if is_final(found) => Err(Error::Phase {
                 sandbox: sandbox.name.clone(),
@@ -45,7 +45,7 @@ impl SandboxGuard {
     /// The phase is then [`Phase::Error`] or [`Phase::Completed`], depending on that status and on
     /// the gateway's version.
     pub async fn wait_for_exit(&self) -> Result<Record> {
-        self.wait("end its main process".into(), None, |sandbox, _, record| {
+        self.wait("end its main process".into(), None, true, |sandbox, _, record| {
             Ok(if record.phase.is_terminal() {
                 Reached(Record { exit_code: sandbox.final_output(record).status(), ..record.clone() })
             } else {
@@ -63,7 +63,7 @@ impl SandboxGuard {
     pub async fn wait_until(&self, condition: Condition) -> Result<String> {
         let Condition { kind, timeout } = condition;
         let mut reader = None;
-        self.wait(kind.to_string(), timeout, move |sandbox, cli, record| {
+        self.wait(kind.to_string(), timeout, true, move |sandbox, cli, record| {
             let progress = match &kind {
                 Kind::Settled => return is_settled(sandbox, record, cli.client.deadline()),
                 Kind::Line(text) => has_printed(sandbox, record, &mut reader, text)?,
@@ -84,27 +84,36 @@ impl SandboxGuard {
     }
 
     /// Calls `look` with each new reading of the record. `goal` completes "waiting for the sandbox to".
+    /// A goal that `needs_pod` fails early if Kubernetes says that the Pod will not come up.
     async fn wait<T: Send + 'static>(
         &self,
         goal: String,
         timeout: Option<std::time::Duration>,
+        needs_pod: bool,
         mut look: impl FnMut(&TrackedSandbox, &RecordingCli, &Record) -> Result<Progress<T>> + Send + 'static,
     ) -> Result<T> {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
             let deadline = timeout.map_or(cli.client.deadline(), Deadline::after);
             let (cli, mut last_seen) = (cli.by(deadline), String::new());
-            for () in deadline.ticks().take_while(|()| !cli.client.cancel.is_cancelled()) {
-                match sandbox.record(&cli).and_then(|record| look(&sandbox, &cli, &record)) {
-                    Ok(Reached(value)) => return Ok(value),
-                    Ok(NotYet(seen)) => last_seen = seen,
-                    // The deadline cut this look short, so the one before it explains more.
-                    Err(Error::Timeout { .. }) => break,
-                    Err(Error::Kubernetes { .. }) if deadline.passed() && !last_seen.is_empty() => break,
-                    Err(error) => return Err(error),
+            let mut wait = || {
+                for () in deadline.ticks().take_while(|()| !cli.client.cancel.is_cancelled()) {
+                    match sandbox.record(&cli).and_then(|record| look(&sandbox, &cli, &record)) {
+                        Ok(Reached(value)) => return Ok(value),
+                        Ok(NotYet(seen)) => last_seen = seen,
+                        // The deadline cut this look short, so the one before it explains more.
+                        Err(Error::Timeout { .. }) => break,
+                        Err(Error::Kubernetes { .. }) if deadline.passed() && !last_seen.is_empty() => break,
+                        Err(error) => return Err(error),
+                    }
                 }
+                Err(deadline.missed(format!("sandbox {} to {goal}{last_seen}", sandbox.name)).into())
+            };
+            if needs_pod {
+                sandbox.coming_up(&cli.client.cancel, wait)
+            } else {
+                wait().map_err(|error| sandbox.with_causes(error))
             }
-            Err(deadline.missed(format!("sandbox {} to {goal}{last_seen}", sandbox.name)).into())
         })
         .await
     }
