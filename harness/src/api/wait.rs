@@ -1,12 +1,14 @@
 //! A guard's waits. They share one loop, which reads the gateway's record and then checks a goal.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::condition::{Condition, Kind};
 use super::guard::{SandboxGuard, exec_arguments};
 use crate::attempt::background::Job;
-use crate::attempt::main_process::describe_exit;
+use crate::attempt::main_process::{describe_exit, exit_status};
 use crate::attempt::sandbox::TrackedSandbox;
 use crate::cleanup::sandbox_log;
 use crate::model::agreement::{disagreement, is_in_transition};
@@ -88,7 +90,7 @@ impl SandboxGuard {
     async fn wait<T: Send + 'static>(
         &self,
         goal: String,
-        timeout: Option<std::time::Duration>,
+        timeout: Option<Duration>,
         needs_pod: bool,
         mut look: impl FnMut(&TrackedSandbox, &RecordingCli, &Record) -> Result<Progress<T>> + Send + 'static,
     ) -> Result<T> {
@@ -171,8 +173,7 @@ fn has_printed(
         }
     }
     // An attachment that ends without the process's status has failed, for example for want of ssh.
-    let saw_exit = || sandbox.attached_output().is_ok_and(|output| output.is_some_and(|seen| seen.status().is_some()));
-    if let Some(result) = result.filter(|_| record.phase == Phase::Ready && !saw_exit()) {
+    if let Some(result) = result.filter(|_| record.phase == Phase::Ready && exit_status(job).is_none()) {
         result.clone()?.checked().map_err(|error| sandbox.blame_main_process(error))?;
     }
     Ok(NotYet(quote_under("it has printed", &job.files.recent_text()?)))
@@ -197,7 +198,7 @@ fn listens(sandbox: &TrackedSandbox, cli: &RecordingCli, port: u16) -> Result<Pr
 }
 
 /// Reads the table of `/proc/net/tcp`, in which ports are hexadecimal and state `0A` is LISTEN.
-fn listening_ports(table: &str) -> std::collections::BTreeSet<u16> {
+fn listening_ports(table: &str) -> BTreeSet<u16> {
     let port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
         [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
         _ => None,

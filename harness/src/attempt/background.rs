@@ -2,7 +2,7 @@
 //! processes. All of them end when the test does.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::clients::cli::Reply;
 use crate::util::process::OutputFiles;
@@ -18,18 +18,24 @@ pub(crate) struct Job {
     pub(crate) line: String,
     pub(crate) files: OutputFiles,
     cancel: Cancel,
-    result: OnceLock<Result<Reply>>,
+    /// With the moment at which the call ended.
+    result: OnceLock<(Result<Reply>, Instant)>,
 }
 
 impl Job {
     /// How the call ended, or `None` while it runs.
     pub(crate) fn result(&self) -> Option<&Result<Reply>> {
-        self.result.get()
+        self.result.get().map(|(result, _)| result)
+    }
+
+    /// How long ago the call ended.
+    pub(crate) fn ended_ago(&self) -> Option<Duration> {
+        self.result.get().map(|(_, ended)| ended.elapsed())
     }
 
     /// Blocks until the call ends, which it does by its deadline.
     pub(crate) fn wait(&self) -> &Result<Reply> {
-        self.result.wait()
+        &self.result.wait().0
     }
 
     /// Asks the job's thread to kill the CLI.
@@ -68,7 +74,8 @@ impl Jobs {
         let waited = Arc::clone(&job);
         std::thread::spawn(move || {
             let stopped = || Error::Failed(format!("`{}` was killed before it ended", waited.line));
-            let _ = waited.result.set(finish().map_err(|error| if waited.is_stopped() { stopped() } else { error }));
+            let result = finish().map_err(|error| if waited.is_stopped() { stopped() } else { error });
+            let _ = waited.result.set((result, Instant::now()));
         });
         let mut jobs = lock(&self.0);
         jobs.retain(|job| job.result().is_none());

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::background::Job;
 use super::context::Context;
-use super::diagnosis::mentions_a_refusal;
+use super::diagnosis::looks_denied;
 use super::sandbox::TrackedSandbox;
 use crate::clients::cli::{Launch, Reply, env_flag, not_a_flag, words};
 use crate::store::run_folder::recording_cli::RecordedCall;
@@ -95,7 +95,7 @@ impl Request {
         let ran = reply.output.status().is_some() && !(in_sandbox && cli_failed);
         if let Target::Exec(sandbox) = &self.target {
             let surprise = self.expect == Expect::Success && !reply.output.success();
-            let suspect = ran && self.expect != Expect::Failure && (surprise || mentions_a_refusal(&reply.output));
+            let suspect = ran && self.expect != Expect::Failure && (surprise || looks_denied(&reply));
             sandbox.diagnosis.command_ended(suspect);
         }
         let result = match self.expect {

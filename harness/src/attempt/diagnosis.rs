@@ -4,23 +4,22 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::main_process::describe_exit;
+use super::main_process::{describe_exit, exit_status};
 use super::sandbox::TrackedSandbox;
+use crate::Result;
 use crate::cleanup::{sandbox_log, snapshot};
+use crate::clients::cli::Reply;
 use crate::model::claim::Claim;
 use crate::model::timeline::Outcome;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote;
 use crate::util::redact::redact;
-use crate::util::text::tail;
 use crate::util::threads::lock;
 use crate::util::warn;
-use crate::{Output, Result};
 
 /// The supervisor sends its log to the gateway every 500 ms, so a denial shows up that much later.
 const LOG_DELAY: Duration = Duration::from_millis(800);
 const MOST_DENIALS_SHOWN: usize = 5;
-const MOST_SAVED_BYTES: usize = 256 << 10;
 
 /// What is known about one sandbox that could explain a failure.
 #[derive(Default)]
@@ -45,10 +44,14 @@ impl Diagnosis {
     }
 }
 
-/// Whether `output` reads like a client's report that the sandbox's proxy refused it.
-pub(crate) fn mentions_a_refusal(output: &Output) -> bool {
-    let mentions = |text: &str| ["403", "Forbidden", "denied"].iter().any(|word| text.contains(word));
-    mentions(output.stdout()) || mentions(output.stderr())
+/// Whether a command looks as if the sandbox's proxy had refused it: it printed the proxy's answer, or
+/// it failed and had a URL among its arguments.
+pub(super) fn looks_denied(reply: &Reply) -> bool {
+    let is_the_answer = |word: &str| matches!(word, "403" | "Forbidden" | "policy_denied");
+    let printed_it =
+        |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').take(10_000).any(is_the_answer);
+    let output = &reply.output;
+    printed_it(output.stdout()) || printed_it(output.stderr()) || (!output.success() && reply.line.contains("://"))
 }
 
 impl TrackedSandbox {
@@ -73,16 +76,18 @@ impl TrackedSandbox {
             reader.and_then(|reader| reader.join().ok())
         });
 
-        let main_output = self.attached_output().ok().flatten();
+        let attachment = self.attachment.latest();
+        let exited = attachment.as_deref().and_then(exit_status).and_then(|_| self.attached_output().ok().flatten());
         self.attachment.detach();
         if let Some(log) = &log {
             sandbox_log::save(cli, claim, log);
         }
-        if let (Some(output), Some(folder)) = (&main_output, snapshot::folder(cli, claim)) {
-            snapshot::write(&folder, "main.log", &tail(&redact(&output.text()), MOST_SAVED_BYTES)).unwrap_or_else(warn);
+        if let (Some(job), Some(folder)) = (attachment, snapshot::folder(cli, claim)) {
+            let text = job.files.recent_text().unwrap_or_else(|error| format!("[could not be read: {error}]\n"));
+            snapshot::write(&folder, "main.log", &redact(&text)).unwrap_or_else(warn);
         }
         let denials = log.and_then(Result::ok).and_then(|log| describe_denials(&log));
-        state.findings = Some(denials.into_iter().chain(main_output.as_ref().and_then(describe_exit)).collect());
+        state.findings = Some(denials.into_iter().chain(exited.as_ref().and_then(describe_exit)).collect());
     }
 
     /// Reads the log again until it has `expected` denials, or has caught up with the last command.
@@ -129,4 +134,37 @@ fn describe_denials(log: &str) -> Option<String> {
         count => format!("its policy denied {count} requests, of which these are the last"),
     };
     Some(format!("{heading}:\n  {}", quote(&latest.join("\n  "))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Output;
+
+    #[test]
+    fn only_a_likely_denial_is_waited_for() {
+        let cases = [
+            ("curl -w %{http_code} a.test", 0, "403", true),
+            ("curl http://a.test", 0, r#"{"error":"policy_denied"}"#, true),
+            ("curl -sf http://a.test", 22, "", true),
+            ("curl http://a.test", 0, "200 OK", false),
+            ("sha1sum a", 0, "9f403c", false),
+            ("touch /etc/a", 1, "Permission denied", false),
+        ];
+        for (line, status, stdout, expected) in cases {
+            let reply = Reply { line: line.into(), output: Output::new(Some(status), stdout, "") };
+            assert_eq!(looks_denied(&reply), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn many_denials_are_counted_and_the_last_are_shown() {
+        let log: String =
+            (1..=7).map(|n| format!("[1] [sandbox] [OCSF ] [ocsf] NET:OPEN [MED] DENIED host{n}\n")).collect();
+        let text = describe_denials(&log).unwrap();
+        assert!(text.starts_with(
+            "its policy denied 7 requests, of which these are the last:\n  NET:OPEN [MED] DENIED host3\n"
+        ));
+        assert!(text.ends_with("host7"), "{text}");
+    }
 }

@@ -44,8 +44,12 @@ impl TrackedSandbox {
     /// The call is not recorded: it is the harness's, and must not count as the test's last call.
     pub(crate) fn attach(&self) -> Result<Arc<Job>> {
         let mut latest = lock(&self.attachment.0);
-        if let Some(open) = latest.as_ref().filter(|job| job.result().is_none() && !job.is_stopped()) {
-            return Ok(Arc::clone(open));
+        // Just after an exit the gateway still says Ready, and a new attachment would lose the last output.
+        let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(LONGEST_LAG);
+        if let Some(job) =
+            latest.as_ref().filter(|job| !job.is_stopped() && (job.result().is_none() || just_exited(job)))
+        {
+            return Ok(Arc::clone(job));
         }
         let cancel = Cancel::default();
         let cli = self.cli().client.by(Deadline::after(AS_LONG_AS_NEEDED)).until(cancel.clone());
@@ -109,6 +113,11 @@ impl TrackedSandbox {
 pub(crate) fn describe_exit(output: &Output) -> Option<String> {
     let last_output = quote_under("its last output", &output.text());
     Some(format!("the main process exited with status {}{last_output}", output.status()?))
+}
+
+/// The main process's exit status, if the attachment `job` has seen it.
+pub(crate) fn exit_status(job: &Job) -> Option<i32> {
+    status_from_connect(job.result()?.as_ref().ok()?)
 }
 
 fn main_container(pod: &Value) -> Option<&Value> {
