@@ -1,7 +1,7 @@
 //! A drop-in for the `SandboxGuard` of OpenShell's own end-to-end suite.
 //!
-//! A suite migrates by changing one import. Its guards then block in `Drop`, confirm removal, and
-//! have the watchdog behind them. There is no [`Fixture`](crate::Fixture), so a removal that fails
+//! A suite migrates by changing one import. Its guards then block in `Drop` until the removal is
+//! confirmed, and a watchdog process covers signals. There is no [`Fixture`](crate::Fixture), so a removal that fails
 //! panics, and only `sandbox-e2e` audits. See `docs/migration.md`.
 
 use std::cell::RefCell;
@@ -31,7 +31,7 @@ pub struct SandboxGuard {
     inner: crate::SandboxGuard,
 }
 
-/// A fresh name, which says which run it is from.
+/// A new sandbox name that contains the id of this run.
 pub fn unique_sandbox_name() -> String {
     process_state::run().new_name()
 }
@@ -104,7 +104,7 @@ impl SandboxGuard {
 
     /// Guards a sandbox that the test has created by other means, or is about to.
     ///
-    /// The test vouches for the name: whichever sandbox has it now, or else gets it next, is removed.
+    /// The name is taken on trust: whichever sandbox has it now, or else gets it next, is removed.
     ///
     /// # Panics
     ///
@@ -199,7 +199,7 @@ impl std::fmt::Debug for SandboxGuard {
     }
 }
 
-/// The attempt that this thread's live guards share, and so their one timeline.
+/// The attempt that all live guards of this thread share, so that they record to one timeline.
 fn attempt() -> crate::Result<Arc<Attempt>> {
     thread_local!(static CURRENT: RefCell<Weak<Attempt>> = const { RefCell::new(Weak::new()) });
     let header = Header::of_current_test();

@@ -145,7 +145,7 @@ impl SandboxGuard {
 
     /// Removes the sandbox now, as `Drop` would, and reports failure to the caller.
     ///
-    /// After success, `Drop` and further calls do nothing. After failure, the guard is still armed.
+    /// After success, `Drop` and further calls do nothing. After failure, `Drop` tries again.
     pub async fn delete(&self) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
         off_thread(move |_| sandbox.delete()).await

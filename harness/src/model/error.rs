@@ -1,12 +1,11 @@
 //! The library's one error type.
 
-use std::any::Any;
-use std::ops::Deref;
-use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+mod foreign;
+
 use std::time::Duration;
 use std::{fmt, io};
 
+pub(crate) use self::foreign::Source;
 use crate::model::invariants::Verdict;
 use crate::util::deadline::{TimedOut, brief};
 use crate::{Leak, Phase};
@@ -175,45 +174,7 @@ pub enum Error {
     Several(Vec<Error>),
 }
 
-/// The error underneath an [`Error`]. It is shared, so that `Error` can be cloned.
-#[derive(Clone, Debug)]
-pub struct Source(Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>);
-
-impl Source {
-    pub(crate) fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self(Arc::new(AssertUnwindSafe(error.into())))
-    }
-}
-
-impl Deref for Source {
-    type Target = dyn std::error::Error + Send + Sync;
-
-    fn deref(&self) -> &Self::Target {
-        &***self.0
-    }
-}
-
 impl Error {
-    /// Wraps an error of any other type, such as `anyhow::Error`, a boxed error or a `String`.
-    ///
-    /// The result is an [`Error::Failed`] with that error's text, and with its causes if it is boxed
-    /// or prints them for `{:#}`. An `Error` is returned as it is.
-    pub fn other(error: impl fmt::Display + 'static) -> Self {
-        let any: &dyn Any = &error;
-        if let Some(ours) = any.downcast_ref::<Self>() {
-            return ours.clone();
-        }
-        let local = any.downcast_ref::<Box<dyn std::error::Error>>().and_then(|boxed| boxed.source());
-        let sendable = any.downcast_ref::<Box<dyn std::error::Error + Send + Sync>>().and_then(|boxed| boxed.source());
-        let mut text = format!("{error:#}");
-        for cause in std::iter::successors(local.or(sendable), |cause| cause.source()).map(ToString::to_string) {
-            if !text.contains(&cause) {
-                text = format!("{text}: {cause}");
-            }
-        }
-        Self::Failed(text)
-    }
-
     /// Adapts an [`io::Error`] for `map_err`. `action` completes "could not".
     pub(crate) fn io(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), cause: cause.to_string(), source: Source::new(cause) }
@@ -291,30 +252,4 @@ fn indented(message: &str) -> String {
 /// `text` on the following lines, indented.
 fn below(text: &str) -> String {
     text.lines().map(|line| format!("\n  {line}")).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::error::Error as _;
-
-    use super::*;
-
-    fn missing() -> Error {
-        Error::io("read a")(io::ErrorKind::NotFound.into())
-    }
-
-    #[test]
-    fn the_source_is_the_original_error() {
-        let error = missing();
-        assert_eq!(error.source().unwrap().downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::NotFound);
-    }
-
-    #[test]
-    fn other_errors_keep_their_causes() {
-        let chained = || anyhow::anyhow!("refused").context("could not call");
-        assert_eq!(Error::other(chained()).to_string(), "could not call: refused");
-        assert_eq!(Error::other(Box::<dyn std::error::Error>::from(chained())).to_string(), "could not call: refused");
-        assert_eq!(Error::other("plain").to_string(), "plain");
-        assert!(matches!(Error::other(missing()), Error::Io { .. }));
-    }
 }

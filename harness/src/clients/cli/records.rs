@@ -47,7 +47,8 @@ pub(crate) fn list(labels: &[(&str, &str)], call: impl Fn(Vec<OsString>) -> Resu
             Page::ByToken { sandboxes, next_page_token: token } => {
                 (sandboxes, (!token.is_empty()).then(|| words(["--page-token", &token])))
             }
-            // Offsets shift when a neighbour deletes, so begin again with the largest page.
+            // Offsets shift when anybody deletes a sandbox. So after a full first page, start
+            // again from offset 0 with the largest page size, which usually holds everything.
             Page::ByOffset(page) => {
                 let full = page.len() >= offset.map_or(DEFAULT_LIMIT, |_| LARGEST_LIMIT);
                 let next = *offset.insert(offset.map_or(0, |offset| offset + page.len()));
