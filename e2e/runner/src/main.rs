@@ -3,6 +3,8 @@
 // Each layer imports only from those below it here. The library's `tests/layers.rs` checks that.
 mod commands;
 
+mod explore;
+
 mod run;
 
 mod lane;

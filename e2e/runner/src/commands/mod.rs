@@ -4,6 +4,7 @@ mod audit;
 mod doctor;
 mod down;
 mod env;
+mod explore;
 mod races;
 mod report;
 mod run;
@@ -44,6 +45,8 @@ enum Command {
     Down(down::Arguments),
     /// Provoke lifecycle races on a lane
     Races(races::Arguments),
+    /// Place faults between the gateway and Kubernetes, and report what it does not recover from
+    Explore(explore::Arguments),
     /// List the namespace's sandboxes with whose they are, and fail on a leak
     Audit(audit::Arguments),
     /// Remove what dead runs have left
@@ -65,6 +68,12 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// What `explore` runs on its lane
+    #[command(hide = true)]
+    Search(explore::SearchArguments),
+    /// A lane's control socket and interposer
+    #[command(hide = true)]
+    Control(crate::lane::control::server::Arguments),
     /// What `races` runs on its lane
     #[command(hide = true)]
     Hunt(races::Options),
@@ -95,6 +104,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Hold { folder } => down::hold(&folder)?,
         Command::Undo { folder } => down::undo(&folder)?,
         Command::Races(arguments) => races::main(arguments)?,
+        Command::Explore(arguments) => explore::main(arguments)?,
         Command::Audit(arguments) => audit::main(arguments)?,
         Command::Sweep(arguments) => sweep::main(arguments)?,
         Command::Doctor(arguments) => doctor::main(arguments)?,
@@ -108,8 +118,12 @@ pub fn main() -> Result<ExitCode> {
         Command::Scenarios { .. } => {
             return Ok(sandbox_harness::scenario::main_under(&["scenarios"], sandbox_scenarios::all()));
         }
+        Command::Search(arguments) => explore::search(arguments)?,
+        Command::Control(arguments) => crate::lane::control::server::main(arguments)?,
         Command::Hunt(options) => races::hunt(options)?,
-        Command::Simulator { api, scratch, part: None } => sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?,
+        Command::Simulator { api, scratch, part: None } => {
+            sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?
+        }
         Command::Simulator { api, scratch, part: Some(part) } => {
             sandbox_sim::serve_part(part, &api, &scratch).map(|()| status::CLEAN)?
         }

@@ -3,9 +3,11 @@
 pub mod checks;
 mod cluster;
 mod context;
+pub mod control;
 mod diagnosis;
 mod gateway;
 pub mod holder;
+mod interposer;
 mod options;
 mod standing;
 pub mod state;
@@ -65,6 +67,9 @@ pub struct Plan {
     pub cluster: ClusterSource,
     pub gateway: GatewaySource,
     pub api: Option<SandboxApi>,
+    /// Whether the gateway's requests go through the interposer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub faults: bool,
 }
 
 impl Plan {
@@ -87,12 +92,14 @@ impl Plan {
                 bail!("the {lane} lane needs {CONTEXT}; the current context is never used unasked")
             }
         };
-        Ok(Self { lane, cluster, gateway, api: target.sandbox_api })
+        let faults = control::wants_faults(target.faults, gateway, environment)?;
+        Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults })
     }
 
     /// Sets the lane up. Whether or not that succeeds, its record says what to undo.
     pub fn set_up(&self, lane: &mut LaneContext) -> Result<()> {
         let api = self.api.unwrap_or_default();
+        control::withhold(lane);
         match &self.cluster {
             ClusterSource::ControlPlane => control_plane::start(lane, api)?,
             ClusterSource::Created(provider) => provider.create(lane)?,
@@ -102,7 +109,7 @@ impl Plan {
             ClusterSource::Context(context) => kubeconfig::select_and_shield(lane, context)?,
         }
         match self.gateway {
-            GatewaySource::Simulator => simulator::start(lane, api)?,
+            GatewaySource::Simulator => simulator::start(lane, api, self.faults)?,
             GatewaySource::Chart => install::install(lane, self)?,
             GatewaySource::Running => {}
         }

@@ -16,6 +16,9 @@ pub struct Target {
     /// The version of the Sandbox API [default: what the cluster serves, or v1beta1]
     #[arg(long, ignore_case = true, value_name = "VERSION")]
     pub sandbox_api: Option<SandboxApi>,
+    /// Let tests place faults between the gateway and the API server [or: SANDBOX_E2E_FAULTS=1]
+    #[arg(long)]
+    pub faults: bool,
 }
 
 impl Target {

@@ -86,7 +86,11 @@ impl StandingLane {
             source => *source == own.cluster,
         };
         let same_api = wanted.api.is_none_or(|api| api == own.api.unwrap_or_default());
-        wanted.lane == own.lane && same_cluster && same_api && self.has_namespace(namespace)
+        wanted.lane == own.lane
+            && same_cluster
+            && same_api
+            && (own.faults || !wanted.faults)
+            && self.has_namespace(namespace)
     }
 
     /// The sandboxes' namespace differs from the release's if the chart's values say so.

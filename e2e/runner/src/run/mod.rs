@@ -33,7 +33,12 @@ use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
 pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
-    let (id, mut environment) = (RunId::random(), Environment::default());
+    main_in(Environment::default(), target, command)
+}
+
+/// Like [`main`], for a subcommand that changes some settings first.
+pub fn main_in(mut environment: Environment, target: Target, command: Vec<OsString>) -> Result<u8> {
+    let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::new(target, &environment)?;
     which::which(&command[0])

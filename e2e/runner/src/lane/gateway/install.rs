@@ -77,6 +77,8 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
     })?;
 
     lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
+    crate::lane::control::start_for_chart(lane, &helm.namespace, chart.host_address, plan.faults)
+        .map_err(|error| diagnosis::add(error, lane, &helm.namespace))?;
     ui::step("reach the gateway", || {
         connect::connect(lane)?;
         connect::await_answer(lane).map_err(|error| diagnosis::add(error, lane, &helm.namespace))

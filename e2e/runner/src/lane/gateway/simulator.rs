@@ -9,12 +9,16 @@ use crate::lane::{LaneContext, SandboxApi};
 use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
-pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
+pub fn start(lane: &mut LaneContext, api: SandboxApi, faults: bool) -> Result<()> {
     let (program, cli, scratch) = (own_program()?, lane.path("bin/openshell"), lane.path("sandboxes"));
     let ready = ui::step("start the simulated gateway", || {
         std::fs::create_dir(lane.path("bin"))?;
         std::os::unix::fs::symlink(&program, &cli)?;
-        lane.serve("simulator", lane.tool(&program).args(["simulator", &api.to_string()]).args([&scratch]))?;
+        lane.serve(
+            "simulator",
+            lane.tool(&program).args(["simulator", "--part=node", &api.to_string()]).args([&scratch]),
+        )?;
+        crate::lane::control::start_simulated(lane, api, &scratch, faults)?;
         until("the simulator", Duration::from_secs(60), || lane.check_servers().map(|()| Ready::read(&scratch)))
     })?;
 
