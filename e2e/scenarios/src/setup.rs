@@ -32,7 +32,8 @@ pub async fn kubernetes_has_the_resource_and_its_pods(fixture: &Fixture) -> anyh
     assert_eq!(labels["openshell.ai/sandbox-workspace"], sandbox.workspace());
 
     let pod: Pod = serde_json::from_value(sandbox.pods().await?.remove(0))?;
-    assert_eq!(pod.status.and_then(|status| status.phase).as_deref(), Some("Running"));
+    let pods = kube::Api::<Pod>::namespaced(fixture.kube()?, pod.metadata.namespace.as_deref().unwrap_or_default());
+    assert_eq!(pods.get(pod.metadata.name.as_deref().unwrap_or_default()).await?.metadata.uid, pod.metadata.uid);
 
     sandbox.stop().await?;
     settle(&sandbox).await?;

@@ -116,6 +116,13 @@ impl Fixture {
         Command::new(Request::new(target, words(args), self.attempt.settings().operation_timeout))
     }
 
+    /// A Kubernetes client for the gateway's cluster, whose default namespace is that of the sandboxes.
+    ///
+    /// It works on any runtime. What the test creates through it is the test's to remove.
+    pub fn kube(&self) -> Result<kube::Client> {
+        Ok(self.attempt.context.cluster()?.client(&self.attempt.settings().namespace))
+    }
+
     /// The address at which a sandbox reaches this machine, for a server that the test runs.
     ///
     /// A lane sets it as `OPENSHELL_E2E_HOST_GATEWAY_IP`, and makes `host.openshell.internal` resolve

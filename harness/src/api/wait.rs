@@ -190,8 +190,12 @@ fn has_logged(sandbox: &TrackedSandbox, cli: &RecordingCli, text: &str) -> Resul
 fn listens(sandbox: &TrackedSandbox, cli: &RecordingCli, port: u16) -> Result<Progress<String>> {
     // The second file is missing where IPv6 is off, so the exit status does not count.
     let reply = cli.call(exec_arguments(&sandbox.name, ["cat", "/proc/net/tcp", "/proc/net/tcp6"]))?;
+    // The sandbox may have ended since its record was read. The next look will say so.
+    if let Some(complaint) = reply.complaint() {
+        return Ok(NotYet(format!("; the last try: {}", quote(&complaint))));
+    }
     if reply.output.stdout().is_empty() {
-        return reply.checked().map(|_| NotYet(String::new())).map_err(|error| sandbox.blame_main_process(error));
+        return reply.checked().map(|_| NotYet(String::new()));
     }
     let ports = listening_ports(reply.output.stdout());
     Ok(if ports.contains(&port) { Reached(String::new()) } else { NotYet(format!("; it listens on {ports:?}")) })
