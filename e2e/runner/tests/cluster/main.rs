@@ -12,6 +12,7 @@ mod created_clusters;
 mod endings;
 mod evidence;
 mod keeping;
+mod kubernetes;
 mod local_lane;
 mod ownership;
 mod races;
