@@ -7,6 +7,7 @@
 mod catalog;
 mod driver;
 mod lifecycle;
+mod phases;
 mod races;
 mod reconciler;
 mod requests;
