@@ -114,7 +114,6 @@ pub(crate) enum WorkspaceStatus {
 pub(crate) struct Provider {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) config_keys: Vec<String>,
-    pub(crate) created_at: String,
     pub(crate) credential_keys: Vec<String>,
     pub(crate) id: String,
     pub(crate) name: String,

@@ -146,7 +146,6 @@ impl Store {
                     return Err(Status::AlreadyExists.error("provider already exists"));
                 }
                 self.catalog.of(namespace).providers.push(Provider {
-                    created_at: timestamp(SystemTime::now()),
                     id: uuid::Uuid::new_v4().to_string(),
                     resource_version: 1,
                     workspace: workspace.into(),

@@ -65,7 +65,7 @@ fn providers() {
     refuses(world, "provider get nope", &format!("{MISSING}\"provider not found\""));
     prints(world, "provider list --names", "key\n");
     let listed = &cli(world, "provider list -o json").passes().json()[0];
-    assert_eq!(keys(listed), "config_keys created_at credential_keys id name resource_version type workspace");
+    assert_eq!(keys(listed), "config_keys credential_keys id name resource_version type workspace");
     assert_eq!(json!([listed["config_keys"], listed["credential_keys"]]), json!([["region"], ["API_KEY"]]));
 
     refuses(world, "sandbox create --name user --provider nope", "provider 'nope' not found and 'nope' is not a");
