@@ -1,14 +1,19 @@
 //! What `sandbox-e2e` shares with the library. It is no part of the API: the binary pins this
 //! crate's exact version.
 
-/// Listing, auditing and sweeping sandboxes.
+/// Auditing and sweeping. These decide for themselves what to delete: nothing here accepts a claim.
 pub mod cleanup {
     pub use crate::cleanup::backends::Backends;
-    pub use crate::cleanup::cleaner::Cleaner;
-    pub use crate::cleanup::dependents::{Dependents, Lineage};
-    pub use crate::cleanup::recovery::recover;
+    pub use crate::cleanup::final_audit::{FinalAudit, RunFindings};
+    pub use crate::cleanup::inventory::Inventory;
+    pub use crate::cleanup::namespace_audit::NamespaceAudit;
+    pub use crate::cleanup::policy::ownership::OwnerStatus;
+    pub use crate::cleanup::row::{Row, RowVerdict};
+    pub use crate::cleanup::runs::Runs;
     pub use crate::cleanup::snapshot::save_logs;
+    pub use crate::cleanup::sweep::{Sweep, Swept};
     pub use crate::model::claim::{Claim, Proof, State};
+    pub use crate::model::look::{Look, Unchecked};
 }
 
 /// The OpenShell CLI and the settings.

@@ -78,7 +78,8 @@ impl Fixture {
 
     /// Takes over a sandbox that the test has created by other means.
     ///
-    /// Nothing guards it before this call, so prefer [`reserve`](Self::reserve).
+    /// Nothing guards it before this call, so prefer [`reserve`](Self::reserve). A sandbox that
+    /// another live run owns is refused.
     pub async fn adopt(&self, name: &str) -> Result<SandboxGuard> {
         let (name, timeout) = (name.to_owned(), self.attempt.settings().operation_timeout);
         SandboxGuard::arm(Arc::clone(&self.attempt), timeout, move |attempt| attempt.adopt(&name)).await
@@ -143,14 +144,8 @@ impl Fixture {
     /// `SANDBOX_E2E_DELETE_TIMEOUT`. A failure fails the test.
     ///
     /// It runs on a runtime of its own. It does not run if the process dies, or while
-    /// `SANDBOX_E2E_KEEP=failed` keeps the sandboxes.
-    ///
-    /// ```no_run
-    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
-    /// fixture.openshell(["workspace", "create", "--name", "team"]).await?;
-    /// fixture.defer("delete the workspace", fixture.openshell(["workspace", "delete", "team"]));
-    /// # Ok(()) }
-    /// ```
+    /// `SANDBOX_E2E_KEEP=failed` keeps the sandboxes. For a CLI command, use
+    /// [`defer_openshell`](Self::defer_openshell), which outlives the process.
     pub fn defer<T, E: fmt::Display>(
         &self,
         what: impl Into<String>,

@@ -13,6 +13,7 @@ mod fixture_builder;
 mod guard;
 mod inspect;
 mod policy;
+mod resources;
 mod running;
 #[cfg(feature = "scenario")]
 pub mod scenario;
@@ -46,6 +47,7 @@ pub use self::fixture::Fixture;
 pub use self::fixture_builder::FixtureBuilder;
 pub use self::guard::SandboxGuard;
 pub use self::policy::Policy;
+pub use self::resources::{ProviderBuilder, ResourceGuard, WorkspaceBuilder};
 pub use self::running::Running;
 
 /// What the test attribute expands to. It is no part of the API.

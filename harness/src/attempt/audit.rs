@@ -1,18 +1,24 @@
-//! The audit that follows each test.
+//! The audit that follows each test: have its sandboxes' dependents gone, and has a stray appeared?
+//!
+//! A stray is a sandbox that appeared during the test, and that nobody claims.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::blame::{Blame, blame};
-use crate::attempt::process_state::ProcessState;
-use crate::cleanup::dependents::{Dependents, Lineage};
+use super::process_state::{self, ProcessState};
+use crate::cleanup::dependents::{self, Lineage};
+use crate::cleanup::runs::{Runs, owners};
+use crate::cleanup::snapshot;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::clients::settings::Scope;
-use crate::model::claim::Claim;
+use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
-use crate::store::lease::Lease;
-use crate::store::ledger::Entry;
+use crate::model::timeline::What;
+use crate::store::ledger::{Entry, LedgerContents};
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
 use crate::util::threads::{lock, parallel};
 use crate::util::warn;
 use crate::{Error, Leak, Result};
@@ -23,79 +29,102 @@ pub(crate) struct Auditor {
     /// `None` without a fixture or without a cluster, when there is no audit.
     cluster: Option<Cluster>,
     /// For each namespace that the test has used, the Sandboxes that were there first.
-    baselines: Mutex<BTreeMap<String, HashSet<String>>>,
-    /// Why a clean verdict would mean nothing.
-    doubt: OnceLock<Error>,
+    baselines: Mutex<BTreeMap<String, Vec<Object>>>,
+    /// Set when the audit cannot be trusted, for example because gateway and context do not match.
+    distrust: OnceLock<Error>,
 }
 
 impl Auditor {
     pub(crate) fn new(process: Arc<ProcessState>, attempt: &str, wanted: bool) -> Self {
         let cluster = process.backends.cluster.clone().filter(|_| wanted);
-        Self { process, attempt: attempt.into(), cluster, baselines: Mutex::default(), doubt: OnceLock::new() }
+        Self { process, attempt: attempt.into(), cluster, baselines: Mutex::default(), distrust: OnceLock::new() }
     }
 
-    /// Brings `namespace` under audit, and fails if its Sandboxes or Pods cannot be read.
+    fn looks_for_strays(&self) -> bool {
+        self.cluster.is_some() && self.process.backends.settings.scope == Scope::Namespace
+    }
+
+    /// Adds `namespace` to the audit, and fails if its Sandboxes or Pods cannot be read.
     pub(crate) fn enter(&self, namespace: &str) -> Result<()> {
         let mut baselines = lock(&self.baselines);
         let Some(cluster) = self.cluster.as_ref().filter(|_| !baselines.contains_key(namespace)) else { return Ok(()) };
+        // A list by a name that nothing has only checks the permission.
         let (all, probe) = (Select::within(namespace), Select::within(namespace).named("access-probe"));
-        let blames = self.process.backends.settings.scope == Scope::Namespace;
-        let lists = [(cluster.sandbox_kind()?, if blames { &all } else { &probe }), (Kind::POD, &probe)];
-        let listed =
-            parallel(lists, |(kind, select)| cluster.list(kind, select)).into_iter().collect::<Result<Vec<_>>>();
-        let listed = listed.map_err(|error| self.doubt(error))?;
-        let uids: Vec<_> = listed.into_iter().flatten().filter(has_chosen_name).map(|found| found.uid).collect();
-        baselines.insert(namespace.into(), uids.iter().cloned().collect());
-        if blames {
-            self.process.ledger.append(&Entry::Baseline {
-                attempt: self.attempt.clone(),
-                namespace: namespace.into(),
-                uids,
-            })?;
+        let lists =
+            [(cluster.sandbox_kind()?, if self.looks_for_strays() { &all } else { &probe }), (Kind::POD, &probe)];
+        let listed: Result<Vec<_>> = parallel(lists, |(kind, select)| cluster.list(kind, select)).into_iter().collect();
+        let baseline: Vec<_> =
+            listed.map_err(|error| self.distrust(error))?.into_iter().flatten().filter(may_be_a_stray).collect();
+        let uids = baseline.iter().map(|found| found.uid.clone()).collect();
+        baselines.insert(namespace.into(), baseline);
+        if !self.looks_for_strays() {
+            return Ok(());
         }
-        Ok(())
+        self.process.ledger.append(&Entry::Baseline {
+            attempt: self.attempt.clone(),
+            namespace: namespace.into(),
+            uids,
+        })
     }
 
-    /// Remembers `error`, so that a test that ignores it still cannot pass.
-    pub(crate) fn doubt(&self, error: Error) -> Error {
-        self.doubt.get_or_init(|| error.clone());
+    /// Whether the sandbox with this id is known not to have existed when the test began.
+    pub(crate) fn is_new(&self, id: &str) -> bool {
+        self.looks_for_strays() && lock(&self.baselines).values().flatten().all(|found| found.sandbox_id() != Some(id))
+    }
+
+    /// Remembers that `error` makes the audit worthless, so that a test that ignores it still fails.
+    pub(crate) fn distrust(&self, error: Error) -> Error {
+        self.distrust.get_or_init(|| error.clone());
         error
     }
 
-    pub(crate) fn undoubted(&self) -> Result<()> {
-        self.doubt.get().cloned().map_or(Ok(()), Err)
+    pub(crate) fn check_trusted(&self) -> Result<()> {
+        self.distrust.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Everything that outlived the test, or the reason why that cannot be told.
-    pub(crate) fn audit(&self, removed: &[Lineage]) -> Vec<Error> {
+    /// Returns an error for each leak, and for each part of the audit that could not be done. Each
+    /// leak goes on the timeline that `cli` records to, with a snapshot.
+    pub(crate) fn audit(&self, removed: &[Lineage], cli: &RecordingCli) -> Vec<Error> {
         let Some(cluster) = &self.cluster else { return Vec::new() };
-        let leaks = Dependents::await_gone(cluster, removed, self.process.backends.settings.audit_timeout).and_then(
-            |dependents| {
-                dependents.not_audited.iter().for_each(warn);
-                Ok([dependents.leaks, self.strays(cluster)?].concat())
-            },
-        );
-        leaks.map_or_else(|error| vec![error], |leaks| leaks.into_iter().map(Error::from).collect())
+        let mut errors = Vec::new();
+        for found in [self.dependents(cluster, removed, cli), self.strays(cluster, cli)] {
+            for leak in found.map_err(|error| errors.push(error)).unwrap_or_default() {
+                cli.recorder.note(Some(&leak.sandbox), What::Leaked { why: leak.to_string() });
+                errors.push(leak.into());
+            }
+        }
+        errors
     }
 
-    fn strays(&self, cluster: &Cluster) -> Result<Vec<Leak>> {
-        let ProcessState { backends, ledger, .. } = &*self.process;
-        if backends.settings.scope == Scope::Owned {
+    fn dependents(&self, cluster: &Cluster, removed: &[Lineage], cli: &RecordingCli) -> Result<Vec<Leak>> {
+        let (settings, mut unchecked) = (&self.process.backends.settings, Unchecked::default());
+        let survivors = dependents::await_gone(cluster, removed, settings.audit_timeout, &mut unchecked)?;
+        unchecked.lines().for_each(warn);
+        let cluster = cluster.by(Deadline::after(settings.step_timeout()));
+        parallel(&survivors, |survivors| snapshot::save_survivors(&cluster, cli, survivors));
+        Ok(survivors.into_iter().map(|survivors| survivors.leak).collect())
+    }
+
+    fn strays(&self, cluster: &Cluster, cli: &RecordingCli) -> Result<Vec<Leak>> {
+        if !self.looks_for_strays() {
             return Ok(Vec::new());
         }
-        // Before looking, so that two tests that end together cannot each leave it to the other.
+        let ProcessState { backends, ledger, .. } = &*self.process;
+        // This comes before looking, so that two tests that end together cannot each leave a stray to the other.
         ledger.append(&Entry::Ended { attempt: self.attempt.clone() })?;
 
-        // A claim is written before its sandbox exists, so the list comes before any ledger.
-        let mut suspects = self.newcomers(cluster)?;
-        suspects.retain(|found| !ledger.explains(found));
+        // A claim is written before its sandbox exists, so the claims are read after the sandboxes.
+        // Each source is slower than the one before, and is read only if suspects remain.
+        let (mut suspects, mut unchecked) = (self.newcomers(cluster)?, Unchecked::default());
+        suspects.retain(|found| !ledger.accounts_for(found));
         if !suspects.is_empty() {
-            let ledgers = backends.ledgers.read_open(Some(&ledger.path))?;
-            acquit(&mut suspects, ledgers.iter().flat_map(|other| &other.claims));
-        }
-        if !suspects.is_empty() {
-            let leases = Lease::visible(cluster, &backends.settings.namespace)?;
-            acquit(&mut suspects, leases.iter().flat_map(|lease| &lease.claims));
+            let others = backends.ledgers.read_open(Some(&ledger.path))?;
+            retain_unowned(&mut suspects, &others, None);
+            if !suspects.is_empty() {
+                let runs = Runs::read(cluster, &backends.settings.namespace)?;
+                runs.note_if_forbidden(&mut unchecked);
+                retain_unowned(&mut suspects, &others, Some(&runs));
+            }
         }
         if suspects.is_empty() {
             return Ok(Vec::new());
@@ -104,31 +133,44 @@ impl Auditor {
         // Its owner may have removed it, and its claim, since the list was taken.
         let still_there: HashSet<_> = self.newcomers(cluster)?.into_iter().map(|found| found.uid).collect();
         suspects.retain(|found| still_there.contains(&found.uid));
+        if suspects.is_empty() {
+            return Ok(Vec::new());
+        }
         let uids = suspects.iter().map(|found| found.uid.clone()).collect();
         ledger.append(&Entry::Saw { attempt: self.attempt.clone(), uids })?;
         let ledgers = backends.ledgers.read_all(None)?;
-        let leak = |stray: &Object| match blame(stray, &ledgers) {
-            Blame::Tests(tests) => Some(Leak::stray(stray, tests, cluster.kubectl("describe", stray))),
-            Blame::Claimed | Blame::Later => None,
+        let leak = |stray: &Object| {
+            let Blame::Tests(tests) = blame(stray, &ledgers) else { return None };
+            snapshot::save_stray(backends, cli, stray);
+            let mut leak = Leak::stray(stray, tests, cluster.kubectl("describe", stray));
+            leak.reasons.extend(unchecked.lines().cloned());
+            Some(leak)
         };
         Ok(suspects.iter().filter_map(leak).collect())
     }
 
-    /// The Sandboxes that are new since the test began, and whose names say nothing of their owner.
+    /// The Sandboxes that have appeared since the test began, apart from those of other runs.
     fn newcomers(&self, cluster: &Cluster) -> Result<Vec<Object>> {
         let mut newcomers = Vec::new();
-        for (namespace, before) in lock(&self.baselines).iter() {
+        for (namespace, baseline) in lock(&self.baselines).iter() {
+            let before: HashSet<_> = baseline.iter().map(|found| &found.uid).collect();
             let listed = cluster.sandboxes(&Select::within(namespace))?;
-            newcomers.extend(listed.into_iter().filter(|found| has_chosen_name(found) && !before.contains(&found.uid)));
+            newcomers.extend(listed.into_iter().filter(|found| may_be_a_stray(found) && !before.contains(&found.uid)));
         }
         Ok(newcomers)
     }
 }
 
-fn has_chosen_name(resource: &Object) -> bool {
-    RunId::of(resource.sandbox_name()).is_none()
+/// A name that another run generated makes the sandbox that run's business.
+fn may_be_a_stray(resource: &Object) -> bool {
+    RunId::of(resource.sandbox_name()).is_none_or(|run| run == *process_state::run())
 }
 
-fn acquit<'a>(suspects: &mut Vec<Object>, claims: impl Iterator<Item = &'a Claim>) {
-    claims.for_each(|claim| suspects.retain(|found| !claim.explains(found)));
+/// Drops the suspects that have an owner. One of this run's own names needs a claim like any other.
+fn retain_unowned(suspects: &mut Vec<Object>, ledgers: &[LedgerContents], runs: Option<&Runs>) {
+    let owners = owners(ledgers, runs, None);
+    suspects.retain(|found| {
+        let owner = owners.of(found);
+        owner.is_unproven(found) || owner.claim.is_none() && owner.run.as_ref() == Some(process_state::run())
+    });
 }

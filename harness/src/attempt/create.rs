@@ -27,8 +27,10 @@ impl TrackedSandbox {
     /// Starts the CLI. Only the sandbox's removal or `timeout` ends it early: killing it would not
     /// stop the create, only hide whether that is still in flight.
     pub(crate) fn start_create(&self, arguments: Vec<OsString>, timeout: Duration) -> Result<RecordedCall> {
-        let in_flight = self.context.process.backends.ledgers.create_lock(&self.claim())?;
-        self.cli().by(Deadline::after(timeout)).until(self.background.clone()).start(arguments, in_flight.into())
+        self.unless_removed(|claim| {
+            let in_flight = self.context.process.backends.ledgers.create_lock(claim)?;
+            self.cli().by(Deadline::after(timeout)).until(self.background.clone()).start(arguments, in_flight.into())
+        })
     }
 
     /// Waits for the CLI to exit, and then finds the sandbox's record and resource.

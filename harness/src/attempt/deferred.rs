@@ -24,9 +24,20 @@ impl Deferred {
     }
 
     pub(super) fn run(self, deadline: Deadline) -> Result<()> {
-        run_on_own_runtime(self.future, deadline)
-            .map_err(|cause| Error::Failed(format!("the deferred cleanup `{}` failed: {cause}", self.what)))
+        match run_on_own_runtime(self.future, deadline) {
+            Err(cause) if !found_nothing_to_delete(&cause) => {
+                Err(Error::Failed(format!("the deferred cleanup `{}` failed: {cause}", self.what)))
+            }
+            _ => Ok(()),
+        }
     }
+}
+
+/// Whether `failure` is that of a CLI delete whose subject the test had deleted itself.
+fn found_nothing_to_delete(failure: &str) -> bool {
+    failure.strip_prefix("`openshell ").and_then(|rest| rest.split_once('`')).is_some_and(|(command, said)| {
+        command.split(' ').any(|word| word == "delete") && said.contains("Some requested entity was not found")
+    })
 }
 
 fn run_on_own_runtime(

@@ -5,6 +5,7 @@ mod audit;
 mod audit_log;
 pub(crate) mod background;
 mod blame;
+mod claims;
 pub(crate) mod command;
 pub(crate) mod context;
 mod create;
@@ -19,6 +20,7 @@ pub(crate) mod probe_set;
 pub(crate) mod process_state;
 pub(crate) mod sandbox;
 mod startup;
+pub(crate) mod undo;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -29,20 +31,20 @@ use self::deferred::Deferred;
 use self::observer::Observer;
 use self::process_state::ProcessState;
 use self::sandbox::TrackedSandbox;
+use self::undo::Cleanup;
 use crate::cleanup::dependents::Lineage;
-use crate::cleanup::watchdog;
+use crate::clients::environment::Environment;
 use crate::clients::settings::Settings;
-use crate::model::claim::{Claim, Proof};
-use crate::model::names::{self, RunId};
+use crate::model::claim::Claim;
+use crate::model::names;
 use crate::model::timeline::{Outcome, Timeline, What};
 use crate::store::ledger::Entry;
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{Header, discard_evidence};
-use crate::util::deadline::Deadline;
 use crate::util::threads::{lock, parallel};
 use crate::util::warn;
-use crate::{Error, Record, Result};
+use crate::{Error, Result};
 
 pub(crate) struct Attempt {
     pub(crate) context: Arc<Context>,
@@ -56,7 +58,8 @@ pub(crate) struct Attempt {
 #[derive(Default)]
 struct Tracked {
     sandboxes: Vec<Arc<TrackedSandbox>>,
-    deferred: Vec<Deferred>,
+    /// Oldest first.
+    cleanups: Vec<Cleanup>,
     /// Whether a fixture has yet to end the attempt. If not, each guard reports its own failure.
     has_fixture: bool,
 }
@@ -64,7 +67,12 @@ struct Tracked {
 impl Attempt {
     /// Enters the test in the ledger. With a fixture, it also notes which Sandboxes exist already.
     pub(crate) fn begin(header: &Header, has_fixture: bool) -> Result<Arc<Self>> {
-        let process = ProcessState::shared()?;
+        Self::begin_with(header, has_fixture, &Environment::default())
+    }
+
+    /// Like [`begin`](Self::begin), with settings that override those of the process.
+    pub(crate) fn begin_with(header: &Header, has_fixture: bool, overrides: &Environment) -> Result<Arc<Self>> {
+        let process = ProcessState::shared(overrides)?;
         let lane = lane_control::LaneControl::join(&process.backends.settings)?;
         let (id, test) = (names::random(8), header.test.clone());
         let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
@@ -107,78 +115,24 @@ impl Attempt {
         self.cli().recorder.timeline()
     }
 
-    /// Claims a sandbox that is about to be created, under the `chosen` name or a generated one.
-    pub(crate) fn claim_new(&self, chosen: Option<&str>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
-        let claim = match chosen {
-            Some(name) => Claim::new(name, workspace, Proof::Labelled),
-            None => Claim::new(&process_state::run().new_name(), workspace, Proof::Generated),
-        };
-        names::check(&claim.name)?;
-        self.track(Claim { creating: true, ..claim })
-    }
-
-    /// Claims a sandbox that the test has created by other means.
-    pub(crate) fn adopt(&self, name: &str) -> Result<Arc<TrackedSandbox>> {
-        check_adoptable(name)?;
-        self.adopt_record(&self.cli().get(name)?.ok_or_else(|| Error::NotFound(name.into()))?)
-    }
-
-    /// Claims whichever sandbox has this name now, or else the next one to get it.
-    pub(crate) fn adopt_now_or_later(&self, name: &str) -> Result<Arc<TrackedSandbox>> {
-        check_adoptable(name)?;
-        if let Ok(Some(record)) = self.cli().by(Deadline::after(self.settings().delete_timeout)).get(name) {
-            return self.adopt_record(&record);
-        }
-        self.track(Claim { creating: true, ..Claim::new(name, &self.settings().workspace, Proof::Vouched) })
-    }
-
-    fn adopt_record(&self, record: &Record) -> Result<Arc<TrackedSandbox>> {
-        let claim =
-            Claim { id: Some(record.id.clone()), ..Claim::new(&record.name, &record.workspace, Proof::Vouched) };
-        let sandbox = self.track(claim)?;
-        sandbox.locate(record).inspect_err(|_| sandbox.guard_dropped().unwrap_or_else(warn))?;
-        Ok(sandbox)
-    }
-
-    /// Writes `claim` to the ledger. From here on the sandbox is removed, however the process ends.
-    fn track(&self, claim: Claim) -> Result<Arc<TrackedSandbox>> {
-        let claim = Claim { test: self.test.clone(), attempt: self.id.clone(), ..claim };
-        let ProcessState { backends, ledger, .. } = &*self.context.process;
-        if claim.proof == Proof::Labelled {
-            backends.ledgers.await_name(&claim, &ledger.path, Deadline::after(backends.settings.delete_timeout * 2))?;
-        }
-        watchdog::ensure(&backends.settings, ledger)?;
-        self.context.observer.expect(&claim);
-        self.context.cleaner().save(&claim)?;
-        let mut tracked = lock(&self.tracked);
-        let sandbox = Arc::new(TrackedSandbox::new(Arc::clone(&self.context), claim, tracked.has_fixture));
-        tracked.sandboxes.push(Arc::clone(&sandbox));
-        Ok(sandbox)
-    }
-
     pub(crate) fn defer(&self, cleanup: Deferred) {
-        lock(&self.tracked).deferred.push(cleanup);
+        lock(&self.tracked).cleanups.push(Cleanup::Future(cleanup));
     }
 
     /// Ends a test that has a fixture: removes its sandboxes, runs its deferred cleanups, and audits.
     ///
     /// The error holds the test's own `failure` first, then everything else that went wrong.
     pub(crate) fn end(&self, outcome: Outcome, failure: Option<Error>) -> Result<()> {
-        let Tracked { sandboxes, deferred, .. } = std::mem::take(&mut *lock(&self.tracked));
+        let Tracked { sandboxes, cleanups, .. } = std::mem::take(&mut *lock(&self.tracked));
         let (settings, passed) = (self.settings(), outcome == Outcome::Passed);
         let mut errors = Vec::from_iter(failure);
         errors.extend(parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err));
         self.context.jobs.stop_all();
-        for cleanup in deferred.into_iter().rev() {
-            if settings.keep_failed && !passed {
-                warn(format_args!("did not {}, as the failed test's sandboxes are kept", cleanup.what));
-            } else {
-                errors.extend(cleanup.run(Deadline::after(settings.delete_timeout)).err());
-            }
-        }
-        errors.extend(self.audit(&sandboxes));
+        let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
+        errors.extend(self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed));
+        errors.extend(self.audit(&claims));
         if errors.is_empty() && outcome != Outcome::Failed {
-            errors.extend(self.context.auditor.undoubted().err());
+            errors.extend(self.context.auditor.check_trusted().err());
         }
         let result = Error::none_of(errors);
         let message = result.as_ref().err().map(Error::to_string);
@@ -187,11 +141,11 @@ impl Attempt {
         result
     }
 
-    /// Waits for the dependents of the removed `sandboxes` to go, then looks for strays.
-    fn audit(&self, sandboxes: &[Arc<TrackedSandbox>]) -> Vec<Error> {
-        let lineage = |claim: Claim| Lineage::of(&claim, &self.context.observer.pods_of(&claim.resource.as_ref()?.uid));
-        let removed: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).filter_map(lineage).collect();
-        self.context.auditor.audit(&removed)
+    /// Waits for the dependents of the removed sandboxes to go, then looks for strays.
+    fn audit(&self, claims: &[Claim]) -> Vec<Error> {
+        let lineage = |claim: &Claim| Lineage::of(claim, &self.context.observer.pods_of(&claim.resource.as_ref()?.uid));
+        let removed: Vec<_> = claims.iter().filter(|claim| claim.is_gone()).filter_map(lineage).collect();
+        self.context.auditor.audit(&removed, self.cli())
     }
 
     /// Only the first call counts. A test that passed keeps its timeline and no other evidence.
@@ -203,7 +157,8 @@ impl Attempt {
         self.context.read_requests();
         self.context.lane.leave();
         self.cli().recorder.note(None, What::Ended { outcome, message });
-        if outcome == Outcome::Passed {
+        // Under `sandbox-e2e run` the final audit may yet find a leak, so the run discards it instead.
+        if outcome == Outcome::Passed && self.settings().leased_run.is_none() {
             self.cli().recorder.folder().into_iter().for_each(discard_evidence);
         }
         self.context.process.ledger.append(&Entry::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
@@ -214,16 +169,5 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         self.record_outcome(if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished }, None);
-    }
-}
-
-/// Refuses a name that another run generated.
-fn check_adoptable(name: &str) -> Result<()> {
-    names::check(name)?;
-    match RunId::of(name) {
-        Some(run) if run != *process_state::run() => {
-            Err(Error::Invalid(format!("sandbox {name} belongs to run {run}")))
-        }
-        _ => Ok(()),
     }
 }

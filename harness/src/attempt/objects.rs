@@ -12,7 +12,7 @@ impl TrackedSandbox {
     /// The Sandbox resource, or `None` if there is none now.
     pub(crate) fn resource(&self, deadline: Deadline) -> Result<Option<Value>> {
         let cluster = self.context.cluster()?.by(deadline);
-        match self.context.process.backends.resource(&mut self.claim(), deadline)? {
+        match self.context.process.backends.resource(&mut self.claim(), deadline).known()? {
             Some(resource) => read_whole(&cluster, &resource),
             None => Ok(None),
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::audit_log::AuditLog;
 use crate::cleanup::backends::Backends;
 use crate::clients::kubernetes::{Change, Cluster, Following};
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, Proof};
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
 use crate::store::run_folder::recorder::Recorder;
@@ -18,10 +18,11 @@ use crate::util::threads::lock;
 /// How many Pod events may wait for the event of their Sandbox, which comes on another stream.
 const MOST_EARLY_PODS: usize = 4096;
 
+/// Watches Sandboxes and Pods for one attempt.
 pub(crate) struct Observer {
     cluster: Option<Cluster>,
     namespace: String,
-    patience: Duration,
+    start_timeout: Duration,
     watches: Mutex<HashMap<String, Vec<Following>>>,
     tracker: Arc<Mutex<Tracker>>,
     audit_log: Option<Mutex<AuditLog>>,
@@ -33,7 +34,7 @@ impl Observer {
         Self {
             cluster: backends.cluster.clone(),
             namespace: backends.settings.namespace.clone(),
-            patience: backends.settings.step_timeout(),
+            start_timeout: backends.settings.step_timeout(),
             watches: Mutex::default(),
             tracker: Arc::new(Mutex::new(Tracker { recorder, ..Tracker::default() })),
             audit_log: backends.settings.audit_log.as_deref().map(|path| Mutex::new(AuditLog::from_its_end(path))),
@@ -46,7 +47,7 @@ impl Observer {
         self.watch(&self.namespace);
     }
 
-    /// Follows the sandbox to where it really is, which a managed workspace does not tell beforehand.
+    /// Watches the sandbox's own namespace too. That of a managed workspace is not known beforehand.
     pub(crate) fn found(&self, resource: &Object) {
         if resource.namespace.as_ref().is_some_and(|namespace| self.watch(namespace)) {
             lock(&self.tracker).recorder.note(Some(resource.sandbox_name()), What::WatchedFromHere);
@@ -72,7 +73,7 @@ impl Observer {
         };
         watches.insert(namespace.into(), [sandboxes, Kind::POD].map(follow).into());
         drop(established);
-        if wait.recv_timeout(self.patience) == Err(mpsc::RecvTimeoutError::Timeout) {
+        if wait.recv_timeout(self.start_timeout) == Err(mpsc::RecvTimeoutError::Timeout) {
             gap(format!("the watches in namespace {namespace} were slow to start"));
         }
         true
@@ -82,6 +83,19 @@ impl Observer {
     /// else ties their Secrets to it.
     pub(crate) fn pods_of(&self, uid: &str) -> Vec<String> {
         lock(&self.tracker).pods.get(uid).into_iter().flatten().cloned().collect()
+    }
+
+    /// Notes in `claim` where its resource is or was, if the watch has seen that and `claim` has not.
+    pub(crate) fn place(&self, claim: &mut Claim) {
+        let is_identified = claim.id.is_some() || claim.proof == Proof::Generated;
+        if claim.resource.is_none() && is_identified {
+            let tracker = lock(&self.tracker);
+            tracker
+                .resources
+                .iter()
+                .rfind(|resource| claim.matches(resource))
+                .inspect(|resource| claim.place(resource));
+        }
     }
 
     /// Whether the sandbox is one of this test's.
@@ -113,6 +127,8 @@ struct Tracker {
     ours: HashSet<(String, String)>,
     /// The workspace and name of every Sandbox seen, by UID.
     owners: HashMap<String, (String, String)>,
+    /// The Sandboxes that have had the name of one of ours, oldest first.
+    resources: Vec<Object>,
     /// The UIDs of each one's Pods.
     pods: HashMap<String, HashSet<String>>,
     /// The events of Pods whose Sandbox has not been seen yet, with its UID.
@@ -122,7 +138,9 @@ struct Tracker {
 impl Tracker {
     fn learn(&mut self, resource: &Object) {
         let identity = (resource.workspace().into(), resource.sandbox_name().into());
+        let is_ours = self.ours.contains(&identity);
         if self.owners.insert(resource.uid.clone(), identity).is_none() {
+            self.resources.extend(is_ours.then(|| resource.clone()));
             let (due, later) =
                 std::mem::take(&mut self.early).into_iter().partition(|(owner, _)| *owner == resource.uid);
             self.early = later;

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::diagnosis::Diagnosis;
 use super::main_process::Attachment;
 use crate::model::claim::{self, Claim, Proof, State};
+use crate::model::look::Look;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::process::shell_line;
@@ -68,7 +69,10 @@ impl TrackedSandbox {
     pub(crate) fn find_record(&self, cli: &RecordingCli) -> Result<Option<Record>> {
         let record = cli.record(&mut self.claim())?;
         if let Some(record) = &record {
-            self.update(|claim| claim.id = Some(record.id.clone()))?;
+            self.update(|claim| {
+                claim.id = Some(record.id.clone());
+                self.context.observer.place(claim);
+            })?;
         }
         Ok(record.map(Record::without_claim_label))
     }
@@ -76,6 +80,15 @@ impl TrackedSandbox {
     /// Like [`find_record`](Self::find_record), but a missing record is an error.
     pub(crate) fn record(&self, cli: &RecordingCli) -> Result<Record> {
         self.find_record(cli)?.ok_or_else(|| Error::NotFound(self.name.clone()))
+    }
+
+    /// Runs `start`, unless the sandbox's removal has begun. No removal can begin meanwhile.
+    pub(super) fn unless_removed<T>(&self, start: impl FnOnce(&Claim) -> Result<T>) -> Result<T> {
+        let inner = lock(&self.inner);
+        if inner.released || inner.claim.is_gone() {
+            return Err(Error::Invalid(format!("the test ended before sandbox {} could be created", self.name)));
+        }
+        start(&inner.claim)
     }
 
     /// Changes the claim and saves it, unless the sandbox has gone meanwhile.
@@ -96,20 +109,21 @@ impl TrackedSandbox {
         let mut located = Claim { id: Some(record.id.clone()), ..self.claim() };
         let found = process.backends.resource(&mut located, Deadline::after(self.context.settings().delete_timeout));
         self.update(|claim| (claim.id, claim.resource) = (located.id, located.resource))?;
-        match found? {
-            Some(resource) => {
+        match found {
+            Look::There(resource) => {
                 observer.found(&resource);
                 auditor.enter(resource.namespace.as_deref().unwrap_or_default())
             }
+            Look::CouldNotTell(error) if !error.is_forbidden() => Err(error),
             // The test has deleted it meanwhile.
-            None if self.claim().state != State::Open => Ok(()),
-            None => self.mismatch().map_or(Ok(()), Err),
+            _ if self.claim().state != State::Open => Ok(()),
+            _ => self.mismatch().map_or(Ok(()), Err),
         }
     }
 
     /// Notes that the gateway has the sandbox and the cluster, if there is one, does not.
     fn mismatch(&self) -> Option<Error> {
-        Some(self.context.auditor.doubt(Error::Mismatch {
+        Some(self.context.auditor.distrust(Error::Mismatch {
             sandbox: self.name.clone(),
             context: self.context.process.backends.cluster.as_ref()?.context().into(),
             searched: format!("in namespace {}, or in any other that it may list", self.context.settings().namespace),
@@ -176,6 +190,7 @@ impl TrackedSandbox {
     fn remove(&self, claim: &mut Claim, passed: bool) -> Result<()> {
         let (cleaner, settings) = (self.context.cleaner(), self.context.settings());
         let deadline = Deadline::after(settings.delete_timeout);
+        self.context.observer.place(claim);
         if !passed {
             self.preserve(claim);
         }
@@ -195,7 +210,7 @@ impl TrackedSandbox {
         let backends = &self.context.process.backends;
         if backends.cluster.is_some()
             && matches!(self.context.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
-            && matches!(backends.resource(claim, deadline), Ok(None))
+            && matches!(backends.resource(claim, deadline), Look::Gone)
         {
             self.mismatch();
         }

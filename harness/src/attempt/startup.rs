@@ -94,7 +94,7 @@ fn causes(context: &Context, claim: &mut Claim) -> Vec<Cause> {
     if claim.id.is_none() && claim.proof != Proof::Generated {
         let _ = context.cli.by(deadline).record(claim);
     }
-    let resource = backends.resource(claim, deadline).ok().flatten();
+    let resource = backends.resource(claim, deadline).known().ok().flatten();
     resource.map(|resource| cluster.why_sandbox_is_not_up(&resource)).unwrap_or_default()
 }
 

@@ -1,15 +1,16 @@
-//! The gateway, the cluster and the ledgers that a run works with.
+//! The cluster and the ledgers that the settings name, and finding a claimed sandbox in them.
 
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::clients::settings::Settings;
 use crate::model::claim::{Claim, Proof};
+use crate::model::look::Look;
 use crate::model::object::Object;
 use crate::store::ledger::LedgerFolder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
-use crate::{Record, Result};
+use crate::{Error, Record, Result};
 
-/// Everything outside the process, as the settings name it.
+/// The settings, with the cluster and the ledgers that they name.
 #[derive(Clone)]
 pub struct Backends {
     /// The settings.
@@ -28,11 +29,14 @@ impl Backends {
         Ok(Self { settings, cluster, ledgers })
     }
 
-    /// The claimed sandbox's Sandbox resource, if there is one now. Notes its place in `claim`.
-    ///
-    /// It looks in the configured namespace, and else in all, where managed workspaces are.
-    pub(crate) fn resource(&self, claim: &mut Claim, deadline: Deadline) -> Result<Option<Object>> {
-        let Some(cluster) = self.cluster.as_ref().map(|cluster| cluster.by(deadline)) else { return Ok(None) };
+    /// Looks for the claimed sandbox's Sandbox resource, and notes its place in `claim`.
+    pub(crate) fn resource(&self, claim: &mut Claim, deadline: Deadline) -> Look<Object> {
+        let Some(cluster) = &self.cluster else { return Look::Gone };
+        let found = self.find_resource(&cluster.by(deadline), claim);
+        found.map(|found| found.inspect(|resource| claim.place(resource))).into()
+    }
+
+    fn find_resource(&self, cluster: &Cluster, claim: &Claim) -> Result<Option<Object>> {
         if let Some(place) = &claim.resource {
             let named = cluster.sandboxes(&Select::within(&place.namespace).named(&place.name))?;
             return Ok(named.into_iter().find(|resource| resource.uid == place.uid));
@@ -40,23 +44,30 @@ impl Backends {
         let selector = match (&claim.id, claim.proof) {
             (Some(id), _) => format!("{}={id}", Object::ID_LABEL),
             (None, Proof::Generated) => format!("{}={}", Object::NAME_LABEL, claim.name),
+            // A resource with a chosen name is ours only through its record, and none has been seen.
             (None, Proof::Labelled | Proof::Vouched) => return Ok(None),
         };
-        let mut found = cluster.sandboxes(&Select::within(&self.settings.namespace).labelled(&selector))?.pop();
-        if found.is_none() {
-            found = match cluster.sandboxes(&Select::everywhere().labelled(&selector)) {
-                Err(error) if error.http_status() == Some(403) => None,
-                everywhere => everywhere?.pop(),
-            };
+        match cluster.sandboxes(&Select::within(&self.settings.namespace).labelled(&selector))?.pop() {
+            // A managed workspace has a namespace of its own.
+            None => Ok(cluster.sandboxes(&Select::everywhere().labelled(&selector))?.pop()),
+            found => Ok(found),
         }
-        Ok(found.inspect(|resource| claim.place(resource)))
     }
 }
 
 impl RecordingCli {
-    /// The claimed sandbox's record, if there is one now. Notes its id in `claim`.
-    pub fn record(&self, claim: &mut Claim) -> Result<Option<Record>> {
-        let record = self.in_workspace(&claim.workspace).get(&claim.name)?.filter(|record| claim.owns(record));
+    /// The claimed sandbox's record, if the gateway has one now. Notes its id in `claim`.
+    pub(crate) fn record(&self, claim: &mut Claim) -> Result<Option<Record>> {
+        let record = match self.in_workspace(&claim.workspace).get(&claim.name) {
+            // The gateway deletes a workspace only once it is empty.
+            Err(error) if is_missing_workspace(&error, &claim.workspace) => None,
+            record => record?.filter(|record| claim.owns(record)),
+        };
         Ok(record.inspect(|record| claim.id = Some(record.id.clone())))
     }
+}
+
+/// Whether a CLI call failed because the gateway has no such workspace.
+pub(super) fn is_missing_workspace(error: &Error, workspace: &str) -> bool {
+    matches!(error, Error::Command { message, .. } if message.contains(&format!("workspace '{workspace}' not found")))
 }

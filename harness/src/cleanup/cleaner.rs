@@ -1,4 +1,4 @@
-//! Carrying a claim to its end, and recording each step in the ledger, the Lease and the timeline.
+//! Removes or keeps claimed sandboxes, and records the outcome in the ledger, the Lease and the timeline.
 
 use std::time::{Duration, SystemTime};
 
@@ -14,55 +14,57 @@ use crate::util::deadline::Deadline;
 use crate::util::warn;
 use crate::{Error, Result};
 
-/// Whoever is responsible for claims just now: a test, its watchdog, the lane or a sweep.
-pub struct Cleaner<'a> {
+/// Removes or keeps sandboxes, and records the outcome. Used by tests, the watchdog and the sweep.
+pub(crate) struct Cleaner<'a> {
     pub(crate) backends: &'a Backends,
     pub(crate) cli: &'a RecordingCli,
+    /// `None` for a sandbox that is in no ledger on this machine.
     pub(crate) ledger: Option<&'a Ledger>,
 }
 
-impl<'a> Cleaner<'a> {
-    /// The cleaner of claims that are in no ledger here.
-    pub fn without_ledger(backends: &'a Backends, cli: &'a RecordingCli) -> Self {
-        Self { backends, cli, ledger: None }
-    }
-
-    /// Records the state of `claim` wherever someone else may have to act on it.
+impl Cleaner<'_> {
+    /// Writes `claim` to the ledger, and to the Lease if other machines need to know of it.
     pub(crate) fn save(&self, claim: &Claim) -> Result<()> {
-        self.save_by(claim, Deadline::after(self.backends.settings.step_timeout()))
+        self.save_by(claim, self.step_deadline())
     }
 
     fn save_by(&self, claim: &Claim, deadline: Deadline) -> Result<()> {
         let Some(ledger) = self.ledger else { return Ok(()) };
-        ledger.append(&Entry::Claim(claim.clone()))?;
+        let written = ledger.append(&Entry::Claim(claim.clone()));
         let settings = &self.backends.settings;
-        if let (Some(cluster), Some(run)) = (&self.backends.cluster, &settings.leased_run)
-            && (claim.proof != Proof::Generated || claim.state == State::Kept)
+        let name_tells_all = claim.proof == Proof::Generated && claim.state != State::Kept;
+        if let (Some(cluster), Some(run), false) = (&self.backends.cluster, &settings.leased_run, name_tells_all)
             && let Err(error) = Lease::publish(&cluster.by(deadline), &settings.namespace, run, claim)
-            // A run without a Lease has said so already.
-            && !matches!(error.http_status(), Some(403 | 404))
-            && !claim.is_gone()
-            && !matches!(claim.state, State::Stuck { .. })
+            && matches!(claim.state, State::Open | State::Kept)
         {
             warn(format_args!("other runs cannot tell that sandbox {} is this run's: {error}", claim.name));
         }
-        Ok(())
+        written
     }
 
     /// Leaves the sandbox in place.
     pub(crate) fn keep(&self, claim: &mut Claim) {
+        // A kept claim outlives its process, and then only the id shows which sandbox it means.
+        if claim.id.is_none() {
+            self.cli.by(self.step_deadline()).record(claim).map(drop).unwrap_or_else(warn);
+        }
         claim.state = State::Kept;
         self.cli.recorder.note(Some(&claim.name), What::Kept);
         self.save(claim).unwrap_or_else(warn);
     }
 
-    /// Saves the sandbox's present state, if the run collects evidence.
-    pub(crate) fn preserve(&self, claim: &mut Claim) {
-        snapshot::take(self.backends, self.cli, claim, Deadline::after(self.backends.settings.step_timeout()));
+    /// Saves a snapshot of the sandbox, if the run collects evidence. What that finds out stays out
+    /// of `claim`, so that no verdict depends on whether evidence is on.
+    pub(crate) fn preserve(&self, claim: &Claim) {
+        snapshot::take(self.backends, self.cli, &mut claim.clone(), self.step_deadline());
+    }
+
+    fn step_deadline(&self) -> Deadline {
+        Deadline::after(self.backends.settings.step_timeout())
     }
 
     /// Removes the sandbox. On failure the claim stays open.
-    pub fn remove(&self, claim: &mut Claim, deadline: Deadline) -> Result<()> {
+    pub(crate) fn remove(&self, claim: &mut Claim, deadline: Deadline) -> Result<()> {
         let result = Removal::new(self.backends, self.cli, claim, deadline).run();
         let rescued = matches!(result, Ok(Removed::Rescued));
         let (state, what) = match &result {

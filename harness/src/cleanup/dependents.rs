@@ -1,87 +1,92 @@
-//! What a removed sandbox owned, directly or through its Pods, and the wait for that to go.
+//! A sandbox's dependents are the objects that it owns, directly or through its Pods. This finds
+//! them, and waits for them to go after the sandbox has.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use crate::Result;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::Claim;
 use crate::model::leak::{Leak, Trouble};
+use crate::model::look::Unchecked;
 use crate::model::object::{Kind, Object};
 use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
-use crate::{Error, Result};
 
 /// A sandbox, with the UIDs that its dependents may name as their owner.
 #[derive(Clone, Debug)]
-pub struct Lineage {
+pub(crate) struct Lineage {
     claim: Claim,
     namespace: String,
     uids: Vec<String>,
 }
 
 impl Lineage {
-    /// The lineage of a sandbox that was removed from a cluster, and has had `pods`.
-    pub fn of(claim: &Claim, pods: &[String]) -> Option<Self> {
-        Self::living(claim, pods).filter(|_| claim.is_gone())
-    }
-
-    pub(crate) fn living(claim: &Claim, pods: &[String]) -> Option<Self> {
+    /// `pods` are the UIDs of the Pods that it has had. `None` if its resource was never seen.
+    pub(crate) fn of(claim: &Claim, pods: &[String]) -> Option<Self> {
         let place = claim.resource.as_ref()?;
         let uids = pods.iter().chain([&place.uid]).cloned().collect();
         Some(Self { claim: claim.clone(), namespace: place.namespace.clone(), uids })
     }
 }
 
-/// The dependents that outlived their sandboxes.
-#[derive(Debug, Default)]
-pub struct Dependents {
-    /// One for each sandbox that left any.
-    pub leaks: Vec<Leak>,
-    /// The kinds that could not be read.
-    pub not_audited: BTreeSet<String>,
+/// The dependents that have outlived one sandbox.
+pub(crate) struct Survivors {
+    pub(crate) claim: Claim,
+    pub(crate) objects: Vec<Object>,
+    pub(crate) leak: Leak,
 }
 
-impl Dependents {
-    /// Waits once, for the dependents of all of `lineages` together.
-    pub fn await_gone(cluster: &Cluster, lineages: &[Lineage], timeout: Duration) -> Result<Self> {
-        let deadline = Deadline::after(timeout);
-        let (mut family, mut verdict) = (Family::new(lineages), Self::default());
-        let namespaces: BTreeSet<_> = lineages.iter().map(|lineage| lineage.namespace.as_str()).collect();
-        let left = loop {
-            let left = family.members(verdict.list(cluster, namespaces.iter().copied())?);
-            if left.is_empty() || deadline.passed() {
-                break left;
-            }
-            cluster.await_gone(left.into_values().flatten().collect(), deadline)?;
-        };
-        verdict.leaks.extend(left.into_iter().map(|(index, objects)| {
-            let reasons = objects.iter().map(|object| format!("{object} is {}", object.why_it_remains())).collect();
-            lineages[index].claim.leak(Trouble::Dependents(timeout), reasons, cluster.kubectl("describe", &objects[0]))
-        }));
-        Ok(verdict)
-    }
-
-    /// The metadata of every object in `namespaces` that is of a kind that a Sandbox may own.
-    ///
-    /// Pods must be readable. Any other forbidden kind is noted as not audited.
-    pub fn list<'a>(&mut self, cluster: &Cluster, namespaces: impl Iterator<Item = &'a str>) -> Result<Vec<Object>> {
-        let lists = namespaces.flat_map(|namespace| Kind::DEPENDENTS.map(|kind| (kind, namespace)));
-        let mut objects = Vec::new();
-        for (kind, listed) in
-            parallel(lists, |(kind, namespace)| (kind, cluster.list(kind, &Select::within(namespace))))
-        {
-            match listed {
-                Err(Error::Kubernetes { action, status: Some(403), .. }) if kind != Kind::POD => {
-                    self.not_audited.insert(format!("{} were not audited: it is forbidden to {action}", kind.plural));
-                }
-                listed => objects.extend(listed?),
-            }
+/// Waits for the dependents of all the `removed` sandboxes at once, and returns those that stay.
+pub(crate) fn await_gone(
+    cluster: &Cluster,
+    removed: &[Lineage],
+    timeout: Duration,
+    unchecked: &mut Unchecked,
+) -> Result<Vec<Survivors>> {
+    let (deadline, mut family) = (Deadline::after(timeout), Family::new(removed));
+    let namespaces: BTreeSet<_> = removed.iter().map(|lineage| lineage.namespace.as_str()).collect();
+    let left = loop {
+        let left = family.members(list(cluster, namespaces.iter().copied(), unchecked)?);
+        if left.is_empty() || deadline.passed() {
+            break left;
         }
-        Ok(objects)
-    }
+        cluster.await_gone(left.into_values().flatten().collect(), deadline)?;
+    };
+    let survivors = |(index, objects): (usize, Vec<Object>)| {
+        let claim = removed[index].claim.clone();
+        let reasons = objects.iter().map(|object| format!("{object} is {}", object.why_it_remains())).collect();
+        let leak = claim.leak(Trouble::Dependents(timeout), reasons, cluster.kubectl("describe", &objects[0]));
+        Survivors { claim, objects, leak }
+    };
+    Ok(left.into_iter().map(survivors).collect())
 }
 
-/// Traces objects to the lineage that they belong to, remembering links that later disappear.
+/// The metadata of every object in `namespaces` that is of a kind that a Sandbox may own.
+///
+/// Pods must be readable. Any other kind that is forbidden goes into `unchecked`.
+pub(crate) fn list<'a>(
+    cluster: &Cluster,
+    namespaces: impl IntoIterator<Item = &'a str>,
+    unchecked: &mut Unchecked,
+) -> Result<Vec<Object>> {
+    let lists = namespaces.into_iter().flat_map(|namespace| Kind::DEPENDENTS.map(|kind| (kind, namespace)));
+    let listed = parallel(lists, |(kind, namespace)| (kind, namespace, cluster.list(kind, &Select::within(namespace))));
+    let mut objects = Vec::new();
+    for (kind, namespace, listed) in listed {
+        match listed {
+            Err(error) if error.is_forbidden() && kind != Kind::POD => {
+                unchecked
+                    .add(kind.plural, format_args!("it is forbidden to list {} in namespace {namespace}", kind.plural));
+            }
+            listed => objects.extend(listed?),
+        }
+    }
+    Ok(objects)
+}
+
+/// Finds which sandbox each object belongs to. It remembers the Pods that it has seen, so that a
+/// Pod's Secret is still recognised after the Pod has gone.
 pub(crate) struct Family {
     /// From UIDs and sandbox ids to the index of their lineage.
     known: HashMap<String, usize>,

@@ -1,14 +1,19 @@
-//! Finishing the business of a test process that has died.
+//! Cleaning up after a test process that has died. Its watchdog does this, and the end of the run
+//! does it again for whatever is still open.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backends::Backends;
+use super::cleaner::Cleaner;
+use super::policy::removal::{RecoveryStep, keeps, recovery_step};
+use super::sandbox_log;
 use crate::Result;
-use crate::cleanup::backends::Backends;
-use crate::cleanup::cleaner::Cleaner;
-use crate::cleanup::sandbox_log;
-use crate::model::claim::{Proof, State};
+use crate::clients::cli::Cli;
+use crate::clients::gateway::PinnedGateway;
+use crate::clients::settings::Settings;
+use crate::model::claim::{Claim, State};
 use crate::model::timeline::{Outcome, What};
 use crate::store::ledger::{Entry, Ledger, LedgerContents};
 use crate::store::run_folder::recorder::Recorder;
@@ -17,45 +22,76 @@ use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
 use crate::util::warn;
 
-/// The budget for a claim that has had a full one already.
+/// The time for a removal that has already had the full timeout once.
 const SECOND_TRY: Duration = Duration::from_secs(10);
 
-/// Ends the tests in `book` and removes their sandboxes. What fails stays open in the ledger.
-pub fn recover(backends: &Backends, cli: &RecordingCli, mut book: LedgerContents) -> Result<()> {
-    let ledger = Ledger::resume(&book.path)?;
-    let mut clis = HashMap::new();
-    for (attempt, span) in &mut book.attempts {
-        if span.ended && !book.claims.iter().any(|claim| claim.is_open() && claim.attempt == *attempt) {
+/// Ends the tests in `ledger`, removes their sandboxes, and then carries out their undos, latest
+/// first. Whatever fails stays open in the ledger, where the end of the run finds it.
+pub(super) fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
+    let Some(mut contents) = ledger.contents()? else { return Ok(()) };
+    let settings = &backends.settings;
+    let recorders = end_attempts(&mut contents, ledger);
+    if !contents.has_open_entries() {
+        backends.ledgers.close(&contents);
+        return Ok(());
+    }
+
+    let gateway = contents.gateway.clone().map_or_else(|| settings.gateway.clone(), PinnedGateway::to);
+    let client = Cli::new(&Settings { gateway, ..settings.clone() })?;
+    let cli_of = |attempt: &str| RecordingCli {
+        client: client.clone(),
+        recorder: recorders.get(attempt).cloned().unwrap_or_default(),
+    };
+    // Without a fixture, a test that passed with its guard in a static looks like one that was killed.
+    let keep_failed =
+        |attempt: &str| settings.keep_failed && contents.attempts.get(attempt).is_some_and(|found| found.fixture);
+
+    parallel(contents.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
+        let (cli, step) = (cli_of(&claim.attempt), recovery_step(claim, keep_failed(&claim.attempt)));
+        recover_sandbox(&Cleaner { backends, cli: &cli, ledger: Some(ledger) }, claim, step);
+    });
+    for undo in contents.undos.iter_mut().rev().filter(|undo| undo.is_open()) {
+        let cleaner = Cleaner { backends, cli: &cli_of(&undo.attempt), ledger: Some(ledger) };
+        if keeps(undo, &contents.claims, keep_failed(&undo.attempt)) {
+            cleaner.keep_undo(undo);
+        } else {
+            let timeout = if undo.state == State::Open { settings.delete_timeout } else { SECOND_TRY };
+            let _ = cleaner.carry_out(undo, Deadline::after(timeout.min(settings.delete_timeout)));
+        }
+    }
+    backends.ledgers.close(&contents);
+    Ok(())
+}
+
+/// Marks each unfinished attempt as killed. Returns, by attempt, the recorders of those that need one.
+fn end_attempts(contents: &mut LedgerContents, ledger: &Ledger) -> HashMap<String, Arc<Recorder>> {
+    let mut recorders = HashMap::new();
+    for (id, attempt) in &mut contents.attempts {
+        let has_work = contents.claims.iter().any(|claim| claim.is_open() && claim.attempt == *id)
+            || contents.undos.iter().any(|undo| undo.is_open() && undo.attempt == *id);
+        if attempt.ended && !has_work {
             continue;
         }
-        let recorder = span.evidence.as_deref().map(Recorder::resume).unwrap_or_default();
-        if !std::mem::replace(&mut span.ended, true) {
-            // First of all, so that no other test leaves a stray sandbox for this one to report.
-            ledger.append(&Entry::Ended { attempt: attempt.clone() }).unwrap_or_else(warn);
+        let recorder = attempt.evidence.as_deref().map(Recorder::resume).unwrap_or_default();
+        if !std::mem::replace(&mut attempt.ended, true) {
+            ledger.append(&Entry::Ended { attempt: id.clone() }).unwrap_or_else(warn);
             recorder.note(None, What::Ended { outcome: Outcome::Killed, message: None });
         }
-        clis.insert(attempt.clone(), RecordingCli { client: cli.client.clone(), recorder: Arc::new(recorder) });
+        recorders.insert(id.clone(), Arc::new(recorder));
     }
-    let settings = &backends.settings;
-    parallel(book.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
-        let cleaner = Cleaner { backends, cli: clis.get(&claim.attempt).unwrap_or(cli), ledger: Some(&ledger) };
-        let mut deadline = Deadline::after(settings.delete_timeout);
-        match (&claim.state, claim.proof, &claim.id) {
-            (State::Open, ..) => sandbox_log::preserve_with_log(&cleaner, claim),
-            // The test vouched for the name at the time, which says nothing about now.
-            (_, Proof::Vouched, None) => return,
-            _ => deadline = deadline.step(SECOND_TRY),
-        }
-        // Without a fixture, a test that passed with its guard in a static would look no different.
-        if settings.keep_failed
-            && claim.state == State::Open
-            && book.attempts.get(&claim.attempt).is_some_and(|span| span.fixture)
-        {
-            return cleaner.keep(claim);
-        }
-        // The ledger has the failure, and the lane reports it from there.
-        let _ = cleaner.remove(claim, deadline);
-    });
-    backends.ledgers.close(&book);
-    Ok(())
+    recorders
+}
+
+fn recover_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim, step: RecoveryStep) {
+    let settings = &cleaner.backends.settings;
+    let deadline = Deadline::after(settings.delete_timeout);
+    if matches!(step, RecoveryStep::Remove | RecoveryStep::Keep) {
+        sandbox_log::preserve_with_log(cleaner, claim);
+    }
+    match step {
+        RecoveryStep::Remove => drop(cleaner.remove(claim, deadline)),
+        RecoveryStep::TryAgain => drop(cleaner.remove(claim, deadline.step(SECOND_TRY))),
+        RecoveryStep::Keep => cleaner.keep(claim),
+        RecoveryStep::Leave => {}
+    }
 }

@@ -1,34 +1,37 @@
 //! The one procedure that removes a sandbox, for the guard, the watchdog and the sweep alike.
 //!
-//! A delete's status and text prove nothing, so it ends by seeing that both the gateway's record
-//! and the Sandbox resource are gone.
+//! A delete's exit status and text prove nothing. So a removal succeeds only once it has seen that
+//! the gateway's record and the Sandbox resource are both gone.
 
 use std::time::{Duration, Instant};
 
-use crate::cleanup::backends::Backends;
+use super::backends::Backends;
+use super::policy::removal::{GatewayFacts, GatewayStep, ResourceStep, gateway_step, resource_step};
 use crate::model::claim::{Claim, Proof};
 use crate::model::leak::{Leak, Trouble};
+use crate::model::look::Look;
 use crate::model::object::Object;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::process::shell_line;
 use crate::{Error, Result};
 
-/// How long after its CLI has gone a create may still land.
-const SETTLE: Duration = Duration::from_secs(2);
+/// How long after its CLI has exited a create may still take effect.
+pub(super) const SETTLE: Duration = Duration::from_secs(2);
 
 /// How a sandbox went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Removed {
     Cleanly,
-    /// The gateway let go of it and left the resource, which was then deleted by UID.
+    /// The gateway left the resource, which was then deleted by UID.
     Rescued,
 }
 
 /// What became of the Sandbox resource.
 enum Resource {
     Gone(Removed),
-    Held(Box<Object>),
+    /// It was deleted, and is still there at the deadline.
+    Stuck(Box<Object>),
 }
 
 pub(crate) struct Removal<'a> {
@@ -36,7 +39,7 @@ pub(crate) struct Removal<'a> {
     cli: RecordingCli,
     claim: &'a mut Claim,
     deadline: Deadline,
-    /// The share of the budget for a step that must not starve the next.
+    /// The most that one step may take, so that the next still gets its turn.
     step: Duration,
     create_last_seen: Instant,
     record_is_gone: bool,
@@ -59,71 +62,80 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// Ends once the gateway has accepted a delete or has no record of ours. A refusal is retried.
+    /// Returns once the gateway has accepted a delete, or has no record of ours. A refusal is retried.
     fn ask_gateway(&mut self) -> Result<()> {
-        // What is held back is for deleting the resource, should the gateway hang.
+        // If the gateway hangs, one step's time is still left for deleting the resource.
         let deadline = self.deadline.less(self.step);
         let cli = self.cli.by(deadline);
-        let mut surely_ours = self.name_is_surely_ours();
+        let mut skip_check = self.name_is_surely_ours();
         deadline.retry("the create in flight to land or fail", || {
-            let may_still_land = self.create_may_still_land();
-            if !std::mem::take(&mut surely_ours) {
-                if cli.record(self.claim)?.is_none() {
-                    self.record_is_gone = self.claim.id.is_some() || !may_still_land;
-                    return Ok(self.record_is_gone.then_some(()));
-                }
-                // The gateway writes the record first. Deleting it now would orphan the resource.
-                if may_still_land && deadline.remaining() > self.step && self.resource_is_missing() {
-                    return Ok(None);
-                }
+            let step =
+                if std::mem::take(&mut skip_check) { GatewayStep::Delete } else { self.check_gateway(&cli, deadline)? };
+            self.record_is_gone = step == GatewayStep::NothingToDelete;
+            match step {
+                GatewayStep::Delete => cli.run(["sandbox", "delete", &self.claim.name]).map(|_| Some(())),
+                GatewayStep::WaitForCreate => Ok(None),
+                GatewayStep::NothingToDelete => Ok(Some(())),
             }
-            cli.run(["sandbox", "delete", &self.claim.name]).map(|_| Some(()))
         })
     }
 
-    /// Saves a CLI call: while our resource lives, no other sandbox can have its generated name.
+    /// Saves a CLI call: while our resource exists, no other sandbox can have its generated name.
     fn name_is_surely_ours(&mut self) -> bool {
         self.claim.proof == Proof::Generated
             && self.claim.resource.is_some()
-            && matches!(self.resource(), Ok(Some(resource)) if !resource.is_terminating())
+            && matches!(self.resource(self.deadline.step(self.step)), Look::There(resource) if !resource.is_terminating())
     }
 
-    fn create_may_still_land(&mut self) -> bool {
+    fn check_gateway(&mut self, cli: &RecordingCli, deadline: Deadline) -> Result<GatewayStep> {
         if self.backends.ledgers.is_creating(self.claim) {
             self.create_last_seen = Instant::now();
         }
-        self.claim.creating && self.create_last_seen.elapsed() < SETTLE.min(self.step)
+        // Judged before the record is read, so that a create cannot finish unseen between the two.
+        let create_is_in_flight = self.claim.creating && self.create_last_seen.elapsed() < SETTLE.min(self.step);
+        let has_record = cli.record(self.claim)?.is_some();
+        // The audit needs the resource's UID to find its dependents, so it is looked up before it goes.
+        let resource_is_missing = has_record
+            && self.backends.cluster.is_some()
+            && self.claim.resource.is_none()
+            && !matches!(self.resource(deadline.step(self.step)), Look::There(_));
+        let (was_recorded, can_wait) = (self.claim.id.is_some(), deadline.remaining() > self.step);
+        Ok(gateway_step(GatewayFacts { has_record, was_recorded, create_is_in_flight, resource_is_missing, can_wait }))
     }
 
-    fn resource_is_missing(&mut self) -> bool {
-        self.backends.cluster.is_some() && matches!(self.resource(), Ok(None))
+    fn resource(&mut self, deadline: Deadline) -> Look<Object> {
+        self.backends.resource(self.claim, deadline)
     }
 
-    fn resource(&mut self) -> Result<Option<Object>> {
-        self.backends.resource(self.claim, self.deadline.step(self.step))
-    }
-
-    /// Sees the resource go, deleting it by UID if the gateway will not.
+    /// Waits for the resource to go, and deletes it by UID if the gateway has not.
     fn clear_resource(&mut self, gateway_agreed: bool) -> Result<Resource> {
         let Some(cluster) = &self.backends.cluster else { return Ok(Resource::Gone(Removed::Cleanly)) };
-        let (deadline, mut removed) = (self.deadline, Removed::Cleanly);
-        // A little is held back for asking the gateway, should Kubernetes hang.
-        let patience = deadline.less(self.step / 2);
-        patience.retry("the Sandbox resource to go", || {
-            let mut resource = self.backends.resource(self.claim, patience)?;
-            if gateway_agreed && resource.as_ref().is_some_and(|resource| !resource.is_terminating()) {
-                // Since 0.1 a delete may still be under way. It is over once the record has gone.
-                let _ = self.await_record_gone(patience.step(self.step));
-                resource = self.backends.resource(self.claim, patience)?;
+        let mut removed = Removed::Cleanly;
+        // If Kubernetes hangs, a little time is still left for asking the gateway about its record.
+        let deadline = self.deadline.less(self.step / 2);
+        let next_step = |this: &mut Self| resource_step(this.resource(deadline), this.claim.id.is_some());
+        let outcome = deadline.retry("the Sandbox resource to go", || {
+            let mut step = next_step(self);
+            if gateway_agreed && matches!(step, ResourceStep::DeleteByUid(_)) {
+                // Since 0.1 an accepted delete may still be under way. It is over once the record has gone.
+                let _ = self.await_record_gone(deadline.step(self.step));
+                step = next_step(self);
             }
-            let Some(resource) = resource else { return Ok(Some(Resource::Gone(removed))) };
-            if !resource.is_terminating() {
-                cluster.by(patience).delete_by_uid(&resource)?;
-                removed = Removed::Rescued;
-            }
-            let held = cluster.await_gone(vec![resource], patience)?.pop();
-            Ok(Some(held.map_or(Resource::Gone(removed), |held| Resource::Held(Box::new(held)))))
-        })
+            let resource = match step {
+                ResourceStep::Gone => return Ok(Some(Ok(Resource::Gone(removed)))),
+                ResourceStep::CouldNotTell(error) if error.is_forbidden() => return Ok(Some(Err(error))),
+                ResourceStep::CouldNotTell(error) => return Err(error),
+                ResourceStep::Wait(resource) => resource,
+                ResourceStep::DeleteByUid(resource) => {
+                    cluster.by(deadline).delete_by_uid(&resource)?;
+                    removed = Removed::Rescued;
+                    resource
+                }
+            };
+            let left = cluster.await_gone(vec![resource], deadline)?.pop();
+            Ok(Some(Ok(left.map_or(Resource::Gone(removed), |left| Resource::Stuck(Box::new(left))))))
+        });
+        outcome.flatten()
     }
 
     fn await_record_gone(&mut self, deadline: Deadline) -> Result<()> {
@@ -140,8 +152,8 @@ impl<'a> Removal<'a> {
         let mut reasons: Vec<_> =
             record.err().map(|error| unconfirmed("the gateway's record", error)).into_iter().collect();
         match (resource, &self.backends.cluster) {
-            // A held resource is why the record stays, so that needs no line of its own.
-            (Ok(Resource::Held(held)), Some(cluster)) => {
+            // The record stays because the resource does, so it needs no line of its own.
+            (Ok(Resource::Stuck(held)), Some(cluster)) => {
                 return claim.leak(
                     Trouble::Survived(budget),
                     vec![held.why_it_remains()],

@@ -8,9 +8,10 @@ use kube::api::LogParams;
 use serde_json::{Value, json};
 
 use crate::cleanup::backends::Backends;
-use crate::cleanup::dependents::{Dependents, Family, Lineage};
+use crate::cleanup::dependents::{self, Family, Lineage, Survivors};
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::{Claim, Proof};
+use crate::model::look::Unchecked;
 use crate::model::object::{Kind, Object};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -28,9 +29,9 @@ const MOST_FETCHED_BYTES: usize = 16 << 20;
 /// What cannot be read goes into `missing.txt`.
 pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, deadline: Deadline) {
     let Some(folder) = folder(cli, claim).filter(|folder| !folder.exists()) else { return };
-    // This puts the gateway's last word on the timeline. The rest must not wait long for it.
+    // This puts the sandbox's last phase on the timeline. A gateway that hangs must not use up the time.
     let mut missing = Vec::from_iter(cli.by(deadline.step(deadline.budget() / 3)).record(claim).err());
-    match (backends.resource(claim, deadline), &backends.cluster) {
+    match (backends.resource(claim, deadline).known(), &backends.cluster) {
         (Ok(Some(resource)), Some(cluster)) => {
             missing.extend(
                 save_objects(&cluster.by(deadline), claim, &resource, &folder).unwrap_or_else(|error| vec![error]),
@@ -39,9 +40,7 @@ pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, d
         (Ok(None), Some(_)) => missing.push(Error::Failed("there was no Sandbox resource".into())),
         (resource, _) => missing.extend(resource.err()),
     }
-    if !missing.is_empty() {
-        write(&folder, "missing.txt", &format!("{}\n", Error::Several(missing))).unwrap_or_else(warn);
-    }
+    note_missing(&folder, missing);
 }
 
 /// Where the sandbox's evidence goes, if the run collects any.
@@ -54,21 +53,46 @@ pub(crate) fn folder(cli: &RecordingCli, claim: &Claim) -> Option<PathBuf> {
 fn save_objects(cluster: &Cluster, claim: &Claim, resource: &Object, folder: &Path) -> Result<Vec<Error>> {
     write_json(folder, "sandbox.json", whole(cluster, resource)?)?;
 
-    let mut listing = Dependents::default();
-    let neighbours = listing.list(cluster, resource.namespace.as_deref().into_iter())?;
-    let members = Family::new(Lineage::living(claim, &[]).as_slice()).members(neighbours);
+    let mut unchecked = Unchecked::default();
+    let neighbours = dependents::list(cluster, resource.namespace.as_deref(), &mut unchecked)?;
+    let members = Family::new(Lineage::of(claim, &[]).as_slice()).members(neighbours);
     let dependents: Vec<_> = members.into_values().flatten().collect();
-    let mut missing: Vec<_> = listing.not_audited.into_iter().map(Error::Failed).collect();
+    let mut missing: Vec<_> = unchecked.lines().cloned().map(Error::Failed).collect();
+    missing.extend(save_dependents(cluster, resource, &dependents, folder)?);
+    Ok(missing)
+}
 
-    let objects = parallel(&dependents, |object| whole(cluster, object)).into_iter().collect::<Result<Vec<_>>>()?;
+/// Saves the dependents that outlived their sandbox, in `survivors` inside that sandbox's folder.
+pub(crate) fn save_survivors(cluster: &Cluster, cli: &RecordingCli, survivors: &Survivors) {
+    let Some(folder) = folder(cli, &survivors.claim).map(|folder| folder.join("survivors")) else { return };
+    let saved = save_dependents(cluster, &survivors.objects[0], &survivors.objects, &folder);
+    note_missing(&folder, saved.unwrap_or_else(|error| vec![error]));
+}
+
+/// Saves a snapshot of a sandbox that nobody claims.
+pub(crate) fn save_stray(backends: &Backends, cli: &RecordingCli, resource: &Object) {
+    let mut description = Claim::new(resource.sandbox_name(), resource.workspace(), Proof::Vouched);
+    description.place(resource);
+    take(backends, cli, &mut description, Deadline::after(backends.settings.step_timeout()));
+}
+
+fn note_missing(folder: &Path, missing: Vec<Error>) {
+    if !missing.is_empty() {
+        write(folder, "missing.txt", &format!("{}\n", Error::Several(missing))).unwrap_or_else(warn);
+    }
+}
+
+/// Saves `dependents` with their containers' logs, and their events with those of `owner`.
+fn save_dependents(cluster: &Cluster, owner: &Object, dependents: &[Object], folder: &Path) -> Result<Vec<Error>> {
+    let objects = parallel(dependents, |object| whole(cluster, object)).into_iter().collect::<Result<Vec<_>>>()?;
     write_json(folder, "dependents.json", objects.clone().into())?;
-    missing.extend(save_events(cluster, resource, &dependents, folder).err());
+    let mut missing = Vec::from_iter(save_events(cluster, owner, dependents, folder).err());
     let pods = dependents.iter().zip(&objects).filter(|(object, _)| object.kind == Kind::POD);
     missing.extend(parallel(pods, |(_, pod)| save_logs(cluster, pod, folder)).into_iter().flatten());
     Ok(missing)
 }
 
-/// All of an object, but for a Secret, whose data is never even requested.
+/// The whole object. For a Secret, only its metadata is ever requested.
 fn whole(cluster: &Cluster, object: &Object) -> Result<Value> {
     let mut found = match object.kind {
         Kind::SECRET => None,

@@ -1,4 +1,4 @@
-//! The one door to environment variables.
+//! Reading environment variables. No other module does.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// This process's environment, with the changes that a lane makes to it.
+/// This process's environment, with changes that apply to readers and to child processes.
 ///
 /// Values are trimmed, and a blank one counts as unset.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,20 +29,39 @@ impl Environment {
         self.changes.insert(name, None);
     }
 
+    /// What has been set or unset.
+    pub fn changes(&self) -> impl Iterator<Item = (&'static str, Option<&OsStr>)> {
+        self.changes.iter().map(|(name, value)| (*name, value.as_deref()))
+    }
+
+    /// Fixes `name` at its present value, so that a later `set_var` cannot change it.
+    pub(crate) fn pin(&mut self, name: &'static str) {
+        self.changes.insert(name, self.text(name).map(OsString::from));
+    }
+
+    /// Like [`pin`](Self::pin) for a path, which is made absolute.
+    pub(crate) fn pin_path(&mut self, name: &'static str) {
+        self.changes.insert(name, self.path(name).map(OsString::from));
+    }
+
     /// A command that runs in this environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
+        self.apply_to(&mut command);
+        command
+    }
+
+    pub(crate) fn apply_to(&self, command: &mut Command) {
         for (name, value) in &self.changes {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
             };
         }
-        command
     }
 
     /// The value of `name`.
-    #[expect(clippy::disallowed_methods, reason = "this is the door")]
+    #[expect(clippy::disallowed_methods, reason = "this is the one place that reads them")]
     pub fn text(&self, name: &str) -> Option<String> {
         let value = self.changes.get(name).cloned().unwrap_or_else(|| std::env::var_os(name))?;
         Some(value.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())

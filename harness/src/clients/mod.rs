@@ -3,5 +3,6 @@
 pub(crate) mod cli;
 pub(crate) mod control;
 pub(crate) mod environment;
+pub(crate) mod gateway;
 pub(crate) mod kubernetes;
 pub(crate) mod settings;

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::clients::environment::Environment;
+use crate::clients::gateway::PinnedGateway;
 use crate::model::names::{self, RunId};
 use crate::{Error, Result};
 
-/// Which sandboxes the auditor holds a test responsible for.
+/// Which sandboxes the audit blames a test for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Its own, and any that appear while it runs and are nobody's.
@@ -31,7 +32,7 @@ pub struct Settings {
     pub image: Option<String>,
     /// The whole budget for one removal.
     pub delete_timeout: Duration,
-    /// The wait for dependents.
+    /// How long the audit waits for a removed sandbox's Pods and other dependents to go.
     pub audit_timeout: Duration,
     /// The deadline of every other operation.
     pub operation_timeout: Duration,
@@ -41,7 +42,7 @@ pub struct Settings {
     pub scope: Scope,
     /// Whether a failed test's sandboxes stay.
     pub keep_failed: bool,
-    /// Whether warnings against the gateway fail the test.
+    /// Whether a test fails when the gateway drops a record and leaves its resource.
     pub strict: bool,
     /// The run's folder.
     pub artifacts: Option<PathBuf>,
@@ -51,14 +52,16 @@ pub struct Settings {
     pub leased_run: Option<RunId>,
     /// Where ledgers live.
     pub state_dir: PathBuf,
+    pub(crate) gateway: PinnedGateway,
 }
 
 impl Settings {
-    /// Reads and checks every setting.
-    pub fn read(environment: Environment) -> Result<Self> {
+    /// Reads and checks every setting. Paths and the gateway are fixed here, so a later change of
+    /// folder, variable or active gateway does not affect them.
+    pub fn read(mut environment: Environment) -> Result<Self> {
+        pin_locations(&mut environment);
         let env = &environment;
         let contexts = ["OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "OPENSHELL_E2E_KUBE_CONTEXT"];
-        let private = || std::env::temp_dir().join(format!("sandbox-harness-{}", rustix::process::geteuid().as_raw()));
         Ok(Self {
             context: contexts.into_iter().find_map(|name| Some((name, env.text(name)?))),
             namespace: namespace(env)?,
@@ -74,28 +77,65 @@ impl Settings {
             artifacts: env.path("SANDBOX_E2E_ARTIFACTS"),
             audit_log: env.path("SANDBOX_E2E_AUDIT_LOG"),
             leased_run: leased_run(env)?,
-            state_dir: env.path("SANDBOX_E2E_STATE_DIR").unwrap_or_else(private),
+            state_dir: env.path("SANDBOX_E2E_STATE_DIR").unwrap_or_default(),
+            gateway: PinnedGateway::new(env),
             environment,
         })
     }
 
     /// Finds the OpenShell CLI.
     pub fn cli(&self) -> Result<PathBuf> {
-        let name = "OPENSHELL_BIN";
-        let given = self.environment.text(name);
-        which::which(given.as_deref().unwrap_or("openshell")).map_err(|_| Error::Setting {
-            name,
-            problem: match given {
-                Some(path) => format!("`{path}` is not a program that can be run"),
-                None => "not set, and there is no `openshell` on PATH; set it to the OpenShell CLI".into(),
-            },
-        })
+        find_cli(&self.environment)
     }
 
-    /// The most that one step of a removal may take of its budget, so that later steps still run.
+    /// The longest that one step of a removal may take, so that later steps still get their turn.
     pub(crate) fn step_timeout(&self) -> Duration {
         (self.delete_timeout / 4).min(Duration::from_secs(10))
     }
+}
+
+/// Fixes each variable that says where something is. The watchdog inherits the result.
+fn pin_locations(environment: &mut Environment) {
+    let uid = rustix::process::geteuid().as_raw();
+    let defaults = [
+        (
+            "SANDBOX_E2E_STATE_DIR",
+            std::path::absolute(std::env::temp_dir().join(format!("sandbox-harness-{uid}"))).ok(),
+        ),
+        ("XDG_CONFIG_HOME", std::env::home_dir().map(|home| home.join(".config"))),
+        ("SANDBOX_E2E_ARTIFACTS", None),
+        ("SANDBOX_E2E_AUDIT_LOG", None),
+        ("OPENSHELL_SYSTEM_GATEWAY_DIR", None),
+    ];
+    for (name, default) in defaults {
+        match default.filter(|_| environment.text(name).is_none()) {
+            Some(path) => environment.set(name, path),
+            None => environment.pin_path(name),
+        }
+    }
+    if let Ok(files) = std::env::join_paths(environment.kubeconfigs()) {
+        environment.set("KUBECONFIG", files);
+    }
+    if let Ok(cli) = find_cli(environment) {
+        environment.set("OPENSHELL_BIN", cli);
+    }
+    for name in ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_GATEWAY_INSECURE", "OPENSHELL_WORKSPACE"]
+    {
+        environment.pin(name);
+    }
+}
+
+fn find_cli(environment: &Environment) -> Result<PathBuf> {
+    let name = "OPENSHELL_BIN";
+    let given = environment.text(name);
+    let found = which::which(given.as_deref().unwrap_or("openshell")).ok();
+    found.and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| Error::Setting {
+        name,
+        problem: match given {
+            Some(path) => format!("`{path}` is not a program that can be run"),
+            None => "not set, and there is no `openshell` on PATH; set it to the OpenShell CLI".into(),
+        },
+    })
 }
 
 fn namespace(env: &Environment) -> Result<String> {

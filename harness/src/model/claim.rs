@@ -1,21 +1,23 @@
-//! A test's claim to one sandbox: what makes it ours, and what became of it.
+//! A claim is a test's record that one sandbox is its own. It is written before the sandbox is
+//! created, and only a claimed sandbox is ever deleted.
 
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::leak::{Leak, Trouble};
-use crate::model::names;
+use crate::model::names::{self, RunId};
 use crate::model::object::Object;
 use crate::model::record::Record;
 
 /// The label that marks a sandbox with a chosen name as ours. Its value is the claim's token.
 pub(crate) const LABEL: &str = "sandbox-harness/claim";
 
-/// Written to the ledger before create, and again whenever more is known.
+/// Which sandbox a test owns, and what became of it. It goes into the ledger before the create, and
+/// again whenever it changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
-    /// Random, and unique to this claim.
+    /// Identifies the claim: its run's id, then random characters.
     pub token: String,
     /// The sandbox's name.
     pub name: String,
@@ -23,18 +25,18 @@ pub struct Claim {
     pub workspace: String,
     /// The name of the test.
     pub test: String,
-    /// The id of that run of the test.
+    /// The id of the attempt, which is one run of that test.
     pub attempt: String,
     /// How to recognise the sandbox until its id is known.
     pub proof: Proof,
     /// When it was made.
     #[serde(with = "humantime_serde")]
     pub at: SystemTime,
-    /// Whether a create may still land.
+    /// Whether a create may be in flight, so that the sandbox could still appear.
     pub creating: bool,
-    /// The gateway's id.
+    /// The gateway's id for the sandbox, once its record has been seen.
     pub id: Option<String>,
-    /// The Sandbox resource.
+    /// Where its Sandbox resource is, once that has been seen.
     pub resource: Option<Place>,
     /// What became of it.
     pub state: State,
@@ -48,7 +50,7 @@ pub enum Proof {
     Generated,
     /// The name was chosen, and the sandbox carries the claim's token as a label.
     Labelled,
-    /// The test handed the name over.
+    /// The test said that the sandbox with this name is its own, through `adopt` or `manage_existing`.
     Vouched,
 }
 
@@ -73,7 +75,7 @@ pub enum State {
     },
     /// It stays on purpose.
     Kept,
-    /// It is confirmed gone, or never came to be.
+    /// It is confirmed gone, or was never created.
     Gone {
         /// When that was confirmed.
         #[serde(with = "humantime_serde")]
@@ -106,7 +108,7 @@ impl Claim {
         matches!(self.state, State::Open | State::Stuck { .. })
     }
 
-    /// Whether the sandbox is confirmed gone, or never came to be.
+    /// Whether the sandbox is confirmed gone, or was never created.
     pub fn is_gone(&self) -> bool {
         matches!(self.state, State::Gone { .. })
     }
@@ -116,12 +118,14 @@ impl Claim {
         match (&self.id, self.proof) {
             (Some(id), _) => *id == record.id,
             (None, Proof::Labelled) => record.labels.get(LABEL) == Some(&self.token),
-            (None, Proof::Generated | Proof::Vouched) => true,
+            (None, Proof::Generated) => true,
+            // The label shows that another run took the name first.
+            (None, Proof::Vouched) => record.claiming_run().is_none_or(|run| Some(run) == RunId::of_token(&self.token)),
         }
     }
 
-    /// Whether `resource` may be the claimed sandbox. Enough to spare it, never to delete it.
-    pub fn explains(&self, resource: &Object) -> bool {
+    /// Whether `resource` may be the claimed sandbox. That is enough to spare it, but not to delete it.
+    pub(crate) fn matches(&self, resource: &Object) -> bool {
         match &self.id {
             Some(id) => resource.sandbox_id() == Some(id),
             None => !self.is_gone() && resource.sandbox_name() == self.name && resource.workspace() == self.workspace,
@@ -134,8 +138,17 @@ impl Claim {
         Leak { sandbox: self.name.clone(), tests: vec![self.test.clone()], age, reasons, inspect, trouble }
     }
 
+    /// Whether this claim shows that `resource` has an owner, so that it is no stray.
+    ///
+    /// A chosen name alone shows that only while its create may be in flight, and so only while the
+    /// claim's process or run is alive.
+    pub(crate) fn accounts_for(&self, resource: &Object, owner_is_alive: bool) -> bool {
+        let identifies_it = self.id.is_some() || self.proof == Proof::Generated;
+        self.matches(resource) && (identifies_it || owner_is_alive && self.state == State::Open)
+    }
+
     /// Records where the sandbox's resource is.
-    pub fn place(&mut self, resource: &Object) {
+    pub(crate) fn place(&mut self, resource: &Object) {
         self.id = self.id.take().or(resource.sandbox_id().map(String::from));
         self.resource = Some(Place {
             namespace: resource.namespace.clone().unwrap_or_default(),
@@ -146,6 +159,11 @@ impl Claim {
 }
 
 impl Record {
+    /// The run that created this sandbox under a chosen name, as its label tells.
+    pub(crate) fn claiming_run(&self) -> Option<RunId> {
+        RunId::of_token(self.labels.get(LABEL)?)
+    }
+
     /// The record as a test expects it, with only the labels that it set.
     pub(crate) fn without_claim_label(mut self) -> Self {
         self.labels.remove(LABEL);
@@ -170,6 +188,31 @@ mod tests {
         assert!(claim.owns(&record("1", Some(&claim.token))));
         assert!(!claim.owns(&record("1", Some("another"))));
         assert!(!claim.owns(&record("1", None)));
+    }
+
+    #[test]
+    fn a_vouched_name_does_not_cover_another_runs_sandbox() {
+        let claim = Claim { token: "aaaaaa000000".into(), ..Claim::new("db", "default", Proof::Vouched) };
+        let owned = [None, Some("aaaaaa111111"), Some("bbbbbb111111")].map(|token| claim.owns(&record("1", token)));
+        assert_eq!(owned, [true, true, false]);
+    }
+
+    #[test]
+    fn a_name_alone_accounts_for_a_sandbox_only_while_it_is_being_created() {
+        let resource = Object::standing_for(&record("1", None));
+        let stuck = || State::Stuck { why: String::new() };
+        for (proof, id, state, alive, expected) in [
+            (Proof::Labelled, None, State::Open, true, true),
+            (Proof::Labelled, None, State::Open, false, false),
+            (Proof::Vouched, None, stuck(), true, false),
+            (Proof::Labelled, None, State::Kept, false, false),
+            (Proof::Labelled, Some("1"), State::Kept, false, true),
+            (Proof::Labelled, Some("2"), State::Open, true, false),
+            (Proof::Generated, None, stuck(), false, true),
+        ] {
+            let claim = Claim { id: id.map(String::from), state, ..Claim::new("db", "default", proof) };
+            assert_eq!(claim.accounts_for(&resource, alive), expected, "{claim:?}, alive: {alive}");
+        }
     }
 
     #[test]

@@ -23,12 +23,16 @@ pub struct Leak {
     pub(super) trouble: Trouble,
 }
 
-/// How it went wrong, with the time that it had.
+/// What went wrong, with how long the harness waited.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Trouble {
+    /// It was deleted, and is still there.
     Survived(Duration),
+    /// The gateway or the API server did not confirm that it is gone.
     Unconfirmed(Duration),
+    /// It is gone, but something that it owned is not.
     Dependents(Duration),
+    /// It appeared during a test, and nobody claims it.
     Stray,
 }
 

@@ -1,4 +1,6 @@
-//! Names that say whose a sandbox is.
+//! Run ids, and the generated names that say which run a sandbox belongs to.
+//!
+//! A generated name is `e2e-`, the run's id, `-`, six random characters and two check characters.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 const RUN_LENGTH: usize = 6;
-const SUFFIX_LENGTH: usize = 8;
+const RANDOM_LENGTH: usize = 6;
+const CHECK_LENGTH: usize = 2;
 const LONGEST_NAME: usize = 19;
 
 /// The six characters that a run puts into every name that it generates.
@@ -21,10 +24,25 @@ impl RunId {
         Self(random(RUN_LENGTH))
     }
 
-    /// The run that generated `name`, if it is a generated name.
+    /// The run that generated `name`. A name that a person wrote fails the check, and gives `None`.
     pub fn of(name: &str) -> Option<Self> {
+        let run = Self::suggested_by(name)?;
+        let (body, check) = name.split_at(name.len() - CHECK_LENGTH);
+        (check == check_characters(body)).then_some(run)
+    }
+
+    /// The run that `name` points to if only its shape is considered.
+    ///
+    /// Earlier releases generated names without check characters, and so do people: `e2e-upload-symlinks`.
+    /// Believe this only if that run is known to exist.
+    pub fn suggested_by(name: &str) -> Option<Self> {
         let (run, suffix) = name.strip_prefix("e2e-")?.split_once('-')?;
-        (is_word(run, RUN_LENGTH) && is_word(suffix, SUFFIX_LENGTH)).then(|| Self(run.into()))
+        (is_word(run, RUN_LENGTH) && is_word(suffix, RANDOM_LENGTH + CHECK_LENGTH)).then(|| Self(run.into()))
+    }
+
+    /// The run that made a claim's `token`.
+    pub(crate) fn of_token(token: &str) -> Option<Self> {
+        token.get(..RUN_LENGTH)?.parse().ok()
     }
 
     /// The id that all the tests of one nextest run share.
@@ -32,9 +50,15 @@ impl RunId {
         uuid.get(..RUN_LENGTH)?.parse().ok()
     }
 
-    /// A fresh sandbox name.
-    pub(crate) fn new_name(&self) -> String {
-        format!("e2e-{self}-{}", random(SUFFIX_LENGTH))
+    /// A fresh name for a sandbox, a workspace or a provider.
+    pub fn new_name(&self) -> String {
+        let body = format!("e2e-{self}-{}", random(RANDOM_LENGTH));
+        format!("{body}{}", check_characters(&body))
+    }
+
+    /// A fresh token for a claim of this run.
+    pub(crate) fn new_token(&self) -> String {
+        format!("{self}{}", random(RANDOM_LENGTH))
     }
 }
 
@@ -64,6 +88,13 @@ pub(crate) fn random(length: usize) -> String {
     (0..length).map(|_| rng.digit(36)).collect()
 }
 
+/// A digit and then a letter, so that neither a word nor a number can pass. Stored names depend on
+/// this function, so it must never change.
+fn check_characters(body: &str) -> String {
+    let sum = body.bytes().fold(0, |sum, byte| (sum * 37 + u32::from(byte)) % 260);
+    format!("{}{}", sum / 26, char::from(b'a' + (sum % 26) as u8))
+}
+
 fn is_word(text: &str, length: usize) -> bool {
     text.len() == length && is_dns_label(text) && !text.contains('-')
 }
@@ -74,7 +105,7 @@ pub(crate) fn is_dns_label(text: &str) -> bool {
         && text.trim_matches('-') == text
 }
 
-/// Refuses what no gateway takes, before the CLI can mistake it for a flag such as `--all`.
+/// Refuses a name that no gateway takes, before the CLI can mistake it for a flag such as `--all`.
 pub(crate) fn check(name: &str) -> Result<()> {
     if name.len() <= LONGEST_NAME && is_dns_label(name) && !name.contains("--") {
         return Ok(());
@@ -101,6 +132,18 @@ mod tests {
         for name in ["e2e-lbl-dev-back", "e2e-sparse-enrich", "e2e-abc123-abcd-fgh", "x2e-abc123-abcdefgh"] {
             assert_eq!(RunId::of(name), None, "{name}");
         }
+    }
+
+    #[test]
+    fn a_name_of_the_generated_shape_only_suggests_a_run() {
+        for name in ["e2e-upload-symlinks", "e2e-policy-00000001", "e2e-4k2p9x-7fq1a0zz"] {
+            assert_eq!((RunId::of(name), RunId::suggested_by(name).unwrap().0), (None, name[4..10].into()));
+        }
+    }
+
+    #[test]
+    fn the_check_characters_never_change() {
+        assert_eq!(check_characters("e2e-4k2p9x-7fq1a0"), "5s");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-/// A kind, with what it takes to address it.
+/// A kind of Kubernetes object, with the parts of its URL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     /// Such as `Pod`.
@@ -83,14 +83,17 @@ impl Object {
         Self { kind, ..Self::deserialize(&whole["metadata"]).unwrap_or_default() }
     }
 
-    /// What the resource of `record` would say of it, for a record that has none. It has no UID.
+    /// Stands in for the resource of a `record` that has none. It has the labels, but no UID.
     pub fn standing_for(record: &crate::Record) -> Self {
-        let labels = [
-            (Self::ID_LABEL, &record.id),
-            (Self::NAME_LABEL, &record.name),
-            (Self::WORKSPACE_LABEL, &record.workspace),
-        ];
-        Self { labels: labels.map(|(key, value)| (key.into(), value.clone())).into(), ..Self::default() }
+        let mut object = Self::standing_for_name(&record.name, &record.workspace);
+        object.labels.insert(Self::ID_LABEL.into(), record.id.clone());
+        object
+    }
+
+    /// Stands in for the resource of a sandbox that does not exist yet.
+    pub(crate) fn standing_for_name(name: &str, workspace: &str) -> Self {
+        let labels = [(Self::NAME_LABEL, name), (Self::WORKSPACE_LABEL, workspace)];
+        Self { labels: labels.map(|(key, value)| (key.into(), value.into())).into(), ..Self::default() }
     }
 
     /// The value of one label.
@@ -103,7 +106,7 @@ impl Object {
         self.label(Self::ID_LABEL)
     }
 
-    /// The name that the gateway knows it by, or else its own.
+    /// The gateway's name for the sandbox, or else the object's own name.
     pub fn sandbox_name(&self) -> &str {
         self.label(Self::NAME_LABEL).unwrap_or(&self.name)
     }
@@ -113,12 +116,12 @@ impl Object {
         self.label(Self::WORKSPACE_LABEL).unwrap_or("default")
     }
 
-    /// Whether it was deleted and something still holds it.
+    /// Whether it was deleted and has not gone yet.
     pub fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
 
-    /// Its age by this machine's clock. For people to read, never for decisions.
+    /// Its age by this machine's clock. Clocks differ, so no decision may use this.
     pub fn age(&self) -> Duration {
         self.creation_timestamp.and_then(|created| created.elapsed().ok()).unwrap_or_default()
     }

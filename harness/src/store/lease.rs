@@ -1,4 +1,4 @@
-//! The Lease by which other machines know that a run is alive, and what it owns.
+//! A run's Kubernetes Lease. It tells other machines that the run is alive, and what it owns.
 
 use std::time::{Duration, SystemTime};
 
@@ -27,9 +27,9 @@ pub struct Lease {
     pub duration: Duration,
     /// Whether the run still holds it. A run that ends, or a sweep that finds it dead, releases it.
     pub held: bool,
-    /// The run's chosen names and kept sandboxes. Generated names speak for themselves.
+    /// The run's chosen names and kept sandboxes. A generated name needs no entry, as it names its run.
     pub claims: Vec<Claim>,
-    /// Whether this version can read all of it. If not, the run's sandboxes must be spared.
+    /// Whether this release can read all of it. If not, the run's sandboxes must be spared.
     pub understood: bool,
 }
 
@@ -50,14 +50,6 @@ impl Lease {
     pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>> {
         let leases = cluster.list_whole(Kind::LEASE, &Select::within(namespace).labelled(RUN_LABEL))?;
         Ok(leases.iter().filter_map(Self::parse).collect())
-    }
-
-    /// Like [`list`](Self::list), but a user who may not read Leases sees none.
-    pub fn visible(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>> {
-        match Self::list(cluster, namespace) {
-            Err(error) if error.http_status() == Some(403) => Ok(Vec::new()),
-            leases => leases,
-        }
     }
 
     /// Creates the Lease of a new run.
@@ -88,7 +80,7 @@ impl Lease {
     /// Lists `claim` in the Lease of `run`, or takes it off once it is gone.
     ///
     /// Each claim has an annotation of its own, so that tests never conflict with each other.
-    pub fn publish(cluster: &Cluster, namespace: &str, run: &RunId, claim: &Claim) -> Result<()> {
+    pub(crate) fn publish(cluster: &Cluster, namespace: &str, run: &RunId, claim: &Claim) -> Result<()> {
         let listed = (!claim.is_gone()).then(|| json!(claim).to_string());
         let patch = json!({ "metadata": { "annotations": { format!("{CLAIM_PREFIX}{}", claim.token): listed } } });
         cluster.patch(Kind::LEASE, Some(namespace), &name(run), patch).map(drop)

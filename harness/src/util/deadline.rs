@@ -19,7 +19,7 @@ impl Deadline {
         Self { began: Instant::now(), budget }
     }
 
-    /// The time that it allowed in all.
+    /// The whole time that it allowed.
     pub fn budget(self) -> Duration {
         self.budget
     }

@@ -1,5 +1,5 @@
-//! The harness's work is blocking, so that `Drop` can do it. These helpers take it off the
-//! caller's thread, whatever runtime that has.
+//! The harness's work is blocking, so that `Drop` can do it. These helpers run it on other threads,
+//! so that an async caller is not blocked, whichever runtime it uses.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

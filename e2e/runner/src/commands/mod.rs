@@ -8,6 +8,7 @@ mod explore;
 mod races;
 mod report;
 mod run;
+mod sandbox_table;
 mod sweep;
 mod up;
 

@@ -1,12 +1,12 @@
 //! `sandbox-e2e sweep`.
 
 use anyhow::Result;
+use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict, Sweep, Swept};
 use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::store::RunId;
 use serde_json::json;
 
-use crate::run::survey::{Row, Standing, Surveyor};
-use crate::run::sweep::{FAILED, REMOVED, SPARED, Sweep, WOULD_REMOVE};
+use super::sandbox_table;
 use crate::sys::{status, ui};
 
 #[derive(clap::Args)]
@@ -22,34 +22,36 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn main(Arguments { dry_run, run: only, json: as_json }: Arguments) -> Result<u8> {
-    let surveyor = Surveyor::new(Environment::default())?;
-    if !dry_run {
-        surveyor.cli.clone()?;
-    }
-    surveyor.cluster.sandbox_kind()?;
-    let mut runs = surveyor.runs()?;
-    let wanted = |run: &RunId| only.as_ref().is_none_or(|only| only == run);
-    let held = runs.0.iter().filter(|(run, (_, standing))| *standing == Standing::Undecided && wanted(run)).count();
-    if held > 0 {
-        ui::say(format_args!("sandbox-e2e: watch the Leases of {}", ui::count(held, "run")));
-    }
-    surveyor.decide(&mut runs, wanted)?;
-    let rows = Sweep { surveyor: &surveyor, dry_run, only: only.as_ref() }.run(runs)?;
+pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
+    let Swept { rows, unchecked } = sweep_sandboxes(dry_run, only.as_ref())?;
 
-    let tally = |verdict| rows.iter().filter(|row| row.verdict == verdict).count();
-    if as_json {
-        ui::result(format_args!("{:#}", json!({ "format": 1, "dry_run": dry_run, "sandboxes": rows })));
+    let count = |verdict| rows.iter().filter(|row| row.verdict == verdict).count();
+    let caveat = sandbox_table::print_unchecked(&unchecked);
+    if json {
+        let document = json!({ "format": 1, "dry_run": dry_run, "sandboxes": rows, "not_audited": unchecked });
+        ui::result(format_args!("{document:#}"));
     } else {
-        if !rows.is_empty() {
-            ui::result(Row::table(&rows));
-        }
-        let removed = if dry_run {
-            format!("{} would be removed", tally(WOULD_REMOVE))
-        } else {
-            format!("{} removed", tally(REMOVED))
+        sandbox_table::print(&rows);
+        let removed = match dry_run {
+            true => format!("{} would be removed", count(RowVerdict::WouldRemove)),
+            false => format!("{} removed", count(RowVerdict::Removed)),
         };
-        ui::result(format_args!("{removed}, {} spared, {} failed", tally(SPARED), tally(FAILED)));
+        let (spared, failed) = (count(RowVerdict::Spared), count(RowVerdict::Failed));
+        ui::result(format_args!("{removed}, {spared} spared, {failed} failed{caveat}"));
     }
-    Ok(if tally(FAILED) == 0 { status::CLEAN } else { status::FINDING })
+    Ok(match count(RowVerdict::Failed) {
+        _ if !unchecked.is_empty() => status::UNKNOWN,
+        0 => status::CLEAN,
+        _ => status::FINDING,
+    })
+}
+
+fn sweep_sandboxes(dry_run: bool, only: Option<&RunId>) -> Result<Swept> {
+    let inventory = Inventory::new(Environment::default())?;
+    inventory.cluster().sandbox_kind()?;
+    let mut runs = inventory.runs()?;
+    let undecided = runs.with_status(OwnerStatus::Undecided).filter(|run| only.is_none_or(|only| only == *run));
+    let undecided = undecided.cloned().collect();
+    sandbox_table::watch(&mut runs, &undecided)?;
+    Ok(Sweep { inventory: &inventory, dry_run, only }.run(runs)?)
 }

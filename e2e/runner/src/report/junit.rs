@@ -29,7 +29,8 @@ pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Finding
 
     let mut report = Report::new(format!("run {}", summary.run));
     report.add_test_suite(suite);
-    Ok(report.to_string()?)
+    // quick-junit drops control characters, but XML 1.0 has no way to write these two either.
+    Ok(report.to_string()?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
 }
 
 fn outcome(failure: Option<&str>) -> TestCaseStatus {

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod chart;
+mod failures;
 pub mod findings;
 mod findings_view;
 mod junit;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::Environment;
 
 use self::attempt::{Attempt, Standing};
+pub use self::failures::failures;
 use self::findings::Findings;
 use self::summary::{Summary, Tests};
 
@@ -23,8 +25,9 @@ use self::summary::{Summary, Tests};
 pub fn complete(folder: &Path, summary: &mut Summary) -> Result<PathBuf> {
     summary.save(folder)?;
     let attempts = Attempt::read_all(folder, summary);
-    for attempt in attempts.iter().filter(|attempt| attempt.standing == Standing::Passed) {
-        attempt.discard_evidence();
+    // A leak may be the work of any test, even one that passed.
+    if summary.leaks.is_empty() && !summary.sandboxes.incomplete {
+        attempts.iter().filter(|attempt| attempt.standing == Standing::Passed).for_each(Attempt::discard_evidence);
     }
     summary.tests = tally(&attempts);
     summary.explored = Findings::load(folder)?.as_ref().map(Findings::headline);

@@ -80,7 +80,7 @@ impl<'a> View<'a> {
             clean: summary.status == Some(status::CLEAN),
             place: summary.place(),
             began: summary.began.map(|at| humantime::format_rfc3339_seconds(at).to_string()),
-            tests: summary.tests.to_string(),
+            tests: summary.describe_tests(),
             sandboxes: summary.command_status.map(|_| summary.sandboxes.to_string()),
             exploration: findings.map(Exploration::new),
             plot: Plot::new(attempts),

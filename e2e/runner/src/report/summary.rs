@@ -58,7 +58,7 @@ pub struct Tests {
     pub total: usize,
     pub passed: usize,
     pub failed: usize,
-    /// They ended without `finish()` in a run whose command failed, so the harness cannot tell.
+    /// They ended without `finish()`, and no test runner said that they passed.
     pub unfinished: usize,
 }
 
@@ -70,8 +70,11 @@ pub struct Sandboxes {
     /// Those of the removed whose resource the gateway had lost.
     pub rescued: usize,
     pub kept: usize,
+    /// Dependents, workspaces, providers and deferred commands count here too.
     pub leaked: usize,
-    /// The most that were between their claim and their confirmed removal at once.
+    /// Whether the final audit could not check everything, so that more may have leaked.
+    pub incomplete: bool,
+    /// The most that were alive at once, counting from each claim to its confirmed removal.
     pub peak: usize,
 }
 
@@ -88,12 +91,13 @@ impl Sandboxes {
             rescued: count(|state| matches!(state, State::Gone { rescued: true, .. })),
             kept: count(|state| *state == State::Kept),
             leaked: claims.iter().filter(|claim| claim.is_open()).count(),
+            incomplete: false,
             peak: alive_over_time(lives).into_iter().map(|(_, alive)| alive).max().unwrap_or_default(),
         }
     }
 }
 
-/// How many of `lives` are under way after each beginning and each end.
+/// How many sandboxes are alive after each beginning and each end in `lives`.
 pub fn alive_over_time(lives: impl Iterator<Item = (SystemTime, Option<SystemTime>)>) -> Vec<(SystemTime, usize)> {
     let mut changes: Vec<_> =
         lives.flat_map(|(from, until)| [Some((from, 1)), until.map(|at| (at.max(from), -1))]).flatten().collect();
@@ -118,7 +122,7 @@ impl Summary {
         saved.with_context(|| format!("could not write {}", path.display()))
     }
 
-    /// A folder that only the library wrote to has no summary, and neither has one that is torn.
+    /// Returns an empty summary if the file is missing, as after a plain `cargo test`, or is incomplete.
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).unwrap_or_default();
@@ -131,12 +135,27 @@ impl Summary {
     pub fn verdict(&self) -> String {
         match (self.status, self.command_status) {
             (None, _) => "did not record its end".into(),
-            (Some(status::CLEAN), _) => "passed".into(),
+            (Some(status::CLEAN), _) if self.tests.passed == self.tests.total => "passed".into(),
+            (Some(status::CLEAN), _) => {
+                let unseen = self.tests.total - self.tests.passed;
+                format!("ended with status 0, but the harness did not see {} pass", ui::count(unseen, "test"))
+            }
             (Some(status::INTERRUPTED), _) => "was interrupted".into(),
             (_, Some(status::FINDING)) if let Some(explored) = &self.explored => format!("failed: {explored}"),
             (status, Some(own @ 1..)) if status == Some(own) => format!("failed: the command exited with status {own}"),
             (Some(status::FINDING), _) => format!("failed: {}", ui::count(self.leaks.len(), "leak")),
             _ => "could not be completed".into(),
+        }
+    }
+
+    /// The counts of tests, saying what they leave out.
+    pub fn describe_tests(&self) -> String {
+        let counted = format!("{}, of those that used the harness", self.tests);
+        match self.command_status {
+            Some(status @ 1..) if self.tests.passed == self.tests.total => {
+                format!("{counted}; the command failed with status {status} for another reason, which its output gives")
+            }
+            _ => counted,
         }
     }
 
@@ -161,7 +180,12 @@ impl fmt::Display for Sandboxes {
         if self.kept > 0 {
             write!(f, ", {} kept", self.kept)?;
         }
-        write!(f, ", {} leaked; peak {} alive at once", self.leaked, self.peak)
+        match (self.incomplete, self.leaked) {
+            (true, 0) => f.write_str(", an unknown number leaked")?,
+            (true, known) => write!(f, ", at least {known} leaked")?,
+            (false, leaked) => write!(f, ", {leaked} leaked")?,
+        }
+        write!(f, "; peak {} alive at once", self.peak)
     }
 }
 
@@ -172,6 +196,16 @@ mod tests {
     use sandbox_harness::tooling::cleanup::Proof;
 
     use super::*;
+
+    #[test]
+    fn the_count_of_tests_does_not_contradict_a_failed_command() {
+        let tests = Tests { total: 25, passed: 25, ..Tests::default() };
+        assert_eq!(
+            Summary { command_status: Some(100), tests, ..Summary::new() }.describe_tests(),
+            "25 run, 25 passed, 0 failed, of those that used the harness; the command failed with status 100 for \
+             another reason, which its output gives"
+        );
+    }
 
     #[test]
     fn only_sandboxes_that_came_to_be_are_counted() {

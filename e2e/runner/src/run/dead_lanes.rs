@@ -3,32 +3,30 @@
 //! On this machine a lane is dead when nobody holds its lock. From elsewhere, its Lease decides.
 
 use anyhow::Result;
+use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict};
 use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::{Lease, RunId};
 use serde::Serialize;
 
-use super::survey::{Standing, Surveyor};
-use super::sweep::{FAILED, REMOVED, SPARED, WOULD_REMOVE};
 use super::takedown;
 use crate::lane::state::{LaneFolder, Record, in_cluster};
 use crate::lane::{ClusterSource, GatewaySource, Plan, Provider, Unfinished};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::ui;
 
-const LISTED: &str = "left";
-
 /// One lane, and what a sweep did with it.
 #[derive(Serialize)]
 pub struct LaneRow {
     pub run: RunId,
     pub what: String,
-    pub verdict: &'static str,
+    pub verdict: RowVerdict,
     pub why: String,
 }
 
 impl LaneRow {
     pub fn table(rows: &[Self]) -> String {
-        let cells = rows.iter().map(|row| [row.what.clone(), row.run.to_string(), row.verdict.into(), row.why.clone()]);
+        let cells =
+            rows.iter().map(|row| [row.what.clone(), row.run.to_string(), row.verdict.to_string(), row.why.clone()]);
         ui::table(["LANE", "RUN", "VERDICT", "WHY"], cells)
     }
 }
@@ -47,8 +45,10 @@ pub fn clear_way(plan: &Plan, environment: &Environment) -> Result<()> {
     }
     for LaneRow { run, what, verdict, why } in rows {
         match verdict {
-            FAILED => ui::warn(format_args!("could not remove all of the {what}, left by run {run}: {why}")),
-            SPARED => ui::say(format_args!("sandbox-e2e: the {what} belongs to run {run}, and {why}")),
+            RowVerdict::Failed => {
+                ui::warn(format_args!("could not remove all of the {what}, left by run {run}: {why}"))
+            }
+            RowVerdict::Spared => ui::say(format_args!("sandbox-e2e: the {what} belongs to run {run}, and {why}")),
             _ => {}
         }
     }
@@ -93,8 +93,8 @@ impl LaneSweep<'_> {
 
     /// The lanes that are recorded in the namespace, but for those in `done`.
     fn in_cluster(&self, done: &[LaneRow]) -> Result<Vec<LaneRow>> {
-        let surveyor = Surveyor::new(self.environment.clone())?;
-        let (cluster, namespace) = (&surveyor.cluster, &surveyor.backends.settings.namespace);
+        let inventory = Inventory::new(self.environment.clone())?;
+        let (cluster, namespace) = (inventory.cluster(), &inventory.settings().namespace);
         let mut records = in_cluster::list(cluster, namespace)?;
         records.retain(|record| self.covers(&record.run) && done.iter().all(|row| row.run != record.run));
         if records.is_empty() {
@@ -107,23 +107,20 @@ impl LaneSweep<'_> {
 
         // Leases that may not be read must not count as missing.
         Lease::list(cluster, namespace)?;
-        let mut runs = surveyor.runs()?;
+        let mut runs = inventory.runs()?;
         if !watched.is_empty() {
-            ui::step("see whether an earlier lane is alive", || {
-                surveyor.decide(&mut runs, |id| watched.contains(&id))
-            })?;
+            ui::step("see whether an earlier lane is alive", || Ok(runs.watch(|id| watched.contains(&id))?))?;
         }
-        let is_dead = |id: &RunId| match runs.0.get(id) {
-            // Releasing it fails if the lane has woken up since, and otherwise tells it that it is over.
-            Some((lease, Standing::Dead)) => self.dry_run || !lease.held || lease.release(cluster).is_ok(),
-            Some(_) => false,
-            None => true,
-        };
+        if !self.dry_run {
+            let dead: Vec<_> = watched.iter().filter(|id| runs.status(id) == OwnerStatus::Dead).collect();
+            dead.into_iter().try_for_each(|id| runs.release(id))?;
+        }
+        let is_dead = |id: &RunId| matches!(runs.status(id), OwnerStatus::Dead | OwnerStatus::NoLease);
         let judge = |record: &Record| match in_cluster::lease_id(record) {
             Some(id) if watched.contains(&id) && is_dead(id) => {
                 self.remove(record, || takedown::take_down(record.clone(), None, self.environment))
             }
-            _ => row(record, SPARED, "its lane is alive".into()),
+            _ => row(record, RowVerdict::Spared, "its lane is alive".into()),
         };
         Ok(records.iter().map(judge).collect())
     }
@@ -148,7 +145,7 @@ impl LaneSweep<'_> {
                 };
                 let what = format!("{} cluster {}", provider.program(), Provider::cluster_name(&run));
                 let why = format!("{state}; remove it with `{}`", provider.delete_command(&run));
-                rows.push(LaneRow { run, what, verdict: LISTED, why });
+                rows.push(LaneRow { run, what, verdict: RowVerdict::Left, why });
             }
         }
         Ok(rows)
@@ -156,15 +153,15 @@ impl LaneSweep<'_> {
 
     fn remove(&self, record: &Record, take_down: impl FnOnce() -> Result<Unfinished>) -> LaneRow {
         if self.dry_run {
-            return row(record, WOULD_REMOVE, "its run is over".into());
+            return row(record, RowVerdict::WouldRemove, "its run is over".into());
         }
         if !record.undo.is_empty() {
             ui::say(format_args!("sandbox-e2e: run {} is over, and has left its lane", record.run));
         }
         let errors = take_down().map_or_else(|error| vec![error], |unfinished| unfinished.errors);
         match errors.iter().map(ui::describe).collect::<Vec<_>>() {
-            errors if errors.is_empty() => row(record, REMOVED, "its run is over".into()),
-            errors => row(record, FAILED, errors.join("\n")),
+            errors if errors.is_empty() => row(record, RowVerdict::Removed, "its run is over".into()),
+            errors => row(record, RowVerdict::Failed, errors.join("\n")),
         }
     }
 
@@ -173,7 +170,7 @@ impl LaneSweep<'_> {
     }
 }
 
-fn row(record: &Record, verdict: &'static str, why: String) -> LaneRow {
+fn row(record: &Record, verdict: RowVerdict, why: String) -> LaneRow {
     let what = match record.plan.cluster {
         ClusterSource::Context(_) => format!("release in namespace {}", record.namespace),
         _ => format!("cluster {}", Provider::cluster_name(&record.run)),

@@ -42,7 +42,7 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     let verdict = if status == status::CLEAN { ui::good(summary.verdict()) } else { ui::bad(summary.verdict()) };
     ui::say(format_args!("\nrun {} on {} {verdict}", summary.run, summary.place()));
     if summary.command_status.is_some() {
-        ui::say(format_args!("  tests      {}\n  sandboxes  {}", summary.tests, summary.sandboxes));
+        ui::say(format_args!("  tests      {}\n  sandboxes  {}", summary.describe_tests(), summary.sandboxes));
     }
     for (label, names) in [("kept", &summary.kept), ("swept", &summary.swept), ("not ours", &summary.there_before)] {
         let more = (names.len() > MOST_LISTED).then(|| format!("and {} more", names.len() - MOST_LISTED));

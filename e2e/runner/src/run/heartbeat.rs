@@ -5,28 +5,26 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::Claim;
+use sandbox_harness::tooling::cleanup::{FinalAudit, Inventory};
 use sandbox_harness::tooling::kubernetes::Cluster;
 use sandbox_harness::tooling::store::{Lease, RunId};
 use sandbox_harness::tooling::util::{Deadline, brief};
 
 use crate::report::summary::Summary;
-use crate::run::survey::Surveyor;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
 const RENEWALS_PER_DURATION: u32 = 6;
 
 pub struct Heartbeat {
-    cluster: Cluster,
     /// `None` if the run could not create a Lease.
     beating: Option<(Sender<()>, JoinHandle<Lease>)>,
 }
 
 impl Heartbeat {
-    pub fn start(surveyor: &Surveyor, run: &RunId) -> Result<Self> {
-        let (cluster, settings) = (surveyor.cluster.clone(), &surveyor.backends.settings);
-        let created = create(&cluster, &settings.namespace, run, Lease::configured_duration(&settings.environment)?)?;
+    pub fn start(inventory: &Inventory, run: &RunId) -> Result<Self> {
+        let (cluster, settings) = (inventory.cluster(), inventory.settings());
+        let created = create(cluster, &settings.namespace, run, Lease::configured_duration(&settings.environment)?)?;
         let beating = created.map(|mut lease| {
             let (cluster, (stop, stopped)) = (cluster.clone(), mpsc::channel());
             let beat = move || {
@@ -45,27 +43,16 @@ impl Heartbeat {
             };
             (stop, thread::spawn(beat))
         });
-        Ok(Self { cluster, beating })
+        Ok(Self { beating })
     }
 
-    /// Deletes the Lease if the run is known to leave nothing. Otherwise it stays, released, to tell
-    /// the next sweep what is kept and what to try again.
-    pub fn finish(self, left: &[Claim], audited: bool, summary: &mut Summary) {
+    /// Stops renewing, and leaves the Lease as `audit` sees fit.
+    pub fn finish(self, audit: &FinalAudit<'_>, summary: &mut Summary) {
         let Some((stop, thread)) = self.beating else { return };
         drop(stop);
         let Ok(lease) = thread.join() else { return };
-        let (cluster, namespace) = (&self.cluster, lease.object.namespace.as_deref().unwrap_or_default());
-        // A test may have failed to list what it kept. No Lease at all is safer than one without that.
-        let listed = left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &lease.run, claim));
-        let ended = match listed {
-            Ok(()) if !audited || !left.is_empty() => {
-                lease.renew(cluster).and_then(|fresh| fresh.release(cluster)).map(drop)
-            }
-            listed => cluster.delete(&lease.object).and(listed),
-        };
-        summary
-            .warnings
-            .extend(ended.err().filter(|error| error.http_status() != Some(404)).map(|error| error.to_string()));
+        let failure = audit.close_lease(&lease).err().filter(|error| error.http_status() != Some(404));
+        summary.warnings.extend(failure.map(|error| error.to_string()));
     }
 }
 

@@ -9,19 +9,19 @@ use sandbox_harness::tooling::util::{Deadline, redact, tail};
 
 use crate::lane::{CONTROLLER_NAMESPACE, gateway_pods};
 use crate::report::summary::Summary;
-use crate::run::survey::Surveyor;
+use sandbox_harness::tooling::cleanup::Inventory;
 use sandbox_harness::tooling::clients::Cli;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_LOG_BYTES: usize = 256 << 10;
 
 /// What cannot be read is noted in `logs/missing.txt`, and fails nothing.
-pub fn save_cluster(surveyor: &Surveyor, folder: &Path, summary: &mut Summary) {
-    let deadline = Deadline::after(PATIENCE.min(surveyor.backends.settings.delete_timeout));
-    let (cluster, namespace) = (surveyor.cluster.by(deadline), &surveyor.backends.settings.namespace);
+pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary) {
+    let deadline = Deadline::after(PATIENCE.min(inventory.settings().delete_timeout));
+    let (cluster, namespace) = (inventory.cluster().by(deadline), &inventory.settings().namespace);
     let versions = [
         ("sandbox-e2e", Some(env!("CARGO_PKG_VERSION").to_owned())),
-        ("openshell", Cli::new(&surveyor.backends.settings).ok().and_then(|cli| cli.by(deadline).version().ok())),
+        ("openshell", Cli::new(inventory.settings()).ok().and_then(|cli| cli.by(deadline).version().ok())),
         ("kubernetes", cluster.get("/version").ok().and_then(|version| Some(version["gitVersion"].as_str()?.into()))),
         ("sandbox-api", cluster.sandbox_kind().ok().map(|kind| kind.api_version.into())),
     ];

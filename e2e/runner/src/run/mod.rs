@@ -7,8 +7,6 @@ mod final_audit;
 mod heartbeat;
 mod logs;
 pub mod set_up;
-pub mod survey;
-pub mod sweep;
 mod sweeper;
 pub mod takedown;
 
@@ -17,18 +15,17 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use sandbox_harness::tooling::cleanup::{FinalAudit, Inventory};
 use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::{redact_arguments, shell_line};
 
 pub use self::ending::report_unfinished;
 use self::ending::{list, report_and_summarise};
-use self::final_audit::FinalAudit;
 use self::heartbeat::Heartbeat;
 use self::sweeper::Sweeper;
 use crate::lane::{GatewaySource, LaneContext, Plan, StandingLane, Target, holder};
 use crate::report::summary::{self, Summary};
-use crate::run::survey::Surveyor;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
@@ -116,18 +113,18 @@ impl Run {
     /// Runs the command under a Lease, and then audits its sandboxes while the gateway is still there.
     fn perform(&mut self, environment: &Environment, check_lane: impl FnMut() -> Result<()>) -> Result<()> {
         let summary = &mut self.summary;
-        let surveyor = Surveyor::new(environment.clone())?;
-        let mut final_audit = FinalAudit::begin(&surveyor, &self.id)?;
-        let heartbeat = Heartbeat::start(&surveyor, &self.id)?;
-        let sweeper = Sweeper::start(&surveyor);
+        let inventory = Inventory::new(environment.clone())?;
+        let mut audit = FinalAudit::begin(&inventory, &self.id)?;
+        let heartbeat = Heartbeat::start(&inventory, &self.id)?;
+        let sweeper = Sweeper::start(&inventory);
 
         let ran = command::run(environment, &self.command, check_lane);
         interrupt::shield();
         summary.command_status = ran.as_ref().ok().copied();
-        let audited = ui::step("audit the run's sandboxes", || final_audit.settle(summary));
-        logs::save_cluster(&surveyor, &self.folder, summary);
+        let audited = ui::step("audit the run's sandboxes", || final_audit::finish(&mut audit, summary));
+        logs::save_cluster(&inventory, &self.folder, summary);
         sweeper.finish(summary);
-        heartbeat.finish(&final_audit.left, audited.is_ok(), summary);
+        heartbeat.finish(&audit, summary);
         ran.and(audited)
     }
 

@@ -1,15 +1,13 @@
 //! Sweeping dead runs in the background, while this one goes on.
 
-use std::collections::HashSet;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict, Sweep, Swept};
 
 use crate::report::summary::Summary;
-use crate::run::survey::{Row, Standing, Surveyor};
-use crate::run::sweep::{FAILED, REMOVED, Sweep};
 use crate::sys::interrupt;
 
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -17,16 +15,16 @@ const INTERVAL: Duration = Duration::from_secs(60);
 pub struct Sweeper {
     /// Dropped when the run is ending.
     running: Sender<()>,
-    thread: JoinHandle<Vec<Result<Vec<Row>>>>,
+    thread: JoinHandle<Vec<Result<Swept>>>,
 }
 
 impl Sweeper {
-    pub fn start(surveyor: &Surveyor) -> Self {
-        let (surveyor, (running, ending)) = (surveyor.clone(), mpsc::channel());
+    pub fn start(inventory: &Inventory) -> Self {
+        let (inventory, (running, ending)) = (inventory.clone(), mpsc::channel());
         let thread = thread::spawn(move || {
-            let mut passes = vec![pass(&surveyor, &ending)];
+            let mut passes = vec![pass(&inventory, &ending)];
             while ending.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                passes.push(pass(&surveyor, &ending));
+                passes.push(pass(&inventory, &ending));
             }
             passes
         });
@@ -38,9 +36,12 @@ impl Sweeper {
         drop(self.running);
         for pass in self.thread.join().unwrap_or_default() {
             let warnings = match pass {
-                Ok(rows) => {
-                    summary.swept.extend(rows.iter().filter(|row| row.verdict == REMOVED).map(|row| row.name.clone()));
-                    rows.into_iter().filter(|row| row.verdict == FAILED).map(|row| row.why).collect()
+                Ok(Swept { rows, unchecked }) => {
+                    summary.swept.extend(
+                        rows.iter().filter(|row| row.verdict == RowVerdict::Removed).map(|row| row.name.clone()),
+                    );
+                    let failed = rows.into_iter().filter(|row| row.verdict == RowVerdict::Failed);
+                    failed.map(|row| row.why).chain(unchecked.lines().cloned()).collect()
                 }
                 Err(error) => vec![format!("{error:#}")],
             };
@@ -50,23 +51,15 @@ impl Sweeper {
     }
 }
 
-fn pass(surveyor: &Surveyor, ending: &Receiver<()>) -> Result<Vec<Row>> {
-    let mut runs = surveyor.runs()?;
-    if runs.0.keys().all(|run| Some(run) == surveyor.backends.settings.leased_run.as_ref()) {
-        return Ok(Vec::new());
-    }
+fn pass(inventory: &Inventory, ending: &Receiver<()>) -> Result<Swept> {
+    let mut runs = inventory.runs()?;
     // Once this run is ending, it waits only to learn the fate of runs that have sandboxes.
-    let sightings = surveyor.attribute(surveyor.resources()?, &runs)?;
-    let owners: HashSet<_> = sightings
-        .into_iter()
-        .filter(|found| found.standing == Standing::Undecided)
-        .flat_map(|found| found.run)
-        .collect();
-    surveyor.decide(&mut runs, |run| {
+    let owners = inventory.undecided_owners(&mut runs)?;
+    runs.watch(|run| {
         interrupt::reason().is_none() && (ending.try_recv() == Err(TryRecvError::Empty) || owners.contains(run))
     })?;
-    if interrupt::reason().is_some() || runs.0.values().all(|(_, standing)| *standing != Standing::Dead) {
-        return Ok(Vec::new());
+    if interrupt::reason().is_some() || runs.with_status(OwnerStatus::Dead).next().is_none() {
+        return Ok(Swept::default());
     }
-    Sweep { surveyor, dry_run: false, only: None }.run(runs)
+    Ok(Sweep { inventory, dry_run: false, only: None }.run(runs)?)
 }

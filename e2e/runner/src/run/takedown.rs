@@ -1,19 +1,16 @@
 //! Takes down a lane that another process set up: for `down`, for the helper of an owner that died,
 //! and for a run or a sweep that finds a dead lane.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::cleanup::{Claim, Cleaner, Proof};
+use sandbox_harness::tooling::cleanup::{Inventory, RowVerdict, Sweep, Swept};
 use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::{Deadline, parallel};
+use sandbox_harness::tooling::util::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::survey::{Standing, Surveyor};
-use super::sweep::{FAILED, Sweep};
 use crate::lane::state::{LaneFolder, Record, in_cluster};
 use crate::lane::{LaneContext, Unfinished, reconnect};
 use crate::sys::tool::until;
@@ -70,35 +67,21 @@ pub fn take_down(record: Record, folder: Option<LaneFolder>, environment: &Envir
 
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run.
 fn remove_sandboxes(lane: &LaneContext) -> Result<()> {
-    let (record, surveyor) = (lane.record(), Surveyor::new(lane.environment.clone())?);
-    let backends = &surveyor.backends;
+    let (record, inventory) = (lane.record(), Inventory::new(lane.environment.clone())?);
     // A create may still be in flight.
-    backends.ledgers.await_run(&record.run, Deadline::after(PROCESSES_END))?;
+    inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;
     let only = record.idle.is_none().then_some(&record.run);
     if only.is_none() {
-        remove_all(&surveyor)?;
+        Sweep::empty_gateway(&inventory, &record.run)?;
     }
 
     // The sweep also deletes the Leases of the runs that are over.
-    let mut runs = surveyor.runs()?;
-    runs.0.entry(record.run.clone()).and_modify(|(_, standing)| *standing = Standing::Dead);
-    surveyor.decide(&mut runs, |run| only.is_none() && Some(run) != in_cluster::lease_id(&record))?;
-    let rows = Sweep { surveyor: &surveyor, dry_run: false, only }.run(runs)?;
-    let failures: Vec<_> = rows.into_iter().filter(|row| row.verdict == FAILED).map(|row| row.why).collect();
+    let mut runs = inventory.runs()?;
+    runs.release(&record.run)?;
+    runs.watch(|run| only.is_none() && Some(run) != in_cluster::lease_id(&record))?;
+    let Swept { rows, unchecked } = Sweep { inventory: &inventory, dry_run: false, only }.run(runs)?;
+    let failed = rows.into_iter().filter(|row| row.verdict == RowVerdict::Failed).map(|row| row.why);
+    let failures: Vec<_> = failed.chain(unchecked.lines().cloned()).collect();
     ensure!(failures.is_empty(), failures.join("\n"));
     Ok(())
-}
-
-/// Removes the Sandboxes of which the lane's gateway has a record.
-fn remove_all(surveyor: &Surveyor) -> Result<()> {
-    let (backends, cli, mut resources) = (&surveyor.backends, surveyor.cli.clone()?, surveyor.resources()?);
-    let records = surveyor.records(resources.iter().map(|resource| resource.workspace()).collect())?;
-    let ids: HashSet<_> = records.iter().map(|record| record.id.as_str()).collect();
-    resources.retain(|resource| resource.sandbox_id().is_some_and(|id| ids.contains(id)));
-    let results = parallel(resources, |resource| {
-        let mut claim = Claim::new(resource.sandbox_name(), resource.workspace(), Proof::Vouched);
-        claim.place(&resource);
-        Cleaner::without_ledger(backends, &cli).remove(&mut claim, Deadline::after(backends.settings.delete_timeout))
-    });
-    Ok(results.into_iter().collect::<Result<(), _>>()?)
 }

@@ -2,6 +2,7 @@
 
 use insta::assert_snapshot;
 use rustix::process::Signal;
+use sandbox_harness::tooling::store::RunId;
 
 use crate::support::{Running, World};
 
@@ -83,7 +84,8 @@ fn sandboxes_of_other_tests_and_runs_are_ignored() {
     let witness = waiting(&world, "waits::with_nothing");
 
     world.subject("uses::keep").env("SUBJECT_NAME", "kept").run().passes();
-    world.by_hand("e2e-zzzzzz-aaaaaaaa");
+    let foreign = "zzzzzz".parse::<RunId>().unwrap().new_name();
+    world.by_hand(&foreign);
     let _neighbour = waiting(&world, "waits::with_a_sandbox");
     // Only its Lease tells of a chosen name on another machine.
     let mut remote = world
@@ -99,7 +101,7 @@ fn sandboxes_of_other_tests_and_runs_are_ignored() {
     _neighbour.resume().passes();
 
     witness.resume().passes();
-    assert_eq!(world.records(), ["e2e-zzzzzz-aaaaaaaa", "kept", "local", "remote"]);
+    assert_eq!(world.records(), [&foreign, "kept", "local", "remote"]);
 }
 
 #[test]
@@ -129,6 +131,7 @@ fn the_run_removes_and_reports_its_own_sandbox_that_had_no_guard() {
     let world = World::new();
     world
         .attach("uses::no_guard_for_a_generated_name")
+        .env("SANDBOX_E2E_AUDIT", "owned")
         .run()
         .exits(1)
         .says("sandbox NAME is this run's, but no guard held it");

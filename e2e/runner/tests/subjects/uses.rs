@@ -43,8 +43,8 @@ async fn reserve_adopt_and_defer() -> Result<()> {
     let _adopted = fixture.adopt("by-hand").await?;
     assert!(matches!(fixture.adopt("missing").await, Err(Error::NotFound(_))));
     assert_eq!(
-        fixture.adopt("e2e-zzzzzz-aaaaaaaa").await.unwrap_err().to_string(),
-        "sandbox e2e-zzzzzz-aaaaaaaa belongs to run zzzzzz"
+        fixture.adopt("e2e-zzzzzz-aaaaaa1s").await.unwrap_err().to_string(),
+        "sandbox e2e-zzzzzz-aaaaaa1s belongs to run zzzzzz"
     );
 
     // The workspace cannot be deleted while it has a sandbox.

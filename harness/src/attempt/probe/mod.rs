@@ -147,7 +147,8 @@ impl Probe {
 
     fn resource(&self) -> Result<Option<Object>> {
         let mut located = self.sandbox.claim();
-        let resource = self.sandbox.context.process.backends.resource(&mut located, Deadline::after(LOOK_TIMEOUT))?;
+        let resource =
+            self.sandbox.context.process.backends.resource(&mut located, Deadline::after(LOOK_TIMEOUT)).known()?;
         self.sandbox.update(|claim| claim.resource = located.resource)?;
         Ok(resource)
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 pub(crate) use self::reply::Reply;
 use crate::clients::environment::Environment;
+use crate::clients::gateway::{self, PinnedGateway};
 use crate::clients::settings::Settings;
 use crate::util::deadline::Deadline;
 use crate::util::process::{Process, quote_under, shell_line};
@@ -24,6 +25,7 @@ use crate::{Error, Output, Result};
 pub struct Cli {
     program: PathBuf,
     environment: Environment,
+    gateway: PinnedGateway,
     launch: Launch,
     timeout: Duration,
     deadline: Option<Deadline>,
@@ -45,16 +47,10 @@ impl Cli {
         let mut environment = settings.environment.clone();
         // Log lines would go to stdout, among the results.
         environment.unset("RUST_LOG");
-        // The CLI takes a blank value for an endpoint or a name.
-        for name in ["OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_GATEWAY", "OPENSHELL_WORKSPACE"] {
-            match environment.text(name) {
-                Some(value) => environment.set(name, value),
-                None => environment.unset(name),
-            }
-        }
         Ok(Self {
             program: settings.cli()?,
             environment,
+            gateway: settings.gateway.clone(),
             launch: Launch::default(),
             timeout: settings.operation_timeout,
             deadline: None,
@@ -101,6 +97,9 @@ impl Cli {
     pub(crate) fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = self.environment.command(&self.program);
         command.args(args).stdin(Stdio::null());
+        if !self.launch.variables.iter().any(|(name, _)| gateway::VARIABLES.iter().any(|known| name == known)) {
+            self.gateway.apply(&mut command);
+        }
         for (name, value) in &self.launch.variables {
             match value {
                 Some(value) => command.env(name, value),
@@ -133,11 +132,11 @@ pub(crate) struct Invocation {
 
 impl Invocation {
     pub(crate) fn spawn(self) -> Result<Call> {
-        let Self { command, line, cli, .. } = self;
+        let Self { command, words, line, cli } = self;
         let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
         let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;
-        Ok(Call { _tether: Tether::new(process.group()), process, line, cli })
+        Ok(Call { _tether: Tether::new(process.group(), &words), process, line, cli })
     }
 }
 

@@ -1,16 +1,19 @@
-//! A ledger, read back.
+//! Reading a ledger.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, test_kill_process};
 use serde_json::Value;
 
 use super::{Entry, FORMAT};
+use crate::clients::gateway::Gateway;
 use crate::model::claim::Claim;
 use crate::model::names::RunId;
+use crate::model::undo::Undo;
 use crate::{Error, Result};
 
 /// What one test process recorded.
@@ -24,32 +27,42 @@ pub struct LedgerContents {
     pub locked: bool,
     /// The latest state of each claim.
     pub claims: Vec<Claim>,
+    /// The latest state of each undo, oldest first.
+    pub(crate) undos: Vec<Undo>,
+    pub(crate) gateway: Option<Gateway>,
+    /// By attempt id.
     pub(crate) attempts: BTreeMap<String, AttemptRecord>,
-    pub(crate) pid: u32,
+    pub(crate) process: Option<Pid>,
+    /// Whether the test process had died, leaving the ledger to its watchdog.
+    pub(crate) is_orphaned: bool,
 }
 
-/// One run of one test.
+/// What the ledger says about one attempt.
 #[derive(Debug, Default)]
 pub(crate) struct AttemptRecord {
     pub(crate) test: String,
     pub(crate) fixture: bool,
     pub(crate) evidence: Option<PathBuf>,
+    /// By namespace, the UIDs of the Sandboxes that were there when the attempt began.
     pub(crate) baselines: BTreeMap<String, HashSet<String>>,
     pub(crate) ended: bool,
+    /// The UIDs of the unclaimed Sandboxes that its audit found.
     pub(crate) saw: HashSet<String>,
 }
 
 impl LedgerContents {
     /// Reads the ledger at `path`, unless it has just been moved. Torn lines are skipped.
     pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
+        match File::open(path) {
+            Ok(file) => Self::from_file(path, &file, file.try_lock_shared().is_err()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::io(format!("read the ledger {}", path.display()))(error)),
+        }
+    }
+
+    pub(super) fn from_file(path: &Path, file: &File, locked: bool) -> Result<Option<Self>> {
         let failed = || Error::io(format!("read the ledger {}", path.display()));
-        let mut file = match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            file => file.map_err(failed())?,
-        };
-        let locked = file.try_lock_shared().is_err();
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map_err(failed())?;
+        let bytes = read_whole(file).map_err(failed())?;
         let mut lines = bytes.split(|byte| *byte == b'\n');
 
         let first: Value = lines.next().and_then(|line| serde_json::from_slice(line).ok()).unwrap_or_default();
@@ -60,9 +73,16 @@ impl LedgerContents {
         let Ok(Entry::Opened { run, pid, .. }) = serde_json::from_value(first) else { return Ok(None) };
 
         let (mut claims, mut attempts) = (BTreeMap::new(), BTreeMap::<String, AttemptRecord>::new());
-        for entry in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
+        // By token: the number of the undo's first line, and its latest state.
+        let (mut undos, mut gateway) = (BTreeMap::<String, (usize, Undo)>::new(), None);
+        for (number, entry) in lines.filter_map(|line| serde_json::from_slice(line).ok()).enumerate() {
             match entry {
                 Entry::Opened { .. } => {}
+                Entry::Gateway(used) => gateway = Some(used),
+                Entry::Undo(undo) => {
+                    let first = undos.get(&undo.token).map_or(number, |(first, _)| *first);
+                    undos.insert(undo.token.clone(), (first, undo));
+                }
                 Entry::Began { attempt, test, fixture, evidence } => drop(
                     attempts.insert(attempt, AttemptRecord { test, fixture, evidence, ..AttemptRecord::default() }),
                 ),
@@ -74,25 +94,46 @@ impl LedgerContents {
                 Entry::Saw { attempt, uids } => attempts.entry(attempt).or_default().saw.extend(uids),
             }
         }
-        Ok(Some(Self { path: path.into(), run, locked, claims: claims.into_values().collect(), attempts, pid }))
+        let process = pid.try_into().ok().and_then(Pid::from_raw);
+        let is_orphaned = process.is_none_or(|pid| test_kill_process(pid).is_err());
+        let undos = undos.into_values().collect::<BTreeMap<_, _>>().into_values().collect();
+        Ok(Some(Self {
+            path: path.into(),
+            run,
+            locked,
+            claims: claims.into_values().collect(),
+            undos,
+            gateway,
+            attempts,
+            process,
+            is_orphaned,
+        }))
     }
 
-    /// Whether the test process has died, leaving the ledger to its watchdog.
-    pub(crate) fn is_orphaned(&self) -> bool {
-        self.pid.try_into().ok().and_then(Pid::from_raw).is_none_or(|pid| test_kill_process(pid).is_err())
+    /// Whether anything in it still has to be removed.
+    pub(crate) fn has_open_entries(&self) -> bool {
+        self.claims.iter().any(Claim::is_open) || self.undos.iter().any(Undo::is_open)
     }
 
-    /// Whether nothing in it needs anyone's attention.
+    /// Whether every test has ended and left nothing, not even a kept sandbox.
     pub(crate) fn is_settled(&self) -> bool {
-        self.claims.iter().all(Claim::is_gone) && self.attempts.values().all(|span| span.ended)
+        self.claims.iter().all(Claim::is_gone)
+            && !self.has_open_entries()
+            && self.attempts.values().all(|attempt| attempt.ended)
     }
+}
+
+/// Reads by position, because the handle's cursor may be shared with another process.
+pub(super) fn read_whole(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.metadata()?.len() as usize];
+    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::claim::State;
-    use crate::store::ledger::Ledger;
+    use crate::store::ledger::{Ledger, LedgerFolder};
 
     const STORED: &str = include_str!("../../../tests/formats/ledger-1.jsonl");
 
@@ -116,12 +157,14 @@ mod tests {
 
     #[test]
     fn a_ledger_torn_at_any_byte_opens_and_takes_more() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = LedgerFolder::new(&root.path().join("state"), None).unwrap();
         let header = STORED.find('\n').unwrap();
         for length in header..STORED.len() {
             let file = stored(&STORED[..length]);
             let claim =
                 Claim { state: State::Kept, ..Claim::new("later", "default", crate::model::claim::Proof::Vouched) };
-            Ledger::resume(file.path()).unwrap().append(&Entry::Claim(claim.clone())).unwrap();
+            Ledger::resume(&folder, file.path()).unwrap().append(&Entry::Claim(claim.clone())).unwrap();
             assert!(LedgerContents::read(file.path()).unwrap().unwrap().claims.contains(&claim), "torn at {length}");
         }
     }

@@ -1,47 +1,76 @@
-//! Where the ledgers of one user and one cluster live.
+//! The folder that holds the ledgers of one user for one cluster.
 //!
-//! A ledger with nothing left to do moves from `open/` to `closed/`, which only a stray sandbox or
-//! a run's summary makes anyone read. So the thousandth test costs no more than the tenth.
+//! A finished ledger moves from `open/` to `closed/`. A test normally reads only `open/`, so the
+//! thousandth test costs no more than the tenth.
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tempfile::NamedTempFile;
+
 use super::LedgerContents;
 use crate::model::claim::Claim;
 use crate::model::names::RunId;
 use crate::util::deadline::Deadline;
+use crate::util::tether;
 use crate::{Error, Result};
 
 const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// The ledgers of one cluster.
 #[derive(Clone, Debug)]
-pub struct LedgerFolder(PathBuf);
+pub struct LedgerFolder {
+    /// `SANDBOX_E2E_STATE_DIR`.
+    root: PathBuf,
+    path: PathBuf,
+}
 
 impl LedgerFolder {
-    /// Opens the folder for `server`. Ledgers decide what is deleted, so `root` must be private.
+    /// Opens the folder for the API server at `server`, creating it if necessary.
     pub(crate) fn new(root: &Path, server: Option<&str>) -> Result<Self> {
-        let failed = || Error::io(format!("use {} for ledgers", root.display()));
-        let create = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed());
-        create(root)?;
-        let metadata = fs::metadata(root).map_err(failed())?;
+        let key = server.unwrap_or("no-cluster").trim_end_matches('/').chars().take(200);
+        let path = root.join(key.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect::<String>());
+        let folder = Self { root: root.into(), path };
+        folder.create(root, true)?;
+        folder.restore().map(|()| folder)
+    }
+
+    /// Creates whichever of the folders are missing. If the root's own parent has gone, as that of a
+    /// throwaway lane does, this fails and leaves nothing behind.
+    pub(crate) fn restore(&self) -> Result<()> {
+        self.create(&self.root, false)?;
+        // Ledgers decide what is deleted, so nobody else may be able to plant one.
+        let metadata = fs::metadata(&self.root).map_err(self.failed())?;
         if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
-            let problem = format!("other users can write to {}; name a private folder", root.display());
+            let problem = format!("other users can write to {}; name a private folder", self.root.display());
             return Err(Error::Setting { name: "SANDBOX_E2E_STATE_DIR", problem });
         }
-        let key = server.unwrap_or("no-cluster").trim_end_matches('/').chars().take(200);
-        let folder = root.join(key.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect::<String>());
-        ["open", "closed", "creating"].into_iter().try_for_each(|part| create(&folder.join(part)))?;
-        Ok(Self(folder))
+        ["open", "closed", "creating"].into_iter().try_for_each(|part| self.create(&self.path.join(part), true))
+    }
+
+    fn create(&self, folder: &Path, with_parents: bool) -> Result<()> {
+        match DirBuilder::new().recursive(with_parents).mode(0o700).create(folder) {
+            Err(_) if folder.is_dir() => Ok(()),
+            created => created.map_err(self.failed()),
+        }
+    }
+
+    fn failed(&self) -> impl FnOnce(std::io::Error) -> Error {
+        Error::io(format!("use the state folder {} (SANDBOX_E2E_STATE_DIR)", self.root.display()))
     }
 
     pub(super) fn open_dir(&self) -> PathBuf {
-        self.0.join("open")
+        self.path.join("open")
     }
 
-    /// The ledgers that are live or have unfinished business, but for the one at `own`.
+    /// An empty file among the ledgers. If it disappears, ledgers may have disappeared with it.
+    pub(crate) fn place_marker(&self) -> Result<NamedTempFile> {
+        NamedTempFile::with_prefix_in("marker-", self.open_dir()).map_err(self.failed())
+    }
+
+    /// The ledgers whose process is alive or has left something, except the one at `own`.
     pub fn read_open(&self, own: Option<&Path>) -> Result<Vec<LedgerContents>> {
         let mut ledgers = self.read("open", |path| Some(path) != own)?;
         ledgers.retain(|contents| contents.locked || !self.close(contents));
@@ -66,28 +95,34 @@ impl LedgerFolder {
         Ok(paths.iter().filter(|path| belongs_to(path, run)).all(|path| await_unlocked(path, deadline)))
     }
 
-    /// Waits while the watchdog of a dead test may still delete a sandbox by the name of `claim`.
-    pub(crate) fn await_name(&self, claim: &Claim, own: &Path, deadline: Deadline) -> Result<()> {
-        let rival = |other: &Claim| other.is_open() && other.name == claim.name && other.workspace == claim.workspace;
-        let mut rivals = self.read_open(Some(own))?;
-        rivals.retain(|contents| contents.claims.iter().any(rival) && contents.is_orphaned());
-        if rivals.iter().all(|contents| await_unlocked(&contents.path, deadline)) {
+    /// Waits for the watchdogs of dead tests whose ledgers are `relevant`, because they may still
+    /// delete `what`, which the caller is about to create.
+    pub(crate) fn await_watchdogs(
+        &self,
+        what: &str,
+        relevant: impl Fn(&LedgerContents) -> bool,
+        own: &Path,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let mut others = self.read_open(Some(own))?;
+        others.retain(|other| relevant(other) && other.is_orphaned);
+        if others.iter().all(|other| await_unlocked(&other.path, deadline)) {
             return Ok(());
         }
-        Err(deadline.missed(format!("an earlier attempt's watchdog to remove sandbox {}", claim.name)).into())
+        Err(deadline.missed(format!("an earlier attempt's watchdog to remove {what}")).into())
     }
 
-    /// Moves `contents` out of everyone's way if it is settled, and says whether it was.
+    /// Moves a ledger to `closed/` if it is settled, and says whether it is.
     pub(crate) fn close(&self, contents: &LedgerContents) -> bool {
         if let Some(name) = contents.path.file_name().filter(|_| contents.is_settled()) {
             // Someone else may have moved it first.
-            let _ = fs::rename(&contents.path, self.0.join("closed").join(name));
+            let _ = fs::rename(&contents.path, self.path.join("closed").join(name));
         }
         contents.is_settled()
     }
 
     /// Deletes the ledgers of processes that ended more than a week ago.
-    pub fn prune(&self) -> Result<()> {
+    pub(crate) fn prune(&self) -> Result<()> {
         let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
         let paths = [self.paths("open")?, self.paths("closed")?].concat();
         for path in paths.iter().filter(|path| age(path) > Some(KEEP_FOR) && !is_locked(path)) {
@@ -96,15 +131,18 @@ impl LedgerFolder {
         Ok(())
     }
 
-    /// An empty locked file for a create to hold as its stdin, for as long as it is in flight.
+    /// An empty locked file for a create's stdin. Any process can then see, from the lock, whether that
+    /// CLI is still running.
     pub(crate) fn create_lock(&self, claim: &Claim) -> Result<File> {
         let path = self.create_lock_path(claim);
         let file = File::options().read(true).write(true).create_new(true).open(&path);
         file.and_then(|file| file.lock().map(|()| file)).map_err(Error::io(format!("lock {}", path.display())))
     }
 
+    /// Whether a CLI is creating the sandbox now. Only a create that the builder started has a lock.
     pub(crate) fn is_creating(&self, claim: &Claim) -> bool {
-        is_locked(&self.create_lock_path(claim))
+        let lock = self.create_lock_path(claim);
+        if lock.exists() { is_locked(&lock) } else { tether::is_creating(&claim.name) }
     }
 
     pub(crate) fn discard_create_lock(&self, claim: &Claim) {
@@ -112,7 +150,7 @@ impl LedgerFolder {
     }
 
     fn create_lock_path(&self, claim: &Claim) -> PathBuf {
-        self.0.join("creating").join(claim.token.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+        self.path.join("creating").join(claim.token.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
     }
 
     fn read(&self, part: &str, wanted: impl Fn(&Path) -> bool) -> Result<Vec<LedgerContents>> {
@@ -124,7 +162,7 @@ impl LedgerFolder {
     }
 
     fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
-        let folder = self.0.join(part);
+        let folder = self.path.join(part);
         let entries = fs::read_dir(&folder).map_err(Error::io(format!("list the ledgers in {}", folder.display())))?;
         let paths = entries.flatten().map(|entry| entry.path());
         Ok(paths.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl")).collect())
@@ -160,7 +198,7 @@ mod tests {
         leaky.append(&Entry::Claim(Claim::new("db", "default", Proof::Labelled))).unwrap();
         let mut expected = [&live, &leaky].map(|ledger| ledger.path.clone());
         for dead in [settled, leaky] {
-            dead.share_lock().unwrap().unlock().unwrap();
+            dead.unlock();
         }
 
         let mut open: Vec<_> = folder.read_open(None).unwrap().into_iter().map(|contents| contents.path).collect();
@@ -169,6 +207,26 @@ mod tests {
         assert_eq!(open, expected);
         assert_eq!(folder.read_all(Some(&run)).unwrap().len(), 3);
         assert!(folder.read_all(Some(&RunId::random())).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_deleted_ledger_is_put_back_whole_and_locked() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = LedgerFolder::new(&root.path().join("state"), None).unwrap();
+        let ledger = Ledger::create(&folder, &RunId::random()).unwrap();
+        let claim = |name| ledger.append(&Entry::Claim(Claim::new(name, "default", Proof::Labelled)));
+        claim("before").unwrap();
+        fs::remove_dir_all(root.path().join("state")).unwrap();
+        claim("after").and(claim("later")).unwrap();
+        let restored = folder.read_open(None).unwrap().remove(0);
+        assert_eq!((restored.claims.len(), restored.locked), (3, true));
+
+        let state = root.path().join("state").display().to_string();
+        root.close().unwrap();
+        assert!(
+            claim("lost").unwrap_err().to_string().starts_with(&format!("could not use the state folder {state} "))
+        );
+        assert_eq!(ledger.contents().unwrap().unwrap().claims.len(), 4);
     }
 
     #[test]

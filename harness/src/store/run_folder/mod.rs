@@ -1,4 +1,4 @@
-//! What a run keeps of each attempt, in a folder of its own under `SANDBOX_E2E_ARTIFACTS`.
+//! The evidence of each attempt, in a folder of its own under `SANDBOX_E2E_ARTIFACTS`.
 
 pub(crate) mod recorder;
 pub(crate) mod recording_cli;
@@ -28,6 +28,12 @@ pub struct Header {
     /// When the attempt began.
     #[serde(with = "humantime_serde")]
     pub began: SystemTime,
+    /// The test binary.
+    #[serde(default)]
+    pub program: String,
+    /// Whether nextest ran the test again because it had failed.
+    #[serde(default)]
+    pub is_retry: bool,
 }
 
 impl Header {
@@ -59,15 +65,17 @@ impl Header {
     }
 
     fn new(test: String, rerun: String) -> Self {
-        Self { format: FORMAT, test, rerun, began: SystemTime::now() }
+        let is_retry = Environment::default().text("NEXTEST_ATTEMPT").is_some_and(|number| number != "1");
+        Self { format: FORMAT, test, rerun, began: SystemTime::now(), program: program(), is_retry }
     }
 }
 
 fn program() -> String {
-    std::env::current_exe().unwrap_or_default().to_string_lossy().into()
+    // Linux adds this ending once a rebuild has replaced the file.
+    std::env::current_exe().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)").into()
 }
 
-/// Reads the timeline in an attempt's folder, skipping lines that a kill has torn.
+/// Reads the timeline in an attempt's folder, skipping any line that a kill left incomplete.
 pub fn read_timeline(folder: &Path) -> Result<(Header, Timeline)> {
     let path = folder.join(TIMELINE_FILE);
     let failed = || Error::io(format!("read {}", path.display()));

@@ -23,7 +23,7 @@ const MOST_PER_STREAM: usize = 16 << 10;
 /// Past this size, the log of calls keeps their command lines and drops their output.
 const MOST_CALL_OUTPUT: u64 = 8 << 20;
 
-/// Without a folder, it keeps the timeline in memory alone.
+/// Records one attempt's events and CLI calls. Without a folder, it keeps them in memory only.
 pub(crate) struct Recorder {
     pub(crate) span: tracing::Span,
     folder: Option<PathBuf>,
@@ -64,7 +64,7 @@ impl Recorder {
         })
     }
 
-    /// Continues the record of a dead process. The empty line ends a torn one.
+    /// Continues the files of a dead process, after an empty line in case its last line is incomplete.
     pub(crate) fn resume(folder: &Path) -> Self {
         Self::open(folder, "").unwrap_or_default()
     }
@@ -72,7 +72,7 @@ impl Recorder {
     fn open(folder: &Path, first_line: &str) -> io::Result<Self> {
         let append = |name| File::options().create(true).append(true).open(folder.join(name));
         let (mut timeline, calls) = (append(TIMELINE_FILE)?, append(CALLS_FILE)?);
-        // Each earlier call took more than a byte, so numbering from here cannot repeat one.
+        // The file's length is more than any call number in it, so numbers that start there are new.
         let next_call = timeline.metadata()?.len();
         timeline.write_all(format!("{first_line}\n").as_bytes())?;
         let state = State { next_call, timeline: Some(timeline), calls: Some(calls), ..State::default() };
@@ -96,7 +96,7 @@ impl Recorder {
         self.add(Event::new(SystemTime::now(), sandbox, what));
     }
 
-    /// A full disk must not stop a removal, so a failed write is let go.
+    /// A full disk must not stop a removal, so a failed write is ignored.
     pub(crate) fn add(&self, mut event: Event) {
         if let What::Ended { message: Some(text), .. } | What::Violation { message: text, .. } = &mut event.what {
             *text = redact(text);

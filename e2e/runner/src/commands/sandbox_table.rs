@@ -1,0 +1,43 @@
+//! What `audit` and `sweep` both print.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use sandbox_harness::tooling::cleanup::{Row, Runs, Unchecked};
+use sandbox_harness::tooling::store::RunId;
+use sandbox_harness::tooling::util::brief;
+
+use crate::sys::ui;
+
+/// Watches the Leases of the `undecided` runs, and says so, as that can take a Lease's whole duration.
+pub fn watch(runs: &mut Runs, undecided: &BTreeSet<RunId>) -> Result<()> {
+    if !undecided.is_empty() {
+        ui::say(format_args!("sandbox-e2e: watch the Leases of {}", ui::count(undecided.len(), "run")));
+    }
+    Ok(runs.watch(|run| undecided.contains(run))?)
+}
+
+pub fn print(rows: &[Row]) {
+    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+    let cells = rows.iter().map(|row| {
+        [
+            row.name.clone(),
+            or_dash(row.namespace.clone()),
+            brief(Duration::from_secs(row.age_seconds.max(1))),
+            or_dash(row.run.as_ref().map(RunId::to_string)),
+            or_dash(row.test.clone()),
+            row.verdict.to_string(),
+            row.why.clone(),
+        ]
+    });
+    if !rows.is_empty() {
+        ui::result(ui::table(["SANDBOX", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells));
+    }
+}
+
+/// Prints each thing that could not be checked, and returns the words that end the result's last line.
+pub fn print_unchecked(unchecked: &Unchecked) -> &'static str {
+    unchecked.lines().for_each(|line| ui::error(&anyhow::anyhow!("{line}")));
+    if unchecked.is_empty() { "" } else { "; not everything could be checked" }
+}

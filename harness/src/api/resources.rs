@@ -1,0 +1,164 @@
+//! Workspaces, providers and deferred commands, which go however the test ends.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fixture::Fixture;
+use crate::attempt::undo::TrackedUndo;
+use crate::attempt::{Attempt, process_state};
+use crate::clients::cli::words;
+use crate::model::undo::Action;
+use crate::util::deadline::Deadline;
+use crate::util::threads::off_thread;
+use crate::{Error, Result};
+
+impl Fixture {
+    /// Describes a new workspace with a generated name.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// let team = fixture.workspace().create().await?;
+    /// let sandbox = fixture.sandbox().workspace(team.name()).create().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn workspace(&self) -> WorkspaceBuilder {
+        WorkspaceBuilder { attempt: Arc::clone(&self.attempt), flags: Vec::new() }
+    }
+
+    /// Describes a new provider with a generated name. `kind` is its `--type`, such as `generic`.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// let provider = fixture.provider("generic").credential("API_KEY", "not-a-real-key").create().await?;
+    /// let sandbox = fixture.sandbox().provider(provider.name()).create().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn provider(&self, kind: impl AsRef<OsStr>) -> ProviderBuilder {
+        let (attempt, workspace) = (Arc::clone(&self.attempt), self.attempt.settings().workspace.clone());
+        ProviderBuilder { attempt, workspace, flags: words(["--type".as_ref(), kind.as_ref()]) }
+    }
+
+    /// Stores a CLI command that runs when the test ends, even if its process is killed: after the
+    /// test's sandboxes have gone, latest first. Call this **before** making what the command undoes.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// fixture.defer_openshell(["workspace", "delete", "team"]).await?;
+    /// fixture.openshell(["workspace", "create", "--name", "team"]).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The command may find that its subject is gone. Any other failure fails the test, and the
+    /// watchdog and the end of the run each try again, so it must be safe to repeat.
+    ///
+    /// It is refused if it holds a secret, deletes a sandbox, or deletes a workspace or provider that
+    /// exists already.
+    pub async fn defer_openshell(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+        let arguments: Result<Vec<_>, _> = words(args).into_iter().map(OsString::into_string).collect();
+        let arguments = arguments
+            .map_err(|word| Error::Invalid(format!("cannot defer a command with {word:?}: it is not UTF-8")))?;
+        let attempt = Arc::clone(&self.attempt);
+        off_thread(move |_| attempt.defer_command(arguments)).await
+    }
+}
+
+/// A workspace to be created. Start with [`Fixture::workspace`].
+#[must_use = "nothing is created until `create` is awaited"]
+pub struct WorkspaceBuilder {
+    attempt: Arc<Attempt>,
+    flags: Vec<OsString>,
+}
+
+impl WorkspaceBuilder {
+    /// Adds a label.
+    pub fn label(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.flags.extend(pair("--label", key, value));
+        self
+    }
+
+    /// Creates the workspace.
+    pub async fn create(self) -> Result<ResourceGuard> {
+        ResourceGuard::create(self.attempt, "workspace", self.flags, |name| Action::DeleteWorkspace { name }).await
+    }
+}
+
+/// A provider to be created. Start with [`Fixture::provider`].
+#[must_use = "nothing is created until `create` is awaited"]
+pub struct ProviderBuilder {
+    attempt: Arc<Attempt>,
+    workspace: String,
+    flags: Vec<OsString>,
+}
+
+impl ProviderBuilder {
+    /// Adds a credential. Its value is masked in messages and evidence.
+    pub fn credential(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.flags.extend(pair("--credential", key, value));
+        self
+    }
+
+    /// Adds a setting.
+    pub fn config(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.flags.extend(pair("--config", key, value));
+        self
+    }
+
+    /// Sets the workspace, which is otherwise `OPENSHELL_WORKSPACE` or `default`.
+    pub fn workspace(self, workspace: impl Into<String>) -> Self {
+        Self { workspace: workspace.into(), ..self }
+    }
+
+    /// Creates the provider.
+    pub async fn create(self) -> Result<ResourceGuard> {
+        let Self { attempt, workspace, flags } = self;
+        ResourceGuard::create(attempt, "provider", flags, |name| Action::DeleteProvider { workspace, name }).await
+    }
+}
+
+/// A workspace or a provider that is removed when its test ends, however that happens.
+///
+/// Dropping this does nothing, because the test's sandboxes have to go first. The removal is content
+/// to find it gone. It stays if a kept sandbox needs it, or if the machine vanishes.
+pub struct ResourceGuard {
+    name: String,
+    undo: Arc<TrackedUndo>,
+    timeout: Duration,
+}
+
+impl ResourceGuard {
+    async fn create(
+        attempt: Arc<Attempt>,
+        noun: &str,
+        flags: Vec<OsString>,
+        undo: impl FnOnce(String) -> Action,
+    ) -> Result<Self> {
+        let (name, timeout) = (process_state::run().new_name(), attempt.settings().delete_timeout);
+        let (action, arguments) = (undo(name.clone()), [words([noun, "create", "--name", &name]), flags].concat());
+        let undo = off_thread(move |_| attempt.create_with_undo(action, arguments)).await?;
+        Ok(Self { name, undo, timeout })
+    }
+
+    /// Its generated name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Removes it now, and confirms that it is gone. After a failure, the test's end tries again.
+    pub async fn delete(&self) -> Result<()> {
+        let (undo, deadline) = (Arc::clone(&self.undo), Deadline::after(self.timeout));
+        off_thread(move |_| undo.carry_out(deadline)).await
+    }
+}
+
+impl fmt::Debug for ResourceGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResourceGuard").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// The words `FLAG KEY=VALUE`.
+fn pair(flag: &str, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> [OsString; 2] {
+    [flag.into(), [key.as_ref(), value.as_ref()].join(OsStr::new("="))]
+}

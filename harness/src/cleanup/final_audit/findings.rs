@@ -1,0 +1,101 @@
+//! What the final audit found, and how each leak is put down to a test and its evidence saved.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::FinalAudit;
+use crate::Error;
+use crate::cleanup::snapshot;
+use crate::model::claim::{Claim, State};
+use crate::model::look::Unchecked;
+use crate::model::object::Object;
+use crate::model::timeline::What;
+use crate::model::undo::Undo;
+use crate::store::run_folder::read_timeline;
+use crate::store::run_folder::recorder::Recorder;
+use crate::store::run_folder::recording_cli::RecordingCli;
+
+/// What the final audit found.
+#[derive(Default)]
+pub struct RunFindings {
+    /// Every claim of the run, in its last state.
+    pub claims: Vec<Claim>,
+    /// A message for each leak.
+    pub leaks: Vec<String>,
+    /// How many things leaked that `claims` does not show as open: strays, dependents and undos.
+    pub other_leaks: usize,
+    /// What stays on purpose, each with its test.
+    pub kept: Vec<String>,
+    /// The sandboxes that were there before the run, and are no live run's.
+    pub there_before: Vec<String>,
+    /// What this user may not read. A Role can leave these out on purpose, so they only warn.
+    pub not_permitted: Unchecked,
+    /// Why the audit is incomplete.
+    pub errors: Vec<Error>,
+}
+
+impl FinalAudit<'_> {
+    pub(super) fn report_claims(&mut self) {
+        for Claim { name, test, attempt, id, state, .. } in self.findings.claims.clone() {
+            let why = match state {
+                State::Stuck { why } => why,
+                State::Open => format!("sandbox {name} was not removed (test {test})"),
+                State::Gone { rescued: true, .. } if self.inventory.settings().strict => {
+                    format!(
+                        "the gateway lost the resource of sandbox {name} (test {test}), and SANDBOX_E2E_STRICT is set"
+                    )
+                }
+                State::Kept if id.is_some() => {
+                    self.findings.kept.push(format!("{name} (test {test})"));
+                    continue;
+                }
+                State::Gone { .. } | State::Kept => continue,
+            };
+            self.report_leak(&attempt, Some(&name), why);
+        }
+    }
+
+    pub(super) fn report_undo(&mut self, undo: &Undo) {
+        let why = match &undo.state {
+            State::Stuck { why } => why.clone(),
+            State::Open => undo.leak("there was no time left for it"),
+            State::Kept => return self.findings.kept.push(format!("{} (test {})", undo.action, undo.test)),
+            State::Gone { .. } => return,
+        };
+        self.report_leak(&undo.attempt, None, why);
+        self.findings.other_leaks += 1;
+    }
+
+    /// Puts the leak on its test's timeline too, so that the reports show that test as failed.
+    pub(super) fn report_leak(&mut self, attempt: &str, sandbox: Option<&str>, why: String) {
+        if let Some(folder) = self.evidence.get(attempt) {
+            Recorder::resume(folder).note(sandbox, What::Leaked { why: why.clone() });
+        }
+        self.findings.leaks.push(why);
+    }
+
+    /// A sandbox without a claim is put down to the tests whose timelines mention it.
+    pub(super) fn report_stray(&mut self, name: &str, why: String) {
+        self.tests_that_mention(name)
+            .for_each(|folder| Recorder::resume(folder).note(Some(name), What::Leaked { why: why.clone() }));
+        self.findings.leaks.push(why);
+    }
+
+    pub(super) fn save_stray(&self, resource: &Object) {
+        if let Some(cli) =
+            self.tests_that_mention(resource.sandbox_name()).next().and_then(|folder| self.recording_to(folder))
+        {
+            snapshot::save_stray(&self.inventory.backends, &cli, resource);
+        }
+    }
+
+    fn tests_that_mention(&self, sandbox: &str) -> impl Iterator<Item = &PathBuf> {
+        self.evidence.values().filter(move |folder| {
+            read_timeline(folder).is_ok_and(|(_, timeline)| timeline.by_sandbox().contains_key(sandbox))
+        })
+    }
+
+    pub(super) fn recording_to(&self, folder: &Path) -> Option<RecordingCli> {
+        Some(RecordingCli { recorder: Arc::new(Recorder::resume(folder)), ..self.inventory.cli.clone().ok()? })
+    }
+}

@@ -1,0 +1,81 @@
+//! The audit of a namespace at any time: what is in it, and which of that is a leak. It changes nothing.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::dependents;
+use super::inventory::{Inventory, Listing, Sandbox};
+use super::policy::ownership::OwnerStatus;
+use super::policy::sweep::is_leak;
+use super::row::{Row, RowVerdict};
+use super::runs::Runs;
+use crate::clients::settings::Scope;
+use crate::model::look::Unchecked;
+use crate::model::object::Object;
+use crate::util::deadline::Deadline;
+use crate::{Error, Result};
+
+/// What an audit of the namespace found.
+pub struct NamespaceAudit {
+    /// One for each sandbox.
+    pub rows: Vec<Row>,
+    /// The objects that have outlived their Sandbox.
+    pub orphans: Vec<Object>,
+    /// What could not be seen, and so may hide a leak.
+    pub unchecked: Unchecked,
+}
+
+impl NamespaceAudit {
+    /// Audits. A run counts as dead only if `runs` has been [watched](Runs::watch) for long enough.
+    pub fn run(inventory: &Inventory, mut runs: Runs) -> Result<Self> {
+        let (settings, cluster) = (inventory.settings(), &inventory.cluster);
+        let Listing { sandboxes, mut unchecked } = inventory.list(&mut runs)?;
+        runs.note_if_forbidden(&mut unchecked);
+        let namespace = &settings.namespace;
+        // A list in a namespace that does not exist is empty, which would read as clean.
+        if !sandboxes.iter().any(|found| found.resource.namespace.as_ref() == Some(namespace))
+            && cluster
+                .get(&format!("/api/v1/namespaces/{namespace}"))
+                .is_err_and(|error| error.http_status() == Some(404))
+        {
+            let problem = format!("context {} has no namespace {namespace}", cluster.context());
+            return Err(Error::Setting { name: "OPENSHELL_E2E_SANDBOX_NAMESPACE", problem });
+        }
+        let row = |found: &Sandbox| {
+            let verdict = match found.owner.status {
+                OwnerStatus::Unknown => RowVerdict::Unknown,
+                status if is_leak(status, settings.scope) => RowVerdict::Leak,
+                _ => RowVerdict::Ok,
+            };
+            Row::new(found, verdict, found.owner.status)
+        };
+        let orphans = match settings.scope {
+            Scope::Namespace => orphans(inventory, &sandboxes, &mut unchecked)?,
+            Scope::Owned => Vec::new(),
+        };
+        Ok(Self { rows: sandboxes.iter().map(row).collect(), orphans, unchecked })
+    }
+
+    /// How many leaks there are.
+    pub fn leaks(&self) -> usize {
+        self.rows.iter().filter(|row| row.verdict == RowVerdict::Leak).count() + self.orphans.len()
+    }
+}
+
+/// The objects whose Sandbox is gone, and that do not follow it within the audit's timeout.
+fn orphans(inventory: &Inventory, sandboxes: &[Sandbox], unchecked: &mut Unchecked) -> Result<Vec<Object>> {
+    let (settings, cluster) = (inventory.settings(), &inventory.cluster);
+    let namespaces = sandboxes.iter().filter_map(|found| found.resource.namespace.as_deref());
+    let namespaces: BTreeSet<_> = namespaces.chain([settings.namespace.as_str()]).collect();
+    let mut objects = dependents::list(cluster, namespaces, unchecked)?;
+    let keep_orphans = |objects: &mut Vec<Object>, sandboxes: HashSet<&String>| {
+        objects.retain(|object| {
+            object.owner_references.iter().any(|owner| owner.kind == "Sandbox" && !sandboxes.contains(&owner.uid))
+        });
+    };
+    keep_orphans(&mut objects, sandboxes.iter().map(|found| &found.resource.uid).collect());
+    if !objects.is_empty() {
+        // Their Sandbox may just be newer than the first list.
+        keep_orphans(&mut objects, inventory.resources()?.0.iter().map(|resource| &resource.uid).collect());
+    }
+    cluster.await_gone(objects, Deadline::after(settings.audit_timeout))
+}

@@ -1,0 +1,81 @@
+use super::*;
+use crate::model::claim::Proof;
+
+/// A generated name of run `aaaaaa`, as an earlier release made them: without check characters.
+pub(crate) const OLD_NAME: &str = "e2e-aaaaaa-00000000";
+
+pub(crate) fn resource(name: &str) -> Object {
+    let labels = [(Object::ID_LABEL.into(), "1".into())].into();
+    Object { name: name.into(), uid: "u".into(), labels, ..Object::default() }
+}
+
+/// The owner of sandbox `name`, given `facts` such as `a:lease=Dead a:claim=id b:ledger=alive`.
+///
+/// `a` stands for run `aaaaaa`. A claim knows the sandbox's `id`, has only its `name`, has `kept` it,
+/// or knows the id of an `earlier` sandbox.
+pub(crate) fn owner(name: &str, facts: &str) -> Owner {
+    let runs = ["a", "b"].map(|letter| {
+        let fact = |key: &str| facts.split(' ').find_map(|fact| fact.strip_prefix(&format!("{letter}:{key}=")));
+        let claim = fact("claim").map(|kind| Claim {
+            id: (kind != "name").then(|| if kind == "earlier" { "0" } else { "1" }.into()),
+            state: if kind == "kept" { State::Kept } else { State::Open },
+            ..Claim::new(name, "default", Proof::Labelled)
+        });
+        (letter.repeat(6).parse::<RunId>().unwrap(), Vec::from_iter(claim), fact("ledger"), fact("lease"))
+    });
+    let own_run = facts.contains("a:own").then_some(&runs[0].0);
+    let mut owners = Owners { own_run, leases_are_unreadable: facts.contains("forbidden"), ..Owners::default() };
+    for (run, claims, ledger, lease) in &runs {
+        if let Some(process) = ledger {
+            owners.add_ledger(run, claims, *process == "alive");
+        }
+        if let Some(status) = lease {
+            owners.add_lease(run, claims, if *status == "Dead" { OwnerStatus::Dead } else { OwnerStatus::Live });
+        }
+    }
+    owners.of(&resource(name))
+}
+
+#[test]
+fn a_sandbox_gets_the_status_of_its_owner() {
+    use OwnerStatus::*;
+    for (name, facts, expected) in [
+        ("db", "", Nobodys),
+        ("db", "forbidden", Unknown),
+        ("db", "a:lease=Live a:claim=id", Live),
+        ("db", "a:lease=Dead a:claim=id", Dead),
+        ("db", "a:lease=Dead a:claim=kept", Kept),
+        ("db", "a:lease=Dead a:claim=earlier", Nobodys),
+        ("db", "a:ledger=alive a:claim=name", Live),
+        ("db", "a:ledger=dead a:claim=id", Abandoned),
+        ("db", "a:ledger=dead a:claim=id a:lease=Live", Live),
+        ("db", "a:ledger=dead a:claim=id forbidden", Unknown),
+        ("db", "a:lease=Live a:claim=id b:lease=Dead b:claim=id", Live),
+        ("db", "a:lease=Dead a:claim=id b:ledger=alive b:claim=id", Live),
+        (OLD_NAME, "", NoLease),
+        (OLD_NAME, "a:lease=Dead", Dead),
+        (OLD_NAME, "a:lease=Dead forbidden", Unknown),
+        (OLD_NAME, "a:ledger=alive", Live),
+        (OLD_NAME, "a:own a:lease=Live", Abandoned),
+        (OLD_NAME, "a:lease=Dead b:lease=Live b:claim=id", Live),
+    ] {
+        assert_eq!(owner(name, facts).status, expected, "{name} with {facts}");
+    }
+}
+
+#[test]
+fn a_name_alone_proves_an_owner_only_with_its_check_or_a_run_behind_it() {
+    for (name, facts, unproven) in [
+        ("db", "", true),
+        ("db", "forbidden", true),
+        ("db", "a:ledger=dead a:claim=name", true),
+        ("db", "a:lease=Dead a:claim=name", true),
+        ("db", "a:lease=Live a:claim=name", false),
+        ("db", "a:ledger=dead a:claim=id", false),
+        ("e2e-upload-symlinks", "", true),
+        (OLD_NAME, "a:lease=Live", false),
+        (&RunId::random().new_name(), "", false),
+    ] {
+        assert_eq!(owner(name, facts).is_unproven(&resource(name)), unproven, "{name} with {facts}");
+    }
+}

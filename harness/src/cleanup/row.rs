@@ -1,0 +1,72 @@
+//! One sandbox, as `audit` and `sweep` report it. These fields are their JSON.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::inventory::Sandbox;
+use super::policy::ownership::OwnerStatus;
+use crate::model::names::RunId;
+
+/// What an audit found about a sandbox, or what a sweep did with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum RowVerdict {
+    Ok,
+    Leak,
+    Unknown,
+    Removed,
+    WouldRemove,
+    Spared,
+    Failed,
+    /// It is listed for the user to remove.
+    Left,
+}
+
+impl fmt::Display for RowVerdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&if *self == Self::WouldRemove {
+            "would remove".into()
+        } else {
+            format!("{self:?}").to_lowercase()
+        })
+    }
+}
+
+impl Serialize for RowVerdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// One sandbox, with its owner and a verdict.
+#[derive(Debug, Serialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Row {
+    pub name: String,
+    pub workspace: String,
+    pub namespace: Option<String>,
+    pub age_seconds: u64,
+    pub run: Option<RunId>,
+    pub test: Option<String>,
+    pub standing: OwnerStatus,
+    pub verdict: RowVerdict,
+    pub why: String,
+}
+
+impl Row {
+    pub(super) fn new(Sandbox { resource, owner }: &Sandbox, verdict: RowVerdict, why: impl fmt::Display) -> Self {
+        let terminating = resource.is_terminating() && verdict != RowVerdict::Failed;
+        Self {
+            name: resource.sandbox_name().into(),
+            workspace: resource.workspace().into(),
+            namespace: resource.namespace.clone(),
+            age_seconds: resource.age().as_secs(),
+            run: owner.run.clone(),
+            test: owner.claim.as_ref().map(|claim| claim.test.clone()),
+            standing: owner.status,
+            verdict,
+            why: if terminating { format!("{why}; it is {}", resource.why_it_remains()) } else { why.to_string() },
+        }
+    }
+}
