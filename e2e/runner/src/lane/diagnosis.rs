@@ -1,21 +1,53 @@
-//! The lines that explain a failed step: Pod status, warning events and the end of the logs.
+//! Explains a step that failed or is stuck: its cause, Pod status, warning events and the end of the logs.
+
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Outlook, Select};
+use sandbox_harness::tooling::util::Deadline;
 use serde_json::Value;
 
 use super::LaneContext;
 use crate::sys::interrupt::Interrupted;
-use crate::sys::tool::last_lines;
+use crate::sys::tool::{Tool, last_lines};
 
 pub const CONTROLLER_NAMESPACE: &str = "agent-sandbox-system";
 
 const GATEWAY_PODS: &str = "app.kubernetes.io/name=openshell";
 const MOST_PODS: usize = 3;
+const LOOK_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The Pods of OpenShell's chart in `namespace`, whole.
 pub fn gateway_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
     Ok(cluster.list_whole(Kind::POD, &Select::within(namespace).labelled(GATEWAY_PODS))?)
+}
+
+/// Runs `tool`, which waits for the Pods in `namespace`. If Kubernetes says that those will not come up,
+/// it fails early, with that cause.
+pub fn run_watching_pods(tool: Tool, lane: &LaneContext, namespace: &str) -> Result<()> {
+    let (cluster, patience) = (lane.cluster()?, lane.settings()?.stuck_timeout);
+    let (mut next_look, mut stuck) = (Deadline::after(LOOK_INTERVAL), None);
+    let check = || {
+        if !next_look.passed() {
+            return Ok(());
+        }
+        let worst = cluster.why_not_up(&pods_in(namespace)).into_iter().next();
+        next_look = Deadline::after(LOOK_INTERVAL);
+        let Some(cause) = worst.filter(|cause| cause.outlook != Outlook::MayMend) else {
+            stuck = None;
+            return Ok(());
+        };
+        let is_final = cause.outlook == Outlook::NeverMends || stuck.get_or_insert(Deadline::after(patience)).passed();
+        if is_final { Err(anyhow!("{cause}")) } else { Ok(()) }
+    };
+    tool.run_while(check).map(drop).map_err(|error| add(error, lane, namespace))
+}
+
+fn pods_in(namespace: &str) -> Select {
+    match namespace {
+        CONTROLLER_NAMESPACE => Select::within(namespace),
+        _ => Select::within(namespace).labelled(GATEWAY_PODS),
+    }
 }
 
 /// `error`, followed by the state of `namespace`, which teardown is about to destroy.
@@ -29,12 +61,8 @@ pub fn add(error: anyhow::Error, lane: &LaneContext, namespace: &str) -> anyhow:
     let warnings = ["get", "events", "--field-selector=type=Warning", "--sort-by=.lastTimestamp"];
     let mut sections =
         vec![("Pods".to_owned(), kubectl(&["get", "pods"])), ("warnings".to_owned(), kubectl(&warnings))];
-    let select = match namespace {
-        CONTROLLER_NAMESPACE => Select::within(namespace),
-        _ => Select::within(namespace).labelled(GATEWAY_PODS),
-    };
     // If this fails, the section on Pods says why.
-    for pod in cluster.list(Kind::POD, &select).iter().flatten().take(MOST_PODS) {
+    for pod in cluster.list(Kind::POD, &pods_in(namespace)).iter().flatten().take(MOST_PODS) {
         let log = kubectl(&["logs", &pod.name, "--all-containers", "--tail=15"]);
         sections.push((format!("the log of {}", pod.name), log));
     }

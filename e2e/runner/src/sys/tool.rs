@@ -64,15 +64,24 @@ impl Tool {
 
     /// Returns its stdout. A failure quotes the end of what it printed.
     pub fn run(self) -> Result<String> {
+        self.run_while(|| Ok(()))
+    }
+
+    /// Like [`run`](Self::run), but ends the program as soon as `check` fails, and returns that error.
+    pub fn run_while(self, mut check: impl FnMut() -> Result<()>) -> Result<String> {
         interrupt::check()?;
         let (line, deadline) = (self.line(), Deadline::after(self.timeout));
         let mut process = Process::spawn(self.command).with_context(|| format!("could not run `{line}`"))?;
         let _reaper = Reaper::ending_group(process.group())?;
-        let status = process.wait(deadline, || interrupt::check().is_err())?;
+        let mut checked = Ok(());
+        let status = process.wait(deadline, || {
+            checked = interrupt::check().map_err(Into::into).and_then(|()| check());
+            checked.is_err()
+        })?;
         if status.is_none() {
             process.signal(Signal::TERM);
             process.wait(Deadline::after(GRACE), || false)?;
-            interrupt::check()?;
+            checked?;
         }
         let output = process.output()?;
         let said = last_lines(&[output.stdout(), output.stderr()].concat());

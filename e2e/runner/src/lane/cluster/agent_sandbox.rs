@@ -82,8 +82,7 @@ pub fn ensure(lane: &LaneContext, api: Option<SandboxApi>) -> Result<()> {
         until("the Sandbox API to be served", ROLLOUT, || Ok(is_installed(&cluster)?.then_some(())))?;
         cluster.sandbox_kind()?;
         let rollout = ["rollout", "status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"];
-        let rolled_out = lane.kubectl().args(rollout).within(ROLLOUT * 2).run();
-        rolled_out.map(drop).map_err(|error| diagnosis::add(error, lane, CONTROLLER_NAMESPACE))
+        diagnosis::run_watching_pods(lane.kubectl().args(rollout).within(ROLLOUT * 2), lane, CONTROLLER_NAMESPACE)
     })
 }
 

@@ -73,7 +73,7 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
         // `install` refuses a name that is in use, and the label says whose the release is.
         let install = helm.waiting(&["install", RELEASE]).args(&chart.reference).args(values_flags(&files));
         let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
-        install.run().map_err(|error| diagnosis::add(error, lane, &helm.namespace))
+        diagnosis::run_watching_pods(install, lane, &helm.namespace)
     })?;
 
     lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);

@@ -36,19 +36,11 @@ pub fn await_gone(cluster: &Cluster, mut objects: Vec<Object>, timeout: Duration
         objects = cluster.await_gone(objects, deadline.step(Duration::from_secs(2)))?;
     }
     let explain = |object: &Object| {
-        let reasons = ui::indent(&format!("\n{}", conditions(cluster, object).join("\n")));
+        let reasons = ui::indent(&format!("\n{}", cluster.why_not_gone(object).join("\n")));
         format!("after {}, {object} is {}{reasons}", brief(timeout), object.why_it_remains())
     };
     ensure!(objects.is_empty(), objects.iter().map(explain).collect::<Vec<_>>().join("\n"));
     Ok(())
-}
-
-/// The messages of a namespace's true conditions, each of which is a reason why it does not go.
-fn conditions(cluster: &Cluster, object: &Object) -> Vec<String> {
-    let whole = cluster.list_whole(object.kind, &Select::beside(object).named(&object.name)).unwrap_or_default();
-    let conditions = whole.iter().filter_map(|whole| whole["status"]["conditions"].as_array()).flatten();
-    let held = conditions.filter(|condition| object.kind == Kind::NAMESPACE && condition["status"] == "True");
-    held.filter_map(|condition| Some(condition["message"].as_str()?.into())).collect()
 }
 
 /// The lane's own sandboxes have been deleted by now, so any other in a namespace keeps that alive.

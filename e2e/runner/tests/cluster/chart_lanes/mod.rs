@@ -81,6 +81,13 @@ fn an_install_that_fails_or_is_interrupted_is_undone() {
     done.says("error: could not install the chart ").says("Pods in namespace NS:").says("Pending");
     assert_eq!(lane.inventory(), "");
 
+    // This cannot mend itself, so it does not take the five minutes of the deadline.
+    let done = lane
+        .run("kubernetes", "true")
+        .env("OPENSHELL_E2E_KUBE_EXTRA_VALUES", lane.write("bad.yaml", "image: { name: X/y }"));
+    done.run().exits(2).says("error: could not install the chart ").says("InvalidImageName");
+    assert_eq!(lane.inventory(), "");
+
     let run = never_ready().spawn();
     until("the Pod", || lane.list(Kind::POD).pop());
     run.signal(Signal::INT);

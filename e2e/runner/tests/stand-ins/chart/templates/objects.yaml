@@ -7,7 +7,7 @@ spec:
   nodeName: {{ .Values.node | quote }}
   containers:
     - name: gateway
-      image: stand-in/gateway:{{ .Values.image.tag | default .Chart.AppVersion }}
+      image: {{ .Values.image.name }}:{{ .Values.image.tag | default .Chart.AppVersion }}
       command: [sh, -c, "echo the gateway is up; sleep 300"]
       ports: [{ name: grpc, containerPort: 8080 }, { name: health, containerPort: 8081 }]
 ---
