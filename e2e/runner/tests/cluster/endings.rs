@@ -1,4 +1,4 @@
-//! However a test ends, its sandboxes go. Those without a fault also run against a real gateway.
+//! However a test ends, its sandboxes, workspaces and providers go. Those without a fault also run against a real gateway.
 
 use rustix::process::Signal;
 
@@ -8,7 +8,7 @@ use crate::support::{Done, Job, NOTHING, World, eventually_equals, processes_wit
 #[track_caller]
 fn cleans_up_itself(world: &World, subject: Job, status: i32) {
     let done = subject.with_evidence().run().exits(status);
-    assert_eq!(world.remains(), NOTHING);
+    assert_eq!([world.remains(), world.extras()].concat(), NOTHING);
     let timeline = done.timeline();
     assert!(
         timeline.contains("confirmed gone") && timeline.lines().last().unwrap().contains("the test ended"),
@@ -19,6 +19,7 @@ fn cleans_up_itself(world: &World, subject: Job, status: i32) {
 #[track_caller]
 fn watchdog_cleans_up(world: &World, done: &Done) {
     world.assert_ends_empty();
+    assert_eq!(world.extras(), NOTHING);
     let timeline = done.timeline();
     assert!(
         timeline.split_once("the test ended: killed").is_some_and(|(_, after)| after.contains("confirmed gone")),
@@ -26,18 +27,25 @@ fn watchdog_cleans_up(world: &World, done: &Done) {
     );
 }
 
+/// A world whose tests also make a workspace and a provider.
+fn world_with_extras() -> World {
+    let mut world = World::new();
+    world.set("SUBJECT_EXTRAS", "1");
+    world
+}
+
 fn by_itself(subject: &str, status: i32) {
-    let world = World::new();
+    let world = world_with_extras();
     cleans_up_itself(&world, world.subject(subject), status);
 }
 
 fn without_drop(subject: &str, status: i32) {
-    let world = World::new();
+    let world = world_with_extras();
     watchdog_cleans_up(&world, &world.subject(subject).with_evidence().run().exits(status));
 }
 
 fn by_signal(signal: Signal) {
-    let world = World::new();
+    let world = world_with_extras();
     let mut test = world.subject("ends::never").with_evidence().spawn();
     let name = test.reaches("created");
     until("its exec", || processes_with(&format!("exec --name {name}")).pop());

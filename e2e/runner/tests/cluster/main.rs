@@ -15,6 +15,7 @@ mod keeping;
 mod kubernetes;
 mod local_lane;
 mod ownership;
+mod promise;
 mod races;
 mod removal;
 mod shared_namespaces;

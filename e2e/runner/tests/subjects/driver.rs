@@ -30,7 +30,7 @@ pub async fn until(condition: impl Fn() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(300), poll).await.expect("the driver answers");
+    tokio::time::timeout(Duration::from_secs(3600), poll).await.expect("the driver answers");
 }
 
 /// A sandbox with the name and workspace that the driver asks for, if any.
@@ -39,8 +39,18 @@ pub fn described(fixture: &Fixture) -> SandboxBuilder {
     setting("SUBJECT_WORKSPACE").into_iter().fold(builder, SandboxBuilder::workspace)
 }
 
-pub async fn with_sandbox() -> Result<(Fixture, SandboxGuard)> {
+/// A fixture, which also has a workspace with a provider in it if the driver asks for them.
+pub async fn start() -> Result<Fixture> {
     let fixture = Fixture::start().await?;
+    if setting("SUBJECT_EXTRAS").is_some() {
+        let workspace = fixture.workspace().create().await?;
+        fixture.provider("generic").credential("KEY", "not-a-real-key").workspace(workspace.name()).create().await?;
+    }
+    Ok(fixture)
+}
+
+pub async fn with_sandbox() -> Result<(Fixture, SandboxGuard)> {
+    let fixture = start().await?;
     let sandbox = described(&fixture).create().await?;
     announce("created", sandbox.name());
     Ok((fixture, sandbox))

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness::{Fixture, Phase, Result, compat};
 
-use crate::driver::{described, until, with_sandbox};
+use crate::driver::{described, setting, start, until, with_sandbox};
 
 #[tokio::test]
 async fn with_explicit_cleanup() -> Result<()> {
@@ -34,13 +34,13 @@ async fn with_a_panic() {
 
 #[tokio::test]
 async fn with_a_failed_create() -> Result<()> {
-    let fixture = Fixture::start().await?;
+    let fixture = start().await?;
     described(&fixture).command(["false"]).create().await?.wait_for(Phase::Stopped).await.map(drop)
 }
 
 #[tokio::test]
 async fn with_a_cancelled_create() -> Result<()> {
-    let fixture = Fixture::start().await?;
+    let fixture = start().await?;
     let is_create = |what: &What| matches!(what, What::Called { verb: Verb::Create, .. });
     tokio::select! {
         biased;
@@ -70,7 +70,11 @@ async fn with_forget() -> Result<()> {
 #[tokio::test]
 async fn with_a_static() {
     static SHARED: OnceLock<compat::SandboxGuard> = OnceLock::new();
+    static FIXTURE: OnceLock<Fixture> = OnceLock::new();
     SHARED.set(compat::SandboxGuard::create(&[]).await.unwrap()).unwrap();
+    if setting("SUBJECT_EXTRAS").is_some() {
+        FIXTURE.set(start().await.unwrap()).unwrap();
+    }
 }
 
 /// For signals and timeouts.

@@ -3,7 +3,10 @@
 
 mod driver;
 mod ends;
+mod escapes;
 mod readme;
+mod script;
 mod threads;
+mod undos;
 mod uses;
 mod waits;

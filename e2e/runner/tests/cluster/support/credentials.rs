@@ -15,6 +15,15 @@ impl World {
         self.write(&format!("kubeconfig-{}", fastrand::u32(..)), config)
     }
 
+    /// A kubeconfig for an account that may use `resources` in this world's namespace, and nothing else.
+    pub fn account_for(&self, resources: &str) -> PathBuf {
+        let (resources, account) =
+            (format!("--resource={resources}"), format!("--serviceaccount={}:limited", self.namespace));
+        self.kubectl(["create", "role", "limited", "--verb=*", &resources]);
+        self.kubectl(["create", "rolebinding", "limited", "--role=limited", &account]);
+        self.account("limited")
+    }
+
     /// A kubeconfig for a service account that has only the rights that the test gives it.
     pub fn account(&self, name: &str) -> PathBuf {
         self.kubectl(["create", "serviceaccount", name]);

@@ -5,9 +5,11 @@ use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use regex_lite::Regex;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use sandbox_harness::tooling::store::read_timeline;
 use wait_timeout::ChildExt;
 
 use super::{PATIENCE, until};
@@ -26,6 +28,11 @@ impl Job {
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(args);
+        self
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.command.env_remove(name);
         self
     }
 
@@ -99,6 +106,10 @@ impl Running {
         kill_process_group(self.pid(), signal).unwrap();
     }
 
+    pub fn ends_within(&mut self, time: Duration) -> bool {
+        self.child.wait_timeout(time).unwrap().is_some()
+    }
+
     pub fn wait(mut self) -> Done {
         let status = self.child.wait_timeout(PATIENCE).unwrap();
         let status = status.unwrap_or_else(|| panic!("it did not end:\n{}", self.printed().text));
@@ -164,19 +175,22 @@ impl Done {
         serde_json::from_slice(&fs::read(self.artifacts().join("summary.json")).unwrap()).unwrap()
     }
 
-    /// The folder of its one test.
+    /// The folder of its one test, or else of one that had a sandbox.
     pub fn attempt(&self) -> PathBuf {
-        fs::read_dir(self.artifacts().join("tests")).unwrap().next().unwrap().unwrap().path()
+        let folders = fs::read_dir(self.artifacts().join("tests")).unwrap().map(|entry| entry.unwrap().path());
+        folders
+            .max_by_key(|folder| read_timeline(folder).map_or(0, |(_, timeline)| timeline.by_sandbox().len()))
+            .unwrap()
     }
 
     pub fn timeline(&self) -> String {
-        sandbox_harness::tooling::store::read_timeline(&self.attempt()).unwrap().1.to_string()
+        read_timeline(&self.attempt()).unwrap().1.to_string()
     }
 
     /// Each error or warning with its indented lines, as a user reads them.
     pub fn complaints(&self) -> String {
         let complaint = Regex::new(
-            r"(?m)^(?:Error: |error: |warning: |leak: |sandbox \S+ (?:is|still|appeared) |the deferred |the gateway created ).*(?:\n  .*)*",
+            r"(?m)^(?:Error: |error: |warning: |leak: |sandbox \S+ (?:is|still|appeared) |the deferred |workspace \S+ was |the gateway created ).*(?:\n  .*)*",
         )
         .unwrap();
         complaint.find_iter(&self.tidy()).map(|found| found.as_str()).collect::<Vec<_>>().join("\n")

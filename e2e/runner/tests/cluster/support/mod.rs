@@ -17,6 +17,7 @@ use sandbox_harness::tooling::util::Deadline;
 
 pub use self::chart::{ChartLane, STORAGE_CLASS};
 pub use self::job::{Done, Job, Running};
+pub use self::programs::SUBJECTS;
 pub use self::proxy::Proxy;
 pub use self::world::World;
 

@@ -21,7 +21,11 @@ const INHERITED: [&str; 8] = [
     "RUSTFLAGS",
 ];
 
-static SUBJECTS: LazyLock<PathBuf> = LazyLock::new(|| {
+/// `SUBJECTS_BIN` and `SANDBOX_E2E_BIN` name other builds, to show that a test fails on an earlier commit.
+pub static SUBJECTS: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(built) = variable("SUBJECTS_BIN") {
+        return built.into();
+    }
     let mut cargo = cargo();
     cargo.env_clear().envs(INHERITED.into_iter().chain(["PATH"]).filter_map(|name| Some((name, variable(name)?))));
     let built = cargo
@@ -89,7 +93,9 @@ impl World {
     }
 
     pub fn e2e<const N: usize>(&self, args: [&str; N]) -> Job {
-        self.command(env!("CARGO_BIN_EXE_sandbox-e2e")).args(args).with_evidence()
+        self.command(variable("SANDBOX_E2E_BIN").unwrap_or(env!("CARGO_BIN_EXE_sandbox-e2e").into()))
+            .args(args)
+            .with_evidence()
     }
 
     /// `sandbox-e2e run` on this world's gateway, with a short Lease.

@@ -43,6 +43,14 @@ impl World {
         names
     }
 
+    /// The workspaces other than `default`, and the providers in that one.
+    pub fn extras(&self) -> Vec<String> {
+        let workspaces = self.openshell(["workspace", "list", "--limit", "1000", "-o", "json"]).run().passes().json();
+        let providers = self.openshell(["provider", "list", "--limit", "1000", "-o", "json"]).run().passes().json();
+        let all = [workspaces, providers].into_iter().flat_map(|list| list.as_array().unwrap().clone());
+        all.map(|found| found["name"].as_str().unwrap().to_owned()).filter(|name| name != "default").collect()
+    }
+
     /// Every record, resource and dependent.
     pub fn remains(&self) -> Vec<String> {
         let dependents =

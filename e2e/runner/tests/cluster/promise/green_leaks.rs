@@ -1,0 +1,97 @@
+//! A leak never passes green.
+
+use std::fs;
+
+use rustix::process::Signal;
+use sandbox_harness::tooling::kubernetes::Kind;
+use serde_json::json;
+
+use crate::support::{SUBJECTS, World, processes_with, until};
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_failed_create_is_audited_with_or_without_evidence() {
+    let world = World::new();
+    let subject = || {
+        let subject = world.subject("uses::a_create_that_fails_and_goes_on");
+        subject.faults("create-fails,delete-refused=2s").env("SANDBOX_E2E_AUDIT_TIMEOUT", "2s")
+    };
+    // The Pod of a sandbox that has failed is deleted at once, so a finalizer has to hold it.
+    for test in [subject(), subject().with_evidence()] {
+        let test = test.spawn();
+        let pod = until("its Pod", || world.list(Kind::POD).into_iter().find(|pod| pod.finalizers.is_empty()));
+        world.patch(&pod, json!({ "finalizers": ["example.com/hold"] }));
+        test.wait().fails().says("still has dependents");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_name_that_only_looks_generated_is_a_stray() {
+    let world = World::new();
+    let test = world.subject("escapes::raw_create").env("SUBJECT_NAME", "e2e-upload-symlinks").run();
+    test.fails().says("appeared during the test and is nobody's");
+    let run =
+        world.e2e(["run", "--lane", "attach", "--", "openshell", "sandbox", "create", "--name", "e2e-policy-defaults"]);
+    run.run().exits(1).says("appeared during the run and is nobody's");
+    assert_eq!(world.records(), ["e2e-policy-defaults", "e2e-upload-symlinks"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_generated_name_without_a_claim_is_a_stray() {
+    for subject in ["escapes::raw_create_after_delete", "uses::no_guard_for_a_generated_name"] {
+        let world = World::new();
+        world.subject(subject).run().fails().says("sandbox NAME appeared during the test");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_finished_tests_claim_to_a_name_excuses_nothing() {
+    let world = World::new();
+    let name = format!("stale-{}", fastrand::u32(..));
+    let killed =
+        world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=1h").delete_timeout("1s").spawn();
+    until("the create", || processes_with(&format!("--name {name}")).pop());
+    killed.signal_group(Signal::KILL);
+    world.await_watchdogs();
+    assert_eq!(world.open_claims(), [&*name]);
+    world.subject("escapes::raw_create").env("SUBJECT_NAME", &name).run().fails().says("is nobody's");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_guard_that_fails_on_another_thread_during_finish_fails_the_test() {
+    let world = World::new();
+    world.subject("escapes::drop_in_a_task_during_finish").faults("delete-fails").delete_timeout("4s").run().passes();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_leak_that_only_the_final_audit_finds_fails_its_test_and_has_evidence() {
+    let world = World::new();
+    let run = world.attach("escapes::bare_guard").faults("pod-lingers=1m").env("SANDBOX_E2E_AUDIT_TIMEOUT", "1s");
+    let done = run.run().exits(1).says("1 run, 0 passed, 1 failed");
+    let junit = fs::read_to_string(done.artifacts().join("junit.xml")).unwrap();
+    let (_, case) = junit.split_once("escapes::bare_guard").unwrap();
+    assert!(case.split("<testcase").next().unwrap().contains("still has dependents"), "{junit}");
+    let files = walkdir::WalkDir::new(done.attempt()).into_iter().map(|entry| entry.unwrap().into_path());
+    assert_eq!(
+        files.filter(|file| file.ends_with("survivors/dependents.json") || file.ends_with("calls.log")).count(),
+        2
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_shell_that_exits_0_does_not_speak_for_its_tests() {
+    let world = World::new();
+    let script =
+        r#"for test in with_abort with_an_error with_explicit_cleanup; do "$0" --exact ends::$test; done; true"#;
+    let run = world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).args([&*SUBJECTS]);
+    let done =
+        run.run().passes().says("3 run, 1 passed, 1 failed, 1 ended without finish()").says("did not see 2 tests pass");
+    let files = walkdir::WalkDir::new(done.artifacts()).into_iter().map(|entry| entry.unwrap().into_path());
+    assert_eq!(files.filter(|file| file.ends_with("sandbox.json")).count(), 2);
+}

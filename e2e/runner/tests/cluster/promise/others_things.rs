@@ -1,0 +1,48 @@
+//! A test cannot take over, and so delete, what another live run owns.
+
+use sandbox_harness::tooling::kubernetes::Kind;
+
+use super::{on_another_machine, paused};
+use crate::support::{NOTHING, World};
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_live_runs_sandbox_is_refused_and_that_run_is_named() {
+    let mut world = World::new();
+    world.set("SUBJECT_NAME", "db");
+    world.set("SANDBOX_E2E_AUDIT", "owned");
+    let (owner, _) = paused(world.attach("waits::with_a_sandbox"));
+    let run = &world.list(Kind::LEASE)[0].name["sandbox-e2e-".len()..];
+    let refusal = format!("sandbox db belongs to run {run} (test waits::with_a_sandbox), which is still alive");
+    for subject in ["escapes::adopt", "escapes::manage_existing"] {
+        for rival in [world.subject(subject), on_another_machine(&world, world.subject(subject))] {
+            let done = rival.run().fails();
+            assert!(done.text.contains(&refusal), "{}", done.text);
+        }
+    }
+    assert_eq!(world.records(), ["db"]);
+    owner.resume().passes();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn without_a_lease_the_label_protects_it_even_from_an_earlier_guard() {
+    let mut world = World::new();
+    world.set("SUBJECT_NAME", "db");
+    let (early, _) = paused(world.subject("escapes::manage_existing").env("SUBJECT_WAITS", "1"));
+    let (_owner, _) = paused(on_another_machine(&world, world.subject("waits::with_a_sandbox")));
+    early.resume().passes();
+    world.subject("escapes::adopt").run().fails().says("has the claim label of run ID");
+    assert_eq!(world.records(), ["db"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn what_a_finished_run_kept_can_be_adopted() {
+    let mut world = World::new();
+    world.set("SUBJECT_NAME", "db");
+    world.subject("uses::keep").run().passes();
+    world.await_watchdogs();
+    world.subject("escapes::adopt").run().passes();
+    assert_eq!(world.records(), NOTHING);
+}
