@@ -10,13 +10,13 @@ use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::{Error, Fixture, Result, SandboxGuard};
 use tokio::time::sleep;
 
-/// After this many restarts a sandbox makes way for a new one, so that creates keep overlapping.
+/// After this many restarts a sandbox is replaced by a new one, so that creates keep overlapping.
 const RESTARTS_PER_SANDBOX: usize = 3;
 const LONGEST_PAUSE_MS: u64 = 400;
 const LONGEST_OPERATION: Duration = Duration::from_secs(180);
 const SHORTEST_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How to hunt.
+/// How long a hunt runs, and with how many sandboxes.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     /// Fixes every pause. The cluster's own timing is not repeatable.
@@ -29,14 +29,14 @@ pub struct Plan {
     pub duration: Option<Duration>,
 }
 
-/// What a hunt came to.
+/// The result of a hunt.
 #[derive(Debug)]
 pub struct Hunt {
     /// The rounds that were completed.
     pub rounds: u64,
     /// What the timeline says about the built-in invariants.
     pub verdict: Verdict,
-    /// Whether an audit log showed rejected attempts to suspend.
+    /// Whether rejected attempts to suspend could be seen, through the interposer or an audit log.
     pub attempts_checked: bool,
 }
 
@@ -50,7 +50,7 @@ impl fmt::Display for Hunt {
         }
         if !self.attempts_checked {
             write!(f, "\nrejected attempts to suspend were not checked: no audit log showed the sandboxes' requests")?;
-            write!(f, " (SANDBOX_E2E_AUDIT_LOG)")?;
+            write!(f, " (SANDBOX_E2E_AUDIT_LOG, or --faults)")?;
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ async fn churn(fixture: &Fixture, budget: &Budget, mut rng: Rng) -> Result<()> {
     Ok(())
 }
 
-/// The pauses are the point: they slide each step across the reconciler's ticks.
+/// Random pauses make each step meet the gateway's periodic reconciler at a different moment.
 async fn restart(sandbox: &SandboxGuard, stopped_for: Duration, running_for: Duration) -> Result<()> {
     sandbox.stop().await?;
     sleep(stopped_for).await;
@@ -128,7 +128,7 @@ async fn await_violation(fixture: &Fixture) {
         if matches!(fixture.timeline().check(invariants::ALL), Verdict::Violated(_)) {
             return;
         }
-        // The timeline grows, so checking is held to a fixed share of the time.
+        // The timeline grows, so the pause grows too: checking takes at most a twentieth of the time.
         sleep(SHORTEST_CHECK_INTERVAL.max(began.elapsed() * 20)).await;
     }
 }

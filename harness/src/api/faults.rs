@@ -97,7 +97,8 @@ impl Faults {
             let waiting = probe.waiting()?;
             probe.lift()?;
             if waiting.is_empty() {
-                return Ok(());
+                // One of them may have killed the gateway.
+                return probe.sandbox.context.await_gateway();
             }
             let (name, waiting, history) = (&probe.sandbox.name, waiting.join(", "), probe.history().to_string());
             Err(Error::Failed(format!("a fault on sandbox {name} never struck: {waiting}\n{}", history.trim_end())))

@@ -91,9 +91,13 @@ impl Context {
     /// Kills the gateway, and waits until it answers again.
     pub(crate) fn restart_gateway(&self) -> Result<()> {
         self.lane.ask::<()>(&Order::RestartGateway)?;
+        self.await_gateway()
+    }
+
+    pub(crate) fn await_gateway(&self) -> Result<()> {
         let deadline = Deadline::after(self.settings().operation_timeout);
         let cli = self.cli.client.by(deadline);
-        deadline.retry("the restarted gateway to answer", || cli.run(["sandbox", "list"]).map(|_| Some(())))
+        deadline.retry("the gateway to answer again", || cli.run(["sandbox", "list"]).map(|_| Some(())))
     }
 
     /// Adds the gateway's latest requests about this test's sandboxes to the timeline.

@@ -14,7 +14,7 @@ use crate::sys::{status, ui};
 /// The simulator's reconciler ticks twice a second.
 const SIMULATED_ROUNDS: u64 = 60;
 
-/// Five ticks of the slowest real reconciler.
+/// Five passes of the real gateway's reconciler, which runs once a minute.
 const REAL_DURATION: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Args)]

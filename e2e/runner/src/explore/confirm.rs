@@ -92,7 +92,11 @@ impl Explorer {
         }
         // What the first look saw is withdrawn. Whatever has lasted takes its place.
         let steps = case.describe();
-        self.update(|findings| findings.unconfirmed.retain(|found| found.steps != steps));
+        self.update(|findings| {
+            for withdrawn in findings.unconfirmed.extract_if(.., |found| found.steps == steps) {
+                let _ = std::fs::remove_file(withdrawn.replay);
+            }
+        });
         let mut rules = HashSet::new();
         for outcome in &outcomes {
             for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(broken.rule)) {

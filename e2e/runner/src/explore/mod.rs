@@ -30,8 +30,8 @@ use self::scheduler::Scheduler;
 use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
 use crate::sys::ui;
 
-/// A trial mostly waits, for the API server or for a Pod.
-const TRIALS_PER_CORE: usize = 6;
+/// A trial mostly waits, for the API server or for a Pod. More would only queue up in the controller.
+const TRIALS_PER_CORE: usize = 4;
 const MOST_TRIALS_AT_ONCE: usize = 24;
 
 pub struct Options {
@@ -122,7 +122,10 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
             ui::say("sandbox-e2e: remove the last sandboxes; a gateway may take minutes to drop a stuck record");
         });
     });
-    explorer.scheduler.probes.finish()?;
+    if let Err(error) = explorer.scheduler.probes.finish() {
+        ui::error(&anyhow::anyhow!("{error}"));
+        explorer.update(|findings| findings.errors.push(error.to_string()));
+    }
     Ok(lock(&explorer.findings).clone())
 }
 

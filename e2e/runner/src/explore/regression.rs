@@ -80,3 +80,20 @@ fn duration(time: Duration) -> String {
         _ => format!("Duration::from_millis({})", time.as_millis()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The cluster tests compile that file and run it.
+    #[test]
+    fn the_source_is_that_of_a_test_that_runs() {
+        let millis = Duration::from_millis;
+        let mut case = Case::of(&[Verb::Create, Verb::Stop, Verb::Start])
+            .with(1, Fault::LateWatch(millis(1000)), Some(&Point::event("sandboxes").nth(2)))
+            .with(1, Fault::Delay(millis(300)), Some(&Point::request("patch", "sandboxes")));
+        case.steps[2].overlap = Some(millis(100));
+        let expected = include_str!("../../tests/subjects/regression.rs.txt");
+        assert_eq!(source(&case.id("agrees"), &case, millis(30_000)), expected);
+    }
+}

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::case::{Case, Step};
 use super::plan::{self, Points, TRACED};
 use super::scheduler::{Scrutiny, Verdict};
-use super::trial::{CALL_TIMEOUT, Outcome};
+use super::trial::{Outcome, SET_UP_TIMEOUT};
 use super::{Explorer, mix};
 use crate::sys::ui;
 
@@ -95,7 +95,9 @@ impl Explorer {
         take()?;
         for (call, points) in TRACED.into_iter().zip(&mut trace) {
             // A later call that fails is a defect, which the cases with no fault will report.
-            probe.call(call, CALL_TIMEOUT)?.or_else(|error| if call == Verb::Create { Err(error) } else { Ok(()) })?;
+            probe
+                .call(call, SET_UP_TIMEOUT)?
+                .or_else(|error| if call == Verb::Create { Err(error) } else { Ok(()) })?;
             probe.await_quiet();
             *points = take()?;
         }
@@ -125,7 +127,16 @@ impl Explorer {
         let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None };
         let first = self.scheduler.launch(scope, &cases, scrutiny);
         let mut verdicts: Vec<_> = first.iter().map(receive).collect();
-        let unjudged = (0..cases.len()).filter(|at| !matches!(verdicts[*at], Ok(Some(_))) && !self.is_cancelled());
+        let is_worth_another = |at: &usize| match &verdicts[*at] {
+            Ok(Some(_)) => false,
+            // How many events a controller causes varies, so a late one may well not come again either.
+            Ok(None) => cases[*at]
+                .placements()
+                .filter_map(|placed| placed.at.as_ref())
+                .all(|at| !at.is_event() || at.position() == 1),
+            Err(_) => true,
+        };
+        let unjudged = (0..cases.len()).filter(|at| is_worth_another(at) && !self.is_cancelled());
         let (positions, again): (Vec<_>, Vec<_>) = unjudged.map(|at| (at, cases[at].clone())).unzip();
         for (at, verdict) in positions.into_iter().zip(self.scheduler.launch(scope, &again, scrutiny)) {
             verdicts[at] = receive(&verdict);

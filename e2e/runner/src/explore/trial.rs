@@ -10,8 +10,11 @@ use sandbox_harness::tooling::faults::{Probe, Settled};
 
 use super::case::{Case, Step};
 
-/// A call that takes longer counts as failed.
-pub const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// A call under a fault that takes longer counts as failed.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A call with no fault may have to pull an image, or wait for a busy controller.
+pub const SET_UP_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How long after a call a request that the gateway makes in the background may still reach its fault.
 const TRAILING: Duration = Duration::from_secs(2);
@@ -42,12 +45,12 @@ impl Trial {
     /// Makes the calls that come before any fault.
     pub fn set_up(&self) -> Result<()> {
         for step in &self.case.steps[..self.case.set_up_steps()] {
-            let called = self.probe.call(step.call, CALL_TIMEOUT)?;
+            let called = self.probe.call(step.call, SET_UP_TIMEOUT)?;
             called.with_context(|| format!("the {} failed before any fault was placed", step.call))?;
             self.write_file_after(step)?;
+            // Otherwise a controller's last writes could conflict with the next call, or count towards a point.
+            self.probe.await_quiet();
         }
-        // Otherwise the last events of the set-up could count towards a point.
-        self.probe.await_quiet();
         Ok(())
     }
 

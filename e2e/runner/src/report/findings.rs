@@ -37,7 +37,7 @@ pub struct Findings {
     pub unconfirmed: Vec<Finding>,
     /// The ids from `--known` that did not occur.
     pub no_longer_occur: Vec<String>,
-    /// The cases in which the gateway never came to the fault's point, in two tries.
+    /// The cases in which the gateway never came to the fault's point.
     pub not_reached: Vec<String>,
     /// What was left out of the search, and why.
     pub notes: Vec<String>,

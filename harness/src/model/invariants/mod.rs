@@ -122,7 +122,7 @@ pub struct Finding {
 pub enum Verdict {
     /// No violation was observed.
     Holds,
-    /// The violations, earliest first. A gap does not excuse one.
+    /// The violations, earliest first. They count even if the timeline has a gap.
     Violated(Vec<Finding>),
     /// No violation was observed, but one could be hidden in this gap.
     Inconclusive(String),

@@ -3,7 +3,7 @@
 //! A CLI call is on the timeline before it is sent, but a watch event gets there some time after
 //! the change. Each rule is written so that this delay can hide a violation, but never cause a false one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Invariant, Violation};
 use crate::Phase;
@@ -37,19 +37,37 @@ fn requests_an_end(what: &What) -> bool {
     matches!(what, What::Called { verb: Verb::Stop | Verb::Delete, .. } | What::Removed { .. }) || what.is_eviction()
 }
 
+/// The starts that were called while a stop or a delete was under way. That may take effect after
+/// them, so they promise nothing.
+fn overlapped_starts(history: &[&Event]) -> HashSet<u64> {
+    let (mut under_way, mut overlapped) = (HashSet::new(), HashSet::new());
+    for event in history {
+        match event.what {
+            What::Called { verb: Verb::Stop | Verb::Delete, call, .. } => _ = under_way.insert(call),
+            What::Called { verb: Verb::Start, call, .. } if !under_way.is_empty() => _ = overlapped.insert(call),
+            What::Returned { call, .. } => _ = under_way.remove(&call),
+            _ => {}
+        }
+    }
+    overlapped
+}
+
 fn started_pod_survives(history: &[&Event]) -> Option<Violation> {
     // A run lasts from a create or a start to the next stop or delete. The create's is run 0.
-    let (mut run, mut running) = (0, true);
+    let (mut run, mut running, overlapped) = (0, true, overlapped_starts(history));
     let (mut pods_named, mut run_of) = (HashMap::<&str, usize>::new(), HashMap::new());
     for event in history {
         match &event.what {
             What::Called { verb: Verb::Create, .. } if !running => {
                 (run, running, pods_named, run_of) = (0, true, HashMap::new(), HashMap::new())
             }
-            What::Called { verb: Verb::Start, .. } if !running => (run, running) = (run + 1, true),
+            What::Called { verb: Verb::Start, call, .. } if !running => {
+                (run, running) = (run + 1, !overlapped.contains(call))
+            }
             what if requests_an_end(what) => running = false,
             What::Pod { name, uid, life, .. } => {
-                // However late it is seen, the nth Pod of a name is from no later run than the nth.
+                // A Pod may be seen late, after the next start. Each run makes at least one, so the
+                // nth Pod with this name was made by run n or an earlier one.
                 let made_by = *run_of.entry(uid).or_insert_with(|| {
                     let earlier = pods_named.entry(name).and_modify(|count| *count += 1).or_default();
                     run.min(*earlier)
@@ -119,10 +137,10 @@ fn no_error_during_start(history: &[&Event]) -> Option<Violation> {
 }
 
 fn no_fall_back(history: &[&Event]) -> Option<Violation> {
-    let (mut start, mut started_at) = (None, None);
+    let (mut start, mut started_at, overlapped) = (None, None, overlapped_starts(history));
     for event in history {
         match &event.what {
-            What::Called { verb: Verb::Start, call, .. } => start = Some(call),
+            What::Called { verb: Verb::Start, call, .. } if !overlapped.contains(call) => start = Some(call),
             What::Returned { status: Some(0), call, .. } if start == Some(call) => started_at = Some(event.at),
             what if requests_an_end(what) => (start, started_at) = (None, None),
             What::Phase { phase: Phase::Stopped, asked } if started_at.is_some_and(|started| *asked >= started) => {

@@ -154,3 +154,11 @@ fn a_closure_can_be_an_invariant() {
     let Verdict::Violated(findings) = timeline("create create=0").check(&[at_most(1), at_most(2)]) else { panic!() };
     assert_eq!(findings.iter().map(|finding| finding.invariant).collect::<Vec<_>>(), ["at-most-1"]);
 }
+
+#[test]
+fn a_stop_that_overlaps_a_start_may_come_last() {
+    assert_eq!(
+        violated(&timeline("create +a create=0 stop -a stop=0 stop start +b start=0 -b stop=0 Stopped")),
+        [""; 0]
+    );
+}

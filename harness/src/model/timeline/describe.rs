@@ -1,4 +1,4 @@
-//! Events in words, and Kubernetes objects as events.
+//! Turning Kubernetes objects into events, and events into text.
 
 use std::fmt;
 
@@ -52,7 +52,7 @@ impl What {
         matches!(self, Self::Fault { fault, .. } if fault == "evict")
     }
 
-    /// The same object, gone.
+    /// The same event, marked as the object's deletion.
     pub(crate) fn gone(mut self) -> Self {
         if let Self::Resource { life, .. } | Self::Pod { life, .. } = &mut self {
             *life = Life::Gone;
@@ -150,7 +150,7 @@ impl Timeline {
     }
 }
 
-/// A further line about the test's last call, if that failed or never returned: most often the cause.
+/// A line to add to a failure if the test's last call failed or never returned, as that is usually the cause.
 pub fn last_call(timeline: &Timeline) -> String {
     let status = |wanted: &u64| {
         timeline.events().iter().rev().find_map(|event| match &event.what {

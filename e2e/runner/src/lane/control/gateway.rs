@@ -149,8 +149,10 @@ impl Actions for Gateway {
         }
     }
 
-    fn evict(&self, resource: &Object) -> Result<()> {
-        Ok(evict_pods(&self.cluster, &pods_of(&self.cluster, resource)?)?)
+    fn evict(&self, resource: &Object) -> Result<bool> {
+        let pods = pods_of(&self.cluster, resource)?;
+        evict_pods(&self.cluster, &pods)?;
+        Ok(!pods.is_empty())
     }
 
     fn kill_gateway(&self) {

@@ -52,8 +52,8 @@ struct Metadata {
 pub trait Actions: Send + Sync {
     /// Changes an annotation of the object at `path`, if there is one.
     fn annotate(&self, path: &str) -> Result<()>;
-    /// Evicts the Pods of this Sandbox resource.
-    fn evict(&self, resource: &Object) -> Result<()>;
+    /// Evicts the Pods of this Sandbox resource, and says whether there were any.
+    fn evict(&self, resource: &Object) -> Result<bool>;
     /// Kills the gateway, and waits until it is back.
     fn kill_gateway(&self);
 }

@@ -9,7 +9,8 @@ use http::{Request, Response, header};
 use sandbox_harness::faults::Fault;
 use sandbox_harness::timeline::What;
 use sandbox_harness::tooling::faults::{SandboxKey, asks_to_suspend};
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness::tooling::kubernetes::Object;
+use sandbox_harness::tooling::util::{Deadline, lock};
 use serde_json::json;
 use tokio::sync::oneshot;
 
@@ -19,6 +20,9 @@ use super::{Body, Interposer, full};
 
 /// How long a write whose reply is lost waits for the gateway's next request.
 const LONGEST_IN_FLIGHT: Duration = Duration::from_millis(500);
+
+/// How long a request waits for the controller to notice an eviction.
+const LONGEST_REACTION: Duration = Duration::from_secs(10);
 
 /// How long a request is held for a kill that never comes.
 const LONGEST_WAIT_FOR_KILL: Duration = Duration::from_secs(120);
@@ -83,11 +87,8 @@ impl Exchange {
     async fn interfere(&self, fault: Fault) {
         let (interposer, sandbox, path) = (Arc::clone(&self.interposer), self.sandbox.clone(), self.about.path.clone());
         let act = move || {
-            let resource = lock(&interposer.directory).resource(&sandbox);
-            let acted = match fault {
-                Fault::Evict => resource.map_or(Ok(()), |resource| interposer.actions.evict(&resource)),
-                _ => interposer.actions.annotate(&path),
-            };
+            let acted =
+                if fault == Fault::Evict { interposer.evict(&sandbox) } else { interposer.actions.annotate(&path) };
             acted.unwrap_or_else(|error| interposer.note_failure(&sandbox, fault, &error));
         };
         let _ = tokio::task::spawn_blocking(act).await;
@@ -111,6 +112,18 @@ impl Exchange {
 }
 
 impl Interposer {
+    /// Evicts, and waits until the controller has reacted. Otherwise the result would depend on
+    /// whether that comes before the request or after it.
+    fn evict(&self, sandbox: &SandboxKey) -> anyhow::Result<()> {
+        let current = || lock(&self.directory).resource(sandbox);
+        let Some(before) = current() else { return Ok(()) };
+        if self.actions.evict(&before)? {
+            let has_changed = |now: Object| now.resource_version != before.resource_version;
+            Deadline::after(LONGEST_REACTION).ticks().any(|()| current().is_some_and(has_changed));
+        }
+        Ok(())
+    }
+
     async fn hold_for_kill(self: Arc<Self>, mut strike: Strike) -> io::Result<Response<Body>> {
         if !strike.shared {
             tokio::task::spawn_blocking(move || self.actions.kill_gateway());

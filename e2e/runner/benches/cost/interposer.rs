@@ -1,0 +1,102 @@
+//! What the interposer adds while no fault is placed. Two local lanes are up, one with it and one
+//! without, and a process inside each takes the samples that the driver asks for.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use sandbox_harness::Fixture;
+use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::faults::CONTROL_VARIABLE;
+use sandbox_harness::tooling::kubernetes::{Cluster, Select};
+
+use crate::SANDBOX_E2E;
+use crate::measure::{ratio, rotate, row, time};
+use crate::roles::block_on;
+
+const REQUESTS: usize = 501;
+const CREATES: usize = 61;
+
+/// Lets the previous sandbox finish going before the clock starts.
+const QUIET: Duration = Duration::from_millis(100);
+
+pub fn rows() -> Result<()> {
+    let evidence = tempfile::tempdir()?;
+    let start = |faults: &str| {
+        let mut run = Command::new(SANDBOX_E2E);
+        run.args(["run", "--lane=local", "--"]).arg(std::env::current_exe()?).args(["--role", "sampler"]);
+        run.env("SANDBOX_E2E_FAULTS", faults).env("SANDBOX_E2E_ARTIFACTS", evidence.path().join(faults));
+        let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let samples = BufReader::new(run.stdout.take().context("no pipe")?).lines();
+        anyhow::Ok(std::cell::RefCell::new(Sampler { run, samples }))
+    };
+    let (with, without) = (start("1")?, start("0")?);
+
+    let request = |route| with.borrow_mut().sample(route);
+    let [through, direct] = rotate(REQUESTS, [&mut || request("through"), &mut || request("direct")])?;
+    let added = (through.median() - direct.median()) * 1000.0;
+    let against = format_args!("straight to the API server: {direct}");
+    row(
+        "a request through the idle interposer",
+        through,
+        against,
+        format_args!("{added:+.1} ms"),
+        "≤ +2 ms",
+        added <= 2.0,
+    );
+
+    let [ours, theirs] =
+        rotate(CREATES, [&mut || with.borrow_mut().sample("create"), &mut || without.borrow_mut().sample("create")])?;
+    ratio("a create with the idle interposer", ours, "without it", theirs, 1.05);
+
+    // Waiting closes its stdin, which ends the sampler and so its lane.
+    for sampler in [with, without] {
+        ensure!(sampler.into_inner().run.wait()?.success(), "a lane failed");
+    }
+    Ok(())
+}
+
+struct Sampler {
+    run: Child,
+    samples: Lines<BufReader<ChildStdout>>,
+}
+
+impl Sampler {
+    fn sample(&mut self, what: &str) -> Result<Duration> {
+        writeln!(self.run.stdin.as_ref().context("no pipe")?, "{what}")?;
+        let nanoseconds = self.samples.next().context("the lane has ended; try `sandbox-e2e doctor`")??;
+        Ok(Duration::from_nanos(nanoseconds.parse()?))
+    }
+}
+
+/// The role inside a lane: for each line of stdin it takes one sample, and prints that.
+pub fn sampler() -> Result<()> {
+    let connect = |environment| Cluster::new(&Settings::read(environment)?)?.context("no cluster");
+    let (direct, mut gateways) = (connect(Environment::default())?, Environment::default());
+    gateways.set("KUBECONFIG", gateways.path(CONTROL_VARIABLE).context("no control folder")?.join("kubeconfig"));
+    let through = connect(gateways);
+
+    // The request is about a sandbox, so that the interposer looks for faults and logs it.
+    let fixture = block_on(Fixture::start())?;
+    let _standing = block_on(fixture.sandbox().create())?;
+    let resource = direct.sandboxes(&Select::everywhere())?.pop().context("the sandbox has no resource")?;
+    let namespace = resource.namespace.unwrap_or_default();
+    let path = format!("/apis/{}/namespaces/{namespace}/sandboxes/{}", resource.kind.api_version, resource.name);
+    for line in std::io::stdin().lines() {
+        let taken = match (line?.as_str(), &through) {
+            ("direct", _) => time(|| Ok(direct.get(&path)?))?,
+            ("through", Ok(through)) => time(|| Ok(through.get(&path)?))?,
+            ("create", _) => {
+                let (sandbox, cli) = (block_on(fixture.reserve())?, Settings::read(Environment::default())?.cli()?);
+                std::thread::sleep(QUIET);
+                let mut create = Command::new(cli);
+                create.args(["sandbox", "create", "--detach", "--name", sandbox.name()]).stdin(Stdio::null());
+                time(|| crate::succeed(create.stdout(Stdio::null())))?
+            }
+            (other, _) => bail!("this lane cannot sample `{other}`"),
+        };
+        println!("{}", taken.as_nanos());
+    }
+    block_on(fixture.finish())
+}

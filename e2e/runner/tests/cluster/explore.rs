@@ -1,0 +1,90 @@
+//! `sandbox-e2e explore` on the local lane. The suite has time for one whole search;
+//! `scripts/mise run test:explore` runs more.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Done, World, until, variable};
+
+fn ids(findings: &Value) -> Vec<&str> {
+    findings["findings"].as_array().unwrap().iter().map(|finding| finding["id"].as_str().unwrap()).collect()
+}
+
+fn read(done: &Done, name: &str) -> String {
+    fs::read_to_string(done.artifacts().join(name)).unwrap()
+}
+
+/// The defect is in the start alone, so every other case shows that a sound gateway yields nothing.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_search_finds_the_planted_defect_and_nothing_else() {
+    let world = World::new();
+    let done = world.e2e(["explore", "--json"]).faults("poll-during-start").run().exits(1).says(", 0 leaked");
+    let findings = done.json();
+    assert_eq!(findings, serde_json::from_str::<Value>(&read(&done, "findings.json")).unwrap());
+    assert!(ids(&findings).iter().all(|id| id.starts_with("start.") && !id.contains(".none.")), "{}", done.stdout);
+    let id = "start.refuse.no-error-during-start";
+    let found = findings["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == id).unwrap();
+    assert_eq!([&found["reproduced"], &found["tries"], &found["known"]], [&json!(3), &json!(3), &json!(false)]);
+    assert!(!found["log"].as_array().unwrap().is_empty() && found["test"].as_str().unwrap().contains("Fault::Refuse("));
+    assert!(read(&done, "junit.xml").contains(&format!("<testcase name=\"{id}\">\n            <failure")));
+    assert!(read(&done, "report.html").contains("<span>refuse</span>"));
+
+    let replay = || world.e2e(["explore", "--settle=2s", "--replay", found["replay"].as_str().unwrap()]);
+    let known = || ["--known".into(), done.artifacts().join("findings.json")];
+    replay().args(known()).faults("poll-during-start").run().passes().says(&format!("{id} (known)"));
+    replay().args(known()).run().passes().says(&format!("no longer occurs: {id}\nno finding in 1 case"));
+    further_searches(&world);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn an_interrupt_keeps_what_was_seen_and_cleans_up() {
+    let world = World::new();
+    let point = json!({ "verb": "delete", "resource": "sandboxes", "nth": 1 });
+    let case = json!([{ "call": "create" }, { "call": "delete", "faults": [{ "fault": "conflict", "at": point }] }]);
+    let replay = world.write("replay.json", json!({ "format": 1, "id": "x", "case": case }).to_string());
+    let explore =
+        world.e2e(["explore", "--settle=1h", "--replay"]).args([replay]).faults("delete-loses-resource").spawn();
+    until("the deletes", || {
+        let attempt = fs::read_dir(explore.folder.join("artifacts/tests")).ok()?.next()?.ok()?.path();
+        let calls = fs::read_to_string(attempt.join("calls.log")).ok()?;
+        (calls.matches("delete exited").count() >= 3).then_some(())
+    });
+    explore.signal(Signal::INT);
+    let done = explore.wait().exits(130).says("before the search was cut short").says(", 0 leaked");
+    assert_eq!(serde_json::from_str::<Value>(&read(&done, "findings.json")).unwrap()["complete"], false);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn bad_input_is_refused_before_the_lane_starts() {
+    let world = World::new();
+    let refuses = |flag: &str, text: &str, complaint: &str| {
+        let done = world.e2e(["explore", flag]).args([world.write("input.json", text)]).run().exits(2).says(complaint);
+        assert!(!done.artifacts().exists());
+    };
+    refuses("--known", "", "--known: could not read");
+    refuses("--known", r#"{"format": 1, "run": "a summary"}"#, "missing field `findings`");
+    refuses("--known", r#"{"format": 2, "findings": {}}"#, "format 2, which needs a later sandbox-e2e");
+    refuses("--replay", r#"{"format": 1, "findings": []}"#, "give the file that one's `replay` names");
+    refuses("--replay", r#"{"format": 1, "id": "x", "case": [{"call": "stop"}]}"#, "a case is a create, followed by");
+    world.e2e(["explore", "--settle", "0s"]).run().exits(2).says("it must be above zero");
+}
+
+/// With `EXPLORE_RUNS` set, each race is found that many times, and a sound gateway yields nothing as often.
+fn further_searches(world: &World) {
+    for seed in 0..variable("EXPLORE_RUNS").map_or(0, |runs| runs.parse().unwrap()) {
+        world.e2e(["explore", "--duration=10s", &format!("--seed={seed}")]).run().passes().says("no finding in");
+        for (fault, rule) in [
+            ("stale-cleanup", "started-pod-survives"),
+            ("early-fence", "no-early-suspend"),
+            ("poll-during-start", "no-error-during-start"),
+        ] {
+            let findings = world.e2e(["explore", "--json"]).faults(fault).run().exits(1).json();
+            assert!(ids(&findings).iter().any(|id| id.ends_with(rule) && !id.contains(".none.")), "{findings:#}");
+        }
+    }
+}

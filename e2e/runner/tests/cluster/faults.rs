@@ -1,0 +1,56 @@
+//! Faults in ordinary tests, and the interposer that they need.
+
+use crate::support::World;
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn tests_place_faults_side_by_side() {
+    let world = World::new();
+    let subjects = world.subjects("faults::").args(["--test-threads=7"]);
+    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("7 run, 7 passed, 0 failed");
+    let page = std::fs::read_to_string(done.artifacts().join("report.html")).unwrap();
+    for shown in ["<span>patch 503</span>", "<span>patch lost</span>", "<span>kill-before</span>", "<span>evict</span>"]
+    {
+        assert!(page.contains(shown), "{shown}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_interposer_grants_nothing_and_logs_no_token() {
+    let script = r#"
+        set -e
+        through="kubectl --kubeconfig $SANDBOX_E2E_CONTROL/kubeconfig"
+        kubectl config view --raw -o 'jsonpath={.users[0].user.token}' > "$SUBJECT_DIR/token"
+        $through get --raw /api/v1/namespaces > /dev/null
+        $through --token wrong get --raw /api/v1/namespaces && exit 9
+        $through --as nobody get --raw /api/v1/namespaces && exit 9
+        $through config unset users.sandbox-e2e-local.token
+        $through --username nobody --password none get --raw /api/v1/namespaces && exit 9
+        SANDBOX_E2E_AUDIT_LOG= "$0" hunt --rounds 1"#;
+    let world = World::new();
+    let run = world.e2e(["run", "--", "sh", "-c", script, env!("CARGO_BIN_EXE_sandbox-e2e")]);
+    let done = run.env("SANDBOX_E2E_FAULTS", "1").run().passes().says("You must be logged in");
+    // The hunt has no audit log, and does not have to say that it could not see rejected writes.
+    assert!(done.stdout.ends_with("not observed in 1 round\n"), "{}", done.stdout);
+    assert!(done.timeline().contains("the gateway asks: patch sandboxes, to suspend: 200"), "{}", done.timeline());
+
+    let token = std::fs::read_to_string(done.folder.join("token")).unwrap();
+    assert!(token.len() > 16);
+    for file in walkdir::WalkDir::new(done.artifacts()).into_iter().flatten().filter(|entry| entry.path().is_file()) {
+        assert!(!String::from_utf8_lossy(&std::fs::read(file.path()).unwrap()).contains(&token), "{file:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_lane_that_cannot_says_why() {
+    let world = World::new();
+    let subject = || world.subject("faults::a_kill_restarts_the_gateway");
+    for arguments in [["run", "--lane=attach", "--faults"], ["explore", "--lane=attach", "--json"]] {
+        world.e2e(arguments).run().exits(2).says("the attach lane cannot place faults");
+    }
+    subject().run().fails().says("only a gateway that the lane itself started is ever disturbed");
+    world.assert_ends_empty();
+    world.e2e(["run"]).running(&subject()).run().fails().says("needs the interposer, but it is off; pass --faults");
+}
