@@ -17,6 +17,9 @@ const WORKLOADS: [&[Verb]; 4] = [&[Create], &[Create, Stop], &[Create, Stop, Sta
 /// Long enough for several steps of a controller, and well short of a client's timeout.
 const DELAY: Duration = Duration::from_secs(3);
 
+/// Long enough for a whole further call on a busy machine. It ends early once that call has returned.
+const LASTING_DELAY: Duration = Duration::from_secs(15);
+
 /// The points of each call of [`TRACED`].
 #[derive(Clone, Debug, Default)]
 pub struct Points(pub [Vec<Point>; 4]);
@@ -94,10 +97,8 @@ pub fn single_faults(points: &Points, lateness: Duration) -> Vec<Case> {
     }
     // Stop then start: these faults outlast the stop, and so meet the start that follows it.
     for point in points.of(Stop) {
-        let lasting = faults_at(point, lateness)
-            .into_iter()
-            .filter(|fault| matches!(fault, Fault::Delay(_) | Fault::LateWatch(_)));
-        cases.extend(lasting.map(|fault| Case::of(&[Create, Stop, Start]).with(1, fault, Some(point))));
+        let fault = if point.is_event() { Fault::LateWatch(lateness) } else { Fault::Delay(LASTING_DELAY) };
+        cases.push(Case::of(&[Create, Stop, Start]).with(1, fault, Some(point)));
     }
     cases
 }

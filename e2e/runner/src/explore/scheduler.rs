@@ -142,11 +142,9 @@ impl Scheduler {
         };
         let names = [outcome.sandbox.clone()].into_iter().chain(trial.probe.id()).collect();
         outcome.log = self.probes.ask(&Order::GatewayLog(names)).unwrap_or_else(|error| vec![error.to_string()]);
-        // A create that has left nothing would now make another sandbox, which the claim does not cover.
-        let (call, state) = (trial.case.operation(), &outcome.settled.state);
-        if !outcome.settled.is_sound && (call != Verb::Create || state.resource || state.phase.is_some()) {
+        if !outcome.settled.is_sound {
             // Whether it succeeds does not matter; the state that it leaves does.
-            drop(self.undisturbed(|| trial.probe.call(call, patience.max(Duration::from_secs(10))))?);
+            drop(self.undisturbed(|| trial.probe.call(trial.case.operation(), patience.max(Duration::from_secs(10))))?);
             outcome.mended = Some(trial.probe.settle(patience)?.is_sound);
         }
         Ok(outcome)

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
-use sandbox_harness::timeline::Timeline;
+use sandbox_harness::timeline::{Timeline, What};
 use sandbox_harness::tooling::util::shell_line;
 use serde::Serialize;
 
@@ -55,9 +55,10 @@ impl FindingView {
     fn new(finding: &Finding) -> Self {
         let timeline: Timeline = finding.timeline.iter().cloned().collect();
         let history: Vec<_> = timeline.events().iter().collect();
-        let [from, last] =
-            [history.first(), history.last()].map(|event| event.map_or(SystemTime::UNIX_EPOCH, |event| event.at));
-        // The long wait in which nothing happened is left out, but for enough to show the last state.
+        let is_read = |what: &What| matches!(what, What::Request { verb, .. } if verb == "get" || verb == "list");
+        let ends = [history.first(), history.iter().rfind(|event| !is_read(&event.what))];
+        let [from, last] = ends.map(|event| event.map_or(SystemTime::UNIX_EPOCH, |event| event.at));
+        // The long wait in which nothing changed is not drawn, except for enough to show the last state.
         let axis = Axis { from, until: last + last.duration_since(from).unwrap_or_default() / 5 };
         Self {
             id: finding.id.clone(),

@@ -8,6 +8,7 @@ use std::time::Duration;
 pub use self::settle::Settled;
 use super::sandbox::TrackedSandbox;
 use crate::cleanup::eviction::{evict_pods, pods_of};
+use crate::model::claim::Proof;
 use crate::model::faults::protocol::{Order, SandboxKey};
 use crate::model::faults::{Fault, Point};
 use crate::model::object::Object;
@@ -94,6 +95,12 @@ impl Probe {
         let mut arguments = vec!["sandbox"];
         match verb {
             Verb::Create => {
+                // A second create may make a sandbox with another id. A generated name shows that it is ours too.
+                self.sandbox.update(|claim| {
+                    if claim.proof == Proof::Generated {
+                        (claim.id, claim.resource, claim.creating) = (None, None, true);
+                    }
+                })?;
                 arguments.extend(["create", "--detach", "--name", name]);
                 arguments.extend(image.into_iter().flat_map(|image| ["--from", image]));
             }
