@@ -71,7 +71,8 @@ pub(crate) async fn run(kube: Kube, scratch: Scratch) -> Result<()> {
     }
     tokio::select! {
         result = gateway.serve() => result,
-        () = gateway.reconcile_for_ever() => bail!("the gateway's reconciler ended"),
+        () = gateway.retry_for_ever() => bail!("the gateway's retries ended"),
+        () = gateway.list_for_ever() => bail!("the gateway's lists ended"),
         () = gateway.follow_resources() => bail!("the gateway's watch ended"),
     }
 }

@@ -15,40 +15,56 @@ use super::{Gateway, ID_LABEL, MANAGED_BY_US, Sandbox};
 use crate::objects::{RETRY_AFTER, is_transient};
 use crate::protocol::Phase;
 
-/// How long one try may hold a sandbox's gate.
+/// How long one try may take.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
-const LONGEST_LIST: Duration = Duration::from_secs(10);
+const LIST_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Gateway {
-    pub(super) async fn reconcile_for_ever(self: &Arc<Self>) {
+    /// Tries again for each sandbox that still needs a request. After a restart, that is all of them.
+    pub(super) async fn retry_for_ever(self: &Arc<Self>) {
         loop {
+            let unfinished = self.all_sandboxes().into_iter().filter(|sandbox| !sandbox.state().applied);
+            unfinished.for_each(|sandbox| self.reconcile_in_background(sandbox));
             sleep(RETRY_AFTER).await;
-            let sandboxes = Vec::from_iter(self.store().sandboxes.values().cloned());
-            if sandboxes.is_empty() {
-                continue;
-            }
-            match timeout(LONGEST_LIST, self.needing_attention(sandboxes)).await.unwrap_or_else(|late| Err(late.into()))
-            {
-                Ok(sandboxes) => sandboxes.into_iter().for_each(|sandbox| self.reconcile_in_background(sandbox)),
-                Err(error) => log!("reconciler: could not list: {error:#}"),
+        }
+    }
+
+    /// Lists every resource now and then, to notice an altered fence and the events that the watch has lost.
+    pub(super) async fn list_for_ever(self: &Arc<Self>) {
+        loop {
+            sleep(LIST_INTERVAL).await;
+            let listed = timeout(LONGEST_ATTEMPT, self.compare_with_list()).await;
+            if let Err(error) = listed.context("the API server did not answer").flatten() {
+                log!("reconciler: could not list: {error:#}");
             }
         }
     }
 
-    /// Lists every resource, which also makes up for events that the watch has lost.
-    async fn needing_attention(&self, mut sandboxes: Vec<Arc<Sandbox>>) -> Result<Vec<Arc<Sandbox>>> {
+    fn all_sandboxes(&self) -> Vec<Arc<Sandbox>> {
+        self.store().sandboxes.values().cloned().collect()
+    }
+
+    async fn compare_with_list(self: &Arc<Self>) -> Result<()> {
+        let sandboxes = self.all_sandboxes();
+        if sandboxes.is_empty() {
+            return Ok(());
+        }
         let resources = self.kube.all_sandboxes().list(&ListParams::default().labels(MANAGED_BY_US)).await?;
         let resources: HashMap<_, _> =
             resources.iter().filter_map(|resource| Some((resource.labels().get(ID_LABEL)?, resource))).collect();
         let fences = Api::<NetworkPolicy>::all(self.kube.client.clone());
         let fences = fences.list(&ListParams::default().fields(&format!("metadata.name={FENCE}"))).await?;
-        sandboxes.retain(|sandbox| {
-            let Some(resource) = resources.get(&sandbox.id) else { return true };
-            sandbox.observe(resource);
-            let fence = fences.iter().find(|fence| fence.metadata.namespace == resource.metadata.namespace);
-            !sandbox.state().applied || sandbox.fence_problem(resource, fence).is_some()
-        });
-        Ok(sandboxes)
+        for sandbox in sandboxes {
+            let looks_right = resources.get(&sandbox.id).is_some_and(|resource| {
+                sandbox.observe(resource);
+                let fence = fences.iter().find(|fence| fence.metadata.namespace == resource.metadata.namespace);
+                sandbox.fence_problem(resource, fence).is_none()
+            });
+            if !looks_right {
+                self.reconcile_in_background(sandbox);
+            }
+        }
+        Ok(())
     }
 
     /// One sandbox's slow request must not hold up the others. A sandbox whose gate is held is left for the next pass.
@@ -59,7 +75,7 @@ impl Gateway {
             if sandbox.state().erased {
                 return Ok(());
             }
-            // The list may be out of date by now, so each decision is made from a new read.
+            // A list may be out of date by now, so each decision is made from a new read.
             let reconcile = async {
                 let mut resource = gateway.read_resource(&sandbox).await?;
                 if let Some(resource) = &mut resource {
