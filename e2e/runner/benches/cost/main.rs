@@ -3,6 +3,7 @@
 //! The driver starts a lane and runs itself inside it, once for each row, so that a row can have
 //! its own environment. Arguments select rows by name.
 
+mod interposer;
 mod lane_start;
 mod measure;
 mod roles;
@@ -34,6 +35,7 @@ fn main() -> Result<()> {
     let local = Environment::default().text("SANDBOX_E2E_LANE").is_none_or(|lane| lane.eq_ignore_ascii_case("local"));
     let wanted = |names: &[&str], name| names.is_empty() || names.contains(&name);
     match arguments.as_slice() {
+        ["--role", "sampler"] => interposer::sampler(),
         ["--role", role, rest @ ..] => roles::play(role, rest),
         ["--row", name] => ROWS.iter().filter(|row| row.0 == *name).try_for_each(|row| row.1()),
         ["--inside", names @ ..] => {
@@ -45,11 +47,14 @@ fn main() -> Result<()> {
             Ok(())
         }
         names => {
-            let known: Vec<_> = ROWS.iter().map(|row| row.0).chain(["lane"]).collect();
+            let known: Vec<_> = ROWS.iter().map(|row| row.0).chain(["interposer", "lane"]).collect();
             ensure!(names.iter().all(|name| known.contains(name)), "the rows are {}", known.join(", "));
             println!("| Measure | Median (quartiles) | Against | Result | Target |\n|---|---|---|---|---|");
             if local && wanted(names, "lane") {
                 lane_start::row()?;
+            }
+            if local && wanted(names, "interposer") {
+                interposer::rows()?;
             }
             let evidence = tempfile::tempdir()?;
             let mut run = Command::new(SANDBOX_E2E);

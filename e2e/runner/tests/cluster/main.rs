@@ -11,6 +11,8 @@ mod chart_lanes;
 mod created_clusters;
 mod endings;
 mod evidence;
+mod explore;
+mod faults;
 mod keeping;
 mod kubernetes;
 mod local_lane;

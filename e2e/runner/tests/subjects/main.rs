@@ -4,6 +4,7 @@
 mod driver;
 mod ends;
 mod escapes;
+mod faults;
 mod readme;
 mod script;
 mod threads;
