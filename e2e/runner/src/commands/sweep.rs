@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict, Sweep, Swept};
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::RunId;
 use serde_json::json;
 
 use super::sandbox_table;
+use crate::run::dead_lanes::{LaneRow, LaneSweep};
 use crate::sys::{status, ui};
 
 #[derive(clap::Args)]
@@ -23,12 +24,26 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
-    let Swept { rows, unchecked } = sweep_sandboxes(dry_run, only.as_ref())?;
+    let environment = Environment::default();
+    let settings = Settings::read(environment.clone())?;
+    let lanes = LaneSweep { environment: &environment, dry_run, only: only.as_ref() }.run()?;
+    // A dead lane takes its gateway and its run's sandboxes with it.
+    let has_no_gateway = match settings.context {
+        Some(_) => lanes.iter().any(|lane| lane.namespace.as_ref() == Some(&settings.namespace) && lane.is_dead()),
+        None => !lanes.is_empty(),
+    };
+    if !json && !lanes.is_empty() {
+        ui::result(LaneRow::table(&lanes));
+    }
+    let Swept { rows, unchecked } =
+        if has_no_gateway { Swept::default() } else { sweep_sandboxes(dry_run, only.as_ref())? };
 
-    let count = |verdict| rows.iter().filter(|row| row.verdict == verdict).count();
+    let verdicts = rows.iter().map(|row| row.verdict).chain(lanes.iter().map(|lane| lane.verdict));
+    let count = |wanted| verdicts.clone().filter(|verdict| *verdict == wanted).count();
     let caveat = sandbox_table::print_unchecked(&unchecked);
     if json {
-        let document = json!({ "format": 1, "dry_run": dry_run, "sandboxes": rows, "not_audited": unchecked });
+        let document =
+            json!({ "format": 1, "dry_run": dry_run, "sandboxes": rows, "lanes": lanes, "not_audited": unchecked });
         ui::result(format_args!("{document:#}"));
     } else {
         sandbox_table::print(&rows);

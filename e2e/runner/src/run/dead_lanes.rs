@@ -3,9 +3,10 @@
 //! On this machine a lane is dead when nobody holds its lock. From elsewhere, its Lease decides.
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict};
+use sandbox_harness::tooling::cleanup::{OwnerStatus, RowVerdict, Runs};
 use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::store::{Lease, RunId};
+use sandbox_harness::tooling::kubernetes::Cluster;
+use sandbox_harness::tooling::store::RunId;
 use serde::Serialize;
 
 use super::takedown;
@@ -19,11 +20,17 @@ use crate::sys::ui;
 pub struct LaneRow {
     pub run: RunId,
     pub what: String,
+    /// That of the release, on a cluster that outlives its lane.
+    pub namespace: Option<String>,
     pub verdict: RowVerdict,
     pub why: String,
 }
 
 impl LaneRow {
+    pub fn is_dead(&self) -> bool {
+        self.verdict != RowVerdict::Spared
+    }
+
     pub fn table(rows: &[Self]) -> String {
         let cells =
             rows.iter().map(|row| [row.what.clone(), row.run.to_string(), row.verdict.to_string(), row.why.clone()]);
@@ -43,7 +50,7 @@ pub fn clear_way(plan: &Plan, environment: &Environment) -> Result<()> {
             Err(error) => ui::warn(format_args!("could not look for dead lanes: {}", ui::describe(&error))),
         }
     }
-    for LaneRow { run, what, verdict, why } in rows {
+    for LaneRow { run, what, verdict, why, .. } in rows {
         match verdict {
             RowVerdict::Failed => {
                 ui::warn(format_args!("could not remove all of the {what}, left by run {run}: {why}"))
@@ -71,7 +78,7 @@ impl LaneSweep<'_> {
             match self.in_cluster(&rows) {
                 // The Role for shared namespaces allows no install, and so no look at the records of installs.
                 Err(error) if error.downcast_ref().and_then(sandbox_harness::Error::http_status) == Some(403) => {
-                    ui::warn(format_args!("Helm releases of dead runs were not swept: {error}"));
+                    ui::say(format_args!("sandbox-e2e: Helm releases of dead runs are not swept: {error}"));
                 }
                 more => rows.extend(more?),
             }
@@ -93,9 +100,9 @@ impl LaneSweep<'_> {
 
     /// The lanes that are recorded in the namespace, but for those in `done`.
     fn in_cluster(&self, done: &[LaneRow]) -> Result<Vec<LaneRow>> {
-        let inventory = Inventory::new(self.environment.clone())?;
-        let (cluster, namespace) = (inventory.cluster(), &inventory.settings().namespace);
-        let mut records = in_cluster::list(cluster, namespace)?;
+        let settings = Settings::read(self.environment.clone())?;
+        let Some(cluster) = Cluster::new(&settings)? else { return Ok(Vec::new()) };
+        let mut records = in_cluster::list(&cluster, &settings.namespace)?;
         records.retain(|record| self.covers(&record.run) && done.iter().all(|row| row.run != record.run));
         if records.is_empty() {
             return Ok(Vec::new());
@@ -105,9 +112,7 @@ impl LaneSweep<'_> {
         let watched: Vec<_> =
             records.iter().filter(|record| !lives_here(&record.run)).filter_map(in_cluster::lease_id).collect();
 
-        // Leases that may not be read must not count as missing.
-        Lease::list(cluster, namespace)?;
-        let mut runs = inventory.runs()?;
+        let mut runs = Runs::read(&cluster, &settings.namespace)?;
         if !watched.is_empty() {
             ui::step("see whether an earlier lane is alive", || Ok(runs.watch(|id| watched.contains(&id))?))?;
         }
@@ -119,6 +124,9 @@ impl LaneSweep<'_> {
         let judge = |record: &Record| match in_cluster::lease_id(record) {
             Some(id) if watched.contains(&id) && is_dead(id) => {
                 self.remove(record, || takedown::take_down(record.clone(), None, self.environment))
+            }
+            Some(id) if watched.contains(&id) && runs.status(id) != OwnerStatus::Live => {
+                row(record, RowVerdict::Spared, runs.status(id).to_string())
             }
             _ => row(record, RowVerdict::Spared, "its lane is alive".into()),
         };
@@ -145,7 +153,7 @@ impl LaneSweep<'_> {
                 };
                 let what = format!("{} cluster {}", provider.program(), Provider::cluster_name(&run));
                 let why = format!("{state}; remove it with `{}`", provider.delete_command(&run));
-                rows.push(LaneRow { run, what, verdict: RowVerdict::Left, why });
+                rows.push(LaneRow { run, what, namespace: None, verdict: RowVerdict::Left, why });
             }
         }
         Ok(rows)
@@ -171,9 +179,10 @@ impl LaneSweep<'_> {
 }
 
 fn row(record: &Record, verdict: RowVerdict, why: String) -> LaneRow {
-    let what = match record.plan.cluster {
-        ClusterSource::Context(_) => format!("release in namespace {}", record.namespace),
-        _ => format!("cluster {}", Provider::cluster_name(&record.run)),
+    let namespace = matches!(record.plan.cluster, ClusterSource::Context(_)).then(|| record.namespace.clone());
+    let what = match &namespace {
+        Some(namespace) => format!("release in namespace {namespace}"),
+        None => format!("cluster {}", Provider::cluster_name(&record.run)),
     };
-    LaneRow { run: record.run.clone(), what, verdict, why }
+    LaneRow { run: record.run.clone(), what, namespace, verdict, why }
 }

@@ -36,6 +36,7 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     (summary.status, summary.ended) = (Some(status), Some(SystemTime::now()));
     let page = report::complete(folder, &mut summary).inspect_err(ui::error).unwrap_or(folder.into());
 
+    report::failures(folder, &summary).iter().for_each(ui::say);
     summary.warnings.iter().for_each(ui::warn);
     summary.leaks.iter().for_each(|leak| ui::say(format_args!("{} {leak}", ui::bad("leak:"))));
     summary.errors.iter().for_each(|error| ui::say(format_args!("{} {error}", ui::bad("error:"))));

@@ -89,8 +89,7 @@ impl Record {
     /// Stores the changes that the lane has made to `environment`.
     pub fn store_variables(&mut self, environment: &Environment) {
         let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
-        let command = environment.command("");
-        self.local.variables = command.get_envs().map(|(name, value)| (text(name), value.map(text))).collect();
+        self.local.variables = environment.changes().map(|(name, value)| (name.into(), value.map(text))).collect();
         self.local.variables.retain(|name, _| !RUN_VARIABLES.contains(&name.as_str()));
     }
 
@@ -105,6 +104,8 @@ impl Record {
                     let rest = environment.paths("PATH").into_iter().filter(|folder| *folder != own);
                     environment.set(name, std::env::join_paths([own.clone()].into_iter().chain(rest))?);
                 }
+                // The lane only has defaults for these.
+                ("OPENSHELL_PROVISION_TIMEOUT" | "CONTAINER_ENGINE", _) if environment.text(name).is_some() => {}
                 (_, Some(value)) => environment.set(name, value),
                 (_, None) => environment.unset(name),
             }

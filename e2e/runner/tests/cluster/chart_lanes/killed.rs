@@ -85,10 +85,12 @@ fn another_machine_spares_a_live_lane_and_removes_a_dead_one() {
     let run = busy_run(&lane, "kubernetes");
     let live = lane.inventory();
     elsewhere(lane.run("kubernetes", "true")).exits(2).says("and its lane is alive").says("already has a Helm release");
+    elsewhere(lane.e2e(["sweep"])).passes().says("its lane is alive");
     assert_eq!(lane.inventory(), live);
 
     kill_with_helper(&lane, run);
-    elsewhere(lane.run("kubernetes", "true")).passes().says("run ID is over");
+    let swept = elsewhere(lane.e2e(["sweep", "--json"])).passes().json();
+    assert_eq!([&swept["lanes"][0]["verdict"], &swept["lanes"][0]["namespace"]], ["removed", &lane.namespace]);
     eventually_equals(|| lane.inventory(), "");
 }
 
@@ -103,4 +105,26 @@ fn a_killed_runs_cluster_goes() {
     run.signal(Signal::KILL);
     assert_lanes_end(&lane);
     assert_eq!(clusters(), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn sweep_lists_a_cluster_only_once_its_run_is_over() {
+    let lane = ChartLane::new(World::new());
+    let sweep = || lane.e2e(["sweep"]).env("OPENSHELL_E2E_KUBE_CONTEXT", "").run();
+    lane.write("stand-ins/k3d.production", "");
+    let run = lane.run("k3s", "true").env("STAND_IN_HANGS", "^k3d kubeconfig get").spawn();
+    await_call(&lane, "k3d kubeconfig get");
+    assert_eq!(sweep().stdout, "");
+
+    kill_with_helper(&lane, run);
+    assert!(
+        !sweep()
+            .passes()
+            .says("its run is over; remove it with `k3d cluster delete sandbox-e2e-ID`")
+            .text
+            .contains("production")
+    );
+    lane.e2e(["down"]).run().passes();
+    assert_eq!(lane.command("k3d").args(["cluster", "list", "--no-headers"]).run().stdout.lines().count(), 1);
 }
