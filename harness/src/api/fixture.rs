@@ -13,6 +13,7 @@ use crate::attempt::Attempt;
 use crate::attempt::command::{Request, Target};
 use crate::attempt::deferred::Deferred;
 use crate::clients::cli::words;
+use crate::clients::environment::Environment;
 use crate::model::invariants::{Invariant, Verdict};
 use crate::model::names;
 use crate::model::timeline::describe::last_call;
@@ -53,8 +54,8 @@ impl Fixture {
         FixtureBuilder::default()
     }
 
-    pub(crate) async fn start_as(header: Header) -> Result<Self> {
-        let attempt = off_thread(move |_| Attempt::begin(&header, true)).await?;
+    pub(crate) async fn start_as(header: Header, overrides: Environment) -> Result<Self> {
+        let attempt = off_thread(move |_| Attempt::begin_with(&header, true, &overrides)).await?;
         Ok(Self { attempt, finished: false })
     }
 

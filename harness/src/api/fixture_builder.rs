@@ -1,23 +1,142 @@
-//! Describing a fixture before it starts.
+//! Settings given in code.
 
+use std::ffi::OsStr;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::clients::environment::Environment;
 use crate::store::run_folder::Header;
 use crate::{Fixture, Result};
 
-/// Describes one [`Fixture`]. Start with [`Fixture::builder`].
+/// Settings for one [`Fixture`]. Start with [`Fixture::builder`].
+///
+/// Each method overrides one environment variable, for this fixture alone, and its value is checked
+/// as the variable's is. The variables still decide the rest.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use sandbox_harness::{Fixture, FixtureBuilder};
+///
+/// fn impatient() -> FixtureBuilder {
+///     Fixture::builder().operation_timeout(Duration::from_secs(30))
+/// }
+///
+/// #[sandbox_harness::test(fixture = impatient())]
+/// async fn starts_quickly(fixture: &Fixture) -> sandbox_harness::Result<()> {
+///     fixture.sandbox().create().await.map(drop)
+/// }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing happens until `start` is awaited"]
 pub struct FixtureBuilder {
     name: Option<String>,
+    overrides: Environment,
 }
 
 impl FixtureBuilder {
     /// Names the test, as [`Fixture::named`] does.
     pub fn name(self, test: impl Into<String>) -> Self {
-        Self { name: Some(test.into()) }
+        Self { name: Some(test.into()), ..self }
+    }
+
+    /// The OpenShell CLI (`OPENSHELL_BIN`).
+    pub fn cli(self, program: impl AsRef<Path>) -> Self {
+        self.set("OPENSHELL_BIN", program.as_ref())
+    }
+
+    /// A gateway that the CLI knows by name (`OPENSHELL_GATEWAY`).
+    pub fn gateway(mut self, name: &str) -> Self {
+        // The CLI prefers an endpoint to a name.
+        self.overrides.unset("OPENSHELL_GATEWAY_ENDPOINT");
+        self.set("OPENSHELL_GATEWAY", name)
+    }
+
+    /// The gateway's URL (`OPENSHELL_GATEWAY_ENDPOINT`).
+    pub fn gateway_endpoint(self, url: &str) -> Self {
+        self.set("OPENSHELL_GATEWAY_ENDPOINT", url)
+    }
+
+    /// The kubeconfig file (`KUBECONFIG`).
+    pub fn kubeconfig(self, file: impl AsRef<Path>) -> Self {
+        self.set("KUBECONFIG", file.as_ref())
+    }
+
+    /// The kubeconfig context of the gateway's cluster (`OPENSHELL_E2E_KUBE_CONTEXT`).
+    pub fn context(mut self, context: &str) -> Self {
+        // A lane sets this variable, which would take precedence.
+        self.overrides.unset("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE");
+        self.set("OPENSHELL_E2E_KUBE_CONTEXT", context)
+    }
+
+    /// The namespace of the gateway's sandboxes (`OPENSHELL_E2E_SANDBOX_NAMESPACE`).
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", namespace)
+    }
+
+    /// The workspace of a sandbox that names none (`OPENSHELL_WORKSPACE`).
+    pub fn workspace(self, workspace: &str) -> Self {
+        self.set("OPENSHELL_WORKSPACE", workspace)
+    }
+
+    /// The image of a sandbox that names none (`SANDBOX_E2E_IMAGE`).
+    pub fn image(self, image: &str) -> Self {
+        self.set("SANDBOX_E2E_IMAGE", image)
+    }
+
+    /// The address at which a sandbox reaches this machine (`OPENSHELL_E2E_HOST_GATEWAY_IP`).
+    pub fn host_address(self, address: IpAddr) -> Self {
+        self.set("OPENSHELL_E2E_HOST_GATEWAY_IP", address.to_string())
+    }
+
+    /// The deadline of each create, command and wait (`SANDBOX_E2E_OPERATION_TIMEOUT`).
+    pub fn operation_timeout(self, timeout: Duration) -> Self {
+        self.set_duration("SANDBOX_E2E_OPERATION_TIMEOUT", timeout)
+    }
+
+    /// The deadline of each removal (`SANDBOX_E2E_DELETE_TIMEOUT`).
+    pub fn delete_timeout(self, timeout: Duration) -> Self {
+        self.set_duration("SANDBOX_E2E_DELETE_TIMEOUT", timeout)
+    }
+
+    /// How long the audit waits for Pods and volume claims to go (`SANDBOX_E2E_AUDIT_TIMEOUT`).
+    pub fn audit_timeout(self, timeout: Duration) -> Self {
+        self.set_duration("SANDBOX_E2E_AUDIT_TIMEOUT", timeout)
+    }
+
+    /// Whether the audit ignores sandboxes that are not the test's own (`SANDBOX_E2E_AUDIT`).
+    pub fn audit_owned_only(self, owned_only: bool) -> Self {
+        self.set("SANDBOX_E2E_AUDIT", if owned_only { "owned" } else { "namespace" })
+    }
+
+    /// Whether a failed test's sandboxes stay (`SANDBOX_E2E_KEEP`).
+    pub fn keep_failed(self, keep: bool) -> Self {
+        self.set("SANDBOX_E2E_KEEP", if keep { "failed" } else { "never" })
+    }
+
+    /// Whether warnings about the gateway fail the test (`SANDBOX_E2E_STRICT`).
+    pub fn strict(self, strict: bool) -> Self {
+        self.set("SANDBOX_E2E_STRICT", strict.to_string())
+    }
+
+    /// The folder for evidence (`SANDBOX_E2E_ARTIFACTS`). A run reports only the tests in its own.
+    pub fn artifacts(self, folder: impl AsRef<Path>) -> Self {
+        self.set("SANDBOX_E2E_ARTIFACTS", folder.as_ref())
     }
 
     /// Starts the fixture, as [`Fixture::start`] does.
     pub async fn start(self) -> Result<Fixture> {
-        Fixture::start_as(self.name.map_or_else(Header::of_current_test, Header::of_program)).await
+        let header = self.name.map_or_else(Header::of_current_test, Header::of_program);
+        Fixture::start_as(header, self.overrides).await
+    }
+
+    fn set(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
+        self.overrides.set(variable, value);
+        self
+    }
+
+    fn set_duration(self, variable: &'static str, duration: Duration) -> Self {
+        self.set(variable, humantime::format_duration(duration).to_string())
     }
 }

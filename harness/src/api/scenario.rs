@@ -1,6 +1,6 @@
 //! A test runner that gives each scenario a fixture, and always audits.
 //!
-//! It speaks libtest's command line, so `cargo test` and nextest both drive it. Give the test
+//! It takes libtest's arguments, so `cargo test` and nextest both drive it. Give the test
 //! target `harness = false` and this `main`:
 //!
 //! ```no_run
@@ -98,7 +98,7 @@ impl Scenario {
     fn run(self, subcommand: &[&str]) -> Result<()> {
         let span = tracing::info_span!("scenario", name = self.name);
         let test = async {
-            let fixture = Fixture::start_as(Header::of_test(self.name, subcommand)).await?;
+            let fixture = Fixture::start_as(Header::of_test(self.name, subcommand), Environment::default()).await?;
             run_body(fixture, async |fixture| (self.body.0)(fixture).await).await
         };
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test.instrument(span))
@@ -123,7 +123,7 @@ pub fn main_under(subcommand: &'static [&'static str], scenarios: Vec<Scenario>)
     let arguments = Arguments::from_iter(std::env::args_os().skip(subcommand.len()));
     let levels = [("off", LevelFilter::OFF), ("info", LevelFilter::INFO), ("debug", LevelFilter::DEBUG)];
     match Environment::default().choice("SANDBOX_E2E_LOG", &levels) {
-        // A subscriber that the caller has set stays.
+        // This fails, harmlessly, if the caller has set a subscriber already.
         Ok(level) => drop(tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).try_init()),
         Err(error) => {
             eprintln!("error: {error}");
