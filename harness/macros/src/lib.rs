@@ -24,7 +24,7 @@ fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
 
     let name = &sig.ident;
     // With this span, an unsuitable return type is reported where the user wrote it.
-    let body = quote_spanned!(sig.output.span()=> async |fixture| #name(fixture).await);
+    let body = quote_spanned!(sig.output.span()=> async |__fixture| #name(__fixture).await);
     let runner = quote!(::sandbox_harness::__attribute);
     // libtest demands that a `#[should_panic]` test returns `()`.
     let (output, call) = match attrs.iter().find(|attribute| attribute.path().is_ident("should_panic")) {

@@ -118,6 +118,7 @@ impl SandboxGuard {
             }
         })
         .await
+        .inspect_err(|_| self.sandbox.note_failed_wait())
     }
 }
 

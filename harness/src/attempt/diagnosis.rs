@@ -31,6 +31,7 @@ struct State {
     log_complete: Option<Deadline>,
     /// How many commands looked as if a policy had denied them.
     suspects: usize,
+    wait_failed: bool,
     /// `None` until they have been collected.
     findings: Option<Vec<String>>,
 }
@@ -55,6 +56,11 @@ pub(super) fn looks_denied(reply: &Reply) -> bool {
 }
 
 impl TrackedSandbox {
+    /// Notes that a wait has failed, perhaps because the main process was denied something.
+    pub(crate) fn note_failed_wait(&self) {
+        lock(&self.diagnosis.0).wait_failed = true;
+    }
+
     /// Saves the sandbox's evidence, and collects what could explain a failure.
     ///
     /// A guard's `Drop` calls this in passing tests too. So the log is read beside the snapshot, and
@@ -66,8 +72,8 @@ impl TrackedSandbox {
         if state.findings.is_some() || claim.id.is_none() {
             return self.context.cleaner().preserve(claim);
         }
-        let ran_commands = state.log_complete.is_some();
-        let wants_log = cli.recorder.folder().is_some() || state.suspects > 0 || (panicking && ran_commands);
+        let looks_failed = state.suspects > 0 || state.wait_failed || (panicking && state.log_complete.is_some());
+        let wants_log = cli.recorder.folder().is_some() || looks_failed;
         let (known, expected) = (claim.clone(), if panicking { usize::MAX } else { state.suspects });
         let log_complete = state.log_complete;
         let log = std::thread::scope(|scope| {
@@ -119,9 +125,16 @@ pub(super) fn explain(sandboxes: &[Arc<TrackedSandbox>], outcome: Outcome, failu
         let is_new = |finding: &String| !failure.iter().any(|text| text.contains(finding.lines().next().unwrap_or("")));
         lines.extend(findings.into_iter().filter(is_new).map(|finding| format!("sandbox {}: {finding}", sandbox.name)));
     }
+    if lines.is_empty() {
+        return failure;
+    }
     lines.iter().for_each(warn);
-    lines.extend(failure);
-    (!lines.is_empty()).then(|| lines.join("\n"))
+    lines.push(
+        failure.unwrap_or(
+            "The fixture was not finished, so only the test runner's output has the test's own error.".into(),
+        ),
+    );
+    Some(lines.join("\n"))
 }
 
 fn describe_denials(log: &str) -> Option<String> {
