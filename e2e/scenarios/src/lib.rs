@@ -49,8 +49,10 @@ pub fn all() -> Vec<Scenario> {
         commands::show_their_output_after_a_timeout,
         commands::a_short_one_runs_to_its_end,
         main_process::gives_its_output_and_status,
+        main_process::can_be_connected_to,
         main_process::an_early_exit_names_its_status,
         setup::environment_and_files_are_there_when_ready,
+        setup::a_provider_gives_a_placeholder_for_its_credential,
         network::a_forwarded_port_answers,
         network::a_denial_is_logged,
     ];

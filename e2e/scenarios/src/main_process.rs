@@ -22,6 +22,16 @@ pub async fn gives_its_output_and_status(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
+pub async fn can_be_connected_to(fixture: &Fixture) -> Result<()> {
+    let main = ["sh", "-c", "echo started $((1 + 1)); exec sleep 600"];
+    let sandbox = fixture.sandbox().command(main).detached().create().await?;
+
+    let mut connection = sandbox.openshell(["sandbox", "connect", sandbox.name()]).open_stdin().spawn().await?;
+    connection.wait_for_line("started 2").await?;
+    assert_eq!(connection.kill().await?.stdout(), "started 2\n");
+    Ok(())
+}
+
 /// Whether the create or the wait notices the exit depends on timing, and on the gateway's version.
 pub async fn an_early_exit_names_its_status(fixture: &Fixture) -> Result<()> {
     let builder = fixture.sandbox().command(["sh", "-c", "exit $((3 + 4))"]).ready_when(Condition::line("ready"));

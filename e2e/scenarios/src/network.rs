@@ -57,9 +57,10 @@ pub async fn a_denial_is_logged(fixture: &Fixture) -> Result<()> {
 
     let answer = sandbox.exec(perl(CLIENT)).arg("denied.invalid:443").await?;
     assert!(answer.stdout().contains(" 403 "), "{answer:?}");
-    let denial = sandbox.wait_until(Condition::log("denied.invalid")).await?;
+    let denial = sandbox.wait_until(Condition::log("] DENIED")).await?;
+    assert!(denial.contains("denied.invalid:443"), "{denial}");
     assert!(sandbox.logs().await?.contains(&denial));
-    sandbox.wait_until(Condition::log("DENIED")).await.map(drop)
+    Ok(())
 }
 
 pub async fn a_new_policy_lets_a_sandbox_reach_this_machine(fixture: &Fixture) -> Result<()> {

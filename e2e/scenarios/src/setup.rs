@@ -24,6 +24,14 @@ pub async fn environment_and_files_are_there_when_ready(fixture: &Fixture) -> Re
     Ok(())
 }
 
+pub async fn a_provider_gives_a_placeholder_for_its_credential(fixture: &Fixture) -> Result<()> {
+    let provider = fixture.provider("openai").credential("OPENAI_API_KEY", "not-a-real-key").create().await?;
+
+    let seen = fixture.sandbox().provider(provider.name()).run(["printenv", "OPENAI_API_KEY"]).await?;
+    assert!(seen.stdout().starts_with("openshell:resolve:env:"), "{seen:?}");
+    Ok(())
+}
+
 pub async fn kubernetes_has_the_resource_and_its_pods(fixture: &Fixture) -> anyhow::Result<()> {
     let sandbox = fixture.sandbox().ready_when(Condition::settled()).create().await?;
 
@@ -34,6 +42,9 @@ pub async fn kubernetes_has_the_resource_and_its_pods(fixture: &Fixture) -> anyh
     let pod: Pod = serde_json::from_value(sandbox.pods().await?.remove(0))?;
     let pods = kube::Api::<Pod>::namespaced(fixture.kube()?, pod.metadata.namespace.as_deref().unwrap_or_default());
     assert_eq!(pods.get(pod.metadata.name.as_deref().unwrap_or_default()).await?.metadata.uid, pod.metadata.uid);
+
+    let image = pod.spec.and_then(|spec| spec.containers.into_iter().next()?.image).unwrap_or_default();
+    fixture.sandbox().image(image).run(["true"]).await?;
 
     sandbox.stop().await?;
     settle(&sandbox).await?;
