@@ -13,7 +13,25 @@ const _: fn(sandbox_harness::Fixture) = |fixture| {
         sandbox.wait_for(sandbox_harness::Phase::Ready).await?;
         sandbox_harness::compat::SandboxGuard::create_keep(&[], "").await.unwrap().cleanup().await;
         fixture.list(&[]).await?;
+        sandbox.wait_until(sandbox_harness::Condition::settled()).await?;
+        sandbox.exec(["true"]).spawn().await?.wait_for_line("").await?;
+        sandbox.forward(80).await?;
+        fixture.eventually(std::time::Duration::ZERO, || sandbox.exec(["true"])).await?;
+        fixture.sandbox().run(["true"]).await?;
         fixture.finish().await
+    });
+};
+
+/// This compiles only if a command is still a plain future, and `finish_with` still infers its error.
+const _: fn(sandbox_harness::Fixture, sandbox_harness::SandboxGuard) = |fixture, sandbox| {
+    use futures_util::TryFutureExt;
+
+    tokio::spawn(async move {
+        futures_util::future::try_join_all([sandbox.exec(["a"]), sandbox.exec(["b"])]).await?;
+        sandbox.try_exec(["a"]).map_ok(drop).await?;
+        tokio::spawn(fixture.openshell(["status"]));
+        fixture.defer("a", fixture.openshell(["status"]));
+        fixture.finish_with(Ok(())).await
     });
 };
 
