@@ -55,3 +55,8 @@ pub use self::running::Running;
 pub mod __attribute {
     pub use super::attribute::{run, run_expecting_panic};
 }
+
+/// Compiles the tutorial's examples.
+#[cfg(all(doctest, feature = "scenario"))]
+#[doc = include_str!("../../../docs/writing-tests.md")]
+struct Tutorial;
