@@ -5,6 +5,7 @@
 #![expect(clippy::unwrap_used, reason = "helpers fail their test as a test would")]
 
 mod api;
+mod attribute;
 mod bad_settings;
 mod blame;
 mod chart_lanes;

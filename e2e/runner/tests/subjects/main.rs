@@ -1,6 +1,7 @@
 //! Tests as users write them, most of which end badly on purpose. The cluster tests run each as a
 //! child process, and meet it at its pauses.
 
+mod attribute;
 mod driver;
 mod ends;
 mod escapes;
