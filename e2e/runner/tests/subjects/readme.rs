@@ -1,15 +1,12 @@
-use sandbox_harness::{Fixture, Phase};
+use sandbox_harness::{Condition, Fixture};
 
-#[tokio::test]
-async fn workspace_survives_a_restart() -> sandbox_harness::Result<()> {
-    let fixture = Fixture::start().await?;
-    let sandbox = fixture.sandbox().label("env", "dev").create().await?;
+#[sandbox_harness::test]
+async fn workspace_survives_a_restart(fixture: &Fixture) -> sandbox_harness::Result<()> {
+    let sandbox = fixture.sandbox().ready_when(Condition::settled()).create().await?;
 
-    sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
+    sandbox.exec(["tee", "mark"]).stdin("kept").await?;
     sandbox.stop().await?;
-    sandbox.wait_for(Phase::Stopped).await?;
     sandbox.start().await?;
-    assert_eq!(sandbox.exec(["cat", "mark"]).await?.stdout(), "kept\n");
-
-    fixture.finish().await // removes and audits; so does dropping it
+    assert_eq!(sandbox.exec(["cat", "mark"]).await?.stdout(), "kept");
+    Ok(())
 }
