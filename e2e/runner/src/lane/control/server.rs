@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::gateway::{Gateway, Source};
-use crate::lane::interposer::{Endpoint, Interposer, Session};
+use crate::lane::interposer::{Actions, Endpoint, Interposer, Session};
 use crate::sys::tool::until;
 use crate::sys::ui;
 
@@ -133,6 +133,11 @@ impl Server {
             }
             Order::Trace(sandbox) => return Ok(json!(self.interposer()?.faults().take_trace(session, sandbox))),
             Order::RestartGateway => self.gateway.restart()?,
+            Order::KillGateway => {
+                running.inspect(|running| running.faults().note_kill());
+                self.gateway.kill_gateway();
+                self.gateway.await_restart()?;
+            }
             Order::CutWatches => {
                 let interposer = self.interposer()?;
                 let before = interposer.faults().latest_watch();

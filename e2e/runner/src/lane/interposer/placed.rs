@@ -31,6 +31,8 @@ struct Struck {
     at: Instant,
     /// The number of the latest watch then. A later one is a new connection, and gets its events.
     latest_watch: u64,
+    /// How many kills there had been then.
+    kills: u64,
 }
 
 /// A fault that has just reached its point.
@@ -54,6 +56,7 @@ pub struct PlacedFaults {
     faults: HashMap<SandboxKey, Vec<Placed>>,
     traces: HashMap<SandboxKey, (Session, Vec<Point>)>,
     latest_watch: u64,
+    kills: u64,
 }
 
 impl PlacedFaults {
@@ -75,12 +78,32 @@ impl PlacedFaults {
             placed.seen += 1;
             // Of two faults at one point, the second waits for the gateway's next try.
             if placed.seen >= placed.point.position() && strike.is_none() {
-                placed.struck = Some(Struck { at: Instant::now(), latest_watch: self.latest_watch });
+                placed.struck = Some(Struck { at: Instant::now(), latest_watch: self.latest_watch, kills: self.kills });
                 let Placed { fault, shared, .. } = *placed;
                 strike = Some(Strike { fault, shared, point: placed.point.clone(), lifted: placed.lifted.subscribe() });
             }
         }
         strike
+    }
+
+    /// The kill that `sandbox` is waiting for, if any. To that sandbox the gateway is dead already, so
+    /// its further requests are held too.
+    pub fn awaited_kill(&self, sandbox: &SandboxKey) -> Option<Strike> {
+        let placed = self.faults.get(sandbox)?.iter().find(|placed| {
+            matches!(placed.fault, Fault::KillBefore | Fault::KillAfter)
+                && placed.struck.as_ref().is_some_and(|struck| struck.kills == self.kills)
+        })?;
+        Some(Strike {
+            fault: placed.fault,
+            shared: true,
+            point: placed.point.clone(),
+            lifted: placed.lifted.subscribe(),
+        })
+    }
+
+    /// Notes that the gateway is being killed. Later requests are its successor's.
+    pub fn note_kill(&mut self) {
+        self.kills += 1;
     }
 
     /// Numbers a watch that has just been opened.
@@ -162,5 +185,16 @@ mod tests {
         assert!(!faults.holds_events(&key("a"), new) && !faults.holds_events(&key("b"), old));
         faults.lift(1, None);
         assert!(!faults.holds_events(&key("a"), old));
+    }
+
+    #[test]
+    fn a_sandbox_waits_for_its_kill_from_the_strike_until_the_kill() {
+        let (mut faults, patch) = (PlacedFaults::default(), Point::request("patch", "sandboxes"));
+        faults.place(1, key("a"), Fault::KillAfter, patch.clone(), true);
+        assert!(faults.awaited_kill(&key("a")).is_none());
+        faults.reach(&key("a"), &patch);
+        assert!(faults.awaited_kill(&key("a")).is_some() && faults.awaited_kill(&key("b")).is_none());
+        faults.note_kill();
+        assert!(faults.awaited_kill(&key("a")).is_none());
     }
 }

@@ -41,6 +41,11 @@ impl Exchange {
     pub async fn answer(self) -> io::Result<Response<Body>> {
         // This lets a write go on whose reply the gateway has lost.
         lock(&self.interposer.in_flight).remove(&self.sandbox);
+        let awaited_kill = self.interposer.faults().awaited_kill(&self.sandbox);
+        if let Some(kill) = awaited_kill {
+            self.record(None);
+            return self.interposer.hold_for_kill(kill).await;
+        }
         let Some(mut strike) = self.interposer.reach(&self.sandbox, &self.about.point()) else {
             return self.forward().await;
         };
@@ -126,6 +131,7 @@ impl Interposer {
 
     async fn hold_for_kill(self: Arc<Self>, mut strike: Strike) -> io::Result<Response<Body>> {
         if !strike.shared {
+            self.faults().note_kill();
             tokio::task::spawn_blocking(move || self.actions.kill_gateway());
         }
         strike.hold(LONGEST_WAIT_FOR_KILL).await;
