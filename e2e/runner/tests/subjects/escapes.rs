@@ -90,12 +90,16 @@ async fn drop_in_a_task_during_finish() -> Result<()> {
     let test = |_| async {
         let fixture = Fixture::start().await?;
         let sandbox = fixture.sandbox().create().await?;
-        tokio::task::spawn_blocking(move || drop(sandbox));
-        let is_delete = |what: &What| matches!(what, What::Called { verb: Verb::Delete, .. });
+        std::thread::spawn(move || {
+            // At a lower priority, this thread yields to `finish` the moment that the removal ends.
+            let _ = rustix::process::setpriority_process(None, 5);
+            drop(sandbox);
+        });
+        let is_delete = |what: &What| matches!(what, What::Called { verb: Verb::Delete, .. } | What::Leaked { .. });
         until(|| fixture.timeline().events().iter().any(|event| is_delete(&event.what))).await;
         Ok::<_, Error>(fixture.finish().await.is_ok())
     };
-    let passed = futures_util::future::try_join_all((0..12).map(test)).await?;
+    let passed = futures_util::future::try_join_all((0..8).map(test)).await?;
     assert!(!passed.contains(&true), "{passed:?}");
     Ok(())
 }

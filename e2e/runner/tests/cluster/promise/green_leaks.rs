@@ -62,9 +62,14 @@ fn a_finished_tests_claim_to_a_name_excuses_nothing() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+#[cfg(target_os = "linux")]
 fn a_guard_that_fails_on_another_thread_during_finish_fails_the_test() {
     let world = World::new();
-    world.subject("escapes::drop_in_a_task_during_finish").faults("delete-fails").delete_timeout("4s").run().passes();
+    // On one CPU the two threads take turns, which makes the race likely.
+    let one_cpu =
+        world.command("sh").args(["-c", r#"exec taskset -c "$(taskset -pc $$ | grep -o '[0-9]*$')" "$@""#, "sh"]);
+    let subject = one_cpu.args([&*SUBJECTS]).args(["--exact", "escapes::drop_in_a_task_during_finish"]);
+    subject.faults("delete-fails").delete_timeout("4s").run().passes();
 }
 
 #[test]
