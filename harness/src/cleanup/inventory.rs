@@ -90,6 +90,19 @@ impl Inventory {
         self.backends.ledgers.await_run(run, deadline)
     }
 
+    /// Fails if the namespace does not exist. Lists in it would be empty, which reads as clean.
+    pub fn check_namespace(&self) -> Result<()> {
+        let namespace = &self.settings().namespace;
+        // A user may be allowed to work in a namespace without being allowed to read it.
+        match self.cluster.get(&format!("/api/v1/namespaces/{namespace}")) {
+            Err(error) if error.http_status() == Some(404) => {
+                let problem = format!("context {} has no namespace {namespace}", self.cluster.context());
+                Err(Error::Setting { name: "OPENSHELL_E2E_SANDBOX_NAMESPACE", problem })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The Sandboxes of every namespace, or those of the configured one and the refusal of the rest.
     pub(super) fn resources(&self) -> Result<(Vec<Object>, Option<Error>)> {
         match self.cluster.sandboxes(&Select::everywhere()) {

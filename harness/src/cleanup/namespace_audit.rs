@@ -8,11 +8,11 @@ use super::policy::ownership::OwnerStatus;
 use super::policy::sweep::is_leak;
 use super::row::{Row, RowVerdict};
 use super::runs::Runs;
+use crate::Result;
 use crate::clients::settings::Scope;
 use crate::model::look::Unchecked;
 use crate::model::object::Object;
 use crate::util::deadline::Deadline;
-use crate::{Error, Result};
 
 /// What an audit of the namespace found.
 pub struct NamespaceAudit {
@@ -27,19 +27,10 @@ pub struct NamespaceAudit {
 impl NamespaceAudit {
     /// Audits. A run counts as dead only if `runs` has been [watched](Runs::watch) for long enough.
     pub fn run(inventory: &Inventory, mut runs: Runs) -> Result<Self> {
-        let (settings, cluster) = (inventory.settings(), &inventory.cluster);
+        inventory.check_namespace()?;
+        let settings = inventory.settings();
         let Listing { sandboxes, mut unchecked } = inventory.list(&mut runs)?;
         runs.note_if_forbidden(&mut unchecked);
-        let namespace = &settings.namespace;
-        // A list in a namespace that does not exist is empty, which would read as clean.
-        if !sandboxes.iter().any(|found| found.resource.namespace.as_ref() == Some(namespace))
-            && cluster
-                .get(&format!("/api/v1/namespaces/{namespace}"))
-                .is_err_and(|error| error.http_status() == Some(404))
-        {
-            let problem = format!("context {} has no namespace {namespace}", cluster.context());
-            return Err(Error::Setting { name: "OPENSHELL_E2E_SANDBOX_NAMESPACE", problem });
-        }
         let row = |found: &Sandbox| {
             let verdict = match found.owner.status {
                 OwnerStatus::Unknown => RowVerdict::Unknown,

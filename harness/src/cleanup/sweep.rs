@@ -10,6 +10,7 @@ use super::runs::Runs;
 use crate::model::claim::{Claim, Proof};
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
+use crate::store::lease::Lease;
 use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
 use crate::{Error, Result};
@@ -39,6 +40,9 @@ impl Sweep<'_> {
         if !self.dry_run {
             self.inventory.cli.clone()?;
         }
+        self.only
+            .filter(|run| runs.status(run) == OwnerStatus::NoLease)
+            .map_or(Ok(()), |run| self.check_has_no_lease(run))?;
         let cluster = &self.inventory.cluster;
         let dead: Vec<_> =
             runs.with_status(OwnerStatus::Dead).filter(|run| self.acts_on(run, OwnerStatus::Dead)).cloned().collect();
@@ -77,6 +81,19 @@ impl Sweep<'_> {
         });
         let unchecked = unchecked.lines().cloned().map(Error::Failed);
         Error::none_of(results.into_iter().filter_map(Result::err).chain(unchecked).collect())
+    }
+
+    /// A run whose Lease is in another namespace would look as if it had none, and be swept alive.
+    fn check_has_no_lease(&self, run: &RunId) -> Result<()> {
+        match Lease::namespace_of(&self.inventory.cluster, run) {
+            Ok(Some(namespace)) => Err(Error::Setting {
+                name: "OPENSHELL_E2E_SANDBOX_NAMESPACE",
+                problem: format!("run {run} has its Lease in namespace {namespace}; set this to that namespace"),
+            }),
+            // The Role for shared namespaces shows neither the Leases of other namespaces nor their sandboxes.
+            Err(error) if !error.is_forbidden() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     fn acts_on(&self, run: &RunId, status: OwnerStatus) -> bool {

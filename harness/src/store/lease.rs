@@ -52,6 +52,12 @@ impl Lease {
         Ok(leases.iter().filter_map(Self::parse).collect())
     }
 
+    /// The namespace in which `run` has its Lease, if it has one anywhere.
+    pub(crate) fn namespace_of(cluster: &Cluster, run: &RunId) -> Result<Option<String>> {
+        let leases = cluster.list(Kind::LEASE, &Select::everywhere().labelled(&format!("{RUN_LABEL}={run}")))?;
+        Ok(leases.into_iter().find_map(|lease| lease.namespace))
+    }
+
     /// Creates the Lease of a new run.
     pub fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Self> {
         let lease = json!({

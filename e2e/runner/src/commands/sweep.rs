@@ -64,6 +64,7 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
 fn sweep_sandboxes(dry_run: bool, only: Option<&RunId>) -> Result<Swept> {
     let inventory = Inventory::new(Environment::default())?;
     inventory.cluster().sandbox_kind()?;
+    inventory.check_namespace()?;
     let mut runs = inventory.runs()?;
     let undecided = runs.with_status(OwnerStatus::Undecided).filter(|run| only.is_none_or(|only| only == *run));
     let undecided = undecided.cloned().collect();

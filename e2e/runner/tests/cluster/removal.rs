@@ -139,7 +139,10 @@ fn a_frozen_api_server_does_not_hold_drop() {
         .spawn();
     test.reaches("ready");
     proxy.freeze();
+    let frozen = std::time::Instant::now();
     let done = test.resume().fails().says("sandbox NAME is not confirmed gone 8s after delete");
+    // One request would otherwise wait 8s by itself, and a removal makes several.
+    assert!((6..14).contains(&frozen.elapsed().as_secs()), "it gave up after {:?}", frozen.elapsed());
     done.says("could not confirm that its Sandbox resource is gone: could not list sandboxes in namespace NS")
         .says("the API server did not answer");
     assert_eq!(world.records(), NOTHING);

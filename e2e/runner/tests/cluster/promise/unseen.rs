@@ -21,6 +21,11 @@ fn without_the_leases_a_sweep_deletes_nothing() {
             .says("the sandboxes' owners were not audited")
             .says("leases");
     }
+    // Nor does it if it looks for them in the wrong namespace.
+    for (namespace, says) in [("default", "has its Lease in namespace NS"), ("typo", "has no namespace typo")] {
+        let sweep = world.e2e(["sweep", "--run", &kept[4..10]]).env("OPENSHELL_E2E_SANDBOX_NAMESPACE", namespace);
+        sweep.run().exits(2).says(says);
+    }
     assert_eq!(world.records(), before);
 }
 
