@@ -186,6 +186,7 @@ fn scenarios() -> [std::process::ExitCode; 2] {
     let pointer: Body = |fixture| Box::pin(body(fixture));
     let listed: Vec<Scenario> =
         vec![Scenario::new("a", pointer), Scenario::new("a", |_| Box::pin(async { Ok(()) })).ignore("a")];
-    let _: &(dyn Debug + Send + Sync) = &listed;
-    [scenario::main(listed.clone()), scenario::main_under(&["a"], sandbox_harness::scenarios![body])]
+    fn traits(_: &(impl Clone + Debug + Send + Sync)) {}
+    traits(&listed);
+    [scenario::main(listed), scenario::main_under(&["a"], sandbox_harness::scenarios![body])]
 }

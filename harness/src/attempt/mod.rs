@@ -131,8 +131,9 @@ impl Attempt {
         let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
         errors.extend(self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed));
         errors.extend(self.audit(&claims));
-        if errors.is_empty() && outcome != Outcome::Failed {
-            errors.extend(self.context.auditor.check_trusted().err());
+        // A test that failed has usually reported this already, as its own error.
+        if outcome != Outcome::Failed {
+            errors.splice(..0, self.context.auditor.check_trusted().err());
         }
         let result = Error::none_of(errors);
         let message = result.as_ref().err().map(Error::to_string);
