@@ -9,6 +9,7 @@ use super::condition::Condition;
 use super::guard::SandboxGuard;
 use crate::attempt::background::AS_LONG_AS_NEEDED;
 use crate::attempt::command::{Request, Target};
+use crate::attempt::main_process::LONGEST_LAG;
 use crate::cleanup::sandbox_log;
 use crate::clients::cli::words;
 use crate::util::process::quote_under;
@@ -25,7 +26,7 @@ impl SandboxGuard {
         self.with_cli(move |cli| {
             let record = sandbox.record(cli)?;
             if record.phase.is_terminal() {
-                return Ok(sandbox.final_output(&record));
+                return Ok(sandbox.final_output(&record, LONGEST_LAG));
             }
             if record.phase == Phase::Ready && sandbox.attachment.latest().is_none() {
                 sandbox.attach()?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::condition::{Condition, Kind};
 use super::guard::{SandboxGuard, exec_arguments};
 use crate::attempt::background::Job;
-use crate::attempt::main_process::{describe_exit, exit_status};
+use crate::attempt::main_process::{LONGEST_LAG, USUAL_LAG, describe_exit, exit_status};
 use crate::attempt::sandbox::TrackedSandbox;
 use crate::cleanup::sandbox_log;
 use crate::model::agreement::{disagreement, is_in_transition};
@@ -35,7 +35,7 @@ impl SandboxGuard {
                 sandbox: sandbox.name.clone(),
                 wanted: phase.clone(),
                 found: found.clone(),
-                detail: how_it_ended(sandbox, record),
+                detail: how_it_ended(sandbox, record, USUAL_LAG),
             }),
             found => Ok(NotYet(format!("; it is {found}"))),
         })
@@ -47,9 +47,10 @@ impl SandboxGuard {
     /// The phase is then [`Phase::Error`] or [`Phase::Completed`], depending on that status and on
     /// the gateway's version.
     pub async fn wait_for_exit(&self) -> Result<Record> {
-        self.wait("end its main process".into(), None, true, |sandbox, _, record| {
+        self.wait("end its main process".into(), None, true, |sandbox, cli, record| {
+            let lag = longest_lag(cli);
             Ok(if record.phase.is_terminal() {
-                Reached(Record { exit_code: sandbox.final_output(record).status(), ..record.clone() })
+                Reached(Record { exit_code: sandbox.final_output(record, lag).status(), ..record.clone() })
             } else {
                 NotYet(format!("; it is {}", record.phase))
             })
@@ -76,7 +77,7 @@ impl SandboxGuard {
             };
             match progress {
                 NotYet(_) if is_final(&record.phase) => {
-                    let (phase, detail) = (record.phase.clone(), how_it_ended(sandbox, record));
+                    let (phase, detail) = (record.phase.clone(), how_it_ended(sandbox, record, longest_lag(cli)));
                     Err(Error::Ended { sandbox: sandbox.name.clone(), phase, goal: kind.to_string(), detail })
                 }
                 progress => Ok(progress),
@@ -126,8 +127,13 @@ fn is_final(phase: &Phase) -> bool {
     phase.is_terminal() || *phase == Phase::Deleting
 }
 
-fn how_it_ended(sandbox: &TrackedSandbox, record: &Record) -> String {
-    let output = record.phase.is_terminal().then(|| sandbox.final_output(record));
+/// How long a wait gives the Pod to report an exit: no longer than it has left.
+fn longest_lag(cli: &RecordingCli) -> Duration {
+    cli.client.deadline().remaining().min(LONGEST_LAG)
+}
+
+fn how_it_ended(sandbox: &TrackedSandbox, record: &Record, lag: Duration) -> String {
+    let output = record.phase.is_terminal().then(|| sandbox.final_output(record, lag));
     output.as_ref().and_then(describe_exit).unwrap_or_default()
 }
 

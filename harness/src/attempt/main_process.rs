@@ -17,8 +17,11 @@ use crate::util::process::quote_under;
 use crate::util::threads::{Cancel, lock};
 use crate::{Error, Output, Record, Result};
 
-/// How long the attachment and the Pod's status may each lag behind the gateway's phase.
-const LONGEST_LAG: Duration = Duration::from_secs(5);
+/// How long the attachment and the Pod's status usually lag behind the gateway's phase, at most.
+pub(crate) const USUAL_LAG: Duration = Duration::from_secs(5);
+
+/// How long they may lag on a busy node. This is waited for only where an exit is the likely cause.
+pub(crate) const LONGEST_LAG: Duration = Duration::from_secs(60);
 
 /// The container in which the supervisor runs the main process, and exits with its status.
 const MAIN_CONTAINER: &str = "agent";
@@ -45,7 +48,7 @@ impl TrackedSandbox {
     pub(crate) fn attach(&self) -> Result<Arc<Job>> {
         let mut latest = lock(&self.attachment.0);
         // Just after an exit the gateway still says Ready, and a new attachment would lose the last output.
-        let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(LONGEST_LAG);
+        let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(USUAL_LAG);
         if let Some(job) =
             latest.as_ref().filter(|job| !job.is_stopped() && (job.result().is_none() || just_exited(job)))
         {
@@ -70,38 +73,43 @@ impl TrackedSandbox {
     /// Gives the attachment time to receive the rest of the output of a process that has ended.
     pub(crate) fn await_last_output(&self) {
         if let Some(job) = self.attachment.latest() {
-            Deadline::after(LONGEST_LAG).ticks().find(|()| job.result().is_some());
+            Deadline::after(USUAL_LAG).ticks().find(|()| job.result().is_some());
         }
     }
 
-    /// The output and status of a main process that has ended, as far as they can be had.
-    pub(crate) fn final_output(&self, record: &Record) -> Output {
+    /// The output and status of a main process that has ended, as far as they can be had. The Pod
+    /// gets up to `lag` to report the status.
+    pub(crate) fn final_output(&self, record: &Record, lag: Duration) -> Output {
         self.await_last_output();
         let seen = self.attached_output().ok().flatten().unwrap_or_else(|| Output::new(None, "", ""));
-        let status = record.exit_code.or(seen.status()).or_else(|| self.status_from_pod());
+        let status = record.exit_code.or(seen.status()).or_else(|| self.status_from_pod(lag));
         Output::new(status, seen.stdout_bytes(), seen.stderr_bytes())
     }
 
     /// Adds the main process's end to the error of a CLI call, if that is why the call failed.
     pub(crate) fn blame_main_process(&self, mut error: Error) -> Error {
-        if let Error::Command { message, .. } = &mut error
-            && let Ok(Some(record)) = self.find_record(&self.cli().by(Deadline::after(LONGEST_LAG)))
+        let Error::Command { message, .. } = &mut error else { return error };
+        // The gateway's reasons are MainProcessExited and, from 0.1, MainProcessFailed.
+        let lag = if message.contains("MainProcess") { LONGEST_LAG } else { USUAL_LAG };
+        if let Ok(Some(record)) = self.find_record(&self.cli().by(Deadline::after(lag)))
             && record.phase.is_terminal()
-            && let Some(exit) = describe_exit(&self.final_output(&record))
+            && let Some(exit) = describe_exit(&self.final_output(&record, lag))
         {
             *message = format!("{message}\n{exit}");
         }
         error
     }
 
-    fn status_from_pod(&self) -> Option<i32> {
-        let deadline = Deadline::after(LONGEST_LAG);
+    fn status_from_pod(&self, lag: Duration) -> Option<i32> {
+        let deadline = Deadline::after(lag);
         let resource = self.resource(deadline).ok()??;
         for () in deadline.ticks() {
             let pods = self.pods(&resource, deadline).ok()?;
             let state = &pods.iter().find_map(main_container)?["state"];
-            // The kubelet reports an exit a moment after the gateway does.
-            if state["running"].is_null() && state["waiting"].is_null() {
+            // The kubelet reports an exit after the gateway does, and a quick one before it reports the start.
+            let is_starting =
+                matches!(state["waiting"]["reason"].as_str(), Some("PodInitializing" | "ContainerCreating"));
+            if state["running"].is_null() && !is_starting {
                 return state["terminated"]["exitCode"].as_i64()?.try_into().ok();
             }
         }
