@@ -31,7 +31,7 @@ pub async fn can_be_expected_to_fail(fixture: &Fixture) -> Result<()> {
     assert!(matches!(&succeeded, Err(Error::Failed(why)) if why.contains("expected to fail")), "{succeeded:?}");
 
     let refused = sandbox.openshell(["sandbox", "get", &crate::unique()]).fails().await?;
-    assert!(refused.text().contains("found"), "{refused:?}");
+    assert!(refused.text().contains("not found"), "{refused:?}");
     Ok(())
 }
 

@@ -125,6 +125,12 @@ impl Fixture {
         Ok(self.attempt.context.cluster()?.client(&self.attempt.settings().namespace))
     }
 
+    /// The namespace of the gateway's sandboxes. In a managed workspace, a sandbox's
+    /// [`resource`](SandboxGuard::resource) names another.
+    pub fn namespace(&self) -> &str {
+        &self.attempt.settings().namespace
+    }
+
     /// The address at which a sandbox reaches this machine, for a server that the test runs.
     ///
     /// A lane sets it as `OPENSHELL_E2E_HOST_GATEWAY_IP`, and makes `host.openshell.internal` resolve

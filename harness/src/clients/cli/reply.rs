@@ -4,6 +4,9 @@ use crate::util::process::quote;
 use crate::util::text::strip_ansi;
 use crate::{Error, Output, Result};
 
+/// How the CLI's report of its own error begins.
+const REPORT_START: &str = "Error:   ×";
+
 /// A call that has ended.
 #[derive(Clone)]
 pub(crate) struct Reply {
@@ -21,13 +24,42 @@ impl Reply {
         Err(Error::Command { command: self.line, status: self.output.status(), message })
     }
 
+    /// See [`Output::complaint`].
+    pub(crate) fn complaint(&self) -> Option<String> {
+        self.output.complaint()
+    }
+
+    /// What a process behind the CLI printed: the output without the CLI's own error, and with `status`.
+    pub(crate) fn without_complaint(&self, status: Option<i32>) -> Output {
+        let stderr = self.output.stderr_bytes();
+        let report = self.complaint().and_then(|_| stderr.windows(6).rposition(|word| word == b"Error:"));
+        Output::new(status, self.output.stdout_bytes(), &stderr[..report.unwrap_or(stderr.len())])
+    }
+
+    /// Whether the CLI's own error holds any of `phrases`.
+    pub(crate) fn complains_of(&self, phrases: &[&str]) -> bool {
+        self.complaint().is_some_and(|text| phrases.iter().any(|phrase| text.contains(phrase)))
+    }
+}
+
+impl Output {
+    /// Standard output and then standard error, as text to search: without colours, and with an
+    /// error from the CLI on one line, however the CLI wrapped it.
+    pub fn text(&self) -> String {
+        let text = strip_ansi(&self.combined());
+        match (self.complaint(), text.rfind(REPORT_START)) {
+            (Some(complaint), Some(start)) => format!("{}Error: {complaint}\n", &text[..start]),
+            _ => text,
+        }
+    }
+
     /// The error that the CLI itself reported, joined into one line.
     ///
     /// The CLI exits with status 1 for its own errors, and a command in the sandbox can too. Only
     /// this report tells the two apart.
-    pub(crate) fn complaint(&self) -> Option<String> {
-        let stderr = (self.output.status() == Some(1)).then(|| strip_ansi(self.output.stderr()))?;
-        let (_, report) = stderr.rsplit_once("Error:   ×")?;
+    fn complaint(&self) -> Option<String> {
+        let stderr = (self.status() == Some(1)).then(|| strip_ansi(self.stderr()))?;
+        let (_, report) = stderr.rsplit_once(REPORT_START)?;
         let mut text = String::new();
         for line in report.lines().map(str::trim) {
             let (joint, part) = match line.split_once('▶') {
@@ -41,18 +73,6 @@ impl Reply {
             }
         }
         Some(text)
-    }
-
-    /// What a process behind the CLI printed: the output without the CLI's own error, and with `status`.
-    pub(crate) fn without_complaint(&self, status: Option<i32>) -> Output {
-        let stderr = self.output.stderr_bytes();
-        let report = self.complaint().and_then(|_| stderr.windows(6).rposition(|word| word == b"Error:"));
-        Output::new(status, self.output.stdout_bytes(), &stderr[..report.unwrap_or(stderr.len())])
-    }
-
-    /// Whether the CLI's own error holds any of `phrases`.
-    pub(crate) fn complains_of(&self, phrases: &[&str]) -> bool {
-        self.complaint().is_some_and(|text| phrases.iter().any(|phrase| text.contains(phrase)))
     }
 }
 
@@ -72,6 +92,12 @@ mod tests {
             "`openshell sandbox list` exited with status 1: transport error: tcp connect error: Connection refused"
         );
         assert!(reply(1, "Error:   × message: \"sandbox not\n  │ found\"\n\n").complains_of(&["sandbox not found"]));
+    }
+
+    #[test]
+    fn the_text_does_not_depend_on_where_the_cli_wrapped() {
+        let refused = reply(1, "note\nError:   × \x1b[1mpass\x1b[0m --no-\n  │ verify to\n  │ skip\n\n");
+        assert_eq!(refused.output.text(), "note\nError: pass --no-verify to skip\n");
     }
 
     #[test]

@@ -88,11 +88,6 @@ impl Output {
         self.stderr.bytes()
     }
 
-    /// Standard output and then standard error, without the colours that the CLI adds.
-    pub fn text(&self) -> String {
-        strip_ansi(&self.combined())
-    }
-
     /// Standard output and then standard error, as they were printed.
     pub(crate) fn combined(&self) -> String {
         [self.stdout(), self.stderr()].concat()
