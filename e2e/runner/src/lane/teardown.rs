@@ -56,7 +56,7 @@ pub struct Unfinished {
 }
 
 impl Undo {
-    /// Completes "could not".
+    /// The step as a phrase, for progress lines and errors.
     fn describe(&self, run: &RunId) -> String {
         match self {
             Self::Cluster { .. } => format!("delete cluster {}", Provider::cluster_name(run)),

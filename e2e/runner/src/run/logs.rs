@@ -53,7 +53,7 @@ pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary)
     }
 }
 
-/// Saves the logs of the lane's own servers. The simulator's is that of its gateway and controller.
+/// Saves the logs of the servers that the lane started, such as etcd and the simulator.
 pub fn save_servers<'a>(logs: impl IntoIterator<Item = &'a PathBuf>, folder: &Path, summary: &mut Summary) {
     for log in logs {
         let text = std::fs::read(log).unwrap_or_default();

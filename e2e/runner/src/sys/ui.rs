@@ -1,6 +1,6 @@
 //! Everything that the binary prints. Results go to stdout, and the rest to stderr.
 //!
-//! A failed write is let go: after SIGHUP the terminal is gone, and teardown must still finish.
+//! A failed write is ignored: after SIGHUP the terminal is gone, and teardown must still finish.
 
 use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
@@ -44,8 +44,8 @@ pub fn bad<T>(text: T) -> StyledObject<T> {
     style(text).for_stderr().red().bold()
 }
 
-/// Runs one step, named so as to complete "could not". A terminal shows a spinner meanwhile; a
-/// log gets one line.
+/// Runs one step. `what` is a phrase such as "install the chart", and an error gets the prefix
+/// "could not install the chart". A terminal shows a spinner meanwhile; a log gets one line.
 pub fn step<T>(what: &str, job: impl FnOnce() -> Result<T>) -> Result<T> {
     let (began, spinner) = (Instant::now(), ProgressBar::new_spinner().with_message(what.to_owned()));
     if spinner.is_hidden() {

@@ -13,7 +13,7 @@ use sandbox_harness::tooling::util::redact;
 use crate::lane::gateway::{Helm, install};
 use crate::lane::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
 
-/// Fails with every check that does. Warnings are left to the step that they concern.
+/// Makes the checks, and returns all failures in one error. Warnings are not printed.
 pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
     let describe = |check: &Check| {
         let remedy = check.remedy.as_ref().map(|remedy| format!("\n  {remedy}")).unwrap_or_default();

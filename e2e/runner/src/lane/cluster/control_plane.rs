@@ -40,7 +40,7 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
             .map(drop)
             .or_else(|error| if error.http_status() == Some(409) { Ok(()) } else { Err(error) })?;
         serve_sandboxes(&cluster, api)?;
-        // It starts last, so that its garbage collector knows of Sandboxes from the first.
+        // It starts last, so that its garbage collector already sees the Sandbox kind.
         let manager = lane.tool("kube-controller-manager").args([
             "--kubeconfig=kubeconfig",
             "--leader-elect=false",
@@ -142,7 +142,7 @@ fn serve_sandboxes(cluster: &Cluster, api: SandboxApi) -> Result<()> {
             .then_some(conditions))
     })?;
     // For five seconds after a CRD is established, the API server delays each create by two, so
-    // that its peers can catch up. This one has none.
+    // that its peers can catch up. This one has no peers, so the CRD is backdated.
     conditions.iter_mut().for_each(|condition| condition["lastTransitionTime"] = "2000-01-01T00:00:00Z".into());
     cluster.patch(CRD, None, &format!("{name}/status"), json!({ "status": { "conditions": conditions } }))?;
     until("the Sandbox API", STARTUP, || Ok(cluster.sandbox_kind().ok())).map(drop)

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::lane::gateway::{Helm, leftovers};
 use crate::lane::state::in_cluster;
-use crate::lane::{LaneContext, RUN_LABEL, Spared, Undo, install_timeout, is_labelled};
+use crate::lane::{CONFIG_MAP, LaneContext, RUN_LABEL, Spared, Undo, install_timeout, is_labelled};
 use crate::sys::ui;
 
 /// Creates the namespace unless it exists. One that is still Terminating is waited for first.
@@ -43,7 +43,7 @@ pub fn remove(lane: &LaneContext, name: &str) -> Result<()> {
     ensure!(others.is_empty(), Spared(format!("somebody else has installed {} there since", others.join(", "))));
 
     let lanes = Select::within(name).labelled(&format!("{0},{0}!={1}", in_cluster::LABEL, lane.run));
-    if let Some(other) = cluster.list(crate::lane::CONFIG_MAP, &lanes)?.first() {
+    if let Some(other) = cluster.list(CONFIG_MAP, &lanes)?.first() {
         bail!(Spared(format!("run {} is using it", other.label(in_cluster::LABEL).unwrap_or_default())));
     }
     leftovers::remove(&cluster, vec![namespace], helm.timeout)

@@ -15,7 +15,7 @@ pub const RELEASE: &str = "openshell";
 
 const MODERN: Version = Version::new(0, 1, 0);
 
-/// The first release that is known to be published in the new place.
+/// The first release that is known to be published on quay.io instead of ghcr.io.
 const MOVED: Version = Version::new(0, 1, 10);
 
 #[derive(Debug)]
@@ -144,7 +144,7 @@ impl Chart {
         ["gateway", "supervisor", "sandbox"].map(|name| format!("{registry}/{name}:{tag}")).into()
     }
 
-    /// Where each image's values are.
+    /// For each image, the path of its keys in the values, and its name.
     fn components(&self) -> &'static [(&'static [&'static str], &'static str)] {
         if self.version < MODERN {
             &[(&["image"], "gateway"), (&["supervisor", "image"], "supervisor")]

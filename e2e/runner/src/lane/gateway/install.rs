@@ -12,7 +12,7 @@ use super::uninstall::Release;
 use super::{Helm, RELEASE, connect, openshift};
 use crate::lane::cluster::{agent_sandbox, namespace};
 use crate::lane::state::in_cluster;
-use crate::lane::{ClusterSource, LaneContext, Plan, RUN_LABEL, Undo, diagnosis};
+use crate::lane::{ClusterSource, LaneContext, Plan, RUN_LABEL, Undo, control, diagnosis};
 use crate::sys::ui;
 
 /// Fails if there is a release already.
@@ -77,7 +77,7 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
     })?;
 
     lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
-    crate::lane::control::start_for_chart(lane, &helm.namespace, chart.host_address, plan.faults)
+    control::start_for_chart(lane, &helm.namespace, chart.host_address, plan.faults)
         .map_err(|error| diagnosis::add(error, lane, &helm.namespace))?;
     ui::step("reach the gateway", || {
         connect::connect(lane)?;
@@ -101,7 +101,7 @@ fn values_files(lane: &LaneContext, chart: &Chart, is_openshift: bool) -> Result
 fn dry_run(lane: &LaneContext, helm: &Helm, chart: &Chart, files: &[PathBuf]) -> Result<Layout> {
     let install = helm.tool(&["install", "--dry-run=client", "--output=json", RELEASE]);
     let output = install.args(&chart.reference).args(values_flags(files)).run()?;
-    // Helm 4 first says on stdout which chart it has pulled.
+    // For a chart in a registry, Helm may first print what it has pulled.
     let json = output.lines().find(|line| line.starts_with('{')).context("Helm's dry run printed no JSON")?;
     Ok(Layout::read(&serde_json::from_str(json)?, &helm.namespace, &lane.run))
 }

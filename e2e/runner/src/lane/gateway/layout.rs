@@ -1,5 +1,6 @@
 //! Where a release will put things, read from a dry run of its install.
 
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
 use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -55,6 +56,20 @@ impl Layout {
 
     pub fn is_managed(&self) -> bool {
         self.workspace_mode == "managed"
+    }
+
+    /// Whether this gateway made a managed namespace, and not another one with the same id. `None` if
+    /// nothing in it says.
+    ///
+    /// A gateway gives each of its namespaces a NetworkPolicy that admits SSH from its own namespace.
+    pub fn made(&self, cluster: &Cluster, namespace: &str, run: &RunId) -> sandbox_harness::Result<Option<bool>> {
+        if self.gateway_id == Self::own_gateway_id(run) {
+            return Ok(Some(true));
+        }
+        let by_a_gateway = Select::within(namespace).labelled("openshell.ai/managed-by=openshell");
+        let policies = cluster.list_whole(Kind::NETWORK_POLICY, &by_a_gateway)?;
+        let peer = "/spec/ingress/0/from/0/namespaceSelector/matchLabels/kubernetes.io~1metadata.name";
+        Ok(policies.iter().find_map(|policy| policy.pointer(peer)).map(|gateway| *gateway == *self.namespace))
     }
 
     /// The label selector for the managed namespaces of every gateway with this id.

@@ -1,10 +1,10 @@
 //! OpenShift: detecting it, and granting the privileged SCC that sandboxes need before OpenShell 0.1.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
 use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,6 +18,8 @@ const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings");
 const REVIEW: Kind = Kind::new("LocalSubjectAccessReview", "authorization.k8s.io/v1", "localsubjectaccessreviews");
 const SECURITY_GROUP: &str = "security.openshift.io";
+const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
+const SELINUX_LEVEL: &str = "openshift.io/sa.scc.mcs";
 
 /// The controller retries a Pod that was refused, so a new namespace's first sandbox waits about this long.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
@@ -86,31 +88,22 @@ fn is_granted(cluster: &Cluster, namespace: &str, account: &str) -> bool {
     answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
 }
 
-/// Adds each managed namespace to the grant as it appears, until the grant is revoked or this process ends.
+/// Adds each managed namespace to the grant as it appears, for as long as this process runs.
 pub fn follow_managed_namespaces(lane: &LaneContext) -> Result<()> {
-    let (mut grant, mut selector) = (None, None);
+    let (mut grant, mut layout) = (None, None);
     for step in lane.record().undo {
         match step {
             Undo::Grant(found) if found.namespace.is_none() => grant = Some(found),
-            Undo::Release(release) => selector = Some(release.layout.managed_selector()),
+            Undo::Release(release) => layout = Some(release.layout),
             _ => {}
         }
     }
-    let (Some(grant), Some(selector)) = (grant, selector) else { return Ok(()) };
-    let (cluster, name, mut granted) = (lane.cluster()?, binding_name(&lane.run), BTreeSet::new());
-    let mut update = move || {
-        let namespaces = cluster.list(Kind::NAMESPACE, &Select::everywhere().labelled(&selector))?;
-        let names: BTreeSet<_> = namespaces.into_iter().map(|namespace| namespace.name).collect();
-        if names != granted {
-            cluster.patch(CLUSTER_ROLE_BINDING, None, &name, json!({ "subjects": grant.subjects(&names) }))?;
-            granted = names;
-        }
-        Ok::<_, sandbox_harness::Error>(())
-    };
+    let (Some(grant), Some(layout)) = (grant, layout) else { return Ok(()) };
+    let mut follower =
+        Follower { cluster: lane.cluster()?, run: lane.run.clone(), grant, layout, granted: BTreeMap::new() };
     std::thread::spawn(move || {
         loop {
-            match update() {
-                Err(error) if error.http_status() == Some(404) => return,
+            match follower.update() {
                 Err(error) if error.http_status() == Some(403) => {
                     return ui::warn(format_args!("new workspaces do not get the privileged SCC: {error}"));
                 }
@@ -119,6 +112,50 @@ pub fn follow_managed_namespaces(lane: &LaneContext) -> Result<()> {
         }
     });
     Ok(())
+}
+
+struct Follower {
+    cluster: Cluster,
+    run: RunId,
+    grant: Grant,
+    layout: Layout,
+    /// The names of the namespaces in the grant, by UID.
+    granted: BTreeMap<String, String>,
+}
+
+impl Follower {
+    fn update(&mut self) -> sandbox_harness::Result<()> {
+        let managed = Select::everywhere().labelled(&self.layout.managed_selector());
+        let mut ours = BTreeMap::new();
+        for whole in self.cluster.list_whole(Kind::NAMESPACE, &managed)? {
+            let Object { uid, name, .. } = Object::of(Kind::NAMESPACE, &whole);
+            if !self.granted.contains_key(&uid) {
+                if self.layout.made(&self.cluster, &name, &self.run)? != Some(true) {
+                    continue;
+                }
+                self.complete_annotations(&name, &whole["metadata"]["annotations"])?;
+            }
+            ours.insert(uid, name);
+        }
+        if ours != self.granted {
+            let subjects = json!({ "subjects": self.grant.subjects(ours.values()) });
+            self.cluster.patch(CLUSTER_ROLE_BINDING, None, &binding_name(&self.run), subjects)?;
+            self.granted = ours;
+        }
+        Ok(())
+    }
+
+    /// OpenShell 0.0.111 copies the sandbox namespace's UID range to a managed one, but not its SELinux level.
+    /// OpenShift then assigns none, and refuses every Pod there.
+    fn complete_annotations(&self, namespace: &str, annotations: &Value) -> sandbox_harness::Result<()> {
+        if annotations[UID_RANGE].is_null() || !annotations[SELINUX_LEVEL].is_null() {
+            return Ok(());
+        }
+        let source = self.cluster.get(&format!("/api/v1/namespaces/{}", self.layout.sandbox_namespace))?;
+        let level = json!({ "metadata": { "annotations": { SELINUX_LEVEL: source["metadata"]["annotations"][SELINUX_LEVEL] } } });
+        ui::warn(format_args!("the gateway made namespace {namespace} without {SELINUX_LEVEL}, so the lane adds that"));
+        self.cluster.patch(Kind::NAMESPACE, None, namespace, level).map(drop)
+    }
 }
 
 impl Grant {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use sandbox_sim::Ready;
 
-use crate::lane::{LaneContext, SandboxApi};
+use crate::lane::{LaneContext, SandboxApi, control};
 use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
@@ -18,7 +18,7 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi, faults: bool) -> Result<()
             "simulator",
             lane.tool(&program).args(["simulator", "--part=node", &api.to_string()]).args([&scratch]),
         )?;
-        crate::lane::control::start_simulated(lane, api, &scratch, faults)?;
+        control::start_simulated(lane, api, &scratch, faults)?;
         until("the simulator", Duration::from_secs(60), || lane.check_servers().map(|()| Ready::read(&scratch)))
     })?;
 

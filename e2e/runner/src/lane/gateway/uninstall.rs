@@ -85,24 +85,15 @@ impl Release {
         Ok(leftovers)
     }
 
-    /// Whether this gateway made a managed namespace, and not another one with the same id.
-    ///
-    /// A gateway gives each of its namespaces a NetworkPolicy that admits SSH from its own namespace.
     fn made_namespace(&self, cluster: &Cluster, namespace: &Object, run: &RunId) -> Result<bool> {
-        if self.layout.gateway_id == Layout::own_gateway_id(run) {
-            return Ok(true);
-        }
-        let by_a_gateway = Select::within(&namespace.name).labelled("openshell.ai/managed-by=openshell");
-        let policies = cluster.list_whole(Kind::NETWORK_POLICY, &by_a_gateway)?;
-        let peer = "/spec/ingress/0/from/0/namespaceSelector/matchLabels/kubernetes.io~1metadata.name";
-        let gateways: Vec<_> = policies.iter().filter_map(|policy| policy.pointer(peer)?.as_str()).collect();
-        if gateways.is_empty() && self.layout.is_managed() && !namespace.is_terminating() {
+        let made = self.layout.made(cluster, &namespace.name, run)?;
+        if made.is_none() && self.layout.is_managed() && !namespace.is_terminating() {
             ui::warn(format_args!(
                 "{namespace} stays, because nothing in it says which gateway made it\n  remove: {}",
                 cluster.kubectl("delete", namespace)
             ));
         }
-        Ok(gateways.contains(&self.layout.namespace.as_str()))
+        Ok(made == Some(true))
     }
 }
 

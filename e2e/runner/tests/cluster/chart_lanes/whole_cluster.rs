@@ -63,10 +63,11 @@ fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
         let mut run = lane.run("openshift", WAIT).env("OPENSHELL_E2E_KUBE_EXTRA_VALUES", values).spawn();
         run.reaches("up");
         if namespace != "default" {
-            lane.managed_namespace(namespace, "openshell", Some("production"));
+            lane.managed_namespace("openshell-openshell-theirs", "openshell", Some("production"));
+            lane.managed_namespace(namespace, "openshell", Some(&lane.namespace));
         }
         eventually_equals(|| may_use(namespace), true);
-        assert!(!may_use(&lane.namespace));
+        assert!(!may_use(&lane.namespace) && !may_use("openshell-openshell-theirs"));
         run.signal(Signal::TERM);
         run.wait().exits(130);
         eventually_equals(|| may_use(namespace), false);
