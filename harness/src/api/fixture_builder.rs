@@ -14,7 +14,7 @@ use crate::{Fixture, Result};
 /// Each method overrides one environment variable, for this fixture alone, and its value is checked
 /// as the variable's is. The variables still decide the rest.
 ///
-/// ```no_run
+/// ```no_run,test_harness
 /// use std::time::Duration;
 ///
 /// use sandbox_harness::{Fixture, FixtureBuilder};

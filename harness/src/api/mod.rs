@@ -21,7 +21,7 @@ mod wait;
 
 /// Makes a test of an `async fn` that borrows a [`Fixture`].
 ///
-/// ```no_run
+/// ```no_run,test_harness
 /// use sandbox_harness::Fixture;
 ///
 /// #[sandbox_harness::test]
@@ -56,7 +56,7 @@ pub mod __attribute {
     pub use super::attribute::{run, run_expecting_panic};
 }
 
-/// Compiles the tutorial's examples.
+/// Compiles the tutorial's examples. Those with a test need `test_harness`, or its body would be skipped.
 #[cfg(all(doctest, feature = "scenario"))]
 #[doc = include_str!("../../../docs/writing-tests.md")]
 struct Tutorial;
