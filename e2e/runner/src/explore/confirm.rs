@@ -18,12 +18,15 @@ use super::trial::Outcome;
 
 const TRIES: usize = 3;
 
+/// The outcome of some calls with no fault, once they have been run.
+type Control = OnceLock<Option<Outcome>>;
+
 #[derive(Default)]
 pub struct Confirmations {
     /// The id and the state of every suspect so far.
     seen: Mutex<HashSet<(String, String)>>,
     /// The outcome of each sequence of calls with no fault.
-    controls: Mutex<HashMap<Vec<String>, Arc<OnceLock<Option<Outcome>>>>>,
+    controls: Mutex<HashMap<Vec<String>, Arc<Control>>>,
     /// One for each suspect. It is closed once that has been judged.
     pending: Mutex<Vec<Receiver<()>>>,
 }

@@ -78,12 +78,12 @@ impl Progress {
 
 impl Counts {
     /// The trials that remain at the pace so far, and then whichever is longer: the mixes, or the last wait.
-    fn estimate(&self) -> Option<Duration> {
+    fn estimate(&self, now: Instant) -> Option<Duration> {
         let to_do = (self.upcoming + self.launched - self.begun) as u32;
-        let trials = self.last_begun?.duration_since(self.since?).checked_div(self.begun as u32)? * to_do;
+        let trials = now.duration_since(self.since?).checked_div(self.begun as u32)? * to_do;
         let wait = match (self.suspects, to_do) {
             (0, _) => Duration::ZERO,
-            (_, 0) => self.confirmation.saturating_sub(self.last_begun?.elapsed()),
+            (_, 0) => self.confirmation.saturating_sub(now.duration_since(self.last_begun?)),
             _ => self.confirmation,
         };
         let left = trials + wait.max(self.mixing.map_or(self.mix_for, Deadline::remaining));
@@ -98,7 +98,7 @@ impl Display for Counts {
         }
         let (suspects, findings) = (ui::count(self.suspects, "suspect"), ui::count(self.findings, "finding"));
         write!(f, "trial {} of {}, {suspects}, {findings}", self.begun, self.upcoming + self.launched)?;
-        self.estimate().map_or(Ok(()), |left| write!(f, "; about {} left", brief(left)))
+        self.estimate(Instant::now()).map_or(Ok(()), |left| write!(f, "; about {} left", brief(left)))
     }
 }
 
@@ -118,10 +118,10 @@ mod tests {
             confirmation: seconds(40),
             ..Counts::default()
         };
-        assert_eq!(counts.to_string(), "trial 10 of 40, 0 suspects, 0 findings; about 60s left");
-        assert_eq!(
-            Counts { suspects: 1, ..counts }.to_string(),
-            "trial 10 of 40, 1 suspect, 0 findings; about 100s left"
-        );
+        assert_eq!(counts.estimate(since + seconds(20)), Some(seconds(60)));
+        let confirming = Counts { suspects: 1, ..counts };
+        assert_eq!(confirming.estimate(since + seconds(20)), Some(seconds(100)));
+        let waiting = Counts { upcoming: 0, begun: 15, ..confirming };
+        assert_eq!(waiting.estimate(since + seconds(30)), Some(seconds(30)));
     }
 }

@@ -20,10 +20,7 @@ pub struct ApiRequest {
 impl ApiRequest {
     pub fn parse(method: &Method, uri: &Uri) -> Option<Self> {
         let segments: Vec<_> = uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
-        let scoped = match segments.as_slice() {
-            ["api", _version, rest @ ..] | ["apis", _, _version, rest @ ..] => rest,
-            _ => return None,
-        };
+        let (["api", _, scoped @ ..] | ["apis", _, _, scoped @ ..]) = segments.as_slice() else { return None };
         let (namespace, target) = match scoped {
             ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some(*namespace), rest),
             _ => (None, scoped),
