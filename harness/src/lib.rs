@@ -1,21 +1,17 @@
 //! End-to-end tests for OpenShell sandboxes on Kubernetes.
 //!
-//! ```no_run
-//! use sandbox_harness::{Fixture, Phase};
+//! ```no_run,test_harness
+//! use sandbox_harness::{Condition, Fixture};
 //!
-//! #[tokio::test]
-//! # async fn shown_above() {}
-//! async fn workspace_survives_a_restart() -> sandbox_harness::Result<()> {
-//!     let fixture = Fixture::start().await?;
-//!     let sandbox = fixture.sandbox().label("env", "dev").create().await?;
+//! #[sandbox_harness::test]
+//! async fn workspace_survives_a_restart(fixture: &Fixture) -> sandbox_harness::Result<()> {
+//!     let sandbox = fixture.sandbox().ready_when(Condition::settled()).create().await?;
 //!
-//!     sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
+//!     sandbox.exec(["tee", "mark"]).stdin("kept").await?;
 //!     sandbox.stop().await?;
-//!     sandbox.wait_for(Phase::Stopped).await?;
 //!     sandbox.start().await?;
-//!     assert_eq!(sandbox.exec(["cat", "mark"]).await?.stdout(), "kept\n");
-//!
-//!     fixture.finish().await
+//!     assert_eq!(sandbox.exec(["cat", "mark"]).await?.stdout(), "kept");
+//!     Ok(())
 //! }
 //! ```
 //!
