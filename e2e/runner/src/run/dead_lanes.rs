@@ -141,7 +141,9 @@ impl LaneSweep<'_> {
                 continue;
             }
             let runs = provider.runs(self.environment).unwrap_or_else(|error| {
-                ui::warn(format_args!("the clusters of {} were not listed: {error:#}", provider.program()));
+                // Usually no Docker engine is running, and the program's last line says so.
+                let why = ui::describe(&error).lines().last().unwrap_or_default().trim().to_owned();
+                ui::say(format_args!("sandbox-e2e: the clusters of {} are not listed: {why}", provider.program()));
                 Vec::new()
             });
             let lanes = LaneFolder::list(self.environment)?;
