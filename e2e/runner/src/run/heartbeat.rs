@@ -16,6 +16,10 @@ use crate::sys::ui;
 
 const RENEWALS_PER_DURATION: u32 = 6;
 
+/// The run stops after so many durations without a renewal. It may go on past the first: a sweep
+/// releases the Lease before it removes anything, and the next renewal shows that.
+const MOST_MISSED_DURATIONS: u32 = 3;
+
 pub struct Heartbeat {
     /// `None` if the run could not create a Lease.
     beating: Option<(Sender<()>, JoinHandle<Lease>)>,
@@ -56,28 +60,28 @@ impl Heartbeat {
     }
 }
 
-/// `None` if the API server refuses. No answer is an error: a Lease that was stored and is never
-/// renewed would get the run swept.
+/// `None` if the API server refuses. No answer is an error, because a Lease that was stored and is
+/// never renewed would get the run swept.
 fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Option<Lease>> {
-    let created = Deadline::after(duration).retry("the run's Lease", || {
-        match Lease::create(cluster, namespace, run, duration) {
-            Err(error) if error.http_status() == Some(409) => {
-                Ok(Lease::list(cluster, namespace)?.into_iter().find(|lease| lease.run == *run).map(Ok))
-            }
-            Err(error) if matches!(error.http_status(), None | Some(429 | 500..)) => Err(error),
-            answer => Ok(Some(answer)),
+    match Lease::create(cluster, namespace, run, duration) {
+        Ok(lease) => Ok(Some(lease)),
+        // The answer may have been lost. A Lease with this run's id can only be this run's.
+        Err(error) if matches!(error.http_status(), None | Some(408 | 409 | 429 | 500..)) => {
+            let stored =
+                Lease::list(cluster, namespace).unwrap_or_default().into_iter().find(|lease| lease.run == *run);
+            Ok(Some(stored.ok_or(error)?))
         }
-    })?;
-    let warn = |error: &sandbox_harness::Error| {
-        ui::warn(format_args!(
-            "this run has no Lease: {error}\n  if this machine vanishes, only `sandbox-e2e sweep --run {run}` removes \
-             its sandboxes"
-        ));
-    };
-    Ok(created.inspect_err(warn).ok())
+        Err(error) => {
+            ui::warn(format_args!(
+                "this run has no Lease: {error}\n  if this machine vanishes, only `sandbox-e2e sweep --run {run}` \
+                 removes its sandboxes"
+            ));
+            Ok(None)
+        }
+    }
 }
 
-/// An error is final. A failure that the next renewal may mend is not one.
+/// Fails only if the run must stop, and not for a failure that the next renewal may mend.
 fn renew(cluster: &Cluster, lease: &mut Lease, renewed: &mut Instant) -> Result<(), String> {
     match lease.renew(&cluster.by(Deadline::after(lease.duration / 2))) {
         Ok(fresh) if fresh.held => (*lease, *renewed) = (fresh, Instant::now()),
@@ -85,7 +89,7 @@ fn renew(cluster: &Cluster, lease: &mut Lease, renewed: &mut Instant) -> Result<
         Err(error) if error.http_status() == Some(404) => {
             return Err("it was deleted, as by a sweep while this machine slept".into());
         }
-        Err(error) if renewed.elapsed() > lease.duration => {
+        Err(error) if renewed.elapsed() > lease.duration * MOST_MISSED_DURATIONS => {
             return Err(format!("for {} it {error}", brief(renewed.elapsed())));
         }
         Err(_) => {}

@@ -31,7 +31,8 @@ impl Sweeper {
         Self { running, thread }
     }
 
-    /// Completes the pass that is under way. Another run's trouble never fails this one.
+    /// Waits for the pass that is under way. What a pass could not remove or check is only a warning,
+    /// because those sandboxes are other runs'.
     pub fn finish(self, summary: &mut Summary) {
         drop(self.running);
         for pass in self.thread.join().unwrap_or_default() {

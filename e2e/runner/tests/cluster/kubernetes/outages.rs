@@ -59,12 +59,12 @@ fn a_run_goes_on_when_the_answer_to_its_lease_is_lost() {
     assert_eq!(world.list(Kind::LEASE).len(), 0);
 }
 
-/// Stops the API server of a lane of its own for 20 s, at a moment that each seed chooses.
-/// `OUTAGE_SEEDS=1-20` sets the seeds; without it, nothing runs.
+/// Stops the API server of a lane of its own, at a moment that the seed chooses. `OUTAGE_SEEDS=1-20`
+/// makes that many runs, with 20 s of outage each.
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_scenarios_ride_out_a_stopped_api_server() {
-    let Some(seeds) = variable("OUTAGE_SEEDS") else { return };
+    let (seeds, outage) = variable("OUTAGE_SEEDS").map_or(("1".into(), 3), |seeds| (seeds, 20));
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let world = World::new();
     for seed in first.parse::<u64>().unwrap()..=last.parse().unwrap() {
@@ -73,7 +73,7 @@ fn the_scenarios_ride_out_a_stopped_api_server() {
         thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(seed).u64(..3000)));
         let server = api_server_below(run.pid());
         kill_process(server, Signal::STOP).unwrap();
-        thread::sleep(Duration::from_secs(20));
+        thread::sleep(Duration::from_secs(outage));
         kill_process(server, Signal::CONT).unwrap();
         run.may_reach("the end");
         let done = run.wait().passes().says("0 leaked");
