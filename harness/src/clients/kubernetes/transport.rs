@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::header::AUTHORIZATION;
+use http::{Request, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use kube::client::Body;
@@ -18,7 +19,7 @@ use super::retry::{is_repeatable, pause};
 use crate::util::deadline::{Deadline, brief};
 use crate::util::threads::lock;
 
-/// How long the first try of a read waits for an answer. Each further one gets this much more.
+/// How long the first try of a read waits for an answer. The time doubles whenever it runs out.
 const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The same for a write that can be repeated. It is long, so that two copies seldom overlap.
@@ -52,11 +53,12 @@ pub(super) struct Transport {
 struct Setback {
     failure: Failure,
     answer: Option<Box<Answer>>,
+    timed_out: bool,
 }
 
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
-        Self { failure, answer: None }
+        Self { failure, answer: None, timed_out: false }
     }
 }
 
@@ -77,38 +79,40 @@ impl Transport {
             Purpose::Watch(_) | Purpose::Test => Deadline::after(self.link.patience),
         };
         let (repeatable, began) = (is_repeatable(request), Instant::now());
-        let (mut failures, mut refusals, mut earlier) = (0, 0, None::<Setback>);
+        let mut limit = match self.purpose {
+            // Giving up on a try is of no use if it cannot be repeated. A test's request may be slow by design.
+            _ if !repeatable => deadline.budget(),
+            Purpose::Test => deadline.budget(),
+            _ if request.method().is_safe() => FIRST_READ_TIMEOUT,
+            _ => FIRST_WRITE_TIMEOUT,
+        };
+        let (mut failures, mut refusals, mut earlier) = (0, 0, None);
         let mut last = loop {
-            let limit = match self.purpose {
-                _ if !repeatable => deadline.remaining(),
-                Purpose::Test => deadline.remaining(),
-                _ if request.method().is_safe() => FIRST_READ_TIMEOUT * (failures + 1),
-                _ => FIRST_WRITE_TIMEOUT * (failures + 1),
-            };
             let sent = Instant::now();
             let setback = match self.try_once(request, deadline, limit).await {
                 Ok(answer) => return Ok(answer),
                 Err(setback) => setback,
             };
-            let failure = &setback.failure;
-            (failures, refusals) = (failures + 1, refusals + u32::from(failure.class == Class::Untrusted));
-            if !self.note(failure, sent, repeatable, refusals) {
+            failures += 1;
+            refusals += u32::from(setback.failure.class == Class::Untrusted);
+            if !self.note(&setback.failure, sent, repeatable, refusals) {
                 return Err(setback);
             }
             // The last try is usually cut short, so the one before it explains more.
             if deadline.passed() {
-                break earlier
-                    .filter(|earlier| earlier.failure.class != Class::Uncertain || earlier.answer.is_some())
-                    .unwrap_or(setback);
+                break earlier.filter(|earlier: &Setback| !earlier.timed_out).unwrap_or(setback);
+            }
+            if setback.timed_out {
+                limit *= 2;
             }
             // A pause that does not fit is sat out all the same, or the caller would ask again too soon.
-            sleep(pause(failures, failure.retry_after).min(deadline.remaining())).await;
+            sleep(pause(failures, setback.failure.retry_after).min(deadline.remaining())).await;
             if deadline.passed() {
                 break setback;
             }
             earlier = Some(setback);
         };
-        if began.elapsed() >= NOTABLE && (last.failure.class != Class::Uncertain || last.answer.is_some()) {
+        if began.elapsed() >= NOTABLE && !last.timed_out {
             last.failure.cause += &format!(" (tried for {})", brief(deadline.budget()));
         }
         Err(last)
@@ -131,12 +135,20 @@ impl Transport {
 
     async fn try_once(&self, request: &Request<Bytes>, deadline: Deadline, limit: Duration) -> Result<Answer, Setback> {
         let session = timeout(deadline.remaining(), self.link.session()).await;
-        let session = session.unwrap_or_else(|_| Err(self.link.slow_session(deadline)))?;
+        let session = session.map_err(|_| Setback {
+            failure: self.link.slow_session(deadline),
+            answer: None,
+            timed_out: true,
+        })??;
         let outcome = timeout(limit.min(deadline.remaining()), self.exchange(&session, request)).await;
         let outcome = outcome.unwrap_or_else(|_| {
             session.mark_stalled();
             let waited = if deadline.passed() { deadline.budget() } else { limit };
-            Err(Failure::new(Class::Uncertain, server_silence(waited)).into())
+            Err(Setback {
+                failure: Failure::new(Class::Uncertain, server_silence(waited)),
+                answer: None,
+                timed_out: true,
+            })
         });
         match outcome.as_ref().err().map(|setback| setback.failure.class) {
             None | Some(Class::Final) => {
@@ -160,10 +172,12 @@ impl Transport {
         }
         let (head, body) = answer.into_parts();
         let body = body.collect().await.map_err(|error| Failure::of_connection(&error, session))?.to_bytes();
-        let failure = (!succeeded).then(|| Failure::of_answer(&head, &body, session));
+        // A test that sends a credential of its own wants to see that one refused.
+        let is_wanted = head.status == StatusCode::UNAUTHORIZED && request.headers().contains_key(AUTHORIZATION);
+        let failure = (!succeeded && !is_wanted).then(|| Failure::of_answer(&head, &body, session));
         let answer = Response::from_parts(head, Full::new(body).map_err(|never| match never {}).boxed());
         match failure {
-            Some(failure) => Err(Setback { failure, answer: Some(Box::new(answer)) }),
+            Some(failure) => Err(Setback { failure, answer: Some(Box::new(answer)), timed_out: false }),
             None => Ok(answer),
         }
     }

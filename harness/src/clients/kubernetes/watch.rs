@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -116,8 +117,14 @@ impl Cluster {
     pub(crate) fn follow(&self, kind: Kind, namespace: &str, report: impl FnMut(Change) + Send + 'static) -> Following {
         let report = Mutex::new(report);
         let report = Arc::new(move |change| lock(&report)(change));
-        let on_failure = Arc::clone(&report);
-        let purpose = Purpose::Watch(Arc::new(move |failure| on_failure(Change::Broken(failure.cause.clone()))));
+        // Until the first list, there is nothing that a delay could make the caller miss.
+        let has_listed = Arc::new(AtomicBool::new(false));
+        let (on_failure, is_established) = (Arc::clone(&report), Arc::clone(&has_listed));
+        let purpose = Purpose::Watch(Arc::new(move |failure| {
+            if is_established.load(Ordering::Relaxed) {
+                on_failure(Change::Broken(failure.cause.clone()));
+            }
+        }));
         let api = api(self.link.client(purpose, namespace), kind, Some(namespace));
         Task::spawn(async move {
             let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
@@ -129,7 +136,10 @@ impl Cluster {
                         uids.extend(object.metadata.uid.clone());
                         report(Change::Seen(to_json(object)));
                     }
-                    Ok(watcher::Event::InitDone) => report(Change::Listed { uids: std::mem::take(&mut uids) }),
+                    Ok(watcher::Event::InitDone) => {
+                        has_listed.store(true, Ordering::Relaxed);
+                        report(Change::Listed { uids: std::mem::take(&mut uids) });
+                    }
                     Ok(watcher::Event::Apply(object)) => report(Change::Seen(to_json(object))),
                     Ok(watcher::Event::Delete(object)) => report(Change::Gone(to_json(object))),
                     Err(error) => report(Change::Broken(cause(error))),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Cause, Kind, Select};
 use serde_json::json;
 
 use crate::support::{Job, NOTHING, World, eventually_equals, until};
@@ -73,6 +73,25 @@ fn a_failed_stop_shows_the_last_events() {
         said.contains("sandbox stop NAME") && said.contains(" ago: Sandbox [") && said.contains("] is gone"),
         "{said}"
     );
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_refused_pod_counts_only_while_its_controller_exists() {
+    let world = World::new();
+    world.kubectl(["create", "job", "install", "--image=none"]);
+    let job = world.list(Kind::new("Job", "batch/v1", "jobs")).remove(0);
+    let event = json!({
+        "metadata": { "name": "refusal", "namespace": world.namespace },
+        "involvedObject": { "kind": "Job", "name": job.name, "namespace": world.namespace, "uid": job.uid },
+        "reason": "FailedCreate", "message": "pods is forbidden",
+    });
+    world.cluster.create(Kind::EVENT, event).unwrap();
+    let causes =
+        || Vec::from_iter(world.cluster.why_not_up(&Select::within(&world.namespace)).iter().map(Cause::to_string));
+    assert_eq!(causes(), ["Job install: pods is forbidden"]);
+    world.cluster.delete(&job).unwrap();
+    eventually_equals(causes, NOTHING);
 }
 
 #[test]

@@ -20,7 +20,9 @@ use tower::{BoxError, Service, ServiceExt};
 use super::kubeconfig::ClusterEntry;
 use crate::clients::environment::Environment;
 
-/// Finds a connection that died without a word, which would leave a watch silent for good.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// TCP keepalive finds a connection that was dropped on the way. A watch on it would stay silent for ever.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// The URL in `server`. It may have a path, which is put in front of every request's.
@@ -79,6 +81,7 @@ pub(super) fn connector(
     tcp.enforce_http(false);
     // Nagle's algorithm would cost the first request on each connection 40 ms.
     tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(3));

@@ -24,6 +24,11 @@ use crate::util::deadline::Deadline;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MOST_CAUSES: usize = 3;
 const NODE: Kind = Kind::new("Node", "v1", "nodes");
+const POD_OWNERS: [Kind; 3] = [
+    Kind::new("StatefulSet", "apps/v1", "statefulsets"),
+    Kind::new("ReplicaSet", "apps/v1", "replicasets"),
+    Kind::new("Job", "batch/v1", "jobs"),
+];
 
 impl Cluster {
     /// Why the selected Pods are not ready, worst first. If there are none, why a controller in
@@ -35,7 +40,14 @@ impl Cluster {
             return worst_first(reader.causes_of_pods(&pods));
         }
         let refusals = reader.list(Kind::EVENT, &reader.namespace.clone().for_reason("FailedCreate"));
-        refusals.iter().max_by_key(|event| last_seen(event)).map(coming_up::of_failed_create).into_iter().collect()
+        if refusals.is_empty() {
+            return Vec::new();
+        }
+        // Events outlive their subject, and an earlier install's are no reason for this one.
+        let owners: Vec<_> = POD_OWNERS.into_iter().flat_map(|kind| reader.metadata(kind)).collect();
+        let is_current = |event: &&Value| owners.iter().any(|owner| event["involvedObject"]["uid"] == owner.uid);
+        let latest = refusals.iter().filter(is_current).max_by_key(|event| last_seen(event));
+        latest.map(coming_up::of_failed_create).into_iter().collect()
     }
 
     /// Why a Sandbox is not ready, worst first.
@@ -77,13 +89,17 @@ impl Reader {
         self.cluster.list_whole(kind, select).unwrap_or_default()
     }
 
+    fn metadata(&self, kind: Kind) -> Vec<Object> {
+        self.cluster.list(kind, &self.namespace).unwrap_or_default()
+    }
+
     fn whole(&self, object: &Object) -> Option<Value> {
         let named = self.list(object.kind, &Select::beside(object).named(&object.name));
         named.into_iter().find(|found| found["metadata"]["uid"] == object.uid)
     }
 
     fn owned_by(&self, owner: &Object, kind: Kind) -> Vec<Object> {
-        let mut objects = self.cluster.list(kind, &self.namespace).unwrap_or_default();
+        let mut objects = self.metadata(kind);
         objects.retain(|object| object.owner_references.iter().any(|reference| reference.uid == owner.uid));
         objects
     }
