@@ -17,12 +17,16 @@ const log = [...lane.querySelectorAll("pre")].find((pre) => pre.textContent.incl
 const mark = [...lane.querySelectorAll(".mark")].find((mark) => mark.textContent == "no-fall-back");
 const tracks = box(lane.querySelector(".tracks")), hiddenAtFirst = !log.checkVisibility();
 lane.querySelector("summary").click();
+// A label is either inside its box or wholly below it, where it is hidden.
+const labels = [...lane.querySelectorAll(".label > span")].filter((text) => box(text).top < box(text.parentNode).bottom);
+const clipped = labels.filter((text) => box(text).right > box(text.parentNode).right + 0.5).length;
 document.body.textContent = JSON.stringify({
   injected: document.querySelectorAll("[id=injected]").length,
   title: document.title,
   name: document.querySelector("[href='#attempt-1']").textContent.startsWith("<img id=injected"),
   verdictsFirst: box(document.querySelector("[id=verdicts]")).top < box(document.querySelector(".plot")).top,
   markAtPercent: Math.round(100 * (box(mark).left - tracks.left) / tracks.width),
+  labelsAreWhole: labels.length > 0 && clipped == 0,
   oneClick: hiddenAtFirst && log.checkVisibility(),
   requests: performance.getEntriesByType("resource").length,
 });
@@ -62,6 +66,7 @@ fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
         "name": true,
         "verdictsFirst": true,
         "markAtPercent": 78, // 7 s into an attempt of 9 s.
+        "labelsAreWhole": true,
         "oneClick": true,
         "requests": 0,
     });

@@ -37,6 +37,43 @@ fn format_1_opens_whole() -> Result<()> {
 }
 
 #[test]
+fn findings_lead_the_page_and_only_new_ones_fail() -> Result<()> {
+    let run = copy()?;
+    fs::write(run.path().join("findings.json"), include_str!("formats/findings-1.json"))?;
+    assert!(report(run.path())?.status.success());
+
+    let [page, junit, step] =
+        ["report.html", "junit.xml", "step.md"].map(|name| fs::read_to_string(run.path().join(name)).unwrap());
+    let in_order = [
+        "2 findings (1 known) in 61 cases",
+        "not confirmed, as it showed in 1 of 3 reruns: stop.refuse.agrees",
+        "no longer occurs: delete.conflict.agrees",
+        "class=\"legend\"",
+        "the delete fails, and the record stays Deleting.",
+        "Pod Running, unchanged for 2m 5s; repeating the delete does not mend it",
+        "<span>delete lost</span>",
+        "<span>kill-before</span>",
+        "a line of the log",
+        "async fn delete_kill_before_settles",
+        "A known one.",
+        "<h2>Verdicts</h2>",
+    ];
+    let positions = in_order.map(|text| page.find(text).unwrap_or_else(|| panic!("{text}")));
+    assert!(positions.is_sorted(), "{positions:?}");
+
+    let case = regex_lite::Regex::new(r#"<testcase name="(\w+\.[\w.-]+)"[^>]*>\s*(?:<(failure|skipped))?"#)?;
+    let cases = case
+        .captures_iter(&junit)
+        .map(|found| format!("{} {}", &found[1], found.get(2).map_or("passed", |tag| tag.as_str())));
+    let expected =
+        ["create.lose-reply.agrees skipped", "delete.kill-before.settles failure", "delete.conflict.agrees passed"];
+    assert_eq!(cases.collect::<Vec<_>>(), expected);
+    assert!(step.contains("new: <code>delete.kill-before.settles</code>"));
+    assert!([page, junit, step].iter().all(|text| !text.contains("<img id=injected")));
+    Ok(())
+}
+
+#[test]
 fn users_text_stays_text() -> Result<()> {
     let run = copy()?;
     report(run.path())?;

@@ -70,7 +70,7 @@ impl Faults {
                 context.be_alone()?;
             }
             // Otherwise the last events of the previous call could count towards the point.
-            probe.await_quiet();
+            probe.await_controller();
             probe.place(fault, point, false)
         })
         .await

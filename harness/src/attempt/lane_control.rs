@@ -83,12 +83,17 @@ impl Context {
     /// Restarts the gateway while no other test is running.
     pub(crate) fn restart_gateway_alone(&self) -> Result<()> {
         let was_shared = self.be_alone()?;
-        let restarted = self.lane.ask(&Order::RestartGateway).and_then(|()| self.await_gateway());
+        let restarted = self.restart_gateway();
         lock(&self.lane.gateway_lock).iter_mut().filter(|_| was_shared).for_each(GatewayLock::share_again);
         restarted
     }
 
-    /// Waits until the gateway answers, as after a kill.
+    /// Kills the gateway, and waits until it answers again.
+    pub(crate) fn restart_gateway(&self) -> Result<()> {
+        self.lane.ask::<()>(&Order::RestartGateway)?;
+        self.await_gateway()
+    }
+
     pub(crate) fn await_gateway(&self) -> Result<()> {
         let deadline = Deadline::after(self.settings().operation_timeout);
         let cli = self.cli.client.by(deadline);

@@ -41,8 +41,8 @@ impl ProbeSet {
     }
 
     /// Kills the gateway, and waits until it answers again.
-    pub fn kill_gateway(&self) -> Result<()> {
-        self.ask(&Order::KillGateway).and_then(|()| self.attempt.context.await_gateway())
+    pub fn restart_gateway(&self) -> Result<()> {
+        self.attempt.context.restart_gateway()
     }
 
     /// Ends every probe's calls and waits, but no removal.

@@ -43,7 +43,7 @@ impl Scheduler {
             members.iter().for_each(Member::prepare);
             let disrupted = match kind {
                 _ if self.probes.is_cancelled() || !members.iter().any(|member| member.is_held) => Ok(()),
-                Disruption::Kill => self.probes.kill_gateway(),
+                Disruption::Kill => self.probes.restart_gateway(),
                 Disruption::Cut => self.probes.ask(&Order::CutWatches),
             };
             let lifted: Vec<_> = members.iter().map(|member| member.trial.probe.lift()).collect();

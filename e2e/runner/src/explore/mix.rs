@@ -14,7 +14,7 @@ const LONGEST_OVERLAP_MS: u64 = 1000;
 ///
 /// It has no kill and no cut, as those would strike the mixes that run beside it. Nor has it a
 /// fault that is `excluded` from a call, because it breaks that call alone.
-pub fn generate(rng: &mut Rng, points: &Points, lateness: Duration, excluded: impl Fn(&Step) -> bool) -> Case {
+pub fn generate(rng: &mut Rng, points: &Points, hold: Duration, excluded: impl Fn(&Step) -> bool) -> Case {
     let (mut case, more) = (Case::of(&[Create]), rng.usize(2..=4));
     for index in 1..=more {
         let expected = if case.operation() == Stop { Start } else { Stop };
@@ -30,7 +30,7 @@ pub fn generate(rng: &mut Rng, points: &Points, lateness: Duration, excluded: im
     let mut choices = Vec::new();
     for (index, step) in case.steps.iter().enumerate() {
         for point in points.of(step.call) {
-            for fault in faults_at(point, lateness).into_iter().filter(|fault| !fault.affects_others()) {
+            for fault in faults_at(point, hold).into_iter().filter(|fault| !fault.affects_others()) {
                 let placed = Placement { fault, at: Some(point.clone()) };
                 if !excluded(&Step { faults: vec![placed.clone()], ..Step::new(step.call) }) {
                     choices.push((index, placed));

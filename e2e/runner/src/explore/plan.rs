@@ -20,6 +20,15 @@ const DELAY: Duration = Duration::from_secs(3);
 /// Long enough for a whole further call on a busy machine. It ends early once that call has returned.
 const LASTING_DELAY: Duration = Duration::from_secs(15);
 
+/// Longer than the 30 s after which clients usually give up on a request.
+const LONGEST_HOLD: Duration = Duration::from_secs(40);
+
+/// How long a write or a watch event is held at most; the hold ends once the case's calls have returned.
+/// On a real gateway that outlasts the call, so that what was held arrives after the gateway has moved on.
+pub fn hold_for(settle: Duration) -> Duration {
+    Duration::from_secs((settle / 3).as_secs()).clamp(DELAY, LONGEST_HOLD)
+}
+
 /// The points of each call of [`TRACED`].
 #[derive(Clone, Debug, Default)]
 pub struct Points(pub [Vec<Point>; 4]);
@@ -63,12 +72,12 @@ fn numbered(trace: &[Point]) -> Vec<Point> {
 
 /// The faults that can strike at `point`, and that differ there. Losing the reply to a read is the
 /// same as losing the read, and so is a kill after it.
-pub fn faults_at(point: &Point, lateness: Duration) -> Vec<Fault> {
+pub fn faults_at(point: &Point, hold: Duration) -> Vec<Fault> {
     use Fault::*;
     let faults: &[Fault] = match point {
-        _ if point.is_event() => &[LateWatch(lateness), CutWatch],
+        _ if point.is_event() => &[LateWatch(hold), CutWatch],
         _ if point.is_write() => {
-            &[LoseRequest, LoseReply, Refuse(429), Refuse(500), Conflict, Delay(DELAY), KillBefore, KillAfter, Evict]
+            &[LoseRequest, LoseReply, Refuse(429), Refuse(500), Conflict, Delay(hold), KillBefore, KillAfter, Evict]
         }
         _ => &[LoseRequest, Refuse(503), Delay(DELAY), KillBefore, Evict],
     };
@@ -77,7 +86,7 @@ pub fn faults_at(point: &Point, lateness: Duration) -> Vec<Fault> {
 
 /// Every case with at most one fault. Where several show the same defect the first is reported, so
 /// those that depend least on timing come first: a fault at rest, then one at a write.
-pub fn single_faults(points: &Points, lateness: Duration) -> Vec<Case> {
+pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
     let mut cases = Vec::new();
     for calls in WORKLOADS {
         let (workload, last) = (Case::of(calls), calls.len() - 1);
@@ -91,13 +100,13 @@ pub fn single_faults(points: &Points, lateness: Duration) -> Vec<Case> {
         let mut points = points.of(calls[last]).to_vec();
         points.sort_by_key(|point| !point.is_write());
         for point in &points {
-            let faults = faults_at(point, lateness).into_iter();
+            let faults = faults_at(point, hold).into_iter();
             cases.extend(faults.map(|fault| workload.clone().with(last, fault, Some(point))));
         }
     }
     // Stop then start: these faults outlast the stop, and so meet the start that follows it.
     for point in points.of(Stop) {
-        let fault = if point.is_event() { Fault::LateWatch(lateness) } else { Fault::Delay(LASTING_DELAY) };
+        let fault = if point.is_event() { Fault::LateWatch(hold) } else { Fault::Delay(LASTING_DELAY) };
         cases.push(Case::of(&[Create, Stop, Start]).with(1, fault, Some(point)));
     }
     cases

@@ -44,7 +44,7 @@ impl Explorer {
                 (Points::default(), false)
             }
         };
-        let mut cases = plan::single_faults(&points, self.lateness());
+        let mut cases = plan::single_faults(&points, self.hold());
         // A known finding may have come from a mix, which this search would not meet again.
         for known in self.options.known.iter().filter_map(|known| Case::deserialize(&known.case).ok()) {
             if has_interposer && known.check().is_ok() && known.placements().count() > 1 && !cases.contains(&known) {
@@ -70,9 +70,8 @@ impl Explorer {
         Ok(())
     }
 
-    /// How long late events wait at most: long enough for a whole further call.
-    fn lateness(&self) -> Duration {
-        self.first_look().clamp(Duration::from_secs(3), Duration::from_secs(15))
+    fn hold(&self) -> Duration {
+        plan::hold_for(self.options.settle)
     }
 
     /// Runs the lifecycle with no fault, and returns the requests and events that it consists of.
@@ -98,7 +97,7 @@ impl Explorer {
             probe
                 .call(call, SET_UP_TIMEOUT)?
                 .or_else(|error| if call == Verb::Create { Err(error) } else { Ok(()) })?;
-            probe.await_quiet();
+            probe.await_controller();
             *points = take()?;
         }
         Ok(trace)
@@ -156,7 +155,7 @@ impl Explorer {
         self.scheduler.progress.update(|counts| counts.mixing = Some(deadline));
         let excluded = |step: &Step| broken_alone.contains(&Case { steps: vec![step.clone()] }.id(""));
         while !deadline.passed() && !self.is_cancelled() {
-            let mixes = (0..MIXES_AT_ONCE).map(|_| mix::generate(&mut rng, points, self.lateness(), excluded));
+            let mixes = (0..MIXES_AT_ONCE).map(|_| mix::generate(&mut rng, points, self.hold(), excluded));
             let before = lock(&self.findings).cases;
             let mut suspects = self.screen(scope, mixes.collect());
             self.update(|findings| findings.mixes += findings.cases - before);

@@ -49,7 +49,7 @@ impl Trial {
             called.with_context(|| format!("the {} failed before any fault was placed", step.call))?;
             self.write_file_after(step)?;
             // Otherwise a controller's last writes could conflict with the next call, or count towards a point.
-            self.probe.await_quiet();
+            self.probe.await_controller();
         }
         Ok(())
     }
@@ -79,7 +79,7 @@ impl Trial {
         for placed in step.faults.iter().filter(|placed| placed.at.is_none()) {
             called.clone().with_context(|| format!("the {} failed before any fault was placed", step.call))?;
             self.write_file_after(step)?;
-            self.probe.await_quiet();
+            self.probe.await_controller();
             if placed.fault == Fault::Evict {
                 self.probe.evict()?;
             }

@@ -17,6 +17,7 @@ use crate::{Phase, Result};
 
 /// How long nothing must have happened to a sandbox before its state counts.
 const QUIET: Duration = Duration::from_millis(700);
+const LONGEST_WAIT_FOR_CONTROLLER: Duration = Duration::from_secs(30);
 const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
 
 /// How a sandbox was left.
@@ -33,8 +34,16 @@ pub struct Settled {
 }
 
 impl Probe {
+    /// Waits, for a limited time, until the controller has finished with the last call. The gateway
+    /// answers before that, and the controller's last writes would conflict with the next call.
+    pub fn await_controller(&self) {
+        let mut ticks = Deadline::after(LONGEST_WAIT_FOR_CONTROLLER).ticks();
+        ticks.find(|()| self.cancel.is_cancelled() || has_converged(&self.history()));
+        self.await_quiet();
+    }
+
     /// Waits, for a few seconds at most, until the cluster has stopped changing the sandbox.
-    pub fn await_quiet(&self) {
+    fn await_quiet(&self) {
         let deadline = Deadline::after(LONGEST_WAIT_FOR_QUIET);
         while let Some(rest) = QUIET.checked_sub(quiet_for(&self.history())).filter(|_| !deadline.passed()) {
             std::thread::sleep(rest);
@@ -108,6 +117,21 @@ impl Probe {
         let read = |name: &String| cluster.list_whole(Kind::POD, &Select::within(&place.namespace).named(name));
         Ok(names.iter().map(read).collect::<Result<Vec<_>>>()?.concat())
     }
+}
+
+/// Whether the Sandbox resource is ready, suspended or gone, with its Pod gone in the last two cases.
+fn has_converged(history: &Timeline) -> bool {
+    let (mut wants_pod, mut is_ready, mut has_pod) = (false, false, false);
+    for event in history.events() {
+        match event.what {
+            What::Resource { life, suspended, ready, .. } => {
+                (wants_pod, is_ready) = (life != Life::Gone && !suspended, ready)
+            }
+            What::Pod { life, .. } => has_pod = life != Life::Gone,
+            _ => {}
+        }
+    }
+    if wants_pod { is_ready } else { !has_pod }
 }
 
 /// How long ago a call returned, a fault struck, or the cluster last changed the sandbox.

@@ -20,16 +20,14 @@ const LONGEST_HOLD: Duration = Duration::from_secs(60 * 60);
 pub enum Fault {
     /// The connection closes, and the API server never gets the request.
     LoseRequest,
-    /// The connection closes, and the API server acts on the request all the same.
-    ///
-    /// It acts just as the gateway next asks about the sandbox, or after half a second. So no
-    /// controller has reacted by the time that the gateway tries to find out what happened.
+    /// The API server acts on the request. A second later the connection closes, with no reply.
     LoseReply,
     /// The request is answered with this status, 429 or 5xx, and nothing is applied.
     Refuse(u16),
     /// Another client annotates the object just before the request. Any 409 is the API server's own.
     Conflict,
-    /// The request waits this long, or until the fault is lifted, while others pass.
+    /// The request waits this long, or until the fault is lifted, while others pass. It then goes
+    /// on even if the gateway has given up on it.
     Delay(#[serde(with = "humantime_serde")] Duration),
     /// From this watch event on, the sandbox's events wait this long, or until the fault is lifted.
     /// They then arrive in order.

@@ -35,7 +35,7 @@ pub enum Order {
         fault: Fault,
         /// Where.
         point: Point,
-        /// If set, a kill or a cut only holds its point, until `KillGateway` or `CutWatches`.
+        /// If set, a kill or a cut only holds its point, until `RestartGateway` or `CutWatches`.
         shared: bool,
     },
     /// Returns the sandbox's faults that have not struck, in words.
@@ -44,10 +44,8 @@ pub enum Order {
     Lift(SandboxKey),
     /// Returns the points that the sandbox has passed since the last such order.
     Trace(SandboxKey),
-    /// Kills the gateway and starts it again at once.
+    /// Kills the gateway and starts it again.
     RestartGateway,
-    /// Carries out the kill that shared faults are waiting for.
-    KillGateway,
     /// Breaks every watch that is holding events back.
     CutWatches,
     /// Returns the lines of the gateway's log that hold any of these words, masked.

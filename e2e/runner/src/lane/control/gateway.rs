@@ -12,17 +12,11 @@ use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object};
 use sandbox_harness::tooling::util::{lock, redact, strip_ansi};
 use serde_json::{Value, json};
 
-use crate::lane::gateway::chart::RELEASE;
 use crate::lane::gateway_pods;
 use crate::lane::interposer::{Actions, Endpoint};
 use crate::sys::tool::{Tool, own_program, until};
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// How long a chart's gateway stays away when a fault kills it, as after a node drain. A plain restart
-/// takes about as long as clients keep retrying, so a result would depend on which of them is faster.
-const OUTAGE: Duration = Duration::from_secs(15);
-
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const TOUCHED: &str = "sandbox-e2e/touched";
 
@@ -79,7 +73,7 @@ impl Gateway {
 
     /// Kills the gateway and starts another. A chart's is ready on return, and the simulator soon after.
     pub fn restart(&self) -> Result<()> {
-        self.replace(&mut lock(&self.state), None)
+        self.replace(&mut lock(&self.state))
     }
 
     /// Waits for any restart that is under way.
@@ -110,7 +104,7 @@ impl Gateway {
         Ok(lines.map(|line| redact(&strip_ansi(line))).collect())
     }
 
-    fn replace(&self, state: &mut State, outage: Option<Duration>) -> Result<()> {
+    fn replace(&self, state: &mut State) -> Result<()> {
         match &self.source {
             Source::Simulated { api, scratch } => {
                 if let Some(mut old) = state.simulator.take() {
@@ -128,18 +122,9 @@ impl Gateway {
                 let old = serving_pods(&self.cluster, namespace)?;
                 ensure!(!old.is_empty(), "the gateway has no Pod in namespace {namespace}");
                 state.earlier_logs += &self.logs_of(namespace, &old).unwrap_or_default();
-                let scale = |replicas: usize| {
-                    let scale = ["scale", &workload_of(&old[0]), &format!("--replicas={replicas}")];
-                    self.kubectl(namespace).args(scale).run()
-                };
                 // One second is the least that leaves a Pod in place until its process is dead.
                 let delete = self.kubectl(namespace).args(["delete", "pod", "--grace-period=1", "--wait=false"]);
                 delete.args(old.iter().map(|pod| Object::of(Kind::POD, pod).name)).run()?;
-                if let Some(outage) = outage {
-                    scale(0)?;
-                    std::thread::sleep(outage);
-                    scale(old.len())?;
-                }
                 await_replacement(&self.cluster, namespace, &old)
             }
         }
@@ -172,7 +157,7 @@ impl Actions for Gateway {
 
     fn kill_gateway(&self) {
         let state = &mut *lock(&self.state);
-        state.failure = self.replace(state, Some(OUTAGE)).context("could not restart the gateway").err();
+        state.failure = self.replace(state).context("could not restart the gateway").err();
     }
 }
 
@@ -181,12 +166,6 @@ pub(super) fn serving_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Val
     let mut pods = gateway_pods(cluster, namespace)?;
     pods.retain(|pod| Object::of(Kind::POD, pod).owner_references.iter().all(|owner| owner.kind != "Job"));
     Ok(pods)
-}
-
-/// The StatefulSet or Deployment behind one of those Pods, as kubectl names it.
-pub(super) fn workload_of(pod: &Value) -> String {
-    let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
-    format!("{}/{RELEASE}", if is_stateful { "statefulset" } else { "deployment" })
 }
 
 /// Waits until the `old` Pods are gone, and those that took their place are ready.

@@ -8,8 +8,9 @@ use sandbox_harness::tooling::faults::{Control, Order};
 use sandbox_harness::tooling::kubernetes::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::gateway::{await_replacement, serving_pods, workload_of};
+use super::gateway::{await_replacement, serving_pods};
 use crate::lane::LaneContext;
+use crate::lane::gateway::chart::RELEASE;
 use crate::lane::interposer::Endpoint;
 use crate::sys::tool::until;
 use crate::sys::{interrupt, ui};
@@ -26,7 +27,8 @@ pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &E
     let kubectl = || lane.kubectl().args(["--namespace", namespace]);
     let old = serving_pods(&cluster, namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
-    let workload = workload_of(pod);
+    let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
+    let workload = format!("{}/{RELEASE}", if is_stateful { "statefulset" } else { "deployment" });
     let patch = patch(&pod["spec"]["containers"][0]["name"], endpoint);
     kubectl().args(["patch", &workload, "--type=strategic", "--patch", &patch.to_string()]).run()?;
 

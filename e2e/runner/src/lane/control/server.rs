@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::gateway::{Gateway, Source};
-use crate::lane::interposer::{Actions, Endpoint, Interposer, Session};
+use crate::lane::interposer::{Endpoint, Interposer, Session};
 use crate::sys::tool::until;
 use crate::sys::ui;
 
@@ -132,11 +132,9 @@ impl Server {
                 restarted?;
             }
             Order::Trace(sandbox) => return Ok(json!(self.interposer()?.faults().take_trace(session, sandbox))),
-            Order::RestartGateway => self.gateway.restart()?,
-            Order::KillGateway => {
+            Order::RestartGateway => {
                 running.inspect(|running| running.faults().note_kill());
-                self.gateway.kill_gateway();
-                self.gateway.await_restart()?;
+                self.gateway.restart()?;
             }
             Order::CutWatches => {
                 let interposer = self.interposer()?;

@@ -10,7 +10,7 @@ mod server;
 mod strike;
 mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -28,7 +28,6 @@ use sandbox_harness::tooling::faults::{RequestLog, SandboxKey};
 use sandbox_harness::tooling::kubernetes::Object;
 use sandbox_harness::tooling::util::lock;
 use serde::Deserialize;
-use tokio::sync::oneshot;
 
 use self::directory::Directory;
 pub use self::placed::Session;
@@ -64,8 +63,6 @@ pub struct Interposer {
     log: RequestLog,
     directory: Mutex<Directory>,
     faults: Mutex<PlacedFaults>,
-    /// The writes whose reply was lost. Dropping one's sender lets it go on.
-    in_flight: Mutex<HashMap<SandboxKey, oneshot::Sender<()>>>,
     /// The path and last delivered version of each watch that ended with events undelivered.
     broken_watches: Mutex<HashSet<(String, String)>>,
     cuts: tokio::sync::watch::Sender<()>,
@@ -81,7 +78,6 @@ impl Interposer {
             log,
             directory: Mutex::default(),
             faults: Mutex::default(),
-            in_flight: Mutex::default(),
             broken_watches: Mutex::default(),
             cuts: tokio::sync::watch::Sender::new(()),
             used: AtomicBool::new(false),

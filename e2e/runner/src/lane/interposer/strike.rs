@@ -12,14 +12,14 @@ use sandbox_harness::tooling::faults::{SandboxKey, asks_to_suspend};
 use sandbox_harness::tooling::kubernetes::Object;
 use sandbox_harness::tooling::util::{Deadline, lock};
 use serde_json::json;
-use tokio::sync::oneshot;
 
 use super::placed::Strike;
 use super::request::ApiRequest;
 use super::{Body, Interposer, full};
 
-/// How long a write whose reply is lost waits for the gateway's next request.
-const LONGEST_IN_FLIGHT: Duration = Duration::from_millis(500);
+/// Lets the write's own watch event arrive before the gateway learns that the reply is lost. Otherwise
+/// the result would depend on which of the two is faster.
+const PAUSE_BEFORE_CLOSING: Duration = Duration::from_secs(1);
 
 /// How long a request waits for the controller to notice an eviction.
 const LONGEST_REACTION: Duration = Duration::from_secs(10);
@@ -39,8 +39,6 @@ pub struct Exchange {
 impl Exchange {
     /// The gateway's answer. An error closes its connection.
     pub async fn answer(self) -> io::Result<Response<Body>> {
-        // This lets a write go on whose reply the gateway has lost.
-        lock(&self.interposer.in_flight).remove(&self.sandbox);
         let awaited_kill = self.interposer.faults().awaited_kill(&self.sandbox);
         if let Some(kill) = awaited_kill {
             self.record(None);
@@ -55,12 +53,8 @@ impl Exchange {
                 Err(io::ErrorKind::ConnectionAborted.into())
             }
             Fault::LoseReply => {
-                let (sender, next_request) = oneshot::channel();
-                lock(&self.interposer.in_flight).insert(self.sandbox.clone(), sender);
-                tokio::spawn(async move {
-                    let _ = tokio::time::timeout(LONGEST_IN_FLIGHT, next_request).await;
-                    drop(self.forward().await);
-                });
+                drop(self.forward().await);
+                strike.hold(PAUSE_BEFORE_CLOSING).await;
                 Err(io::ErrorKind::ConnectionAborted.into())
             }
             Fault::Refuse(status) => {
