@@ -34,7 +34,7 @@ impl Observer {
         Self {
             cluster: backends.cluster.clone(),
             namespace: backends.settings.namespace.clone(),
-            start_timeout: backends.settings.step_timeout(),
+            start_timeout: backends.settings.delete_timeout,
             watches: Mutex::default(),
             tracker: Arc::new(Mutex::new(Tracker { recorder, ..Tracker::default() })),
             audit_log: backends.settings.audit_log.as_deref().map(|path| Mutex::new(AuditLog::from_its_end(path))),

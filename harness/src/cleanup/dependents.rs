@@ -55,7 +55,9 @@ pub(crate) fn await_gone(
     };
     let survivors = |(index, objects): (usize, Vec<Object>)| {
         let claim = removed[index].claim.clone();
-        let reasons = objects.iter().map(|object| format!("{object} is {}", object.why_it_remains())).collect();
+        let reasons = parallel(&objects, |object| {
+            [vec![format!("{object} is {}", object.why_it_remains())], cluster.why_not_gone(object)].concat().join("; ")
+        });
         let leak = claim.leak(Trouble::Dependents(timeout), reasons, cluster.kubectl("describe", &objects[0]));
         Survivors { claim, objects, leak }
     };

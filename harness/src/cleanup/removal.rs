@@ -156,7 +156,7 @@ impl<'a> Removal<'a> {
             (Ok(Resource::Stuck(held)), Some(cluster)) => {
                 return claim.leak(
                     Trouble::Survived(budget),
-                    vec![held.why_it_remains()],
+                    [vec![held.why_it_remains()], cluster.why_not_gone(&held)].concat(),
                     cluster.kubectl("describe", &held),
                 );
             }
