@@ -30,7 +30,7 @@
 //! - **A finalizer holds the sandbox.** The test fails and names it. Finalizers are left alone.
 //! - **The gateway or the API server does not answer** within `SANDBOX_E2E_DELETE_TIMEOUT`. The
 //!   test fails and says what could not be confirmed.
-//! - **The test made a sandbox behind the harness's back.** It is reported, never deleted. See
+//! - **The test made a sandbox that no guard claims.** It is reported, and not deleted. See
 //!   [`Fixture::reserve`] and [`Fixture::adopt`].
 //!
 //! # Settings
