@@ -5,6 +5,7 @@
 
 mod interposer;
 mod lane_start;
+mod masking;
 mod measure;
 mod roles;
 mod rows;
@@ -20,13 +21,14 @@ const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 type Row = fn() -> Result<()>;
 
 /// Each row's name, the simulator's faults for it, and whether it may run against a real gateway.
-const ROWS: [(&str, Row, &str, bool); 8] = [
+const ROWS: [(&str, Row, &str, bool); 9] = [
     ("removal", rows::removal, "", true),
     ("finish", rows::finish, "pod-lingers=2s", true),
     ("waiter", rows::waiter, "", true),
     ("fixture", rows::fixture, "", true),
     ("sigkill", rows::sigkill, "", true),
     ("test", whole_test::row, "", true),
+    ("masking", masking::speed, "", true),
     ("ledger", rows::ledger, "", false),
     ("audit", rows::audit, "", false),
 ];
