@@ -152,6 +152,7 @@ impl Summary {
     pub fn describe_tests(&self) -> String {
         let counted = format!("{}, of those that used the harness", self.tests);
         match self.command_status {
+            _ if self.explored.is_some() => counted,
             Some(status @ 1..) if self.tests.passed == self.tests.total => {
                 format!("{counted}; the command failed with status {status} for another reason, which its output gives")
             }

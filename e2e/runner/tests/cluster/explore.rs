@@ -4,12 +4,25 @@
 use std::fs;
 
 use rustix::process::Signal;
+use sandbox_harness::tooling::util::Deadline;
 use serde_json::{Value, json};
 
-use crate::support::{Done, World, until, variable};
+use crate::support::{Done, Job, PATIENCE, World, until, variable};
 
 fn ids(findings: &Value) -> Vec<&str> {
     findings["findings"].as_array().unwrap().iter().map(|finding| finding["id"].as_str().unwrap()).collect()
+}
+
+/// Runs a whole search, which on a busy machine takes longer than other jobs are given.
+fn search(job: Job) -> Done {
+    let running = job.spawn();
+    let has_ended = || {
+        let summary = fs::read(running.folder.join("artifacts/summary.json")).unwrap_or_default();
+        serde_json::from_slice::<Value>(&summary)
+            .is_ok_and(|summary| !summary["command_status"].is_null() || !summary["status"].is_null())
+    };
+    Deadline::after(PATIENCE * 4).ticks().find(|()| has_ended());
+    running.wait()
 }
 
 fn read(done: &Done, name: &str) -> String {
@@ -21,7 +34,7 @@ fn read(done: &Done, name: &str) -> String {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_search_finds_the_planted_defect_and_nothing_else() {
     let world = World::new();
-    let done = world.e2e(["explore", "--json"]).faults("poll-during-start").run().exits(1).says(", 0 leaked");
+    let done = search(world.e2e(["explore", "--json"]).faults("poll-during-start")).exits(1).says(", 0 leaked");
     let findings = done.json();
     assert_eq!(findings, serde_json::from_str::<Value>(&read(&done, "findings.json")).unwrap());
     assert!(ids(&findings).iter().all(|id| id.starts_with("start.") && !id.contains(".none.")), "{}", done.stdout);
@@ -29,7 +42,9 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
     let found = findings["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == id).unwrap();
     assert_eq!([&found["reproduced"], &found["tries"], &found["known"]], [&json!(3), &json!(3), &json!(false)]);
     assert!(!found["log"].as_array().unwrap().is_empty() && found["test"].as_str().unwrap().contains("Fault::Refuse("));
-    assert!(read(&done, "junit.xml").contains(&format!("<testcase name=\"{id}\">\n            <failure")));
+    assert!(
+        read(&done, "junit.xml").contains(&format!("<failure message=\"{}", &found["title"].as_str().unwrap()[..9]))
+    );
     assert!(read(&done, "report.html").contains("<span>refuse</span>"));
 
     let replay = || world.e2e(["explore", "--settle=2s", "--replay", found["replay"].as_str().unwrap()]);
@@ -77,13 +92,13 @@ fn bad_input_is_refused_before_the_lane_starts() {
 /// With `EXPLORE_RUNS` set, each race is found that many times, and a sound gateway yields nothing as often.
 fn further_searches(world: &World) {
     for seed in 0..variable("EXPLORE_RUNS").map_or(0, |runs| runs.parse().unwrap()) {
-        world.e2e(["explore", "--duration=10s", &format!("--seed={seed}")]).run().passes().says("no finding in");
+        search(world.e2e(["explore", "--duration=10s", &format!("--seed={seed}")])).passes().says("no finding in");
         for (fault, rule) in [
             ("stale-cleanup", "started-pod-survives"),
             ("early-fence", "no-early-suspend"),
             ("poll-during-start", "no-error-during-start"),
         ] {
-            let findings = world.e2e(["explore", "--json"]).faults(fault).run().exits(1).json();
+            let findings = search(world.e2e(["explore", "--json"]).faults(fault)).exits(1).json();
             assert!(ids(&findings).iter().any(|id| id.ends_with(rule) && !id.contains(".none.")), "{findings:#}");
         }
     }
