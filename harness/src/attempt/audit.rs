@@ -69,7 +69,9 @@ impl Auditor {
 
     /// Whether the sandbox with this id is known not to have existed when the test began.
     pub(crate) fn is_new(&self, id: &str) -> bool {
-        self.looks_for_strays() && lock(&self.baselines).values().flatten().all(|found| found.sandbox_id() != Some(id))
+        let newcomers =
+            self.cluster.as_ref().filter(|_| self.looks_for_strays()).map(|cluster| self.newcomers(cluster));
+        newcomers.into_iter().flatten().flatten().any(|found| found.sandbox_id() == Some(id))
     }
 
     /// Remembers that `error` makes the audit worthless, so that a test that ignores it still fails.

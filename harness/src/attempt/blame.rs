@@ -3,6 +3,7 @@
 //! No clocks are compared. A test was running when the sandbox appeared if the sandbox is not in its
 //! baseline, and the test either still runs or saw the sandbox as it ended. Such a test is a suspect.
 
+use crate::model::names::RunId;
 use crate::model::object::Object;
 use crate::store::ledger::{AttemptRecord, LedgerContents};
 
@@ -25,7 +26,9 @@ pub(super) fn blame(stray: &Object, ledgers: &[LedgerContents]) -> Blame {
         baseline.is_some_and(|uids| !uids.contains(&stray.uid))
     };
     let mut tests = Vec::new();
-    for ledger in ledgers {
+    // The audits of other runs pass over a name that this run generated.
+    let generated_by = RunId::of(stray.sandbox_name());
+    for ledger in ledgers.iter().filter(|ledger| generated_by.as_ref().is_none_or(|run| *run == ledger.run)) {
         for attempt in ledger.attempts.values().filter(began_before_it) {
             // A watchdog keeps the ledger locked, but does not audit.
             if ledger.locked && !ledger.is_orphaned && !attempt.ended {
@@ -43,7 +46,6 @@ pub(super) fn blame(stray: &Object, ledgers: &[LedgerContents]) -> Blame {
 mod tests {
     use super::*;
     use crate::model::claim::{Claim, Proof};
-    use crate::model::names::RunId;
 
     fn stray() -> Object {
         Object { name: "raw".into(), namespace: Some("ns".into()), uid: "u".into(), ..Object::default() }
@@ -101,6 +103,13 @@ mod tests {
         for (case, other, expected) in cases {
             assert_eq!(blame(&stray(), &[me(), other]), expected, "the other test {case}");
         }
+    }
+
+    #[test]
+    fn a_generated_name_is_not_left_to_a_test_of_another_run() {
+        let mine = ledger(vec![ended(attempt("me", false))]);
+        let stray = Object { name: mine.run.new_name(), ..stray() };
+        assert_eq!(blame(&stray, &[mine, ledger(vec![attempt("other", false)])]), Blame::Tests(vec!["me".into()]));
     }
 
     #[derive(Clone, Copy)]

@@ -156,8 +156,9 @@ impl Request {
     fn mask_variables(&self) {
         for (name, value) in &self.launch.variables {
             let text = name.to_string_lossy();
-            let is_a_place = ["OPENSHELL_GATEWAY", "OPENSHELL_WORKSPACE", "XDG_", "HOME", "PATH"];
-            if let Some(value) = value.as_ref().filter(|_| !is_a_place.iter().any(|prefix| text.starts_with(prefix))) {
+            let places = ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_WORKSPACE", "HOME", "PATH"];
+            let is_a_place = places.contains(&&*text) || text.starts_with("XDG_");
+            if let Some(value) = value.as_ref().filter(|_| !is_a_place) {
                 redact_arguments(env_flag(name, value).into_iter().flatten());
             }
         }

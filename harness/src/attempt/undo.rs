@@ -60,19 +60,29 @@ impl Attempt {
     /// Stores a CLI command to run when the test ends, however it ends.
     pub(crate) fn defer_command(&self, arguments: Vec<String>) -> Result<()> {
         let actions = Action::parse(arguments, &self.settings().workspace)?;
-        actions.iter().filter(|action| action.target().is_some()).try_for_each(|action| self.check_is_free(action))?;
-        actions.into_iter().try_for_each(|action| self.store_undo(action, false).map(drop))
+        let deletes = || actions.iter().filter(|action| action.target().is_some());
+        for action in deletes() {
+            self.await_watchdogs(&action.to_string(), |ledger| self.rival_in(ledger, action).is_some())?;
+        }
+        let (ledgers, deadline) =
+            (&self.context.process.backends.ledgers, Deadline::after(self.settings().delete_timeout));
+        ledgers.one_at_a_time(deadline, || {
+            deletes().try_for_each(|action| self.check_is_free(action))?;
+            actions.iter().try_for_each(|action| self.store_undo(action.clone(), false).map(drop))
+        })
+    }
+
+    /// The name of another test in `ledger` that has yet to carry out `action`.
+    fn rival_in<'a>(&self, ledger: &'a LedgerContents, action: &Action) -> Option<&'a str> {
+        let is_rival = |undo: &&Undo| undo.is_open() && undo.action == *action && undo.attempt != self.id;
+        ledger.undos.iter().find(is_rival).map(|undo| undo.test.as_str())
     }
 
     /// A chosen name becomes the test's only if nothing has it yet, and no other test is about to take it.
     fn check_is_free(&self, action: &Action) -> Result<()> {
-        let is_rival = |undo: &&Undo| undo.is_open() && undo.action == *action && undo.attempt != self.id;
-        let rival_in = |ledger: &LedgerContents| ledger.undos.iter().find(is_rival).map(|undo| undo.test.clone());
-        self.await_watchdogs(&action.to_string(), |ledger| rival_in(ledger).is_some())?;
-
         let refuse = |why: String| Err(Error::Invalid(format!("cannot defer the delete of {action}: {why}")));
         for ledger in self.context.process.backends.ledgers.read_open(None)?.iter().filter(|ledger| ledger.locked) {
-            if let Some(test) = rival_in(ledger) {
+            if let Some(test) = self.rival_in(ledger, action) {
                 return refuse(format!("test {test} of run {} is using that name", ledger.run));
             }
         }

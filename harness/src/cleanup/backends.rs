@@ -8,6 +8,7 @@ use crate::model::object::Object;
 use crate::store::ledger::LedgerFolder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
+use crate::util::redact::redact;
 use crate::{Error, Record, Result};
 
 /// The settings, with the cluster and the ledgers that they name.
@@ -34,6 +35,14 @@ impl Backends {
         let Some(cluster) = &self.cluster else { return Look::Gone };
         let found = self.find_resource(&cluster.by(deadline), claim);
         found.map(|found| found.inspect(|resource| claim.place(resource))).into()
+    }
+
+    /// The resource in the configured namespace that has the claimed name and is not being deleted.
+    pub(super) fn namesake(&self, claim: &Claim, deadline: Deadline) -> Result<Option<Object>> {
+        let Some(cluster) = &self.cluster else { return Ok(None) };
+        let selector = format!("{}={}", Object::NAME_LABEL, claim.name);
+        let named = cluster.by(deadline).sandboxes(&Select::within(&self.settings.namespace).labelled(&selector))?;
+        Ok(named.into_iter().find(|found| found.workspace() == claim.workspace && !found.is_terminating()))
     }
 
     fn find_resource(&self, cluster: &Cluster, claim: &Claim) -> Result<Option<Object>> {
@@ -69,5 +78,10 @@ impl RecordingCli {
 
 /// Whether a CLI call failed because the gateway has no such workspace.
 pub(super) fn is_missing_workspace(error: &Error, workspace: &str) -> bool {
-    matches!(error, Error::Command { message, .. } if message.contains(&format!("workspace '{workspace}' not found")))
+    says(error, &format!("workspace '{workspace}' not found"))
+}
+
+/// Whether a CLI call failed with `text`. Its message is masked, so a name in `text` may have to be too.
+pub(super) fn says(error: &Error, text: &str) -> bool {
+    matches!(error, Error::Command { message, .. } if message.contains(text) || message.contains(&redact(text)))
 }

@@ -8,6 +8,7 @@ use super::cleaner::Cleaner;
 use super::policy::ownership::{Owner, OwnerStatus};
 use super::runs::{Runs, owners};
 use crate::clients::cli::Cli;
+use crate::clients::cli::records::list_everywhere;
 use crate::clients::environment::Environment;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::clients::settings::Settings;
@@ -170,16 +171,19 @@ impl Inventory {
         Ok(bare)
     }
 
-    /// The gateway's records in those of `workspaces` that it has.
-    fn records(&self, workspaces: &BTreeSet<String>) -> Result<Vec<Record>> {
+    /// The gateway's records: all of them, or for a user who may not list all, those in `workspaces`.
+    pub(super) fn records(&self, workspaces: &BTreeSet<String>) -> Result<Vec<Record>> {
         let cli = self.cli.clone()?.by(Deadline::after(self.settings().delete_timeout));
-        let lists = parallel(workspaces, |workspace| {
-            Deadline::after(GATEWAY_RETRY).retry("the gateway", || match cli.in_workspace(workspace).list(&[]) {
-                Err(error) if is_missing_workspace(&error, workspace) => Ok(Some(Vec::new())),
-                listed => listed.map(Some),
-            })
-        });
-        Ok(lists.into_iter().collect::<Result<Vec<_>>>()?.concat())
+        let in_one = |workspace: &String| match cli.in_workspace(workspace).list(&[]) {
+            Err(error) if is_missing_workspace(&error, workspace) => Ok(Vec::new()),
+            listed => listed,
+        };
+        Deadline::after(GATEWAY_RETRY).retry("the gateway", || {
+            match list_everywhere(|arguments| cli.call(arguments))? {
+                Some(all) => Ok(Some(all)),
+                None => Ok(Some(parallel(workspaces, in_one).into_iter().collect::<Result<Vec<_>>>()?.concat())),
+            }
+        })
     }
 
     /// Removes a sandbox that is in no ledger of this process.

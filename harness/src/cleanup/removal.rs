@@ -54,7 +54,8 @@ impl<'a> Removal<'a> {
 
     pub(crate) fn run(mut self) -> Result<Removed, Box<Leak>> {
         let asked = self.ask_gateway();
-        let resource = self.clear_resource(asked.is_ok());
+        let resource =
+            self.clear_resource(asked.is_ok()).and_then(|resource| self.check_name_is_clear().map(|()| resource));
         let record = asked.and_then(|()| self.await_record_gone(self.deadline));
         match (resource, record) {
             (Ok(Resource::Gone(removed)), Ok(())) => Ok(removed),
@@ -136,6 +137,22 @@ impl<'a> Removal<'a> {
             Ok(Some(Ok(left.map_or(Resource::Gone(removed), |left| Resource::Stuck(Box::new(left))))))
         });
         outcome.flatten()
+    }
+
+    /// Only a record ties a resource to a chosen name. If ours went before it was ever seen, the
+    /// resource that it left cannot be shown to be ours, so it is reported and not deleted.
+    fn check_name_is_clear(&self) -> Result<()> {
+        if self.claim.id.is_some() || self.claim.proof == Proof::Generated || !self.record_is_gone {
+            return Ok(());
+        }
+        let namesake = || self.backends.namesake(self.claim, self.deadline);
+        let Some(resource) = namesake()? else { return Ok(()) };
+        let record = self.cli.by(self.deadline).get(&self.claim.name)?;
+        // The second look rules out somebody else's sandbox that was deleted in between.
+        if record.is_some_and(|record| resource.sandbox_id() == Some(&record.id)) || namesake()?.is_none() {
+            return Ok(());
+        }
+        Err(Error::Failed(format!("{resource} has that name and no record; it may not be this test's, so it stays")))
     }
 
     fn await_record_gone(&mut self, deadline: Deadline) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::{Instant, SystemTime};
 
-use super::backends::is_missing_workspace;
+use super::backends::{is_missing_workspace, says};
 use super::cleaner::Cleaner;
 use super::removal::SETTLE;
 use crate::clients::cli::Launch;
@@ -105,8 +105,4 @@ fn run(cli: &RecordingCli, arguments: &[String], deadline: Deadline) -> Result<(
 
 fn is_unreachable(error: &Error) -> bool {
     says(error, "tcp connect error")
-}
-
-fn says(error: &Error, text: &str) -> bool {
-    matches!(error, Error::Command { message, .. } if message.contains(text))
 }

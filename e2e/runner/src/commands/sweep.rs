@@ -3,10 +3,12 @@
 use anyhow::Result;
 use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict, Sweep, Swept};
 use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::kubernetes::{Cluster, Select};
 use sandbox_harness::tooling::store::RunId;
 use serde_json::json;
 
 use super::sandbox_table;
+use crate::lane::agent_sandbox;
 use crate::run::dead_lanes::{LaneRow, LaneSweep};
 use crate::sys::{status, ui};
 
@@ -27,16 +29,18 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
     let environment = Environment::default();
     let settings = Settings::read(environment.clone())?;
     let lanes = LaneSweep { environment: &environment, dry_run, only: only.as_ref() }.run()?;
-    // A dead lane takes its gateway and its run's sandboxes with it.
-    let has_no_gateway = match settings.context {
-        Some(_) => lanes.iter().any(|lane| lane.namespace.as_ref() == Some(&settings.namespace) && lane.is_dead()),
+    // A dead lane takes its gateway and its run's sandboxes with it, which usually leaves nothing to sweep.
+    let is_done = match Cluster::new(&settings)? {
+        Some(cluster) => {
+            lanes.iter().any(|lane| lane.namespace.as_ref() == Some(&settings.namespace) && lane.is_dead())
+                && (dry_run || agent_sandbox::sandboxes(&cluster, &Select::within(&settings.namespace))?.is_empty())
+        }
         None => !lanes.is_empty(),
     };
     if !json && !lanes.is_empty() {
         ui::result(LaneRow::table(&lanes));
     }
-    let Swept { rows, unchecked } =
-        if has_no_gateway { Swept::default() } else { sweep_sandboxes(dry_run, only.as_ref())? };
+    let Swept { rows, unchecked } = if is_done { Swept::default() } else { sweep_sandboxes(dry_run, only.as_ref())? };
 
     let verdicts = rows.iter().map(|row| row.verdict).chain(lanes.iter().map(|lane| lane.verdict));
     let count = |wanted| verdicts.clone().filter(|verdict| *verdict == wanted).count();

@@ -22,6 +22,7 @@ use sandbox_harness::tooling::kubernetes::{Kind, Object};
 use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 
+pub use self::cluster::agent_sandbox;
 pub use self::cluster::provider::Provider;
 use self::cluster::{control_plane, kubeconfig};
 pub use self::context::LaneContext;

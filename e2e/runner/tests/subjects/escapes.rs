@@ -78,7 +78,9 @@ async fn reserve_and_create() -> Result<()> {
     let fixture = Fixture::start().await?;
     let sandbox = fixture.reserve().await?;
     announce("reserved", sandbox.name());
-    let create = fixture.openshell(["sandbox", "create", "--detach", "--name", sandbox.name()]);
+    // The variable makes the name a secret, which must not hide the create from the watchdog.
+    let variable = format!("SELF={}", sandbox.name());
+    let create = fixture.openshell(["sandbox", "create", "--detach", "--name", sandbox.name(), "--env", &variable]);
     let patience = setting("SUBJECT_CANCELS").map_or(Duration::from_secs(300), |_| Duration::from_millis(500));
     let _ = tokio::time::timeout(patience, create).await;
     fixture.finish().await
@@ -132,6 +134,8 @@ async fn secrets_then_wait() -> Result<()> {
     // Only the test process knows that this one is secret: it is in no Kubernetes object.
     let late = ["sandbox", "exec", "--name", sandbox.name(), "--env", "LATE=given-to-exec", "--", "sh", "-c"];
     fixture.openshell([&late[..], &["echo $SIGNING $LATE"]].concat()).await?;
+    let echo = fixture.openshell(["sandbox", "get", "given-to-the-cli"]).env("HOMEBREW_KEY", "given-to-the-cli");
+    let _ = echo.await;
     pause("ready", sandbox.name()).await;
     fixture.finish().await
 }

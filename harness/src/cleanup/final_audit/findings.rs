@@ -35,8 +35,8 @@ pub struct RunFindings {
 }
 
 impl FinalAudit<'_> {
-    pub(super) fn report_claims(&mut self) {
-        for Claim { name, test, attempt, id, state, .. } in self.findings.claims.clone() {
+    pub(super) fn report_claims(&mut self, claims: Vec<Claim>) {
+        for Claim { name, test, attempt, id, state, .. } in claims {
             let why = match state {
                 State::Stuck { why } => why,
                 State::Open => format!("sandbox {name} was not removed (test {test})"),

@@ -2,6 +2,7 @@
 //! watchdogs could not, and reports what is left.
 
 mod findings;
+mod strays;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -21,8 +22,8 @@ use crate::model::claim::{Claim, State};
 use crate::model::names::RunId;
 use crate::model::object::Object;
 use crate::store::lease::Lease;
-use crate::store::ledger::{Ledger, LedgerContents};
-use crate::util::deadline::{Deadline, brief};
+use crate::store::ledger::{Ledger, LedgerContents, LedgerFolder};
+use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
 use crate::{Error, Result};
 
@@ -32,6 +33,8 @@ pub struct FinalAudit<'a> {
     run: RunId,
     /// The UIDs of the Sandboxes that were there first.
     baseline: HashSet<String>,
+    /// The ids of the records that were there first, if the gateway answered.
+    first_records: Option<HashSet<String>>,
     marker: NamedTempFile,
     /// By attempt, the folder of its evidence.
     evidence: HashMap<String, PathBuf>,
@@ -39,12 +42,14 @@ pub struct FinalAudit<'a> {
 }
 
 impl<'a> FinalAudit<'a> {
-    /// Notes which Sandboxes exist already.
+    /// Notes which sandboxes exist already.
     pub fn begin(inventory: &'a Inventory, run: &RunId) -> Result<Self> {
+        let records = inventory.records(&[inventory.settings().workspace.clone()].into());
         Ok(Self {
             inventory,
             run: run.clone(),
             baseline: inventory.resources()?.0.into_iter().map(|resource| resource.uid).collect(),
+            first_records: records.ok().map(|records| records.into_iter().map(|record| record.id).collect()),
             marker: inventory.backends.ledgers.place_marker()?,
             evidence: HashMap::new(),
             findings: RunFindings::default(),
@@ -59,11 +64,11 @@ impl<'a> FinalAudit<'a> {
                 self.inventory.settings().state_dir.display()
             )));
         }
-        for step in [Self::finish_ledgers, Self::check_gateway_and_cluster] {
+        for step in [Self::finish_ledgers, Self::check_other_clusters, Self::check_gateway_and_cluster] {
             let result = step(self);
             self.findings.errors.extend(result.err());
         }
-        self.report_claims();
+        self.report_claims(self.findings.claims.clone());
         &self.findings
     }
 
@@ -71,22 +76,46 @@ impl<'a> FinalAudit<'a> {
     fn finish_ledgers(&mut self) -> Result<()> {
         let backends = &self.inventory.backends;
         backends.ledgers.restore()?;
-        // A watchdog works for at most twice the delete timeout.
-        let deadline = Deadline::after(backends.settings.delete_timeout * 2 + Duration::from_secs(5));
-        if !self.inventory.await_watchdogs(&self.run, deadline)? {
-            let outlived = "a test process has outlived the command, and may still create sandboxes";
-            self.findings.errors.push(Error::Failed(outlived.into()));
-        }
+        self.await_watchdogs(&backends.ledgers)?;
         let open = backends.ledgers.read_all(Some(&self.run))?.into_iter().filter(LedgerContents::has_open_entries);
         let recovered = parallel(open, |open| recover(backends, &Ledger::resume(&backends.ledgers, &open.path)?));
         self.findings.errors.extend(recovered.into_iter().filter_map(Result::err));
 
         for ledger in backends.ledgers.read_all(Some(&self.run))? {
-            self.evidence.extend(ledger.attempts.into_iter().filter_map(|(id, attempt)| Some((id, attempt.evidence?))));
-            self.findings.claims.extend(ledger.claims);
-            ledger.undos.iter().for_each(|undo| self.report_undo(undo));
+            let claims = self.take_in(ledger);
+            self.findings.claims.extend(claims);
         }
         backends.ledgers.prune()
+    }
+
+    /// Reports what was left by tests that chose another cluster. Only their watchdogs could reach it.
+    fn check_other_clusters(&mut self) -> Result<()> {
+        for folder in self.inventory.backends.ledgers.of_other_clusters()? {
+            self.await_watchdogs(&folder)?;
+            for ledger in folder.read_all(Some(&self.run))? {
+                let claims = self.take_in(ledger);
+                self.findings.other_leaks += claims.iter().filter(|claim| claim.is_open()).count();
+                self.report_claims(claims);
+            }
+        }
+        Ok(())
+    }
+
+    fn await_watchdogs(&mut self, folder: &LedgerFolder) -> Result<()> {
+        // A watchdog works for at most twice the delete timeout.
+        let deadline = Deadline::after(self.inventory.settings().delete_timeout * 2 + Duration::from_secs(5));
+        if !folder.await_run(&self.run, deadline)? {
+            let outlived = "a test process has outlived the command, and may still create sandboxes";
+            self.findings.errors.push(Error::Failed(outlived.into()));
+        }
+        Ok(())
+    }
+
+    /// Notes where the ledger's evidence is, reports its undos, and returns its claims.
+    fn take_in(&mut self, ledger: LedgerContents) -> Vec<Claim> {
+        self.evidence.extend(ledger.attempts.into_iter().filter_map(|(id, attempt)| Some((id, attempt.evidence?))));
+        ledger.undos.iter().for_each(|undo| self.report_undo(undo));
+        ledger.claims
     }
 
     /// Looks for what no ledger shows: sandboxes without a claim, and dependents that stayed.
@@ -152,33 +181,6 @@ impl<'a> FinalAudit<'a> {
                 snapshot::save_survivors(&cluster.by(Deadline::after(settings.step_timeout())), &cli, &survivors);
             }
             self.report_leak(attempt, Some(name), survivors.leak.to_string());
-            self.findings.other_leaks += 1;
-        }
-        Ok(())
-    }
-
-    fn check_for_strays(&mut self, mut sandboxes: Vec<Sandbox>) -> Result<()> {
-        let (cluster, settings) = (&self.inventory.cluster, self.inventory.settings());
-        // Only resources are in the baseline, so a bare record cannot be shown to be new.
-        sandboxes.retain(|found| !found.resource.uid.is_empty());
-        let (before, new): (Vec<_>, Vec<_>) =
-            sandboxes.into_iter().partition(|found| self.baseline.contains(&found.resource.uid));
-        let ownerless =
-            before.iter().filter(|found| !matches!(found.owner.status, OwnerStatus::Live | OwnerStatus::Undecided));
-        self.findings.there_before = ownerless.map(|found| found.resource.sandbox_name().into()).collect();
-
-        let strays =
-            new.into_iter().filter(|found| found.owner.is_unproven(&found.resource)).map(|found| found.resource);
-        let (going, staying) = strays.partition::<Vec<_>, _>(Object::is_terminating);
-        // One that is being deleted gets its time. Another run may also have just removed its own, and its claim.
-        let going = cluster.await_gone(going, Deadline::after(settings.audit_timeout))?;
-        let staying = cluster.await_gone(staying, Deadline::after(Duration::from_secs(1)))?;
-        for stray in going.iter().chain(&staying) {
-            let (name, age, inspect) = (stray.sandbox_name(), brief(stray.age()), cluster.kubectl("describe", stray));
-            let why =
-                format!("sandbox {name} appeared during the run and is nobody's (age {age}), so it was not removed");
-            self.save_stray(stray);
-            self.report_stray(name, format!("{why}\n  inspect: {inspect}"));
             self.findings.other_leaks += 1;
         }
         Ok(())

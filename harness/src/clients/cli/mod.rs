@@ -132,11 +132,12 @@ pub(crate) struct Invocation {
 
 impl Invocation {
     pub(crate) fn spawn(self) -> Result<Call> {
-        let Self { command, words, line, cli } = self;
+        let Self { command, line, cli, .. } = self;
+        let unmasked: Vec<_> = command.get_args().map(|word| word.to_string_lossy().into_owned()).collect();
         let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
         let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;
-        Ok(Call { _tether: Tether::new(process.group(), &words), process, line, cli })
+        Ok(Call { _tether: Tether::new(process.group(), &unmasked), process, line, cli })
     }
 }
 

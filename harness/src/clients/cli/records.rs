@@ -15,6 +15,9 @@ use crate::{Error, Record, Result};
 const DEFAULT_LIMIT: usize = 100;
 const LARGEST_LIMIT: usize = 1000;
 
+/// How the CLI words the gRPC status `PERMISSION_DENIED`.
+const PERMISSION_DENIED: &str = "The caller does not have permission";
+
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Page {
@@ -37,10 +40,19 @@ pub(crate) fn get(name: &str, call: impl FnOnce(Vec<OsString>) -> Result<Reply>)
 
 /// Every record that has all of `labels`, from every page.
 pub(crate) fn list(labels: &[(&str, &str)], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Vec<Record>> {
-    let mut list = words(["sandbox", "list", "-o", "json"]);
-    if !labels.is_empty() {
-        list.extend(words(["--selector", &selector(labels)?]));
+    if labels.is_empty() { read_pages(&[], call) } else { read_pages(&["--selector", &selector(labels)?], call) }
+}
+
+/// The records of every workspace, or `None` if the gateway shows those only to its administrators.
+pub(crate) fn list_everywhere(call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Option<Vec<Record>>> {
+    match read_pages(&["--all-workspaces"], call) {
+        Err(Error::Command { message, .. }) if message.contains(PERMISSION_DENIED) => Ok(None),
+        listed => listed.map(Some),
     }
+}
+
+fn read_pages(flags: &[&str], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Vec<Record>> {
+    let list = words(["sandbox", "list", "-o", "json"].iter().chain(flags));
     let (mut records, mut paging, mut offset) = (Vec::new(), Vec::new(), None);
     loop {
         let (page, next) = match parse(call([list.clone(), paging].concat())?)? {
@@ -86,6 +98,16 @@ mod tests {
     fn unknown_phases_and_fields_are_accepted() {
         let json = r#"{"id":"1","name":"a","workspace":"default","phase":"Hibernating","exit_code":null}"#;
         assert_eq!(serde_json::from_str::<Record>(json).unwrap().phase, Phase::Other("Hibernating".into()));
+    }
+
+    #[test]
+    fn only_a_refusal_excuses_the_list_of_all_workspaces() {
+        let fails = |error: &str| {
+            let output = crate::Output::new(Some(1), "", format!("Error:   × {error}\n"));
+            list_everywhere(|_| Ok(Reply { line: String::new(), output: output.clone() }))
+        };
+        let refusal = "code: 'The caller does not have permission to execute the specified operation'";
+        assert!(matches!((fails(refusal), fails("transport error")), (Ok(None), Err(_))));
     }
 
     #[test]

@@ -46,7 +46,12 @@ impl Output {
     /// Standard output and then standard error, as text to search: without colours, and with an
     /// error from the CLI on one line, however the CLI wrapped it.
     pub fn text(&self) -> String {
-        let text = strip_ansi(&self.combined());
+        strip_ansi(self.stdout()) + &self.stderr_text()
+    }
+
+    /// The part of [`text`](Self::text) that comes from standard error.
+    pub(crate) fn stderr_text(&self) -> String {
+        let text = strip_ansi(self.stderr());
         match (self.complaint(), text.rfind(REPORT_START)) {
             (Some(complaint), Some(start)) => format!("{}Error: {complaint}\n", &text[..start]),
             _ => text,

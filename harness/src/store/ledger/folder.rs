@@ -37,6 +37,13 @@ impl LedgerFolder {
         folder.restore().map(|()| folder)
     }
 
+    /// The folders of this user's other clusters.
+    pub(crate) fn of_other_clusters(&self) -> Result<Vec<Self>> {
+        let paths = fs::read_dir(&self.root).map_err(self.failed())?.flatten().map(|entry| entry.path());
+        let others = paths.filter(|path| *path != self.path && path.join("closed").is_dir());
+        Ok(others.map(|path| Self { root: self.root.clone(), path }).collect())
+    }
+
     /// Creates whichever of the folders are missing. If the root's own parent has gone, as that of a
     /// throwaway lane does, this fails and leaves nothing behind.
     pub(crate) fn restore(&self) -> Result<()> {
@@ -129,6 +136,18 @@ impl LedgerFolder {
             let _ = fs::remove_file(path);
         }
         Ok(())
+    }
+
+    /// Runs `job` while no other test on this machine runs one, so that it can read the ledgers and
+    /// add to its own in one step.
+    pub(crate) fn one_at_a_time(&self, deadline: Deadline, job: impl FnOnce() -> Result<()>) -> Result<()> {
+        let lock = File::create(self.path.join("lock")).map_err(self.failed())?;
+        if !deadline.ticks().any(|()| lock.try_lock().is_ok()) {
+            return Err(deadline.missed("another test to store its deferred command").into());
+        }
+        let result = job();
+        // Closing the file would not end the lock if the test has forked meanwhile.
+        lock.unlock().map_err(self.failed()).and(result)
     }
 
     /// An empty locked file for a create's stdin. Any process can then see, from the lock, whether that

@@ -134,7 +134,8 @@ impl Recorder {
         if file.metadata().is_ok_and(|metadata| metadata.len() > MOST_CALL_OUTPUT) {
             entry.push_str("  [output left out: this log has reached its limit]\n");
         } else if let Some(output) = output {
-            for (stream, text) in [("out", output.stdout()), ("err", output.stderr())] {
+            // The CLI wraps its errors, and could so split a secret in two.
+            for (stream, text) in [("out", output.stdout()), ("err", &output.stderr_text())] {
                 // Masking starts before the part that is kept, so that the cut cannot expose half a secret.
                 let text = redact(&strip_ansi(&tail(text, 4 * MOST_PER_STREAM)));
                 entry.extend(tail(&text, MOST_PER_STREAM).lines().map(|line| format!("  {stream}| {line}\n")));
@@ -159,6 +160,17 @@ fn subject(words: &[String]) -> (Verb, Option<&str>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_that_the_cli_wrapped_is_masked_whole() {
+        crate::util::redact::remember("wrapped-after-hyphen");
+        let folder = tempfile::tempdir().unwrap();
+        let recorder = Recorder::resume(folder.path());
+        let refusal = Output::new(Some(1), "", "Error:   × bad value wrapped-after-\n  │ hyphen\n");
+        recorder.returned(recorder.called(&[], "openshell"), Some(&refusal));
+        let log = fs::read_to_string(folder.path().join(CALLS_FILE)).unwrap();
+        assert!(log.ends_with("  err| Error: bad value [redacted]\n"), "{log}");
+    }
 
     #[test]
     fn a_call_is_filed_under_its_sandbox() {

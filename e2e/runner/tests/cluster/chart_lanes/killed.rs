@@ -128,3 +128,13 @@ fn sweep_lists_a_cluster_only_once_its_run_is_over() {
     lane.e2e(["down"]).run().passes();
     assert_eq!(lane.command("k3d").args(["cluster", "list", "--no-headers"]).run().stdout.lines().count(), 1);
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn sandboxes_that_outlast_a_dead_lane_are_still_swept() {
+    let lane = ChartLane::new(World::new());
+    lane.by_hand("theirs");
+    kill_with_helper(&lane, busy_run(&lane, "kubernetes"));
+    let swept = lane.e2e(["sweep", "--json"]).run().passes().json();
+    assert_eq!([&swept["lanes"][0]["verdict"], &swept["sandboxes"][0]["name"]], ["removed", "theirs"]);
+}

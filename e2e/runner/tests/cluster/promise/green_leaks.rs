@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use sandbox_harness::tooling::kubernetes::Kind;
 use serde_json::json;
 
+use super::paused;
 use crate::support::{SUBJECTS, World, processes_with, until};
 
 #[test]
@@ -99,4 +100,49 @@ fn a_shell_that_exits_0_does_not_speak_for_its_tests() {
         run.run().passes().says("3 run, 1 passed, 1 failed, 1 ended without finish()").says("did not see 2 tests pass");
     let files = walkdir::WalkDir::new(done.artifacts()).into_iter().map(|entry| entry.unwrap().into_path());
     assert_eq!(files.filter(|file| file.ends_with("sandbox.json")).count(), 2);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_resource_whose_record_went_unseen_fails_the_guard_of_its_name() {
+    let world = World::new();
+    let (test, _) =
+        paused(world.subject("escapes::manage_existing").env("SUBJECT_NAME", "db").env("SUBJECT_WAITS", "1"));
+    let resource = world.by_hand("db");
+    world.openshell(["sandbox", "delete", "db"]).faults("delete-loses-resource").run().passes();
+    test.resume().fails().says("has that name and no record");
+    world.await_watchdogs();
+    assert_eq!(world.resource("db").uid, resource.uid);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_leak_of_a_test_that_chose_another_cluster_fails_the_run() {
+    let world = World::new();
+    let elsewhere =
+        ["OPENSHELL_E2E_KUBE_CONTEXT=", "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE=", "SANDBOX_SIM_FAULTS=delete-fails"];
+    let run = world.e2e(["run", "--lane", "attach", "--", "env"]).args(elsewhere).args([&*SUBJECTS]);
+    let run = run.args(["--exact", "ends::with_forget"]).env("SUBJECT_NAME", "db").env("SANDBOX_E2E_AUDIT", "owned");
+    run.delete_timeout("2s").run().exits(1).says("leak: sandbox db").says("1 leaked");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_stray_record_without_a_resource_fails_the_run_that_made_it() {
+    let world = World::new().apart();
+    // A webhook that cannot be called makes the API server answer 500 to each create of a resource.
+    let webhook = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": { "name": "absent" },
+        "webhooks": [{
+            "name": "absent.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "clientConfig": { "url": "https://127.0.0.1:0" },
+            "rules": [{ "apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["sandboxes"] }],
+        }],
+    });
+    world.kubectl(["create", "--filename", world.write("webhook.json", webhook).to_str().unwrap()]);
+    let run = |script| world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).run();
+    run("timeout 3 openshell sandbox create --name db; true").exits(1).says("sandbox db appeared during the run");
+    assert_eq!(world.remains(), ["db"]);
+    run("true").passes();
 }

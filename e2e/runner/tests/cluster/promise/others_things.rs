@@ -46,3 +46,14 @@ fn what_a_finished_run_kept_can_be_adopted() {
     world.subject("escapes::adopt").run().passes();
     assert_eq!(world.records(), NOTHING);
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn without_the_leases_a_sandbox_in_another_namespace_is_not_taken_for_new() {
+    let mut world = World::new();
+    world.set("SANDBOX_SIM_WORKSPACE_MODE", "managed");
+    world.openshell(["sandbox", "create", "--name", "db"]).run().passes();
+    let adopt = world.subject("escapes::adopt").env("SUBJECT_NAME", "db");
+    adopt.env("KUBECONFIG", world.account_for("sandboxes,pods")).run().fails().says("may belong to a live run");
+    assert_eq!(world.records(), ["db"]);
+}

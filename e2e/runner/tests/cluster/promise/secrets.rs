@@ -19,7 +19,7 @@ fn a_killed_tests_secrets_are_in_neither_its_evidence_nor_its_ledger() {
     let files = [done.artifacts(), world.path("ledgers")].into_iter().flat_map(walkdir::WalkDir::new);
     let stored: String = files.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok()).collect();
     assert!(stored.contains("booting with [redacted]") && stored.contains("out| [redacted] [redacted]"), "{stored}");
-    assert!(!stored.contains("abcDEFgh") && !stored.contains("given-to-exec"), "{stored}");
+    assert!(!stored.contains("abcDEFgh") && !stored.contains("given-to-"), "{stored}");
 }
 
 #[test]

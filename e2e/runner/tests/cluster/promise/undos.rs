@@ -64,3 +64,17 @@ fn a_name_that_is_taken_cannot_be_deferred() {
     world.await_watchdogs();
     assert_eq!(world.extras(), ["team"]);
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn of_tests_that_defer_one_name_together_only_one_gets_it() {
+    World::new().subject("undos::rivals").run().passes();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_name_that_is_masked_is_still_seen_to_be_gone() {
+    let world = World::new();
+    world.subject("undos::masked_name").delete_timeout("4s").run().passes();
+    assert_eq!(world.extras(), NOTHING);
+}

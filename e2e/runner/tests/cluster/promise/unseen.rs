@@ -92,3 +92,15 @@ fn a_state_folder_that_cannot_be_used_is_named() {
     let done = world.subject("ends::by_returning").env("SANDBOX_E2E_STATE_DIR", &folder).run();
     done.fails().says(&format!("could not use the state folder {} (SANDBOX_E2E_STATE_DIR)", folder.display()));
 }
+
+/// Only the gateway can tell that this workspace exists: the Role hides its namespace.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_workspace_that_nothing_else_mentions_is_listed_too() {
+    let mut world = World::new();
+    world.set("SANDBOX_SIM_WORKSPACE_MODE", "managed");
+    world.openshell(["workspace", "create", "--name", "team"]).run().passes();
+    world.openshell(["--workspace", "team", "sandbox", "create", "--name", "hidden"]).run().passes();
+    let sweep = world.e2e(["sweep"]).env("KUBECONFIG", world.account_for("sandboxes,pods,leases"));
+    sweep.run().exits(2).says("sandboxes outside namespace NS were not audited");
+}
