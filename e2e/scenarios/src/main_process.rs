@@ -37,6 +37,19 @@ pub async fn an_early_exit_names_its_status(fixture: &Fixture) -> Result<()> {
     let builder = fixture.sandbox().command(["sh", "-c", "exit $((3 + 4))"]).ready_when(Condition::line("ready"));
 
     let result = builder.create().await;
-    assert!(matches!(&result, Err(error) if error.to_string().contains("exited with status 7")), "{result:?}");
+    let Err(error) = &result else { panic!("{result:?}") };
+    if !error.to_string().contains("exited with status 7") {
+        assert!(!pods_report_on_containers(fixture).await?, "{error}");
+        assert!(matches!(error, Error::Ended { .. }) || error.to_string().contains("MainProcess"), "{error}");
+    }
     Ok(())
+}
+
+/// On 0.0.111 only the Pod has the status of so early an exit. Without a kubelet, nothing has.
+async fn pods_report_on_containers(fixture: &Fixture) -> Result<bool> {
+    if fixture.kube().is_err() {
+        return Ok(false);
+    }
+    let pods = fixture.sandbox().ready_when(Condition::settled()).create().await?.pods().await?;
+    Ok(pods.iter().any(|pod| pod["status"]["containerStatuses"].is_array()))
 }

@@ -24,10 +24,11 @@ pub async fn environment_and_files_are_there_when_ready(fixture: &Fixture) -> Re
     Ok(())
 }
 
+/// The type must have a profile that names its hosts. Without one, 0.0.111 withholds the credential.
 pub async fn a_provider_gives_a_placeholder_for_its_credential(fixture: &Fixture) -> Result<()> {
-    let provider = fixture.provider("openai").credential("OPENAI_API_KEY", "not-a-real-key").create().await?;
+    let provider = fixture.provider("github").credential("GITHUB_TOKEN", "not-a-real-key").create().await?;
 
-    let seen = fixture.sandbox().provider(provider.name()).run(["printenv", "OPENAI_API_KEY"]).await?;
+    let seen = fixture.sandbox().provider(provider.name()).run(["printenv", "GITHUB_TOKEN"]).await?;
     assert!(seen.stdout().starts_with("openshell:resolve:env:"), "{seen:?}");
     Ok(())
 }

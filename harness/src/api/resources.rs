@@ -27,11 +27,12 @@ impl Fixture {
         WorkspaceBuilder { attempt: Arc::clone(&self.attempt), flags: Vec::new() }
     }
 
-    /// Describes a new provider with a generated name. `kind` is its `--type`, such as `generic`.
+    /// Describes a new provider with a generated name. `kind` is its `--type`, such as `github`.
+    /// OpenShell 0.0.111 gives a sandbox the credential only if that type has a profile.
     ///
     /// ```no_run
     /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
-    /// let provider = fixture.provider("generic").credential("API_KEY", "not-a-real-key").create().await?;
+    /// let provider = fixture.provider("github").credential("GITHUB_TOKEN", "not-a-real-key").create().await?;
     /// let sandbox = fixture.sandbox().provider(provider.name()).create().await?;
     /// # Ok(()) }
     /// ```
