@@ -40,8 +40,8 @@ pub async fn stream_their_lines(fixture: &Fixture) -> Result<()> {
     let script = "echo one; echo waiting >&2; until [ -e go ]; do sleep 0.1; done; printf two";
     let mut running = sandbox.exec(["sh", "-c", script]).spawn().await?;
 
-    assert_eq!(running.next_line().await?.as_deref(), Some("one"));
     assert_eq!(running.wait_for_line("wait").await?, "waiting");
+    assert_eq!(running.next_line().await?.as_deref(), Some("one"));
     sandbox.exec(["touch", "go"]).await?;
     assert_eq!(running.next_line().await?.as_deref(), Some("two"));
     assert_eq!(running.next_line().await?, None);

@@ -4,7 +4,9 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::fmt::Display;
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::pin::pin;
 use std::sync::Once;
 
 use futures_util::FutureExt;
@@ -94,6 +96,7 @@ impl From<Panic> for Error {
 
 thread_local! {
     static LAST_PANIC_LOCATION: Cell<Option<String>> = const { Cell::new(None) };
+    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Awaits `future` and catches its panic.
@@ -105,9 +108,23 @@ pub(crate) async fn catch_panic<T>(future: impl Future<Output = T>) -> Result<T,
         let existing = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |info| {
             let _ = LAST_PANIC_LOCATION.try_with(|last| last.set(info.location().map(ToString::to_string)));
-            existing(info);
+            if IS_QUIET.try_with(Cell::get) != Ok(true) {
+                existing(info);
+            }
         }));
     });
     let result = AssertUnwindSafe(future).catch_unwind().await;
     result.map_err(|payload| Panic { payload, location: LAST_PANIC_LOCATION.take() })
+}
+
+/// As [`catch_panic`], but the panic is not printed. This is for a failure that will be tried again.
+pub(super) async fn catch_panic_quietly<T>(future: impl Future<Output = T>) -> Result<T, Panic> {
+    let mut caught = pin!(catch_panic(future));
+    poll_fn(|context| {
+        let was_quiet = IS_QUIET.replace(true);
+        let polled = caught.as_mut().poll(context);
+        IS_QUIET.set(was_quiet);
+        polled
+    })
+    .await
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::attribute::catch_panic;
+use super::attribute::catch_panic_quietly;
 use crate::util::deadline::Deadline;
 use crate::util::threads::off_thread;
 use crate::{Error, Fixture, Result};
@@ -50,7 +50,7 @@ where
     let tries = async {
         let mut pause = FIRST_PAUSE;
         loop {
-            let result = catch_panic(async { check().await.map_err(Error::other) }).await;
+            let result = catch_panic_quietly(async { check().await.map_err(Error::other) }).await;
             match result.unwrap_or_else(|panic| Err(panic.into())) {
                 Ok(value) => return value,
                 Err(failure) => last_failure = Some(failure),

@@ -52,11 +52,17 @@ impl Running {
 
     /// Reads on to a line of either stream that holds `text`, and returns it without colours.
     ///
-    /// If the command ends first, the error has its output.
+    /// The other stream stays where it was. If the command ends first, the error has its output.
     pub async fn wait_for_line(&mut self, text: &str) -> Result<String> {
-        let find = |running: &mut Self, ended| match running.stdout.find(text, ended)? {
-            None => running.stderr.find(text, ended),
-            found => Ok(found),
+        let mut ahead = [self.stdout.fork(), self.stderr.fork()];
+        let find = |running: &mut Self, ended| {
+            for (ahead, stream) in ahead.iter_mut().zip([&mut running.stdout, &mut running.stderr]) {
+                if let Some(line) = ahead.find(text, ended)? {
+                    *stream = ahead.fork();
+                    return Ok(Some(line));
+                }
+            }
+            Ok(None)
         };
         match self.read(find).await? {
             Some(line) => Ok(line),
@@ -107,7 +113,10 @@ impl Running {
     }
 
     /// Repeats `read` until it finds something, or has seen everything that the command printed.
-    async fn read(&mut self, read: impl Fn(&mut Self, bool) -> io::Result<Option<String>>) -> Result<Option<String>> {
+    async fn read(
+        &mut self,
+        mut read: impl FnMut(&mut Self, bool) -> io::Result<Option<String>>,
+    ) -> Result<Option<String>> {
         loop {
             let ended = self.job.result().is_some();
             let found = read(self, ended).map_err(Error::io(format!("read the output of `{}`", self.job.line)))?;

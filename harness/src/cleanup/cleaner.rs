@@ -81,7 +81,11 @@ impl Cleaner<'_> {
             if self.backends.settings.strict {
                 return Err(lost);
             }
-            warn(lost);
+            // After a fault that was placed on purpose, this is no news.
+            let history = self.cli.recorder.history(&claim.name);
+            if !history.events().iter().any(|event| matches!(event.what, What::Fault { .. })) {
+                warn(lost);
+            }
         }
         Ok(())
     }

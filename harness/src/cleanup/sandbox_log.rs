@@ -52,7 +52,9 @@ pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &mut Claim) {
 
 /// The lines of `log` that report a denial, without their time, source, level and target.
 pub(crate) fn denials(log: &str) -> impl Iterator<Item = &str> {
-    let is_denial = |line: &&str| line.contains("] DENIED") || line.contains("FINDING:BLOCKED");
+    // The last is how the supervisor reports that it withheld a provider's credentials.
+    let is_denial =
+        |line: &&str| ["] DENIED", "FINDING:BLOCKED", "CONFIG:FAIL_CLOSED"].iter().any(|mark| line.contains(mark));
     log.lines().filter(is_denial).map(|line| line.splitn(5, "] ").last().unwrap_or(line))
 }
 
@@ -66,5 +68,6 @@ mod tests {
                    [1.001] [gateway] [INFO ] [server] permission denied for somebody\n\
                    [1.002] [sandbox] [OCSF ] [ocsf] NET:OPEN [MED] DENIED curl(8) -> b.test:443 [reason:no policy]\n";
         assert_eq!(Vec::from_iter(denials(log)), ["NET:OPEN [MED] DENIED curl(8) -> b.test:443 [reason:no policy]"]);
+        assert_eq!(denials("[1.003] [sandbox] [OCSF ] [ocsf] CONFIG:FAIL_CLOSED [HIGH] Rejected").count(), 1);
     }
 }

@@ -97,6 +97,12 @@ impl Plan {
         Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults })
     }
 
+    /// The flags besides `--lane` that ask for this plan.
+    pub fn flags(&self) -> Vec<String> {
+        let api = self.api.map(|api| format!("--sandbox-api={api}"));
+        api.into_iter().chain(self.faults.then(|| "--faults".into())).collect()
+    }
+
     /// Sets the lane up. Whether or not that succeeds, its record says what to undo.
     pub fn set_up(&self, lane: &mut LaneContext) -> Result<()> {
         let api = self.api.unwrap_or_default();

@@ -31,6 +31,6 @@ fn describe(attempt: &Attempt, summary: &Summary) -> String {
         lines.push(format!("  [{} more lines are in the report]", message.len() - MOST_MESSAGE_LINES));
     }
     lines.push(format!("  evidence: {}", attempt.folder.display()));
-    lines.push(format!("  rerun:    sandbox-e2e run --lane {} -- {}", summary.lane, attempt.header.rerun));
+    lines.push(format!("  rerun:    {}", summary.rerun(&attempt.header.rerun)));
     lines.join("\n")
 }

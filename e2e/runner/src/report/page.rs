@@ -8,7 +8,7 @@ use anyhow::Result;
 use minijinja::value::{Serde, Value};
 use minijinja::{Environment, UndefinedBehavior};
 use sandbox_harness::timeline::{Event, Timeline, What};
-use sandbox_harness::tooling::util::{brief, shell_line, tail};
+use sandbox_harness::tooling::util::{brief, tail};
 use serde::Serialize;
 use walkdir::WalkDir;
 
@@ -123,14 +123,12 @@ impl<'a> AttemptView<'a> {
             What::Gap { why } => Some(Mark { x: axis.x(event.at), label: "gap".into(), title: why.clone() }),
             _ => None,
         };
-        let on_lane = (!summary.lane.is_empty())
-            .then(|| format!("{} ", shell_line(["sandbox-e2e", "run", "--lane", &summary.lane, "--"])));
         Self {
             test: &attempt.header.test,
             standing: attempt.standing,
             duration: brief(attempt.duration()),
             message: attempt.message.as_deref(),
-            rerun: on_lane.unwrap_or_default() + &attempt.header.rerun,
+            rerun: summary.rerun(&attempt.header.rerun),
             violations: attempt
                 .violations
                 .iter()

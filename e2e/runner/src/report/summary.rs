@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::cleanup::{Claim, State};
+use sandbox_harness::tooling::util::shell_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,6 +23,9 @@ pub struct Summary {
     pub format: u32,
     pub run: String,
     pub lane: String,
+    /// The further flags that chose the lane, such as `--faults`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lane_flags: Vec<String>,
     /// Whether the gateway was the simulator.
     pub simulated: bool,
     pub command: String,
@@ -110,6 +114,15 @@ pub fn alive_over_time(lives: impl Iterator<Item = (SystemTime, Option<SystemTim
 }
 
 impl Summary {
+    /// The shell line that runs `test_command` on this run's lane, if it had one.
+    pub fn rerun(&self, test_command: &str) -> String {
+        if self.lane.is_empty() {
+            return test_command.into();
+        }
+        let run = ["sandbox-e2e", "run", "--lane", &self.lane].into_iter();
+        format!("{} -- {test_command}", shell_line(run.chain(self.lane_flags.iter().map(String::as_str))))
+    }
+
     pub fn new() -> Self {
         Self { format: FORMAT, began: Some(SystemTime::now()), ..Self::default() }
     }
@@ -206,6 +219,13 @@ mod tests {
             "25 run, 25 passed, 0 failed, of those that used the harness; the command failed with status 100 for \
              another reason, which its output gives"
         );
+    }
+
+    #[test]
+    fn a_rerun_asks_for_the_same_lane() {
+        let summary = Summary { lane: "kind".into(), lane_flags: vec!["--faults".into()], ..Summary::default() };
+        assert_eq!(summary.rerun("suite a"), "sandbox-e2e run --lane kind --faults -- suite a");
+        assert_eq!(Summary::default().rerun("suite a"), "suite a");
     }
 
     #[test]

@@ -51,6 +51,7 @@ pub fn main_in(mut environment: Environment, target: Target, command: Vec<OsStri
     let summary = Summary {
         run: id.to_string(),
         lane: plan.lane.to_string(),
+        lane_flags: plan.flags(),
         simulated: plan.gateway == GatewaySource::Simulator,
         command: shell_line(redact_arguments(command.iter())),
         ..Summary::new()

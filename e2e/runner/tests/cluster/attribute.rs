@@ -91,3 +91,15 @@ fn a_cli_call_takes_every_option_and_ends_with_the_test() {
     let (_, after_the_forgotten_call) = timeline.split_once("exec sleep 61").unwrap();
     assert!(after_the_forgotten_call.contains("the call was killed"), "{timeline}");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn only_the_panic_that_ends_a_test_is_printed() {
+    let done = World::new().subject("uses::an_assertion_that_is_retried").run().fails().says("for real");
+    assert_eq!(
+        (done.text.matches("panicked at").count(), done.text.contains("too early")),
+        (1, false),
+        "{}",
+        done.text
+    );
+}

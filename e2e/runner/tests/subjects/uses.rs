@@ -151,3 +151,14 @@ async fn the_drop_in() -> Result<(), Box<dyn std::error::Error>> {
     assert!(create.args(["sandbox", "create", "--name", &early.name]).status().await?.success());
     Ok(())
 }
+
+#[sandbox_harness::test]
+async fn an_assertion_that_is_retried(fixture: &Fixture) -> Result<()> {
+    let tries = std::cell::Cell::new(0);
+    let check = || async {
+        assert!(tries.replace(tries.get() + 1) > 0, "too early");
+        Result::<()>::Ok(())
+    };
+    fixture.eventually(std::time::Duration::from_secs(60), check).await?;
+    panic!("for real")
+}

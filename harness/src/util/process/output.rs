@@ -196,6 +196,13 @@ impl Lines {
         Ok(Some(String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned()))
     }
 
+    /// A second reader that starts where this one is now.
+    pub(crate) fn fork(&self) -> Self {
+        let Position { file, offset } = self.reader.get_ref();
+        let position = Position { file: Arc::clone(file), offset: offset - self.reader.buffer().len() as u64 };
+        Self { reader: BufReader::new(position), unfinished: self.unfinished.clone() }
+    }
+
     /// Reads on to the next line that holds `text`, and returns it without colours.
     pub(crate) fn find(&mut self, text: &str, ended: bool) -> io::Result<Option<String>> {
         while let Some(line) = self.next(ended)? {
