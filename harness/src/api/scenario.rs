@@ -46,7 +46,7 @@ pub struct Scenario {
 }
 
 /// Lists `async fn(&Fixture)` functions as scenarios, each named by its path. They may return any
-/// [`TestResult`](crate::TestResult).
+/// [`TestResult`].
 #[macro_export]
 macro_rules! scenarios {
     ($($body:path),* $(,)?) => {
