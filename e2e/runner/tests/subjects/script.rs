@@ -78,7 +78,8 @@ impl Script<'_> {
     }
 
     fn hold(&mut self, sandbox: SandboxGuard) -> Result<()> {
-        made("sandbox", sandbox.name())?;
+        // The resource's name, because another workspace may have a sandbox of the same name.
+        made("sandbox", &format!("{}--{}", sandbox.workspace(), sandbox.name()))?;
         self.sandboxes.push(sandbox);
         Ok(())
     }
