@@ -16,7 +16,9 @@ use crate::measure::{ratio, rotate, row, time};
 use crate::roles::block_on;
 
 const REQUESTS: usize = 501;
-const CREATES: usize = 61;
+
+/// Simulated creates vary by about 10%, so fewer cannot show a difference of 5%.
+const CREATES: usize = 301;
 
 /// Lets the previous sandbox finish going before the clock starts.
 const QUIET: Duration = Duration::from_millis(100);
