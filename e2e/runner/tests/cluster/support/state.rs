@@ -51,14 +51,15 @@ impl World {
         all.map(|found| found["name"].as_str().unwrap().to_owned()).filter(|name| name != "default").collect()
     }
 
+    /// Every Pod, volume claim, Service and Secret, except the gateway's own.
+    pub(super) fn dependents(&self) -> Vec<String> {
+        let all = [Kind::POD, Kind::PVC, Kind::SERVICE, Kind::SECRET].into_iter().flat_map(|kind| self.list(kind));
+        all.map(|found| found.to_string()).filter(|found| !self.installed.contains(found)).collect()
+    }
+
     /// Every record, resource and dependent.
     pub fn remains(&self) -> Vec<String> {
-        let dependents =
-            [Kind::POD, Kind::PVC, Kind::SERVICE, Kind::SECRET].into_iter().flat_map(|kind| self.list(kind));
-        self.records()
-            .into_iter()
-            .chain(self.resources().into_iter().chain(dependents).map(|found| found.to_string()))
-            .collect()
+        [self.records(), self.resources().iter().map(Object::to_string).collect(), self.dependents()].concat()
     }
 
     /// Waits until no test process or watchdog of this world is alive.

@@ -24,10 +24,15 @@ const LANE: [&str; 8] = [
     "SANDBOX_E2E_AUDIT_LOG",
 ];
 
+/// A chart lane registers its gateway by name, and exports no endpoint.
+const REGISTERED_GATEWAY: [&str; 2] = ["OPENSHELL_GATEWAY", "XDG_CONFIG_HOME"];
+
 pub struct World {
     pub namespace: String,
     pub cluster: Cluster,
     pub(super) variables: Vec<(&'static str, String)>,
+    /// What a real gateway's namespace held at the start, such as the gateway's own Pod.
+    pub(super) installed: Vec<String>,
     /// The run of a lane that is this world's alone.
     lane: Option<Running>,
     pub(super) folder: TempDir,
@@ -37,7 +42,8 @@ impl World {
     /// A new namespace on the lane that the tests run in. A real gateway has only the one.
     pub fn new() -> Self {
         assert!(variable("SANDBOX_E2E_RUN").is_some(), "these tests need a lane: run `scripts/mise run test`");
-        Self::on(LANE.into_iter().filter_map(|name| Some((name, variable(name)?))).collect(), None)
+        let registered = REGISTERED_GATEWAY.into_iter().filter(|_| variable("OPENSHELL_GATEWAY").is_some());
+        Self::on(LANE.into_iter().chain(registered).filter_map(|name| Some((name, variable(name)?))).collect(), None)
     }
 
     /// A world with a control plane of its own, for a test that changes the whole cluster.
@@ -62,10 +68,13 @@ impl World {
         }
         let backends = backends(&variables);
         let (namespace, cluster) = (backends.settings.namespace, backends.cluster.unwrap());
+        let mut world = Self { namespace, cluster, variables, installed: Vec::new(), lane, folder };
         if is_simulated {
-            cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": namespace } })).unwrap();
+            world.cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": world.namespace } })).unwrap();
+        } else {
+            world.installed = world.dependents();
         }
-        Self { namespace, cluster, variables, lane, folder }
+        world
     }
 
     /// Sets a variable for everything that this world runs from now on.
