@@ -51,7 +51,7 @@ impl World {
         all.map(|found| found["name"].as_str().unwrap().to_owned()).filter(|name| name != "default").collect()
     }
 
-    /// Every Pod, volume claim, Service and Secret, except the gateway's own.
+    /// Every Pod, volume claim, Service and Secret, except those in `installed`.
     pub(super) fn dependents(&self) -> Vec<String> {
         let all = [Kind::POD, Kind::PVC, Kind::SERVICE, Kind::SECRET].into_iter().flat_map(|kind| self.list(kind));
         all.map(|found| found.to_string()).filter(|found| !self.installed.contains(found)).collect()

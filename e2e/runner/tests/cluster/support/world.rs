@@ -31,7 +31,7 @@ pub struct World {
     pub namespace: String,
     pub cluster: Cluster,
     pub(super) variables: Vec<(&'static str, String)>,
-    /// What a real gateway's namespace held at the start, such as the gateway's own Pod.
+    /// What a registered gateway's namespace held at the start, such as the chart's own Pod.
     pub(super) installed: Vec<String>,
     /// The run of a lane that is this world's alone.
     lane: Option<Running>,
@@ -71,7 +71,7 @@ impl World {
         let mut world = Self { namespace, cluster, variables, installed: Vec::new(), lane, folder };
         if is_simulated {
             world.cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": world.namespace } })).unwrap();
-        } else {
+        } else if variable("OPENSHELL_GATEWAY").is_some() {
             world.installed = world.dependents();
         }
         world
