@@ -112,17 +112,11 @@ impl Link {
         Client::new(service_fn(send), namespace)
     }
 
-    /// A client with no credential, no retries and no deadline. It runs on the caller's runtime.
-    pub(super) fn anonymous_client(self: &Arc<Self>) -> Result<Client, Failure> {
+    /// Connections that carry no credential.
+    pub(super) fn anonymous_session(self: &Arc<Self>) -> Result<Session, Failure> {
         let access = Arc::clone(&self.access);
         let open = async move { access.lock().await.anonymous_session().map_err(Failure::other) };
-        let session = Arc::new(self.block(Deadline::after(self.patience), open)?);
-        let send = move |request| {
-            let session = Arc::clone(&session);
-            async move { session.send(request).await }
-        };
-        let _entered = RUNTIME.enter();
-        Ok(Client::new(service_fn(send), "default"))
+        self.block(Deadline::after(self.patience), open)
     }
 
     /// Runs `job` to its end or to the deadline, blocking the caller.

@@ -7,6 +7,7 @@
 //! deadline for an answer or a credential plugin, and takes the process's default TLS provider.
 
 mod access;
+mod anonymous;
 mod diagnosis;
 mod failure;
 mod link;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use kube::Client;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
+pub use self::anonymous::AnonymousClient;
 pub use self::diagnosis::{Cause, Outlook};
 use self::failure::Failure;
 use self::link::Link;
@@ -93,8 +95,9 @@ impl Cluster {
 
     /// A client that reaches and trusts the API server as this cluster does, but has no credential
     /// and impersonates nobody. It never retries and has no deadline.
-    pub fn anonymous_client(&self) -> Result<Client> {
-        self.link.anonymous_client().map_err(|failure| self.failed("prepare a connection", failure))
+    pub fn anonymous_client(&self) -> Result<AnonymousClient> {
+        let session = self.link.anonymous_session();
+        session.map(AnonymousClient).map_err(|failure| self.failed("prepare a connection", failure))
     }
 
     /// Runs `job` and blocks until it ends. In an error, `action` follows "could not".

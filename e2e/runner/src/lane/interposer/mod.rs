@@ -25,7 +25,7 @@ use hyper::body::Incoming;
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::What;
 use sandbox_harness::tooling::faults::{RequestLog, SandboxKey};
-use sandbox_harness::tooling::kubernetes::Object;
+use sandbox_harness::tooling::kubernetes::{AnonymousClient, Object};
 use sandbox_harness::tooling::util::lock;
 use serde::Deserialize;
 
@@ -58,7 +58,7 @@ pub trait Actions: Send + Sync {
 }
 
 pub struct Interposer {
-    upstream: kube::Client,
+    upstream: AnonymousClient,
     actions: Arc<dyn Actions>,
     log: RequestLog,
     directory: Mutex<Directory>,
@@ -70,8 +70,7 @@ pub struct Interposer {
 }
 
 impl Interposer {
-    /// `upstream` must present no credential of its own.
-    pub fn new(upstream: kube::Client, actions: Arc<dyn Actions>, log: RequestLog) -> Arc<Self> {
+    pub fn new(upstream: AnonymousClient, actions: Arc<dyn Actions>, log: RequestLog) -> Arc<Self> {
         Arc::new(Self {
             upstream,
             actions,

@@ -180,8 +180,8 @@ fn the_anonymous_client_shows_no_credential() {
     let user = User::new(None);
     user.log_in(json!({ "token": "t", "as": "other", "client-certificate": "client.crt", "client-key": "client.key" }));
     let client = user.cluster("20s").unwrap().anonymous_client().unwrap();
-    let request = http::Request::get("/version").body(Vec::new()).unwrap();
-    tokio::runtime::Runtime::new().unwrap().block_on(client.request_text(request)).unwrap();
+    let request = http::Request::get("/version").body(Vec::new().into()).unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(client.send(request)).unwrap();
     assert_eq!(identity(&user, None), "[] None None []");
 }
 
