@@ -90,6 +90,20 @@ impl Faults {
         self.with_probe(sandbox, |probe| probe.write_file()).await
     }
 
+    /// Waits for the gateway's next request about this sandbox, and says whether one came within
+    /// `limit`. With no call under way, that is the gateway's periodic pass.
+    ///
+    /// What a long [delay](Fault::Delay) leaves can depend on whether such a pass falls into it. One
+    /// that is placed next has a whole period to itself.
+    pub async fn await_resync(&self, sandbox: &SandboxGuard, limit: Duration) -> Result<bool> {
+        self.with_probe(sandbox, move |probe| {
+            probe.sandbox.context.lane.ask::<()>(&Order::CheckInterposer)?;
+            probe.await_controller();
+            probe.await_resync(limit)
+        })
+        .await
+    }
+
     /// Ends the sandbox's faults. It fails if one never struck, as the test would then prove nothing.
     pub async fn lift(&self, sandbox: &SandboxGuard) -> Result<()> {
         self.with_probe(sandbox, |probe| {

@@ -1,7 +1,9 @@
-//! Many trials that share one kill of the gateway, or one cut of its watch.
+//! Trials that are set up side by side, and then have the gateway to themselves.
 //!
-//! Each is brought to its point and held there. To each of them, the kill then comes at exactly that point.
+//! Most share one kill of the gateway, or one cut of its watch. Each is brought to its point and held
+//! there. To each of them, the kill then comes at exactly that point.
 
+use std::collections::BTreeMap;
 use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
@@ -11,11 +13,47 @@ use sandbox_harness::tooling::faults::Order;
 use sandbox_harness::tooling::util::{Deadline, parallel};
 
 use super::case::{Case, Disruption};
+use super::plan::TRACED;
 use super::scheduler::{Performed, Scheduler};
 use super::trial::{CALL_TIMEOUT, Trial};
 
 /// How long a request is held for the rest of its batch. Clients give up on one after about 30 s.
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
+
+/// A node takes 110 Pods by default, and earlier trials may still be watching theirs.
+const LARGEST_BATCH: usize = 32;
+
+/// How a batch's trials make their calls. Batches run in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Manner {
+    Together(Disruption),
+    /// One after the other, each on an idle cluster.
+    InTurn,
+}
+
+/// Divides `cases` into batches and those that need none, as positions. For `apart`, see `Scrutiny`.
+pub fn divide(cases: &[Case], apart: bool) -> (Vec<(Manner, Vec<usize>)>, Vec<usize>) {
+    let (mut groups, mut free) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (at, case) in cases.iter().enumerate() {
+        let group = match case.disruption() {
+            // A gateway may recover one kind of call before it serves anyone, and so prolong the others' outage.
+            Some(Disruption::Kill) if apart => {
+                (Manner::Together(Disruption::Kill), TRACED.iter().position(|call| *call == case.operation()))
+            }
+            Some(disruption) => (Manner::Together(disruption), None),
+            None if apart && case.races_controller() => (Manner::InTurn, None),
+            None => {
+                free.push(at);
+                continue;
+            }
+        };
+        groups.entry(group).or_default().push(at);
+    }
+    let batches = groups.iter().flat_map(|(&(manner, _), members)| {
+        members.chunks(LARGEST_BATCH).map(move |members| (manner, members.to_vec()))
+    });
+    (batches.collect(), free)
+}
 
 /// A trial whose calls are under way.
 struct Member<'s> {
@@ -25,8 +63,14 @@ struct Member<'s> {
 }
 
 impl Scheduler {
-    pub(super) fn perform_batch(&self, kind: Disruption, cases: Vec<Case>) -> Vec<Result<Performed>> {
+    pub(super) fn perform_batch(&self, manner: Manner, cases: Vec<Case>) -> Vec<Result<Performed>> {
         let mut batch = parallel(cases, |case| self.while_busy(|| self.set_up(case)));
+        let _alone = self.gateway.write();
+        let Manner::Together(kind) = manner else {
+            let perform = |set_up: Result<Performed>| set_up.map(Performed::go_on);
+            let await_quiet = |performed: &Performed| performed.trial.probe.await_quiet();
+            return batch.into_iter().map(|set_up| perform(set_up).inspect(await_quiet)).collect();
+        };
         let mut ready: Vec<_> = batch.iter_mut().flatten().filter(|performed| performed.struck.is_ok()).collect();
         let results = self.perform_together(kind, ready.iter().map(|performed| &performed.trial).collect());
         ready.iter_mut().zip(results).for_each(|(performed, struck)| performed.struck = struck);
@@ -35,7 +79,6 @@ impl Scheduler {
 
     /// Returns whether each trial was at its point when the kill or the cut came.
     fn perform_together(&self, kind: Disruption, trials: Vec<&Trial>) -> Vec<Result<bool>> {
-        let _alone = self.gateway.write();
         std::thread::scope(|scope| {
             let join = |trial| Member { trial, calls: scope.spawn(move || Trial::perform(trial)), is_held: false };
             let mut members: Vec<_> = trials.into_iter().map(join).collect();
@@ -95,5 +138,31 @@ impl Member<'_> {
         } else if !self.has_point() {
             case.placements().for_each(|placed| probe.note(placed.fault, &placed.describe()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sandbox_harness::faults::{Fault, Point};
+    use sandbox_harness::timeline::Verb::{Create, Delete, Stop};
+
+    use super::*;
+
+    #[test]
+    fn reruns_share_a_kill_only_within_one_operation_and_evict_in_turn() {
+        let case = |last, fault| Case::of(&[Create, last]).with(1, fault, Some(&Point::request("patch", "a")));
+        let cases = [
+            case(Delete, Fault::KillAfter),
+            case(Stop, Fault::Evict),
+            case(Stop, Fault::KillBefore),
+            case(Stop, Fault::Conflict),
+            case(Delete, Fault::KillBefore),
+        ];
+        let kill = Manner::Together(Disruption::Kill);
+        assert_eq!(divide(&cases, false), (vec![(kill, vec![0, 2, 4])], vec![1, 3]));
+        assert_eq!(
+            divide(&cases, true),
+            (vec![(kill, vec![2]), (kill, vec![0, 4]), (Manner::InTurn, vec![1])], vec![3])
+        );
     }
 }

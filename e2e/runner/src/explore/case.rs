@@ -37,10 +37,10 @@ pub struct Placement {
 }
 
 /// What a case shares with the others that run at the same time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Disruption {
-    Cut,
     Kill,
+    Cut,
 }
 
 impl Step {
@@ -96,6 +96,24 @@ impl Case {
     pub fn disruption(&self) -> Option<Disruption> {
         let fault = self.placements().map(|placed| placed.fault).find(|fault| fault.affects_others())?;
         Some(if fault == Fault::CutWatch { Disruption::Cut } else { Disruption::Kill })
+    }
+
+    /// Whether its only fault delays a write to a sandbox that exists. That lasts long enough for a
+    /// periodic pass of the gateway to fall into it, or not, and either may change what is left.
+    pub fn races_resync(&self) -> bool {
+        let delays_write = |(fault, point): (_, &Point)| matches!(fault, Fault::Delay(_)) && point.is_write();
+        self.set_up_steps() > 0 && self.sole_fault().is_some_and(delays_write)
+    }
+
+    /// Whether its only fault evicts a Pod during a call. A busy controller misses the Pod's last
+    /// state, and an idle one reports it to the gateway.
+    pub fn races_controller(&self) -> bool {
+        self.sole_fault().is_some_and(|(fault, _)| fault == Fault::Evict)
+    }
+
+    fn sole_fault(&self) -> Option<(Fault, &Point)> {
+        let [placed] = self.placements().collect::<Vec<_>>()[..] else { return None };
+        Some((placed.fault, placed.at.as_ref()?))
     }
 
     /// How many steps at the start only set the scene: they have no fault, and nothing overlaps them.

@@ -27,20 +27,25 @@ pub struct Confirmations {
     seen: Mutex<HashSet<(String, String)>>,
     /// The outcome of each sequence of calls with no fault.
     controls: Mutex<HashMap<Vec<String>, Arc<Control>>>,
-    /// One for each suspect. It is closed once that has been judged.
-    pending: Mutex<Vec<Receiver<()>>>,
+    /// Each suspect, with a channel that is closed once it has been judged.
+    pending: Mutex<Vec<(Case, Receiver<()>)>>,
 }
 
 impl Confirmations {
     pub fn await_all(&self) {
-        std::mem::take(&mut *lock(&self.pending)).into_iter().for_each(|judged| _ = judged.recv());
+        self.await_those(|_| true);
+    }
+
+    fn await_those(&self, wanted: impl Fn(&Case) -> bool) {
+        let awaited: Vec<_> = lock(&self.pending).extract_if(.., |(case, _)| wanted(case)).collect();
+        awaited.into_iter().for_each(|(_, judged)| _ = judged.recv());
     }
 }
 
 impl Explorer {
     /// Confirms those of `suspects` that do not repeat an earlier one. Until then they are listed as unconfirmed.
     pub(super) fn confirm_new<'s>(&'s self, scope: &'s Scope<'s, '_>, suspects: Vec<Suspect>) {
-        let mut cases = Vec::new();
+        let mut candidates = Vec::new();
         for (case, outcome) in suspects {
             let key = |rule| (case.id(rule), outcome.settled.state.to_string());
             let mut new = outcome.settled.broken.clone();
@@ -49,9 +54,13 @@ impl Explorer {
                 let evidence = Evidence { case: &case, outcome: &outcome, broken, needs_fault: true };
                 self.record(&evidence, 0, 0, false);
             }
-            cases.extend((!new.is_empty()).then_some(case));
+            candidates.extend((!new.is_empty()).then_some((case, new)));
         }
-        self.confirm(scope, cases);
+        // A second case with the same id is worth its reruns only if the first has not held up.
+        self.confirmations.await_those(|earlier| candidates.iter().any(|(case, _)| case.id("") == earlier.id("")));
+        let is_found = |id: String| lock(&self.findings).findings.iter().any(|finding| finding.id == id);
+        candidates.retain(|(case, new)| !new.iter().all(|broken| is_found(case.id(broken.rule))));
+        self.confirm(scope, candidates.into_iter().map(|(case, _)| case).collect());
     }
 
     pub(super) fn confirm<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
@@ -60,7 +69,7 @@ impl Explorer {
         let mut verdicts = self.scheduler.launch(scope, &tries, self.full_scrutiny()).into_iter();
         for case in cases {
             let (verdicts, (judged, pending)) = (verdicts.by_ref().take(TRIES).collect(), mpsc::channel());
-            lock(&self.confirmations.pending).push(pending);
+            lock(&self.confirmations.pending).push((case.clone(), pending));
             scope.spawn(move || {
                 self.judge_suspect(scope, &case, verdicts);
                 let findings = lock(&self.findings).findings.len();
@@ -73,7 +82,7 @@ impl Explorer {
     }
 
     fn full_scrutiny(&self) -> Scrutiny {
-        Scrutiny { patience: self.options.settle, mend_within: Some(self.first_look()) }
+        Scrutiny { patience: self.options.settle, mend_within: Some(self.first_look()), apart: true }
     }
 
     fn judge_suspect<'s>(&'s self, scope: &'s Scope<'s, '_>, case: &Case, verdicts: Vec<Receiver<Verdict>>) {

@@ -11,6 +11,7 @@ mod progress;
 mod regression;
 mod scheduler;
 mod search;
+mod slots;
 mod trial;
 
 use std::path::{Path, PathBuf};
@@ -90,8 +91,9 @@ struct Explorer {
 /// which may be minutes before the last sandbox has gone.
 pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Findings> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (at_once, period) = (MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), plan::longest_period(options.settle));
     let explorer = Explorer {
-        scheduler: Scheduler::new(ProbeSet::begin("explore".into())?, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE)),
+        scheduler: Scheduler::new(ProbeSet::begin("explore".into())?, at_once, period),
         findings: Mutex::new(Findings {
             format: FORMAT,
             simulated: options.simulated,

@@ -1,6 +1,6 @@
 //! From traces to cases: every fault at every point that the gateway was seen to pass.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use sandbox_harness::faults::{Fault, Point};
@@ -27,6 +27,11 @@ const LONGEST_HOLD: Duration = Duration::from_secs(40);
 /// On a real gateway that outlasts the call, so that what was held arrives after the gateway has moved on.
 pub fn hold_for(settle: Duration) -> Duration {
     Duration::from_secs((settle / 3).as_secs()).clamp(DELAY, LONGEST_HOLD)
+}
+
+/// How long to wait for a periodic pass of the gateway. `settle` is meant to cover two.
+pub fn longest_period(settle: Duration) -> Duration {
+    Duration::from_secs((settle * 2 / 3).as_secs())
 }
 
 /// The points of each call of [`TRACED`].
@@ -112,6 +117,17 @@ pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
     cases
 }
 
+/// The order of the search. Each wave's suspects are rerun while the next wave is tried.
+///
+/// Kills and cuts come first, so that none falls into the long wait of another kind of fault. Then each
+/// fault is tried once in each operation. That brings out most ids, and the rest fills their wait.
+pub fn waves(cases: Vec<Case>) -> [Vec<Case>; 3] {
+    let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
+    let mut tried = HashSet::new();
+    let (first, rest) = calm.into_iter().partition(|case| tried.insert(case.id("")));
+    [disruptive, first, rest]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -142,6 +158,18 @@ mod tests {
         let expected =
             "conflict cut-watch delay evict kill-after kill-before late-watch lose-reply lose-request refuse";
         assert_eq!(Vec::from_iter(names).join(" "), expected);
+    }
+
+    #[test]
+    fn each_fault_is_tried_at_a_write_before_any_is_tried_twice() {
+        let cases = single_faults(&Points::common_to(&[trace("list:a patch:a watch:a watch:a")]), DELAY);
+        let [disruptive, first, rest] = waves(cases.clone());
+        assert_eq!(disruptive.len() + first.len() + rest.len(), cases.len());
+        assert!(first.iter().chain(&rest).all(|case| case.disruption().is_none()));
+        assert!(rest.iter().all(|case| first.iter().filter(|first| first.id("") == case.id("")).count() == 1));
+        let of_stop = first.iter().filter(|case| case.operation() == Stop);
+        let points: HashSet<_> = of_stop.flat_map(Case::placements).flat_map(|placed| placed.at.clone()).collect();
+        assert_eq!(points, HashSet::from([Point::request("patch", "a"), Point::event("a")]));
     }
 
     #[test]

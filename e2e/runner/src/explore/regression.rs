@@ -6,6 +6,7 @@ use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::Verb;
 
 use super::case::{Case, Step};
+use super::plan::longest_period;
 
 pub fn source(id: &str, case: &Case, settle: Duration) -> String {
     let mut body = vec!["let fixture = Fixture::start().await?;".to_owned()];
@@ -15,6 +16,9 @@ pub fn source(id: &str, case: &Case, settle: Duration) -> String {
     let write_file = || case.risks_data().then(|| "faults.write_file(&sandbox).await?;".to_owned());
     for step in set_up {
         body.extend(if step.call == Verb::Create { write_file() } else { Some(format!("{}.await?;", call(step))) });
+    }
+    if case.races_resync() {
+        body.push(format!("faults.await_resync(&sandbox, {}).await?;", duration(longest_period(settle))));
     }
     for together in rest.chunk_by(|_, next| next.overlap.is_some()) {
         let placements = || together.iter().flat_map(|step| &step.faults);
@@ -95,5 +99,17 @@ mod tests {
         case.steps[2].overlap = Some(millis(100));
         let expected = include_str!("../../tests/subjects/regression.rs.txt");
         assert_eq!(source(&case.id("agrees"), &case, millis(30_000)), expected);
+    }
+
+    #[test]
+    fn a_delayed_write_waits_for_a_resync_if_the_sandbox_exists() {
+        let waits = |calls: &[Verb], verb| {
+            let delay = Fault::Delay(Duration::from_secs(40));
+            let case = Case::of(calls).with(calls.len() - 1, delay, Some(&Point::request(verb, "sandboxes")));
+            let wait = "faults.await_resync(&sandbox, Duration::from_secs(60)).await?;\n    faults.place(";
+            source("id", &case, Duration::from_secs(90)).contains(wait)
+        };
+        assert!(waits(&[Verb::Create, Verb::Stop], "patch"));
+        assert!(!waits(&[Verb::Create, Verb::Stop], "get") && !waits(&[Verb::Create], "create"));
     }
 }

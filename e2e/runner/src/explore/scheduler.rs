@@ -1,10 +1,10 @@
 //! Running many trials at once without their disturbing each other.
 //!
 //! A trial is busy while it makes its calls, and then only watches. The number of busy ones is
-//! limited. Those that kill the gateway or cut its watch run as a batch that shares one kill or cut.
+//! limited. Those that would disturb the others, or be disturbed, run in batches that have the gateway to themselves.
 
+use std::sync::RwLock;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Condvar, Mutex, PoisonError, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
@@ -12,15 +12,14 @@ use anyhow::Result;
 use sandbox_harness::Phase;
 use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness::tooling::faults::{Order, Probe, ProbeSet};
-use sandbox_harness::tooling::util::{Deadline, lock};
+use sandbox_harness::tooling::util::Deadline;
 
-use super::case::{Case, Disruption};
+use super::batch;
+use super::case::Case;
 use super::progress::Progress;
+use super::slots::Slots;
 use super::trial::{Outcome, Trial};
 use crate::sys::ui;
-
-/// A node takes 110 Pods by default, and earlier trials may still be watching theirs.
-const LARGEST_BATCH: usize = 32;
 
 /// How long a gateway gets to drop the record of a resource that is gone. Nothing else can remove
 /// one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
@@ -34,6 +33,8 @@ pub struct Scrutiny {
     pub patience: Duration,
     /// If set, a broken trial's log lines are collected, and its last call is repeated and given this long.
     pub mend_within: Option<Duration>,
+    /// Whether trials that could sway each other's outcome are kept apart, which takes longer.
+    pub apart: bool,
 }
 
 /// What came of a trial. `None` means that the gateway never came to the point of one of its faults.
@@ -46,25 +47,30 @@ pub(super) struct Performed {
     pub struck: Result<bool>,
 }
 
+impl Performed {
+    /// Places the faults, makes the remaining calls and lifts the faults, unless the set-up has failed.
+    pub fn go_on(self) -> Self {
+        let Self { trial, struck } = self;
+        Self { struck: struck.and_then(|_| trial.perform()).and_then(|()| trial.lift()), trial }
+    }
+}
+
 pub struct Scheduler {
     pub probes: ProbeSet,
     pub progress: Progress,
-    free_slots: (Mutex<usize>, Condvar),
-    /// Shared by whoever asks the gateway to change something, and held alone for a kill or a cut.
+    slots: Slots,
+    /// How long to wait for a periodic pass of the gateway.
+    longest_period: Duration,
+    /// Shared by whoever asks the gateway to change something, and held alone for a batch.
     pub(super) gateway: RwLock<()>,
 }
 
 impl Scheduler {
-    pub fn new(probes: ProbeSet, at_once: usize) -> Self {
-        Self {
-            probes,
-            progress: Progress::new(),
-            free_slots: (Mutex::new(at_once), Condvar::new()),
-            gateway: RwLock::new(()),
-        }
+    pub fn new(probes: ProbeSet, at_once: usize, longest_period: Duration) -> Self {
+        Self { probes, progress: Progress::new(), slots: Slots::new(at_once), longest_period, gateway: RwLock::new(()) }
     }
 
-    /// Starts `cases`, and returns where each one's verdict will arrive. Kills and cuts are over on return.
+    /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
     pub fn launch<'s>(
         &'s self,
         scope: &'s Scope<'s, '_>,
@@ -76,32 +82,29 @@ impl Scheduler {
             counts.launched += cases.len();
         });
         let (senders, receivers): (Vec<_>, Vec<_>) = cases.iter().map(|_| mpsc::channel()).unzip();
-        let pending: Vec<_> = cases.iter().cloned().zip(senders).collect();
-        let of_kind = |kind| pending.iter().filter(move |(case, _)| case.disruption() == kind).cloned();
-        for kind in [Disruption::Kill, Disruption::Cut] {
-            let cases: Vec<_> = of_kind(Some(kind)).collect();
-            for batch in cases.chunks(LARGEST_BATCH) {
-                let performed = self.perform_batch(kind, batch.iter().map(|(case, _)| case.clone()).collect());
-                for ((_, sender), performed) in batch.iter().cloned().zip(performed) {
-                    scope.spawn(move || self.finish(performed, scrutiny, |verdict| drop(sender.send(verdict))));
-                }
+        let (batches, mut free) = batch::divide(cases, scrutiny.apart);
+        let reporter = |at: usize| {
+            let sender = senders[at].clone();
+            move |verdict| drop(sender.send(verdict))
+        };
+        for (kind, members) in batches {
+            let performed = self.perform_batch(kind, members.iter().map(|at| cases[*at].clone()).collect());
+            for (report, performed) in members.into_iter().map(reporter).zip(performed) {
+                scope.spawn(move || self.finish(performed, scrutiny, report));
             }
         }
-        for (case, sender) in of_kind(None) {
-            scope.spawn(move || self.finish(self.perform(case), scrutiny, |verdict| drop(sender.send(verdict))));
+        // These take longest, and mostly wait.
+        free.sort_by_key(|at| !cases[*at].races_resync());
+        for at in free {
+            let (case, report) = (cases[at].clone(), reporter(at));
+            scope.spawn(move || self.finish(self.perform(case), scrutiny, report));
         }
         receivers
     }
 
     /// Runs `job` in one of the limited slots, while the gateway is left in peace.
     pub fn while_busy<T>(&self, job: impl FnOnce() -> T) -> T {
-        let (free, freed) = &self.free_slots;
-        *freed.wait_while(lock(free), |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
-        scopeguard::defer! {
-            *lock(free) += 1;
-            freed.notify_one();
-        }
-        self.undisturbed(job)
+        self.slots.run(|| self.undisturbed(job))
     }
 
     fn undisturbed<T>(&self, job: impl FnOnce() -> T) -> T {
@@ -117,10 +120,13 @@ impl Scheduler {
     }
 
     fn perform(&self, case: Case) -> Result<Performed> {
-        self.while_busy(|| {
-            let Performed { trial, struck } = self.set_up(case)?;
-            Ok(Performed { struck: struck.and_then(|_| trial.perform()).and_then(|()| trial.lift()), trial })
-        })
+        if !case.races_resync() {
+            return self.while_busy(|| self.set_up(case).map(Performed::go_on));
+        }
+        // Just after one pass, the next is as far off as it can be. Queueing for a slot again would lose that.
+        let Performed { trial, struck } = self.while_busy(|| self.set_up(case))?;
+        let struck = struck.and_then(|struck| Ok(trial.probe.await_resync(self.longest_period).map(|_| struck)?));
+        Ok(self.undisturbed(|| Performed { trial, struck }.go_on()))
     }
 
     /// Judges a trial, reports that, and then removes its sandbox.

@@ -55,10 +55,10 @@ impl Explorer {
         progress.say(format_args!("try {} at {}", ui::count(cases.len(), "case"), ui::count(points.count(), "point")));
         progress.update(|counts| (counts.upcoming, counts.mix_for) = (cases.len(), mix_for.unwrap_or_default()));
 
-        // Kills and cuts come first, so that none falls into the long wait of another kind of fault.
-        let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
         let mut broken_alone = HashSet::new();
-        for cases in [disruptive, calm] {
+        for mut cases in plan::waves(cases) {
+            // One that is wrong takes longest to judge, so those that are likely to be go first.
+            cases.sort_by_key(|case| !broken_alone.contains(&case.id("")));
             progress.update(|counts| counts.upcoming -= cases.len());
             let suspects = self.screen(scope, cases);
             broken_alone.extend(suspects.iter().map(|(case, _)| case.id("")));
@@ -123,7 +123,7 @@ impl Explorer {
 
     /// Each case with its verdict. One that could not be judged gets a second try.
     fn first_looks<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) -> Vec<(Case, Verdict)> {
-        let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None };
+        let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None, apart: false };
         let first = self.scheduler.launch(scope, &cases, scrutiny);
         let mut verdicts: Vec<_> = first.iter().map(receive).collect();
         let is_worth_another = |at: &usize| match &verdicts[*at] {

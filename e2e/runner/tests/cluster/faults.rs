@@ -6,8 +6,8 @@ use crate::support::World;
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn tests_place_faults_side_by_side() {
     let world = World::new();
-    let subjects = world.subjects("faults::").args(["--test-threads=7"]);
-    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("7 run, 7 passed, 0 failed");
+    let subjects = world.subjects("faults::").args(["--test-threads=8"]);
+    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("8 run, 8 passed, 0 failed");
     let page = std::fs::read_to_string(done.artifacts().join("report.html")).unwrap();
     for shown in ["<span>patch 503</span>", "<span>patch lost</span>", "<span>kill-before</span>", "<span>evict</span>"]
     {

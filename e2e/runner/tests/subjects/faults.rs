@@ -62,6 +62,25 @@ async fn one_that_never_strikes_fails_its_test() -> Result<()> {
     fixture.finish().await
 }
 
+#[tokio::test]
+async fn the_wait_for_a_resync_ends_with_a_later_request_about_that_sandbox() -> Result<()> {
+    let fixture = Fixture::start().await?;
+    let faults = fixture.faults();
+    let (sandbox, other) = tokio::try_join!(fixture.sandbox().create(), fixture.sandbox().create())?;
+    // The simulator leaves a sound sandbox alone, so calls stand in for a periodic pass.
+    let call_periodically = async {
+        for verb in [Verb::Stop, Verb::Start].into_iter().cycle() {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            faults.call(&sandbox, verb).await?;
+        }
+        unreachable!()
+    };
+    let waits =
+        async { tokio::try_join!(faults.await_resync(&sandbox, PATIENCE), faults.await_resync(&other, PATIENCE / 10)) };
+    assert_eq!(tokio::select! { asked = waits => asked, failed = call_periodically => failed }?, (true, false));
+    fixture.finish().await
+}
+
 /// If the fault outlived the test, the removal would wait for an hour and fail.
 #[tokio::test]
 async fn one_that_is_still_in_place_does_not_hinder_removal() -> Result<()> {

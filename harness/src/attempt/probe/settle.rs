@@ -42,8 +42,19 @@ impl Probe {
         self.await_quiet();
     }
 
+    /// Waits for the gateway's next request about the sandbox, and says whether one came within `limit`.
+    pub fn await_resync(&self, limit: Duration) -> Result<bool> {
+        let requests =
+            || self.history().events().iter().filter(|event| matches!(event.what, What::Request { .. })).count();
+        let before = requests();
+        let mut ticks = Deadline::after(limit).ticks().take_while(|()| !self.cancel.is_cancelled());
+        let has_asked = ticks.any(|()| requests() > before);
+        // The gateway has yet to act on the answer.
+        self.sleep(QUIET).map(|()| has_asked)
+    }
+
     /// Waits, for a few seconds at most, until the cluster has stopped changing the sandbox.
-    fn await_quiet(&self) {
+    pub fn await_quiet(&self) {
         let deadline = Deadline::after(LONGEST_WAIT_FOR_QUIET);
         while let Some(rest) = QUIET.checked_sub(quiet_for(&self.history())).filter(|_| !deadline.passed()) {
             std::thread::sleep(rest);

@@ -17,9 +17,9 @@ use super::placed::Strike;
 use super::request::ApiRequest;
 use super::{Body, Interposer, full};
 
-/// Lets the write's own watch event arrive before the gateway learns that the reply is lost. Otherwise
+/// Lets a write's watch event arrive before the gateway learns of a lost reply or a conflict. Otherwise
 /// the result would depend on which of the two is faster.
-const PAUSE_BEFORE_CLOSING: Duration = Duration::from_secs(1);
+const PAUSE_FOR_EVENT: Duration = Duration::from_secs(1);
 
 /// How long a request waits for the controller to notice an eviction.
 const LONGEST_REACTION: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ impl Exchange {
             }
             Fault::LoseReply => {
                 drop(self.forward().await);
-                strike.hold(PAUSE_BEFORE_CLOSING).await;
+                strike.hold(PAUSE_FOR_EVENT).await;
                 Err(io::ErrorKind::ConnectionAborted.into())
             }
             Fault::Refuse(status) => {
@@ -76,6 +76,7 @@ impl Exchange {
             }
             Fault::Conflict | Fault::Evict => {
                 self.interfere(strike.fault).await;
+                strike.hold(PAUSE_FOR_EVENT).await;
                 self.forward().await
             }
             _ => self.forward().await,
