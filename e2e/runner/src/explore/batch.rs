@@ -79,6 +79,10 @@ impl Scheduler {
 
     /// Returns whether each trial was at its point when the kill or the cut came.
     fn perform_together(&self, kind: Disruption, trials: Vec<&Trial>) -> Vec<Result<bool>> {
+        // A client's read timeout may run from a connection's previous reply, and would then end a hold early.
+        if let Err(error) = self.probes.ask::<()>(&Order::CloseIdleConnections) {
+            return trials.iter().map(|_| Err(error.clone().into())).collect();
+        }
         std::thread::scope(|scope| {
             let join = |trial| Member { trial, calls: scope.spawn(move || Trial::perform(trial)), is_held: false };
             let mut members: Vec<_> = trials.into_iter().map(join).collect();

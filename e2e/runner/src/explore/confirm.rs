@@ -109,6 +109,8 @@ impl Explorer {
                 let _ = std::fs::remove_file(withdrawn.replay);
             }
         });
+        // The tries that were examined are the evidence.
+        outcomes.sort_by_key(|outcome| (outcome.log.is_empty(), outcome.mended.is_none()));
         let mut rules = HashSet::new();
         for outcome in &outcomes {
             for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(broken.rule)) {

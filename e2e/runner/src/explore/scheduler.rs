@@ -3,8 +3,9 @@
 //! A trial is busy while it makes its calls, and then only watches. The number of busy ones is
 //! limited. Those that would disturb the others, or be disturbed, run in batches that have the gateway to themselves.
 
-use std::sync::RwLock;
+use std::collections::HashSet;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 use sandbox_harness::Phase;
 use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness::tooling::faults::{Order, Probe, ProbeSet};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness::tooling::util::{Deadline, lock};
 
 use super::batch;
 use super::case::Case;
@@ -24,14 +25,15 @@ use crate::sys::ui;
 /// How long a gateway gets to drop the record of a resource that is gone. Nothing else can remove
 /// one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
 const RECORD_EXPIRY: Duration = Duration::from_secs(8 * 60);
-const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How closely a trial is looked at.
 #[derive(Clone, Copy)]
 pub struct Scrutiny {
     /// How long a wrong state has to last.
     pub patience: Duration,
-    /// If set, a broken trial's log lines are collected, and its last call is repeated and given this long.
+    /// If set, the first trial of a case to break a rule is examined: its log lines are collected, and
+    /// its last call is repeated and given this long.
     pub mend_within: Option<Duration>,
     /// Whether trials that could sway each other's outcome are kept apart, which takes longer.
     pub apart: bool,
@@ -61,13 +63,22 @@ pub struct Scheduler {
     slots: Slots,
     /// How long to wait for a periodic pass of the gateway.
     longest_period: Duration,
+    /// The steps and the broken rules of each trial that has been examined.
+    examined: Mutex<HashSet<(Vec<String>, Vec<&'static str>)>>,
     /// Shared by whoever asks the gateway to change something, and held alone for a batch.
     pub(super) gateway: RwLock<()>,
 }
 
 impl Scheduler {
     pub fn new(probes: ProbeSet, at_once: usize, longest_period: Duration) -> Self {
-        Self { probes, progress: Progress::new(), slots: Slots::new(at_once), longest_period, gateway: RwLock::new(()) }
+        Self {
+            probes,
+            progress: Progress::new(),
+            slots: Slots::new(at_once),
+            longest_period,
+            examined: Mutex::default(),
+            gateway: RwLock::new(()),
+        }
     }
 
     /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
@@ -143,9 +154,9 @@ impl Scheduler {
 
     fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
         let mut outcome = trial.judge(scrutiny.patience)?;
-        let Some(patience) = scrutiny.mend_within.filter(|_| !outcome.settled.broken.is_empty()) else {
-            return Ok(outcome);
-        };
+        let rules: Vec<_> = outcome.settled.broken.iter().map(|broken| broken.rule).collect();
+        let is_first = |_: &_| !rules.is_empty() && lock(&self.examined).insert((trial.case.describe(), rules));
+        let Some(patience) = scrutiny.mend_within.filter(is_first) else { return Ok(outcome) };
         let names = [outcome.sandbox.clone()].into_iter().chain(trial.probe.id()).collect();
         outcome.log = self.probes.ask(&Order::GatewayLog(names)).unwrap_or_else(|error| vec![error.to_string()]);
         if !outcome.settled.is_sound {

@@ -48,6 +48,8 @@ pub enum Order {
     RestartGateway,
     /// Breaks every watch that is holding events back.
     CutWatches,
+    /// Closes the gateway's connections to the interposer, each as soon as it carries no request.
+    CloseIdleConnections,
     /// Returns the lines of the gateway's log that hold any of these words, masked.
     GatewayLog(Vec<String>),
 }

@@ -143,6 +143,7 @@ impl Server {
                 // A gateway that never watches again is for the rules to judge.
                 let _ = until("", REWATCH, || Ok((interposer.faults().latest_watch() > before).then_some(())));
             }
+            Order::CloseIdleConnections => running.into_iter().for_each(|running| running.close_idle_connections()),
             Order::GatewayLog(words) => return Ok(json!(self.gateway.log_lines(&words)?)),
         }
         Ok(Value::Null)

@@ -66,6 +66,7 @@ pub struct Interposer {
     /// The path and last delivered version of each watch that ended with events undelivered.
     broken_watches: Mutex<HashSet<(String, String)>>,
     cuts: tokio::sync::watch::Sender<()>,
+    closings: tokio::sync::watch::Sender<()>,
     used: AtomicBool,
 }
 
@@ -79,6 +80,7 @@ impl Interposer {
             faults: Mutex::default(),
             broken_watches: Mutex::default(),
             cuts: tokio::sync::watch::Sender::new(()),
+            closings: tokio::sync::watch::Sender::new(()),
             used: AtomicBool::new(false),
         })
     }
@@ -90,6 +92,11 @@ impl Interposer {
     /// Breaks every watch that is holding events back.
     pub fn cut_watches(&self) {
         self.cuts.send_replace(());
+    }
+
+    /// Closes each open connection as soon as it carries no request.
+    pub fn close_idle_connections(&self) {
+        self.closings.send_replace(());
     }
 
     /// Whether any request has arrived.

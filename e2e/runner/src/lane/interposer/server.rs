@@ -1,6 +1,7 @@
 //! The interposer's listener, with a certificate that is made for the run and never leaves memory.
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,6 +64,12 @@ impl Interposer {
 async fn converse(socket: TcpStream, acceptor: TlsAcceptor, interposer: Arc<Interposer>) -> Result<()> {
     socket.set_nodelay(true)?;
     let stream = tokio::time::timeout(HANDSHAKE, acceptor.accept(socket)).await??;
+    let mut closings = interposer.closings.subscribe();
     let service = service_fn(move |request| Arc::clone(&interposer).handle(request));
-    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+    let mut connection = pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        ended = &mut connection => return Ok(ended?),
+        _ = closings.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    Ok(connection.await?)
 }
