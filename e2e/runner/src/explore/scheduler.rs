@@ -33,7 +33,7 @@ pub struct Scrutiny {
     /// How long a wrong state has to last.
     pub patience: Duration,
     /// If set, the first trial of a case to break a rule is examined: its log lines are collected, and
-    /// its last call is repeated and given this long.
+    /// its last call is repeated. What that leaves is watched for this long.
     pub mend_within: Option<Duration>,
     /// Whether trials that could sway each other's outcome are kept apart, which takes longer.
     pub apart: bool,
@@ -161,7 +161,8 @@ impl Scheduler {
         outcome.log = self.probes.ask(&Order::GatewayLog(names)).unwrap_or_else(|error| vec![error.to_string()]);
         if !outcome.settled.is_sound {
             // Whether it succeeds does not matter; the state that it leaves does.
-            drop(self.undisturbed(|| trial.probe.call(trial.case.operation(), patience.max(Duration::from_secs(10))))?);
+            let timeout = (patience * 3).max(Duration::from_secs(10));
+            drop(self.undisturbed(|| trial.probe.call(trial.case.operation(), timeout))?);
             outcome.mended = Some(trial.probe.settle(patience)?.is_sound);
         }
         Ok(outcome)

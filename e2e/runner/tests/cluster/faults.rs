@@ -44,6 +44,14 @@ fn the_interposer_grants_nothing_and_logs_no_token() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_interposer_closes_idle_connections() {
+    let world = World::new();
+    let subject = world.subject("interposer::an_idle_connection_is_closed_on_order");
+    world.e2e(["run", "--faults"]).running(&subject).run().passes().says("1 passed");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_lane_that_cannot_says_why() {
     let world = World::new();
     let subject = || world.subject("faults::a_kill_restarts_the_gateway");

@@ -6,6 +6,7 @@ mod driver;
 mod ends;
 mod escapes;
 mod faults;
+mod interposer;
 mod readme;
 mod script;
 mod threads;

@@ -21,8 +21,8 @@ use super::{Body, Interposer, full};
 /// the result would depend on which of the two is faster.
 const PAUSE_FOR_EVENT: Duration = Duration::from_secs(1);
 
-/// How long a request waits for the controller to notice an eviction.
-const LONGEST_REACTION: Duration = Duration::from_secs(10);
+/// How long a request waits for the controller to notice an eviction. Clients give up after about 30 s.
+const LONGEST_REACTION: Duration = Duration::from_secs(20);
 
 /// How long a request is held for a kill that never comes.
 const LONGEST_WAIT_FOR_KILL: Duration = Duration::from_secs(120);
