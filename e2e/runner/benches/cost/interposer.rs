@@ -1,6 +1,7 @@
-//! What the interposer adds while no fault is placed. Two local lanes are up, one with it and one
-//! without, and a process inside each takes the samples that the driver asks for.
+//! What the interposer adds while no fault is placed. One lane has it and one does not, and a
+//! process inside each takes the samples that the driver asks for.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
@@ -8,32 +9,27 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness::Fixture;
 use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::faults::CONTROL_VARIABLE;
+use sandbox_harness::tooling::faults::{CONTROL_VARIABLE, Control, Order};
 use sandbox_harness::tooling::kubernetes::{Cluster, Select};
+use tempfile::TempDir;
 
 use crate::SANDBOX_E2E;
-use crate::measure::{ratio, rotate, row, time};
+use crate::measure::{Spread, ratio, rotate, row, time};
 use crate::roles::block_on;
 
+const FAULTS: &str = "SANDBOX_E2E_FAULTS";
 const REQUESTS: usize = 501;
 
 /// Simulated creates vary by about 10%, so fewer cannot show a difference of 5%.
 const CREATES: usize = 301;
+const REAL_CREATES_PER_LANE: usize = 20;
 
 /// Lets the previous sandbox finish going before the clock starts.
 const QUIET: Duration = Duration::from_millis(100);
 
+/// On `local`, where both lanes can be up at once.
 pub fn rows() -> Result<()> {
-    let evidence = tempfile::tempdir()?;
-    let start = |faults: &str| {
-        let mut run = Command::new(SANDBOX_E2E);
-        run.args(["run", "--lane=local", "--"]).arg(std::env::current_exe()?).args(["--role", "sampler"]);
-        run.env("SANDBOX_E2E_FAULTS", faults).env("SANDBOX_E2E_ARTIFACTS", evidence.path().join(faults));
-        let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let samples = BufReader::new(run.stdout.take().context("no pipe")?).lines();
-        anyhow::Ok(std::cell::RefCell::new(Sampler { run, samples }))
-    };
-    let (with, without) = (start("1")?, start("0")?);
+    let (with, without) = (RefCell::new(Sampler::start(true)?), RefCell::new(Sampler::start(false)?));
 
     let request = |route| with.borrow_mut().sample(route);
     let [through, direct] = rotate(REQUESTS, [&mut || request("through"), &mut || request("direct")])?;
@@ -50,21 +46,50 @@ pub fn rows() -> Result<()> {
 
     let [ours, theirs] =
         rotate(CREATES, [&mut || with.borrow_mut().sample("create"), &mut || without.borrow_mut().sample("create")])?;
-    ratio("a create with the idle interposer", ours, "without it", theirs, 1.05);
+    create_row(ours, theirs);
+    with.into_inner().end().and(without.into_inner().end())
+}
 
-    // Waiting closes its stdin, which ends the sampler and so its lane.
-    for sampler in [with, without] {
-        ensure!(sampler.into_inner().run.wait()?.success(), "a lane failed");
+/// On a lane that installs the chart. A cluster takes one release at a time, so the lanes take turns.
+pub fn row_on_chart() -> Result<()> {
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for interposed in [true, false, false, true] {
+        let mut sampler = Sampler::start(interposed)?;
+        for _ in 0..REAL_CREATES_PER_LANE {
+            if interposed { &mut ours } else { &mut theirs }.push(sampler.sample("create")?);
+        }
+        sampler.end()?;
     }
+    create_row(Spread::of(ours), Spread::of(theirs));
     Ok(())
+}
+
+fn create_row(ours: Spread, theirs: Spread) {
+    ratio("a create with the idle interposer", ours, "without it", theirs, 1.05);
 }
 
 struct Sampler {
     run: Child,
     samples: Lines<BufReader<ChildStdout>>,
+    _evidence: TempDir,
 }
 
 impl Sampler {
+    fn start(interposed: bool) -> Result<Self> {
+        let (mut run, evidence) = (Command::new(SANDBOX_E2E), tempfile::tempdir()?);
+        run.args(["run", "--"]).arg(std::env::current_exe()?).args(["--role", "sampler"]);
+        run.env(FAULTS, u8::from(interposed).to_string()).env("SANDBOX_E2E_ARTIFACTS", evidence.path());
+        let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let samples = BufReader::new(run.stdout.take().context("no pipe")?).lines();
+        Ok(Self { run, samples, _evidence: evidence })
+    }
+
+    /// Waiting closes its stdin, which ends the sampler and so its lane.
+    fn end(mut self) -> Result<()> {
+        ensure!(self.run.wait()?.success(), "a lane failed");
+        Ok(())
+    }
+
     fn sample(&mut self, what: &str) -> Result<Duration> {
         writeln!(self.run.stdin.as_ref().context("no pipe")?, "{what}")?;
         let nanoseconds = self.samples.next().context("the lane has ended; try `sandbox-e2e doctor`")??;
@@ -76,7 +101,12 @@ impl Sampler {
 pub fn sampler() -> Result<()> {
     let connect = |environment| Cluster::new(&Settings::read(environment)?)?.context("no cluster");
     let (direct, mut gateways) = (connect(Environment::default())?, Environment::default());
-    gateways.set("KUBECONFIG", gateways.path(CONTROL_VARIABLE).context("no control folder")?.join("kubeconfig"));
+    let control = gateways.path(CONTROL_VARIABLE).context("no control folder")?;
+    if gateways.flag(FAULTS)? {
+        // A lane goes on without the interposer if its gateway cannot reach that.
+        Control::connect(&control)?.ask::<()>(&Order::CheckInterposer)?;
+    }
+    gateways.set("KUBECONFIG", control.join("kubeconfig"));
     let through = connect(gateways);
 
     // The request is about a sandbox, so that the interposer looks for faults and logs it.

@@ -36,7 +36,8 @@ const ROWS: [(&str, Row, &str, bool); 9] = [
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-    let local = Environment::default().text("SANDBOX_E2E_LANE").is_none_or(|lane| lane.eq_ignore_ascii_case("local"));
+    let lane = Environment::default().text("SANDBOX_E2E_LANE").map_or("local".into(), |lane| lane.to_lowercase());
+    let local = lane == "local";
     let wanted = |names: &[&str], name| names.is_empty() || names.contains(&name);
     match arguments.as_slice() {
         ["--role", "sampler"] => interposer::sampler(),
@@ -57,8 +58,8 @@ fn main() -> Result<()> {
             if local && wanted(names, "lane") {
                 lane_start::row()?;
             }
-            if local && wanted(names, "interposer") {
-                interposer::rows()?;
+            if lane != "attach" && wanted(names, "interposer") {
+                if local { interposer::rows() } else { interposer::row_on_chart() }?;
             }
             let evidence = tempfile::tempdir()?;
             let mut run = Command::new(SANDBOX_E2E);

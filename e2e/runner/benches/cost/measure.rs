@@ -12,6 +12,11 @@ pub type Side<'a> = &'a mut dyn FnMut() -> Result<Duration>;
 pub struct Spread([Duration; 3]);
 
 impl Spread {
+    pub fn of(mut samples: Vec<Duration>) -> Self {
+        samples.sort();
+        Self([1, 2, 3].map(|quarter| samples[(samples.len() - 1) * quarter / 4]))
+    }
+
     pub fn median(self) -> f64 {
         self.0[1].as_secs_f64()
     }
@@ -34,10 +39,7 @@ pub fn rotate<const N: usize>(rounds: usize, sides: [Side<'_>; N]) -> Result<[Sp
             samples[side].extend((round > 0).then_some(sample));
         }
     }
-    Ok(samples.map(|mut samples| {
-        samples.sort();
-        Spread([1, 2, 3].map(|quarter| samples[(samples.len() - 1) * quarter / 4]))
-    }))
+    Ok(samples.map(Spread::of))
 }
 
 pub fn time<T>(job: impl FnOnce() -> Result<T>) -> Result<Duration> {
