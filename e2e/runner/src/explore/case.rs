@@ -90,7 +90,12 @@ impl Case {
     }
 
     pub fn id(&self, rule: &str) -> String {
-        format!("{}.{}.{rule}", self.operation(), self.fault())
+        self.id_prefix() + rule
+    }
+
+    /// What its ids begin with, such as `stop.delay.`. Cases that share it can yield the same finding.
+    pub fn id_prefix(&self) -> String {
+        format!("{}.{}.", self.operation(), self.fault())
     }
 
     pub fn disruption(&self) -> Option<Disruption> {

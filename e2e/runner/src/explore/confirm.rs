@@ -57,7 +57,8 @@ impl Explorer {
             candidates.extend((!new.is_empty()).then_some((case, new)));
         }
         // A second case with the same id is worth its reruns only if the first has not held up.
-        self.confirmations.await_those(|earlier| candidates.iter().any(|(case, _)| case.id("") == earlier.id("")));
+        self.confirmations
+            .await_those(|earlier| candidates.iter().any(|(case, _)| case.id_prefix() == earlier.id_prefix()));
         let is_found = |id: String| lock(&self.findings).findings.iter().any(|finding| finding.id == id);
         candidates.retain(|(case, new)| !new.iter().all(|broken| is_found(case.id(broken.rule))));
         self.confirm(scope, candidates.into_iter().map(|(case, _)| case).collect());

@@ -124,7 +124,7 @@ pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
 pub fn waves(cases: Vec<Case>) -> [Vec<Case>; 3] {
     let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
     let mut tried = HashSet::new();
-    let (first, rest) = calm.into_iter().partition(|case| tried.insert(case.id("")));
+    let (first, rest) = calm.into_iter().partition(|case| tried.insert(case.id_prefix()));
     [disruptive, first, rest]
 }
 
@@ -166,7 +166,9 @@ mod tests {
         let [disruptive, first, rest] = waves(cases.clone());
         assert_eq!(disruptive.len() + first.len() + rest.len(), cases.len());
         assert!(first.iter().chain(&rest).all(|case| case.disruption().is_none()));
-        assert!(rest.iter().all(|case| first.iter().filter(|first| first.id("") == case.id("")).count() == 1));
+        assert!(
+            rest.iter().all(|case| first.iter().filter(|first| first.id_prefix() == case.id_prefix()).count() == 1)
+        );
         let of_stop = first.iter().filter(|case| case.operation() == Stop);
         let points: HashSet<_> = of_stop.flat_map(Case::placements).flat_map(|placed| placed.at.clone()).collect();
         assert_eq!(points, HashSet::from([Point::request("patch", "a"), Point::event("a")]));
@@ -174,7 +176,7 @@ mod tests {
 
     #[test]
     fn without_points_only_the_faults_that_need_no_interposer_remain() {
-        let ids: Vec<_> = single_faults(&Points::default(), DELAY).iter().map(|case| case.id("")).collect();
+        let ids: Vec<_> = single_faults(&Points::default(), DELAY).iter().map(Case::id_prefix).collect();
         let expected = "create.none. create.evict. create.kill-after. stop.none. stop.kill-after. start.none. \
                         start.evict. delete.none.";
         assert_eq!(ids.join(" "), expected);

@@ -98,8 +98,8 @@ impl Scheduler {
             let sender = senders[at].clone();
             move |verdict| drop(sender.send(verdict))
         };
-        for (kind, members) in batches {
-            let performed = self.perform_batch(kind, members.iter().map(|at| cases[*at].clone()).collect());
+        for (manner, members) in batches {
+            let performed = self.perform_batch(manner, members.iter().map(|at| cases[*at].clone()).collect());
             for (report, performed) in members.into_iter().map(reporter).zip(performed) {
                 scope.spawn(move || self.finish(performed, scrutiny, report));
             }
@@ -135,9 +135,13 @@ impl Scheduler {
             return self.while_busy(|| self.set_up(case).map(Performed::go_on));
         }
         // Just after one pass, the next is as far off as it can be. Queueing for a slot again would lose that.
-        let Performed { trial, struck } = self.while_busy(|| self.set_up(case))?;
-        let struck = struck.and_then(|struck| Ok(trial.probe.await_resync(self.longest_period).map(|_| struck)?));
-        Ok(self.undisturbed(|| Performed { trial, struck }.go_on()))
+        let mut performed = self.while_busy(|| self.set_up(case))?;
+        if performed.struck.is_ok()
+            && let Err(error) = performed.trial.probe.await_resync(self.longest_period)
+        {
+            performed.struck = Err(error.into());
+        }
+        Ok(self.undisturbed(|| performed.go_on()))
     }
 
     /// Judges a trial, reports that, and then removes its sandbox.

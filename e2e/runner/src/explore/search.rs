@@ -58,10 +58,10 @@ impl Explorer {
         let mut broken_alone = HashSet::new();
         for mut cases in plan::waves(cases) {
             // One that is wrong takes longest to judge, so those that are likely to be go first.
-            cases.sort_by_key(|case| !broken_alone.contains(&case.id("")));
+            cases.sort_by_key(|case| !broken_alone.contains(&case.id_prefix()));
             progress.update(|counts| counts.upcoming -= cases.len());
             let suspects = self.screen(scope, cases);
-            broken_alone.extend(suspects.iter().map(|(case, _)| case.id("")));
+            broken_alone.extend(suspects.iter().map(|(case, _)| case.id_prefix()));
             self.confirm_new(scope, suspects);
         }
         if let Some(duration) = mix_for {
@@ -153,7 +153,7 @@ impl Explorer {
     ) {
         let (deadline, mut rng) = (Deadline::after(duration), Rng::with_seed(self.options.seed));
         self.scheduler.progress.update(|counts| counts.mixing = Some(deadline));
-        let excluded = |step: &Step| broken_alone.contains(&Case { steps: vec![step.clone()] }.id(""));
+        let excluded = |step: &Step| broken_alone.contains(&Case { steps: vec![step.clone()] }.id_prefix());
         while !deadline.passed() && !self.is_cancelled() {
             let mixes = (0..MIXES_AT_ONCE).map(|_| mix::generate(&mut rng, points, self.hold(), excluded));
             let before = lock(&self.findings).cases;
