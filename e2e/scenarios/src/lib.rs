@@ -83,5 +83,5 @@ async fn settle(sandbox: &SandboxGuard) -> Result<()> {
 
 /// A word that no other test uses, fit for a label value or a chosen name.
 fn unique() -> String {
-    std::iter::repeat_with(fastrand::lowercase).take(14).collect()
+    format!("u{:.12}", uuid::Uuid::new_v4().simple().to_string())
 }

@@ -81,7 +81,8 @@ impl fmt::Display for RunId {
 
 /// Random lower-case letters and digits.
 ///
-/// The seed comes from the system, as a test may have seeded `fastrand`'s own generator.
+/// The seed comes from the system. `fastrand`'s own generator starts from the clock, which two
+/// processes can read at the same instant, and a test may have seeded it.
 pub(crate) fn random(length: usize) -> String {
     use std::hash::{BuildHasher, RandomState};
     let mut rng = fastrand::Rng::with_seed(RandomState::new().hash_one(()));

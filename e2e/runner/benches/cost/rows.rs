@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::{Cli, Environment, RecordingCli, Settings};
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::{Deadline, parallel};
 use sandbox_harness::{Fixture, SandboxGuard};
 use serde_json::json;
@@ -184,7 +185,7 @@ pub fn sigkill() -> Result<()> {
 pub fn ledger() -> Result<()> {
     let folders = [tempfile::tempdir()?, tempfile::tempdir()?];
     let test = |side: usize| {
-        let mut test = myself(["--role", "named-test", &format!("bench-{}", fastrand::u32(..))])?;
+        let mut test = myself(["--role", "named-test", &format!("bench-{}", RunId::random())])?;
         time(|| succeed(test.env("SANDBOX_E2E_STATE_DIR", folders[side].path().join("ledgers"))))
     };
     for (side, earlier) in [(0, 9), (1, 999)] {

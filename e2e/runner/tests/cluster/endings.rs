@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Done, Job, NOTHING, World, eventually_equals, processes_with, until};
+use crate::support::{Done, Job, NOTHING, World, eventually_equals, processes_with, unique, until};
 
 /// The test removed its own sandbox, and left the watchdog nothing to do.
 #[track_caller]
@@ -178,7 +178,7 @@ fn slow_create_is_cancelled() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn slow_create_is_killed() {
     let world = World::new();
-    let name = format!("slow-{}", fastrand::u32(..));
+    let name = format!("slow-{}", unique());
     let test = world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=4s").with_evidence().spawn();
     until("the create", || processes_with(&format!("--name {name}")).pop());
     test.signal_group(Signal::KILL);
@@ -191,7 +191,7 @@ fn slow_create_is_killed() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn slow_create_does_not_hold_the_watchdog_past_its_deadline() {
     let world = World::new();
-    let name = format!("stuck-{}", fastrand::u32(..));
+    let name = format!("stuck-{}", unique());
     let test =
         world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=1h").delete_timeout("3s").spawn();
     until("the create", || processes_with(&format!("--name {name}")).pop());

@@ -2,11 +2,11 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{NOTHING, Running, World, eventually_equals, processes_with, until};
+use crate::support::{NOTHING, Running, World, eventually_equals, processes_with, unique, until};
 
 /// A lane with a sandbox whose main process runs, its scratch folder, and what its processes mention.
 fn busy_lane(world: &World) -> (Running, std::path::PathBuf, [String; 4]) {
-    let mark = format!("600.{}", fastrand::u32(..));
+    let mark = format!("600.{}", unique());
     let script = format!(
         r#"openshell sandbox create --name e2e-$SANDBOX_E2E_RUN-aaaaaaaa -- sleep {mark}
            echo "$KUBECONFIG" > "$SUBJECT_DIR/next" && mv "$SUBJECT_DIR/next" "$SUBJECT_DIR/up"

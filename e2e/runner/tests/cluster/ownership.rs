@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{NOTHING, World, eventually_equals, processes_with, until};
+use crate::support::{NOTHING, World, eventually_equals, processes_with, unique, until};
 
 /// Replaces the sandbox of a waiting test with somebody else's of the same name.
 fn name_is_reused(chosen: &str, signal: Option<Signal>) {
@@ -42,7 +42,7 @@ fn a_watchdog_spares_the_successor() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_taken_name_is_spared() {
     let world = World::new();
-    let name = format!("taken-{}", fastrand::u32(..));
+    let name = format!("taken-{}", unique());
     let owner = world.by_hand(&name);
     let rival = || world.subject("ends::never").env("SUBJECT_NAME", &name);
     rival().run().fails().says("is taken; the sandbox that has it was left alone");

@@ -7,11 +7,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use sandbox_harness::tooling::kubernetes::Kind;
 use serde_json::json;
 
-use crate::support::{Job, NOTHING, Running, World, until};
+use crate::support::{Job, NOTHING, Running, World, unique, until};
 
 /// A run on a machine of its own, whose ledgers nobody else can read.
 fn remote_run(world: &World, subject: &str, name: &str) -> (Running, String) {
-    let ledgers = world.path(&format!("machine-{}", fastrand::u32(..)));
+    let ledgers = world.path(&format!("machine-{}", unique()));
     let mut run = world
         .attach(subject)
         .env("SUBJECT_NAME", name)

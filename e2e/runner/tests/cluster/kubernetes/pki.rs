@@ -8,6 +8,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tempfile::TempDir;
 
+use crate::support::unique;
+
 pub const P256: &str = "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256";
 pub const AUTHORITY: &str = "basicConstraints=critical,CA:TRUE";
 pub const SERVER: &str = "subjectAltName=IP:127.0.0.1,DNS:api.invalid";
@@ -30,7 +32,7 @@ impl Pki {
         let (verb, options) = make_key.split_once(' ').unwrap();
         self.openssl(&format!("{verb} -out {name}.key {options}"));
         self.openssl(&format!("req -new -key {name}.key -subj /CN={name} -out {name}.csr"));
-        let mut sign = format!("x509 -req -in {name}.csr -days 2 -out {name}.crt -set_serial {}", fastrand::u32(1..));
+        let mut sign = format!("x509 -req -in {name}.csr -days 2 -out {name}.crt -set_serial {}", unique());
         sign +=
             &signer.map_or(format!(" -signkey {name}.key"), |signer| format!(" -CA {signer}.crt -CAkey {signer}.key"));
         if !extensions.is_empty() {

@@ -7,7 +7,7 @@ use sandbox_harness::tooling::kubernetes::Kind;
 use serde_json::json;
 
 use super::paused;
-use crate::support::{SUBJECTS, World, processes_with, until};
+use crate::support::{SUBJECTS, World, processes_with, unique, until};
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
@@ -51,7 +51,7 @@ fn a_generated_name_without_a_claim_is_a_stray() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_finished_tests_claim_to_a_name_excuses_nothing() {
     let world = World::new();
-    let name = format!("stale-{}", fastrand::u32(..));
+    let name = format!("stale-{}", unique());
     let killed =
         world.subject("ends::never").env("SUBJECT_NAME", &name).faults("create-slow=1h").delete_timeout("1s").spawn();
     until("the create", || processes_with(&format!("--name {name}")).pop());

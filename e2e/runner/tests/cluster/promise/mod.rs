@@ -7,7 +7,7 @@ mod undos;
 mod unseen;
 mod wrong_place;
 
-use crate::support::{Job, Running, World};
+use crate::support::{Job, Running, World, unique};
 
 /// Starts `job`, and returns it with what it announced at its pause.
 fn paused(job: Job) -> (Running, String) {
@@ -18,5 +18,5 @@ fn paused(job: Job) -> (Running, String) {
 
 /// `job` as if on another machine, whose ledgers nobody else can read.
 fn on_another_machine(world: &World, job: Job) -> Job {
-    job.env("SANDBOX_E2E_STATE_DIR", world.path(&format!("machine-{}", fastrand::u32(..))))
+    job.env("SANDBOX_E2E_STATE_DIR", world.path(&format!("machine-{}", unique())))
 }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::World;
+use super::{World, unique};
 
 impl World {
     /// The lane's kubeconfig, changed by `edit`.
     pub fn kubeconfig(&self, edit: impl FnOnce(&mut Value)) -> PathBuf {
         let mut config = serde_json::from_slice(&fs::read(self.get("KUBECONFIG")).unwrap()).unwrap();
         edit(&mut config);
-        self.write(&format!("kubeconfig-{}", fastrand::u32(..)), config)
+        self.write(&format!("kubeconfig-{}", unique()), config)
     }
 
     /// A kubeconfig for an account that may use `resources` in this world's namespace, and nothing else.

@@ -200,7 +200,7 @@ impl Done {
     pub fn tidy(&self) -> String {
         let variable = [
             (r"\be2e-[a-z0-9]{6}-[a-z0-9]{8}\b", "NAME"),
-            (r"\bworld-[a-z]{8}\b", "NS"),
+            (r"\bworld-\d{12}\b", "NS"),
             (r"\bage [\d.]+m?s", "age AGE"),
             (r"(claim=|sandbox-e2e-|--run |\brun )[a-z0-9]{6}(?:[a-z0-9]{6})?\b", "${1}ID"),
         ];

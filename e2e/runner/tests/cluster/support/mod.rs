@@ -30,6 +30,11 @@ pub fn variable(name: &str) -> Option<String> {
     Environment::default().text(name)
 }
 
+/// Twelve digits that no other test has, even one that starts at the same instant.
+pub fn unique() -> String {
+    (100_000_000_000 + uuid::Uuid::new_v4().as_u128() % 900_000_000_000).to_string()
+}
+
 #[track_caller]
 pub fn until<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     Deadline::after(PATIENCE).ticks().find_map(|()| find()).unwrap_or_else(|| panic!("gave up waiting for {what}"))

@@ -10,7 +10,7 @@ use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Running, variable};
+use super::{Running, unique, variable};
 
 /// What a child needs to reach a lane.
 const LANE: [&str; 8] = [
@@ -61,7 +61,7 @@ impl World {
         variables.push(("SANDBOX_E2E_STATE_DIR", folder.path().join("ledgers").display().to_string()));
         let is_simulated = variables.iter().any(|(name, _)| *name == "SANDBOX_SIM_TOKEN");
         if is_simulated {
-            let namespace = format!("world-{}", String::from_iter((0..8).map(|_| fastrand::lowercase())));
+            let namespace = format!("world-{}", unique());
             variables.extend(
                 ["OPENSHELL_E2E_SANDBOX_NAMESPACE", "SANDBOX_SIM_NAMESPACE"].map(|name| (name, namespace.clone())),
             );
