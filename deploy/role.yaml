@@ -1,5 +1,5 @@
 # All that the harness needs in the namespace of the gateway's sandboxes. Sandboxes are created
-# through the gateway, so it needs no right to create or change one.
+# through the gateway, so it needs no right to create one.
 #
 #   kubectl -n openshell apply -f deploy/role.yaml
 #   kubectl -n openshell create rolebinding sandbox-e2e --role=sandbox-e2e --user=WHO
@@ -18,5 +18,7 @@ rules:
   # Without these, a failed test's evidence has no events or logs.
   - { apiGroups: [""], resources: [events], verbs: [list] }
   - { apiGroups: [""], resources: [pods/log], verbs: [get] }
+  # Without this, a sandbox that a test adopts gets no label, and only its own machine can sweep it.
+  - { apiGroups: [agents.x-k8s.io], resources: [sandboxes], verbs: [patch] }
   # Without this, a run has no Lease, and no sweep removes what it leaves.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, patch, delete] }

@@ -1,11 +1,11 @@
 //! End-to-end tests for OpenShell sandboxes on Kubernetes.
 //!
 //! ```no_run,test_harness
-//! use sandbox_harness::{Condition, Fixture};
+//! use sandbox_harness::Fixture;
 //!
 //! #[sandbox_harness::test]
 //! async fn workspace_survives_a_restart(fixture: &Fixture) -> sandbox_harness::Result<()> {
-//!     let sandbox = fixture.sandbox().ready_when(Condition::settled()).create().await?;
+//!     let sandbox = fixture.sandbox().create().await?;
 //!
 //!     sandbox.exec(["tee", "mark"]).stdin("kept").await?;
 //!     sandbox.stop().await?;
@@ -50,6 +50,8 @@ mod cleanup;
 mod store;
 
 mod clients;
+
+mod policy;
 
 mod model;
 

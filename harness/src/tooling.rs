@@ -7,20 +7,22 @@ pub mod cleanup {
     pub use crate::cleanup::final_audit::{FinalAudit, RunFindings};
     pub use crate::cleanup::inventory::Inventory;
     pub use crate::cleanup::namespace_audit::NamespaceAudit;
-    pub use crate::cleanup::policy::ownership::OwnerStatus;
     pub use crate::cleanup::row::{Row, RowVerdict};
     pub use crate::cleanup::runs::Runs;
     pub use crate::cleanup::snapshot::save_logs;
     pub use crate::cleanup::sweep::{Sweep, Swept};
     pub use crate::model::claim::{Claim, Proof, State};
+    pub use crate::model::item::Noun;
     pub use crate::model::look::{Look, Unchecked};
+    pub use crate::policy::ownership::OwnerStatus;
 }
 
 /// The OpenShell CLI and the settings.
 pub mod clients {
     pub use crate::clients::cli::*;
     pub use crate::clients::environment::Environment;
-    pub use crate::clients::settings::{Scope, Settings};
+    pub use crate::clients::settings::{NOTICES_VARIABLE, Settings};
+    pub use crate::policy::sweep::Scope;
     pub use crate::store::run_folder::recording_cli::RecordingCli;
 }
 
@@ -48,14 +50,16 @@ pub mod store {
     pub use crate::model::timeline::describe::last_call;
     pub use crate::store::lease::Lease;
     pub use crate::store::ledger::{LedgerContents, LedgerFolder};
-    pub use crate::store::run_folder::{Header, discard_evidence, read_timeline};
+    pub use crate::store::run_folder::{Header, MOST_MESSAGE_BYTES, discard_evidence, read_timeline, save_log};
 }
 
 /// Deadlines, child processes, threads and text.
 pub mod util {
     pub use crate::util::deadline::{Deadline, TimedOut, brief};
+    pub use crate::util::process::terminal;
     pub use crate::util::process::{Process, shell_line};
-    pub use crate::util::redact::{redact, redact_arguments};
-    pub use crate::util::text::{strip_ansi, tail};
+    pub use crate::util::redact::{Known, redact, redact_arguments, sensitivity_of, take_notice};
+    pub use crate::util::tether::{Notice, Sensitivity, losses};
+    pub use crate::util::text::{shorten, strip_ansi, tail};
     pub use crate::util::threads::{lock, parallel};
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// Top layer first.
-const LIBRARY: &[&str] = &["api", "attempt", "cleanup", "store", "clients", "model", "util"];
+const LIBRARY: &[&str] = &["api", "attempt", "cleanup", "store", "clients", "policy", "model", "util"];
 const RUNNER: &[&str] = &["commands", "explore", "run", "lane", "report", "sys"];
 
 /// The layer that defines `name`, which is a layer itself or an item that `root` re-exports.

@@ -1,17 +1,10 @@
 //! Running a test's body between the start and the end of its fixture. The test attribute expands
 //! to a call of this module, and the scenario runner uses it too.
 
-use std::any::Any;
-use std::cell::Cell;
 use std::fmt::Display;
-use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::pin::pin;
-use std::sync::Once;
+use std::panic::resume_unwind;
 
-use futures_util::FutureExt;
-
-use crate::util::threads::panic_message;
+use super::panics::catch_panic;
 use crate::{Error, Fixture, FixtureBuilder, Result};
 
 /// What a test may return: `()`, or a `Result<(), E>` whose error can be displayed.
@@ -72,59 +65,4 @@ pub fn run_expecting_panic<R: TestResult>(
 fn block_on<T>(test: impl Future<Output = T>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     Ok(runtime.map_err(Error::io("start a Tokio runtime"))?.block_on(test))
-}
-
-/// A caught panic, with the place in the source that raised it.
-pub(crate) struct Panic {
-    payload: Box<dyn Any + Send>,
-    location: Option<String>,
-}
-
-impl Panic {
-    fn has_message(&self, expected: &str) -> bool {
-        let owned = self.payload.downcast_ref::<String>().map(String::as_str);
-        owned.or_else(|| self.payload.downcast_ref().copied()).unwrap_or_default().contains(expected)
-    }
-}
-
-impl From<Panic> for Error {
-    fn from(panic: Panic) -> Self {
-        let place = panic.location.map(|location| format!("\n  at {location}")).unwrap_or_default();
-        Self::Failed(format!("{}{place}", panic_message(&*panic.payload)))
-    }
-}
-
-thread_local! {
-    static LAST_PANIC_LOCATION: Cell<Option<String>> = const { Cell::new(None) };
-    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Awaits `future` and catches its panic.
-///
-/// Only a panic hook learns the location, so the first call adds one in front of the existing hook.
-pub(crate) async fn catch_panic<T>(future: impl Future<Output = T>) -> Result<T, Panic> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let existing = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |info| {
-            let _ = LAST_PANIC_LOCATION.try_with(|last| last.set(info.location().map(ToString::to_string)));
-            if IS_QUIET.try_with(Cell::get) != Ok(true) {
-                existing(info);
-            }
-        }));
-    });
-    let result = AssertUnwindSafe(future).catch_unwind().await;
-    result.map_err(|payload| Panic { payload, location: LAST_PANIC_LOCATION.take() })
-}
-
-/// As [`catch_panic`], but the panic is not printed. This is for a failure that will be tried again.
-pub(super) async fn catch_panic_quietly<T>(future: impl Future<Output = T>) -> Result<T, Panic> {
-    let mut caught = pin!(catch_panic(future));
-    poll_fn(|context| {
-        let was_quiet = IS_QUIET.replace(true);
-        let polled = caught.as_mut().poll(context);
-        IS_QUIET.set(was_quiet);
-        polled
-    })
-    .await
 }

@@ -101,13 +101,14 @@ impl Command {
 
     /// Expects a status other than 0: the output is returned, and success is an error.
     ///
-    /// A command that could not be run in the sandbox at all is still an error.
+    /// A command that could not be started in the sandbox is still an error. That includes the shell's
+    /// statuses 126 and 127, so a policy test cannot pass because its image lacks `curl`.
     pub fn fails(mut self) -> Self {
         self.request.expect = Expect::Failure;
         self
     }
 
-    /// Returns the output whatever the status. A command that could not be run is still an error.
+    /// Returns the output whatever the status. It is still an error if the sandbox could not be reached.
     pub fn any_status(mut self) -> Self {
         self.request.expect = Expect::AnyStatus;
         self

@@ -12,7 +12,9 @@ use std::sync::{Arc, Weak};
 
 use super::builder::SandboxBuilder;
 use super::guard;
+use super::panics::mask_panics;
 use crate::Error;
+use crate::attempt::sandbox::TrackedSandbox;
 use crate::attempt::{Attempt, process_state};
 use crate::clients::cli::{Launch, Reply, words};
 use crate::store::run_folder::Header;
@@ -104,14 +106,28 @@ impl SandboxGuard {
 
     /// Guards a sandbox that the test has created by other means, or is about to.
     ///
-    /// The name is taken on trust: whichever sandbox has it now, or else gets it next, is removed.
+    /// If no sandbox has the name yet, the first to get it is taken for the test's.
     ///
     /// # Panics
     ///
-    /// If a setting is bad, the gateway cannot be asked, or another live run owns the sandbox.
+    /// If a setting is bad, the gateway cannot be asked, the sandbox is older than the test's process,
+    /// or another live run owns it.
     pub fn manage_existing(name: String) -> Self {
+        Self::manage(|attempt| attempt.adopt_now_or_later(&name))
+    }
+
+    /// Guards a sandbox that may be older than the test. **It is deleted**, whoever made it.
+    ///
+    /// # Panics
+    ///
+    /// If a setting is bad, there is no such sandbox, or another live run owns it.
+    pub fn take_over(name: String) -> Self {
+        Self::manage(|attempt| attempt.adopt(&name, true))
+    }
+
+    fn manage(claim: impl FnOnce(&Attempt) -> crate::Result<Arc<TrackedSandbox>>) -> Self {
         let managed = attempt().and_then(|attempt| {
-            let (sandbox, timeout) = (attempt.adopt_now_or_later(&name)?, attempt.settings().operation_timeout);
+            let (sandbox, timeout) = (claim(&attempt)?, attempt.settings().operation_timeout);
             Ok(crate::SandboxGuard::new(attempt, sandbox, timeout))
         });
         Self::wrap(managed.unwrap_or_else(|error| panic!("{error}")), String::new())
@@ -144,6 +160,7 @@ impl SandboxGuard {
 
     /// Forwards a local port to the same port in the sandbox, until the child is dropped.
     pub fn spawn_forward(&self, port: u16) -> Result<tokio::process::Child, String> {
+        self.inner.sandbox.check_name(self.inner.cli().client.deadline()).map_err(text)?;
         let mut command = tokio::process::Command::from(self.inner.cli().client.command([
             "forward",
             "start",
@@ -181,8 +198,9 @@ impl SandboxGuard {
 
     /// Suites assert on this output, so unlike the harness's own errors it is not cut or masked.
     async fn call(&self, verb: &str, arguments: Vec<OsString>, folder: Option<&Path>) -> Result<String, String> {
-        let folder = folder.map(Path::to_owned);
+        let (folder, sandbox) = (folder.map(Path::to_owned), Arc::clone(&self.inner.sandbox));
         let reply = self.inner.with_cli(move |cli| {
+            sandbox.check_name(cli.client.deadline())?;
             cli.with(|client| client.launched(Launch { folder, ..Launch::default() })).call(arguments)
         });
         let Reply { output, .. } = reply.await.map_err(text)?;
@@ -202,6 +220,7 @@ impl std::fmt::Debug for SandboxGuard {
 /// The attempt that all live guards of this thread share, so that they record to one timeline.
 fn attempt() -> crate::Result<Arc<Attempt>> {
     thread_local!(static CURRENT: RefCell<Weak<Attempt>> = const { RefCell::new(Weak::new()) });
+    mask_panics();
     let header = Header::of_current_test();
     let current = CURRENT.with_borrow(Weak::upgrade).filter(|attempt| attempt.test == header.test);
     let attempt = current.map_or_else(|| Attempt::begin(&header, false), Ok)?;

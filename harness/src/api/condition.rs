@@ -40,8 +40,8 @@ impl Condition {
     /// The gateway is not changing the sandbox, and Kubernetes agrees with the gateway's phase.
     ///
     /// The gateway reports Ready before the Agent Sandbox controller has finished writing the
-    /// Sandbox's status, and a stop or delete in between can conflict with that write. Wait for this
-    /// first, unless that race is what the test is about. With no cluster, only the phase counts.
+    /// Sandbox's status. A guard's `stop`, `start` and `delete` wait for this by themselves, so it is
+    /// for tests that go on with the raw CLI or read that status. With no cluster, only the phase counts.
     pub fn settled() -> Self {
         Self::new(Kind::Settled)
     }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::attribute::catch_panic_quietly;
+use super::panics::catch_panic_quietly;
 use crate::util::deadline::Deadline;
 use crate::util::threads::off_thread;
 use crate::{Error, Fixture, Result};

@@ -175,7 +175,15 @@ impl Faults {
         if !Arc::ptr_eq(&sandbox.context, &self.context) {
             return Err(Error::Invalid(format!("sandbox {} belongs to another fixture", sandbox.name)));
         }
-        off_thread(move |cancel| job(Probe { sandbox, cancel })).await
+        let deadline = Deadline::after(self.context.settings().step_timeout());
+        off_thread(move |cancel| {
+            // Under a fault the gateway may not answer, and the job then finds that out for itself.
+            match sandbox.check_name(deadline) {
+                Err(reused @ Error::NameReused(_)) => Err(reused),
+                _ => job(Probe { sandbox, cancel }),
+            }
+        })
+        .await
     }
 }
 

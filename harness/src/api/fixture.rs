@@ -9,6 +9,7 @@ use super::builder::SandboxBuilder;
 use super::command::Command;
 use super::fixture_builder::FixtureBuilder;
 use super::guard::{self, SandboxGuard};
+use super::panics::mask_panics;
 use crate::attempt::Attempt;
 use crate::attempt::command::{Request, Target};
 use crate::attempt::deferred::Deferred;
@@ -55,6 +56,7 @@ impl Fixture {
     }
 
     pub(crate) async fn start_as(header: Header, overrides: Environment) -> Result<Self> {
+        mask_panics();
         let attempt = off_thread(move |_| Attempt::begin_with(&header, true, &overrides)).await?;
         Ok(Self { attempt, finished: false })
     }
@@ -77,13 +79,23 @@ impl Fixture {
         SandboxGuard::arm(Arc::clone(&self.attempt), self.attempt.settings().operation_timeout, claim).await
     }
 
-    /// Takes over a sandbox that the test has created by other means.
+    /// Guards a sandbox that the test has created by other means.
     ///
-    /// Nothing guards it before this call, so prefer [`reserve`](Self::reserve). A sandbox that
-    /// another live run owns is refused.
+    /// Nothing guards it before this call, so prefer [`reserve`](Self::reserve). A sandbox that was
+    /// there before the fixture started is refused, and so is one that another live run owns.
     pub async fn adopt(&self, name: &str) -> Result<SandboxGuard> {
+        self.guard_existing(name, false).await
+    }
+
+    /// Like [`adopt`](Self::adopt), for a sandbox that may be older than the test. **It is deleted**
+    /// when its guard is dropped, whoever made it, unless another live run owns it.
+    pub async fn take_over(&self, name: &str) -> Result<SandboxGuard> {
+        self.guard_existing(name, true).await
+    }
+
+    async fn guard_existing(&self, name: &str, takes_over: bool) -> Result<SandboxGuard> {
         let (name, timeout) = (name.to_owned(), self.attempt.settings().operation_timeout);
-        SandboxGuard::arm(Arc::clone(&self.attempt), timeout, move |attempt| attempt.adopt(&name)).await
+        SandboxGuard::arm(Arc::clone(&self.attempt), timeout, move |attempt| attempt.adopt(&name, takes_over)).await
     }
 
     /// The record of any sandbox, or `None` if the gateway has none by that name.
@@ -206,7 +218,7 @@ impl Drop for Fixture {
         if self.finished {
             return;
         }
-        let outcome = if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished };
+        let outcome = if std::thread::panicking() { Outcome::Panicked } else { Outcome::Unfinished };
         if let Err(error) = self.attempt.end(outcome, None) {
             // A panic here takes the place of any error that the test was returning.
             guard::fail(&Error::Failed(format!("{error}{}", last_call(&self.attempt.cli().recorder.timeline()))));

@@ -127,7 +127,7 @@ impl FixtureBuilder {
 
     /// Starts the fixture, as [`Fixture::start`] does.
     pub async fn start(self) -> Result<Fixture> {
-        let header = self.name.map_or_else(Header::of_current_test, Header::of_program);
+        let header = self.name.map_or_else(Header::of_current_test, Header::renamed);
         Fixture::start_as(header, self.overrides).await
     }
 

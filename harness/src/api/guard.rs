@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::Command;
+use super::condition::Condition;
 use super::policy::{Policy, Source};
 use crate::attempt::Attempt;
 use crate::attempt::command::{Request, Target};
@@ -128,12 +129,15 @@ impl SandboxGuard {
     }
 
     /// Stops the sandbox, keeping its workspace. Stopping a stopped sandbox succeeds.
+    ///
+    /// Before and after the call, it waits until Kubernetes agrees with the gateway. For a test of
+    /// that race, use [`Faults::call`](crate::faults::Faults::call).
     pub async fn stop(&self) -> Result<()> {
         self.sandbox.attachment.detach();
         self.change_phase("stop").await
     }
 
-    /// Starts a stopped sandbox and waits until it is ready. Starting a ready sandbox succeeds.
+    /// Starts a stopped sandbox, and waits as [`stop`](Self::stop) does. Starting a ready sandbox succeeds.
     pub async fn start(&self) -> Result<()> {
         self.change_phase("start").await?;
         // The main process is a new one.
@@ -143,12 +147,16 @@ impl SandboxGuard {
         Ok(())
     }
 
-    /// Removes the sandbox now, as `Drop` would, and reports failure to the caller.
+    /// Removes the sandbox once Kubernetes agrees with the gateway, and reports failure to the caller.
     ///
     /// After success, `Drop` and further calls do nothing. After failure, `Drop` tries again.
     pub async fn delete(&self) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
-        off_thread(move |_| sandbox.delete()).await
+        off_thread(move |cancel| {
+            sandbox.await_controller(Deadline::after(sandbox.context.settings().step_timeout()), &cancel);
+            sandbox.delete()
+        })
+        .await
     }
 
     /// Leaves the sandbox in place. The fixture, the watchdog and the sweep all spare it.
@@ -173,16 +181,23 @@ impl SandboxGuard {
     async fn change_phase(&self, verb: &'static str) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
+            let (deadline, cancel) = (cli.client.deadline(), &cli.client.cancel);
+            sandbox.await_controller(
+                deadline.step(sandbox.context.settings().stuck_timeout.min(deadline.budget() / 2)),
+                cancel,
+            );
+            sandbox.check_name(deadline)?;
             let call = || cli.run(["sandbox", verb, &sandbox.name]);
             let result = match verb {
                 "start" => sandbox.coming_up(&cli.client.cancel, call),
                 _ => call().map_err(|error| sandbox.with_causes(error)),
             };
-            // This puts the new phase on the timeline.
-            let _ = sandbox.find_record(&cli.by(Deadline::after(sandbox.context.settings().step_timeout())));
-            result.map(drop).map_err(|error| sandbox.with_last_events(error))
+            // This puts the phase on the timeline.
+            let look = || sandbox.find_record(&cli.by(Deadline::after(sandbox.context.settings().step_timeout())));
+            result.inspect_err(|_| drop(look())).map_err(|error| sandbox.with_last_events(error))
         })
-        .await
+        .await?;
+        self.wait_until(Condition::settled()).await.map(drop)
     }
 
     pub(crate) fn copy_arguments<'a>(&self, verb: &str, paths: impl IntoIterator<Item = &'a Path>) -> Vec<OsString> {

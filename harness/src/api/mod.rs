@@ -12,6 +12,7 @@ mod fixture;
 mod fixture_builder;
 mod guard;
 mod inspect;
+mod panics;
 mod policy;
 mod resources;
 mod running;

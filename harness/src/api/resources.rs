@@ -54,8 +54,11 @@ impl Fixture {
     /// The command may find that its subject is gone. Any other failure fails the test, and the
     /// watchdog and the end of the run each try again, so it must be safe to repeat.
     ///
-    /// It is refused if it holds a secret, deletes a sandbox, or deletes a workspace or provider that
-    /// exists already.
+    /// A delete of a workspace, a provider or a profile removes only the one that the test goes on to
+    /// make, never an earlier or a later one of that name. Any other command is skipped if it names
+    /// something of the test's that has gone.
+    ///
+    /// It is refused if it holds a secret, deletes a sandbox, or deletes something that exists already.
     pub async fn defer_openshell(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
         let arguments: Result<Vec<_>, _> = words(args).into_iter().map(OsString::into_string).collect();
         let arguments = arguments
@@ -94,7 +97,7 @@ pub struct ProviderBuilder {
 }
 
 impl ProviderBuilder {
-    /// Adds a credential. Its value is masked in messages and evidence.
+    /// Adds a credential. Its value is masked in messages and evidence, and is in no process's arguments.
     pub fn credential(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.flags.extend(pair("--credential", key, value));
         self
@@ -121,7 +124,7 @@ impl ProviderBuilder {
 /// A workspace or a provider that is removed when its test ends, however that happens.
 ///
 /// Dropping this does nothing, because the test's sandboxes have to go first. The removal is content
-/// to find it gone. It stays if a kept sandbox needs it, or if the machine vanishes.
+/// to find it gone. It stays for as long as a kept sandbox needs it.
 pub struct ResourceGuard {
     name: String,
     undo: Arc<TrackedUndo>,
@@ -138,7 +141,7 @@ impl ResourceGuard {
         let (name, timeout) = (process_state::run().new_name(), attempt.settings().delete_timeout);
         let (action, arguments) = (undo(name.clone()), [words([noun, "create", "--name", &name]), flags].concat());
         let undo = off_thread(move |_| attempt.create_with_undo(action, arguments)).await?;
-        Ok(Self { name, undo, timeout })
+        Ok(Self { name, undo: Arc::new(undo), timeout })
     }
 
     /// Its generated name.

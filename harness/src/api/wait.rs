@@ -11,7 +11,7 @@ use crate::attempt::background::Job;
 use crate::attempt::main_process::{LONGEST_LAG, USUAL_LAG, describe_exit, exit_status};
 use crate::attempt::sandbox::TrackedSandbox;
 use crate::cleanup::sandbox_log;
-use crate::model::agreement::{disagreement, is_in_transition};
+use crate::model::agreement::is_in_transition;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::process::{Lines, quote, quote_under};
@@ -142,16 +142,7 @@ fn is_settled(sandbox: &TrackedSandbox, record: &Record, deadline: Deadline) -> 
     if is_in_transition(phase) {
         return Ok(NotYet(format!("; it is {phase}")));
     }
-    if sandbox.context.cluster().is_err() {
-        return Ok(Reached(String::new()));
-    }
-    let lack = match sandbox.resource(deadline)? {
-        Some(resource) if *phase == Phase::Stopped => {
-            disagreement(phase, &resource, sandbox.pods(&resource, deadline)?.len())
-        }
-        Some(resource) => disagreement(phase, &resource, 0),
-        None => Some("there is no Sandbox resource"),
-    };
+    let lack = sandbox.disagreement(phase, deadline)?;
     Ok(lack.map_or(Reached(String::new()), |lack| NotYet(format!("; the gateway says {phase}, but {lack}"))))
 }
 

@@ -11,12 +11,14 @@ use crate::cleanup::dependents::{self, Lineage};
 use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::snapshot;
 use crate::clients::kubernetes::{Cluster, Select};
-use crate::clients::settings::Scope;
+use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::What;
-use crate::store::ledger::{Entry, LedgerContents};
+use crate::policy::ownership::Owners;
+use crate::policy::sweep::Scope;
+use crate::store::ledger::Entry;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{lock, parallel};
@@ -67,11 +69,11 @@ impl Auditor {
         })
     }
 
-    /// Whether the sandbox with this id is known not to have existed when the test began.
-    pub(crate) fn is_new(&self, id: &str) -> bool {
-        let newcomers =
-            self.cluster.as_ref().filter(|_| self.looks_for_strays()).map(|cluster| self.newcomers(cluster));
-        newcomers.into_iter().flatten().flatten().any(|found| found.sandbox_id() == Some(id))
+    /// Whether `resource` has appeared since the test began, if the audit has a baseline that tells.
+    pub(crate) fn is_new(&self, resource: &Object) -> Option<bool> {
+        let (baselines, namespace) = (lock(&self.baselines), &self.process.backends.settings.namespace);
+        let has_baseline = self.looks_for_strays() && resource.namespace.as_ref() == Some(namespace);
+        Some(baselines.get(namespace).filter(|_| has_baseline)?.iter().all(|first| first.uid != resource.uid))
     }
 
     /// Remembers that `error` makes the audit worthless, so that a test that ignores it still fails.
@@ -121,11 +123,12 @@ impl Auditor {
         suspects.retain(|found| !ledger.accounts_for(found));
         if !suspects.is_empty() {
             let others = backends.ledgers.read_open(Some(&ledger.path))?;
-            retain_unowned(&mut suspects, &others, None);
+            let owners = |runs| owners(Noun::Sandbox, &backends.ledgers, &others, runs, None);
+            retain_unowned(&mut suspects, &owners(None)?);
             if !suspects.is_empty() {
                 let runs = Runs::read(cluster, &backends.settings.namespace)?;
                 runs.note_if_forbidden(&mut unchecked);
-                retain_unowned(&mut suspects, &others, Some(&runs));
+                retain_unowned(&mut suspects, &owners(Some(&runs))?);
             }
         }
         if suspects.is_empty() {
@@ -169,8 +172,7 @@ fn may_be_a_stray(resource: &Object) -> bool {
 }
 
 /// Drops the suspects that have an owner. One of this run's own names needs a claim like any other.
-fn retain_unowned(suspects: &mut Vec<Object>, ledgers: &[LedgerContents], runs: Option<&Runs>) {
-    let owners = owners(ledgers, runs, None);
+fn retain_unowned(suspects: &mut Vec<Object>, owners: &Owners) {
     suspects.retain(|found| {
         let owner = owners.of(found);
         owner.is_unproven(found) || owner.claim.is_none() && owner.run.as_ref() == Some(process_state::run())

@@ -66,6 +66,7 @@ mod tests {
             run: RunId::random(),
             locked: true,
             is_orphaned: false,
+            retried_by: None,
             process: None,
             claims: Vec::new(),
             undos: Vec::new(),

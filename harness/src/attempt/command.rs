@@ -10,8 +10,11 @@ use std::time::Duration;
 use super::background::Job;
 use super::context::Context;
 use super::diagnosis::looks_denied;
+use super::raw_call::RawCall;
 use super::sandbox::TrackedSandbox;
-use crate::clients::cli::{Launch, Reply, env_flag, not_a_flag, words};
+use crate::clients::cli::{Launch, Reply, env_flag, lossy, not_a_flag, words};
+use crate::model::command_line::CommandLine;
+use crate::model::item::Noun;
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::deadline::Deadline;
 use crate::util::process::{quote_under, unnamed_file};
@@ -68,24 +71,39 @@ impl Request {
             let (job, _open_input) = self.spawn()?;
             return self.judge(job.wait().clone()?);
         }
+        let raw = self.look_first()?;
         let (call, _open_input) = self.start(cancel)?;
-        self.judge(call.finish()?)
+        self.judge(raw.end(call.finish())?)
     }
 
     /// Whether this is a raw `sandbox create`, which runs on when the test stops waiting for it.
     /// Killing the CLI would not stop the create, only hide that it is still in flight.
     pub(crate) fn is_a_create(&self) -> bool {
-        let own_words = self.arguments.split(|word| word == "--").next().unwrap_or_default();
-        let creates = |pair: &[OsString]| (pair[0] == "sandbox" || pair[0] == "sb") && pair[1] == "create";
-        !matches!(self.target, Target::Exec(_)) && own_words.windows(2).any(creates)
+        matches!(CommandLine::parse(&self.words_for_the_cli()).subject(), Some((Noun::Sandbox, "create", _)))
+    }
+
+    fn words_for_the_cli(&self) -> Vec<String> {
+        if matches!(self.target, Target::Exec(_)) { Vec::new() } else { lossy(&self.arguments) }
+    }
+
+    /// Sees to it that the call reaches no successor of the sandbox, and that what it makes is followed.
+    fn look_first(&self) -> Result<RawCall> {
+        self.sandbox().map_or(Ok(()), |sandbox| sandbox.check_name(Deadline::after(self.timeout)))?;
+        let given = self.launch.variables.iter().find(|(name, _)| name == "OPENSHELL_WORKSPACE");
+        let workspace = match (given, self.sandbox()) {
+            (Some((_, value)), _) => value.as_ref().map_or("default".into(), |value| value.to_string_lossy()),
+            (None, Some(sandbox)) => sandbox.workspace.as_str().into(),
+            (None, None) => self.context().settings().workspace.as_str().into(),
+        };
+        RawCall::begin(self.context(), &self.words_for_the_cli(), &workspace)
     }
 
     /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
     pub(crate) fn spawn(&self) -> Result<(Arc<Job>, Option<PipeWriter>)> {
-        let cancel = Cancel::default();
+        let (cancel, raw) = (Cancel::default(), self.look_first()?);
         let (mut call, input) = self.start(cancel.clone())?;
         let (line, files) = (call.line().to_owned(), call.process().files());
-        Ok((self.context().jobs.add(line, files, cancel, move || call.finish()), input))
+        Ok((self.context().jobs.add(line, files, cancel, move || raw.end(call.finish())), input))
     }
 
     /// The output if the command ended as expected, and otherwise an error that says how it did end.
@@ -104,6 +122,12 @@ impl Request {
                 reply.line,
                 quote_under("it printed", &reply.output.text())
             ))),
+            Expect::Failure if ran && in_sandbox && self.never_started(&reply.output) => Err(Error::Failed(format!(
+                "`{}` was expected to fail, but it could not even be started (status {}){}",
+                reply.line,
+                reply.output.status().unwrap_or_default(),
+                quote_under("it printed", &reply.output.text())
+            ))),
             Expect::Failure | Expect::AnyStatus if ran => Ok(reply.output),
             _ => reply.checked(),
         };
@@ -113,11 +137,15 @@ impl Request {
         }
     }
 
+    /// The supervisor runs a command through a shell, which has a status for a program that it cannot
+    /// find and one for a file that it cannot run.
+    fn never_started(&self, output: &Output) -> bool {
+        let lacks_folder =
+            self.launch.folder.is_some() && output.stderr().lines().last().is_some_and(|line| line.contains("cd: "));
+        matches!(output.status(), Some(126 | 127)) || lacks_folder
+    }
+
     fn start(&self, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
-        // Once the sandbox has gone, its name may be somebody else's.
-        if let Some(sandbox) = self.sandbox().filter(|sandbox| sandbox.claim().is_gone()) {
-            return Err(Error::NotFound(sandbox.name.clone()));
-        }
         let cli = self.sandbox().map_or_else(|| self.context().cli.clone(), TrackedSandbox::cli);
         let cli = cli.by(Deadline::after(self.timeout)).until(cancel);
         let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
@@ -184,7 +212,7 @@ impl Request {
         }
     }
 
-    fn context(&self) -> &Context {
+    fn context(&self) -> &Arc<Context> {
         match &self.target {
             Target::Cli(context) => context,
             Target::CliAbout(sandbox) | Target::Exec(sandbox) => &sandbox.context,

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use super::main_process::{describe_exit, exit_status};
 use super::sandbox::TrackedSandbox;
-use crate::Result;
 use crate::cleanup::{sandbox_log, snapshot};
 use crate::clients::cli::Reply;
 use crate::model::claim::Claim;
 use crate::model::timeline::Outcome;
+use crate::store::run_folder::save_log;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote;
-use crate::util::redact::redact;
 use crate::util::threads::lock;
 use crate::util::warn;
+use crate::{Error, Result};
 
 /// The supervisor sends its log to the gateway every 500 ms, so a denial shows up that much later.
 const LOG_DELAY: Duration = Duration::from_millis(800);
@@ -68,7 +68,6 @@ impl TrackedSandbox {
     pub(super) fn preserve(&self, claim: &mut Claim) {
         let (cli, panicking) = (&self.context.cli, std::thread::panicking());
         let mut state = lock(&self.diagnosis.0);
-        // Without an id, the name may be that of somebody else's sandbox.
         if state.findings.is_some() || claim.id.is_none() {
             return self.context.cleaner().preserve(claim);
         }
@@ -90,7 +89,7 @@ impl TrackedSandbox {
         }
         if let (Some(job), Some(folder)) = (attachment, snapshot::folder(cli, claim)) {
             let text = job.files.recent_text().unwrap_or_else(|error| format!("[could not be read: {error}]\n"));
-            snapshot::write(&folder, "main.log", &redact(&text)).unwrap_or_else(warn);
+            save_log(&folder, "main.log", &text);
         }
         let denials = log.and_then(Result::ok).and_then(|log| describe_denials(&log));
         state.findings = Some(denials.into_iter().chain(exited.as_ref().and_then(describe_exit)).collect());
@@ -99,6 +98,9 @@ impl TrackedSandbox {
     /// Reads the log again until it has `expected` denials, or has caught up with the last command.
     fn read_log(&self, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
         let deadline = Deadline::after(self.context.settings().step_timeout() / 2);
+        if !self.context.process.backends.holds_its_name(&self.context.cli.unrecorded(), claim, deadline) {
+            return Err(Error::NotFound(self.name.clone()));
+        }
         loop {
             let remaining =
                 complete.map_or(Duration::ZERO, |complete| complete.remaining().min(deadline.remaining() / 2));

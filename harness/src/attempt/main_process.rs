@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::background::{AS_LONG_AS_NEEDED, Job};
 use super::sandbox::TrackedSandbox;
 use crate::clients::cli::Reply;
+use crate::model::error::Complaint;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote_under;
 use crate::util::threads::{Cancel, lock};
@@ -88,9 +89,8 @@ impl TrackedSandbox {
 
     /// Adds the main process's end to the error of a CLI call, if that is why the call failed.
     pub(crate) fn blame_main_process(&self, mut error: Error) -> Error {
-        let Error::Command { message, .. } = &mut error else { return error };
-        // The gateway's reasons are MainProcessExited and, from 0.1, MainProcessFailed.
-        let lag = if message.contains("MainProcess") { LONGEST_LAG } else { USUAL_LAG };
+        let Error::Command { message, complaint, .. } = &mut error else { return error };
+        let lag = if *complaint == Complaint::MainProcessEnded { LONGEST_LAG } else { USUAL_LAG };
         if let Ok(Some(record)) = self.find_record(&self.cli().by(Deadline::after(lag)))
             && record.phase.is_terminal()
             && let Some(exit) = describe_exit(&self.final_output(&record, lag))

@@ -11,6 +11,7 @@ pub(crate) mod context;
 mod create;
 pub(crate) mod deferred;
 mod diagnosis;
+mod exit;
 mod lane_control;
 pub(crate) mod main_process;
 mod objects;
@@ -18,12 +19,14 @@ mod observer;
 pub(crate) mod probe;
 pub(crate) mod probe_set;
 pub(crate) mod process_state;
+mod raw_call;
 pub(crate) mod sandbox;
 mod startup;
 pub(crate) mod undo;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use self::audit::Auditor;
 use self::context::Context;
@@ -33,15 +36,17 @@ use self::process_state::ProcessState;
 use self::sandbox::TrackedSandbox;
 use self::undo::Cleanup;
 use crate::cleanup::dependents::Lineage;
+use crate::cleanup::watchdog::PROCESS_BEGAN;
 use crate::clients::environment::Environment;
 use crate::clients::settings::Settings;
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, until};
 use crate::model::names;
 use crate::model::timeline::{Outcome, Timeline, What};
-use crate::store::ledger::Entry;
+use crate::store::ledger::{Entry, LedgerContents};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{Header, discard_evidence};
+use crate::util::deadline::Deadline;
 use crate::util::threads::{lock, parallel};
 use crate::util::warn;
 use crate::{Error, Result};
@@ -50,6 +55,8 @@ pub(crate) struct Attempt {
     pub(crate) context: Arc<Context>,
     pub(crate) id: String,
     pub(crate) test: String,
+    /// When the test began, as far as that is known: a guard without a fixture may come long after.
+    began: SystemTime,
     tracked: Mutex<Tracked>,
     outcome_is_recorded: AtomicBool,
 }
@@ -76,6 +83,7 @@ impl Attempt {
         let lane = lane_control::LaneControl::join(&process.backends.settings)?;
         let (id, test) = (names::random(8), header.test.clone());
         let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
+        exit::watch(recorder.folder());
         let evidence = recorder.folder().map(Into::into);
         process.ledger.append(&Entry::Began {
             attempt: id.clone(),
@@ -88,16 +96,44 @@ impl Attempt {
             cli: RecordingCli { client: process.cli.clone(), recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
             jobs: Default::default(),
+            undos: Mutex::default(),
+            unguarded: Mutex::default(),
             lane,
             process,
         });
         let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
-        let attempt = Self { context, id, test, tracked, outcome_is_recorded: AtomicBool::new(false) };
-        if let Err(error) = attempt.context.auditor.enter(&attempt.settings().namespace) {
+        let began = if has_fixture { header.began } else { *PROCESS_BEGAN };
+        let attempt = Self { context, id, test, began, tracked, outcome_is_recorded: AtomicBool::new(false) };
+        let earlier = if header.is_retry { attempt.check_earlier_attempts() } else { Ok(()) };
+        if let Err(error) = earlier.and_then(|()| attempt.context.auditor.enter(&attempt.settings().namespace)) {
             attempt.record_outcome(Outcome::Failed, Some(error.to_string()));
             return Err(error);
         }
         Ok(Arc::new(attempt))
+    }
+
+    /// Fails if an earlier attempt at this test has leaked, because a retry that passed would hide that.
+    fn check_earlier_attempts(&self) -> Result<()> {
+        let (folder, run) = (&self.context.process.backends.ledgers, process_state::run());
+        let is_earlier = |ledger: &LedgerContents| {
+            ledger.run == *run
+                && ledger.path != self.context.process.ledger.path
+                && ledger.attempts.values().any(|attempt| attempt.test == self.test)
+        };
+        folder.await_watchdogs(
+            "what it left",
+            is_earlier,
+            &self.context.process.ledger.path,
+            Deadline::after(self.settings().delete_timeout * 2),
+        )?;
+        let Some(leak) =
+            folder.read_all(Some(run))?.into_iter().filter(is_earlier).find_map(|ledger| ledger.first_leak())
+        else {
+            return Ok(());
+        };
+        let error = Error::Failed(format!("this retry cannot pass, because an earlier attempt leaked: {leak}"));
+        exit::note_leak(error.to_string());
+        Err(error)
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -125,19 +161,27 @@ impl Attempt {
     pub(crate) fn end(&self, outcome: Outcome, failure: Option<Error>) -> Result<()> {
         let Tracked { sandboxes, cleanups, .. } = std::mem::take(&mut *lock(&self.tracked));
         let (settings, passed) = (self.settings(), outcome == Outcome::Passed);
-        let mut errors = Vec::from_iter(failure);
-        errors.extend(parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err));
+        let mut leaks = Vec::from_iter(
+            parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err),
+        );
         self.context.jobs.stop_all();
+
         let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
-        errors.extend(self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed));
-        errors.extend(self.audit(&claims));
+        let [failures, more_leaks] = self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed);
+        leaks.extend(more_leaks.into_iter().chain(self.audit(&claims)));
+        leaks.iter().for_each(|leak| self.context.note_leak(&self.id, leak));
+
+        let mut errors = Vec::from_iter(failure.into_iter().chain(leaks).chain(failures));
         // A test that failed has usually reported this already, as its own error.
-        if outcome != Outcome::Failed {
+        if !matches!(outcome, Outcome::Failed | Outcome::Panicked) {
             errors.splice(..0, self.context.auditor.check_trusted().err());
         }
         let result = Error::none_of(errors);
         let message = result.as_ref().err().map(Error::to_string);
         let message = diagnosis::explain(&sandboxes, outcome, message);
+        let kept = claims.iter().filter(|claim| claim.expires.is_some());
+        let kept = kept.map(|claim| format!("sandbox {} is kept{}", claim.name, until(claim.expires)));
+        let message = message.into_iter().chain(kept).reduce(|lines, line| format!("{lines}\n{line}"));
         self.record_outcome(if result.is_ok() { outcome } else { Outcome::Failed }, message);
         result
     }
@@ -169,6 +213,6 @@ impl Attempt {
 /// Without a fixture, the attempt ends when its last guard is dropped.
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.record_outcome(if std::thread::panicking() { Outcome::Failed } else { Outcome::Unfinished }, None);
+        self.record_outcome(if std::thread::panicking() { Outcome::Panicked } else { Outcome::Unfinished }, None);
     }
 }

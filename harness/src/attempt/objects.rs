@@ -1,12 +1,17 @@
 //! Reading a tracked sandbox's Kubernetes objects in full.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::sandbox::TrackedSandbox;
 use crate::clients::kubernetes::{Cluster, Select};
+use crate::model::agreement::disagreement;
 use crate::model::object::{Kind, Object};
+use crate::model::timeline::describe::asks_to_suspend;
 use crate::util::deadline::Deadline;
-use crate::{Error, Result};
+use crate::util::threads::Cancel;
+use crate::{Error, Phase, Result};
 
 impl TrackedSandbox {
     /// The Sandbox resource, or `None` if there is none now.
@@ -25,6 +30,40 @@ impl TrackedSandbox {
         let mut pods = cluster.list(Kind::POD, &Select::within(metadata["namespace"].as_str().unwrap_or_default()))?;
         pods.retain(|pod| pod.owner_references.iter().any(|owner| metadata["uid"] == owner.uid));
         pods.iter().filter_map(|pod| read_whole(&cluster, pod).transpose()).collect()
+    }
+
+    /// What Kubernetes still lacks to agree with the gateway's `phase`. With no cluster, nothing.
+    pub(crate) fn disagreement(&self, phase: &Phase, deadline: Deadline) -> Result<Option<&'static str>> {
+        if self.context.cluster().is_err() {
+            return Ok(None);
+        }
+        Ok(match self.resource(deadline)? {
+            Some(resource) if *phase == Phase::Stopped => {
+                disagreement(phase, &resource, self.pods(&resource, deadline)?.len())
+            }
+            Some(resource) => disagreement(phase, &resource, 0),
+            None => Some("there is no Sandbox resource"),
+        })
+    }
+
+    /// Gives the controller until `deadline` to finish with a sandbox that the gateway calls Ready or
+    /// Stopped, because a stop, start or delete can conflict with its writes. Whatever keeps it from
+    /// that is for the call itself to run into.
+    pub(crate) fn await_controller(&self, deadline: Deadline, cancel: &Cancel) {
+        let is_under_way = || -> Result<bool> {
+            let Some(resource) =
+                self.resource(deadline)?.filter(|found| found["metadata"]["deletionTimestamp"].is_null())
+            else {
+                return Ok(false);
+            };
+            let wanted = if asks_to_suspend(&resource) { Phase::Stopped } else { Phase::Ready };
+            let pods = if wanted == Phase::Stopped { self.pods(&resource, deadline)?.len() } else { 0 };
+            Ok(disagreement(&wanted, &resource, pods).is_some()
+                && self.find_record(&self.cli().by(deadline))?.is_some_and(|record| record.phase == wanted))
+        };
+        deadline
+            .ticks_at_least_every(Duration::from_millis(100))
+            .find(|()| cancel.is_cancelled() || !is_under_way().unwrap_or(false));
     }
 }
 

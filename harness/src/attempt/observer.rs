@@ -87,15 +87,19 @@ impl Observer {
 
     /// Notes in `claim` where its resource is or was, if the watch has seen that and `claim` has not.
     pub(crate) fn place(&self, claim: &mut Claim) {
-        let is_identified = claim.id.is_some() || claim.proof == Proof::Generated;
-        if claim.resource.is_none() && is_identified {
-            let tracker = lock(&self.tracker);
-            tracker
-                .resources
-                .iter()
-                .rfind(|resource| claim.matches(resource))
-                .inspect(|resource| claim.place(resource));
-        }
+        let tracker = lock(&self.tracker);
+        let mut namesakes =
+            tracker.resources.iter().filter(|resource| claim.resource.is_none() && claim.matches(resource));
+        let ours = match (&claim.id, claim.proof) {
+            (Some(_), _) | (_, Proof::Generated) => namesakes.next_back(),
+            // Once the name has had a second sandbox, the gateway's record no longer tells which was first.
+            (None, Proof::Vouched) => {
+                let mut new = namesakes.filter(|resource| !resource.is_terminating());
+                new.next().filter(|_| new.next().is_some())
+            }
+            (None, Proof::Labelled) => None,
+        };
+        ours.inspect(|resource| claim.place(resource));
     }
 
     /// Whether the sandbox is one of this test's.

@@ -1,8 +1,12 @@
 //! What all the tests of one process share.
 
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use serde_json::Value;
 
 use crate::Result;
+use crate::cleanup::abandoned;
 use crate::cleanup::backends::Backends;
 use crate::cleanup::watchdog::Watchdog;
 use crate::clients::cli::Cli;
@@ -10,6 +14,9 @@ use crate::clients::environment::Environment;
 use crate::clients::settings::Settings;
 use crate::model::names::RunId;
 use crate::store::ledger::{Entry, Ledger};
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::announce;
+use crate::util::deadline::Deadline;
 use crate::util::threads::lock;
 
 /// The settings, the clients, the ledger and the watchdog. The first test of a process sets them up.
@@ -33,6 +40,14 @@ impl ProcessState {
         let settings = Settings::read(overrides.clone())?;
         let cli = Cli::new(&settings)?;
         let backends = Backends::new(settings)?;
+        backends.report_to_run();
+        // `sandbox-e2e run` does this for its tests.
+        if backends.settings.leased_run.is_none() {
+            tell_of_abandoned(&backends, &cli);
+        }
+        if backends.cluster.is_none() {
+            tell_of_missing_context(&cli);
+        }
         let ledger = Ledger::create(&backends.ledgers, run())?;
         let watchdog = Watchdog::start(&backends.settings, &ledger);
         let state = Arc::new(Self { backends, cli, ledger, watchdog, gateway_is_recorded: OnceLock::new() });
@@ -58,6 +73,33 @@ impl ProcessState {
         }
         Ok(())
     }
+}
+
+/// Removes what earlier runs on this machine have left. That is no fault of this one, so it fails nothing.
+fn tell_of_abandoned(backends: &Backends, cli: &Cli) {
+    let outcomes = abandoned::finish(backends, &RecordingCli::outside_any_test(cli.clone()), Some(run()), None);
+    for outcome in outcomes.unwrap_or_else(|error| vec![Err(error)]) {
+        match outcome {
+            Ok(name) => announce(format_args!("sandbox-harness: removed {name}, which an earlier run had left")),
+            Err(error) => announce(format_args!("warning: {error}")),
+        }
+    }
+}
+
+/// Without a context nothing is audited, which is right only if the gateway does not use Kubernetes.
+fn tell_of_missing_context(cli: &Cli) {
+    let info = cli.by(Deadline::after(Duration::from_secs(10))).run(["gateway", "info", "-o", "json"]);
+    let info: Value = info.ok().and_then(|info| serde_json::from_str(info.stdout()).ok()).unwrap_or_default();
+    // Only the gateway's administrators may ask.
+    let verb = match info["compute_drivers"].as_array().filter(|drivers| !drivers.is_empty()) {
+        Some(drivers) if drivers.iter().all(|driver| driver["name"] != "kubernetes") => return,
+        Some(_) => "runs",
+        None => "may run",
+    };
+    announce(format_args!(
+        "warning: the gateway {verb} its sandboxes on Kubernetes, but OPENSHELL_E2E_KUBE_CONTEXT is not set\n  \
+so nothing is audited, and a Sandbox, Pod or volume that it leaves goes unseen; set it to that cluster's context"
+    ));
 }
 
 /// This process's run: that of `sandbox-e2e run`, else that of nextest, else one of its own.

@@ -1,15 +1,18 @@
 //! One sandbox of a running test, from its claim to its removal. A guard is a handle to this.
 
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use super::context::Context;
 use super::diagnosis::Diagnosis;
 use super::main_process::Attachment;
-use crate::model::claim::{self, Claim, Proof, State};
+use crate::model::claim::{Claim, Proof, State, until};
+use crate::model::error::Complaint;
+use crate::model::item::{Item, Noun};
 use crate::model::look::Look;
+use crate::model::object::Object;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
-use crate::util::process::shell_line;
 use crate::util::threads::{Cancel, lock};
 use crate::util::warn;
 use crate::{Error, Phase, Record, Result};
@@ -57,7 +60,7 @@ impl TrackedSandbox {
     /// The label that the create must set, if the name alone does not show whose the sandbox is.
     pub(crate) fn ownership_label(&self) -> Option<(String, String)> {
         let claim = self.claim();
-        (claim.proof == Proof::Labelled).then(|| (claim::LABEL.to_owned(), claim.token))
+        (claim.proof == Proof::Labelled).then(|| (Object::CLAIM_LABEL.to_owned(), claim.token))
     }
 
     /// The CLI, set to this sandbox's workspace.
@@ -80,6 +83,31 @@ impl TrackedSandbox {
     /// Like [`find_record`](Self::find_record), but a missing record is an error.
     pub(crate) fn record(&self, cli: &RecordingCli) -> Result<Record> {
         self.find_record(cli)?.ok_or_else(|| Error::NotFound(self.name.clone()))
+    }
+
+    /// Fails if a call by name could reach another sandbox. Every call that the CLI makes is by name.
+    pub(crate) fn check_name(&self, deadline: Deadline) -> Result<()> {
+        self.update(|claim| self.context.observer.place(claim))?;
+        let claim = self.claim();
+        if claim.is_gone() {
+            return Err(Error::NotFound(self.name.clone()));
+        }
+        let is_reserved = claim.id.is_none() && claim.proof == Proof::Generated;
+        if is_reserved
+            || self
+                .context
+                .process
+                .backends
+                .has_live_resource(&claim, deadline.step(self.context.settings().step_timeout() / 4))
+        {
+            return Ok(());
+        }
+        match self.cli().unrecorded().by(deadline).get(&self.name) {
+            Ok(Some(record)) if claim.owns(&record) => self.update(|claim| claim.id = Some(record.id)),
+            Ok(Some(_)) => Err(Error::NameReused(self.name.clone())),
+            Err(error) if !error.is(Complaint::NoWorkspace) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Runs `start`, unless the sandbox's removal has begun. No removal can begin meanwhile.
@@ -138,7 +166,7 @@ impl TrackedSandbox {
 
     /// Leaves the sandbox in place for good.
     pub(crate) fn keep(&self) {
-        self.keep_claim(&mut lock(&self.inner).claim);
+        self.keep_claim(&mut lock(&self.inner).claim, None);
     }
 
     /// Removes the sandbox because its guard was dropped. A failure waits for the fixture, and is
@@ -154,7 +182,7 @@ impl TrackedSandbox {
                 inner.failure = Some(error);
                 Ok(())
             }
-            result => result,
+            result => result.inspect_err(|leak| self.context.note_leak(&inner.claim.attempt, leak)),
         }
     }
 
@@ -173,17 +201,22 @@ impl TrackedSandbox {
         let failed = !passed && (self.has_fixture || std::thread::panicking());
         if failed && self.context.settings().keep_failed && inner.claim.state == State::Open {
             self.preserve(&mut inner.claim);
-            self.keep_claim(&mut inner.claim);
+            self.keep_claim(&mut inner.claim, Some(self.context.cleaner().expiry()));
             return Ok(());
         }
         self.remove(&mut inner.claim, passed)
     }
 
-    fn keep_claim(&self, claim: &mut Claim) {
+    fn keep_claim(&self, claim: &mut Claim, expires: Option<SystemTime>) {
         if claim.is_open() {
-            self.context.cleaner().keep(claim);
-            let remove = shell_line(["openshell", "--workspace", &claim.workspace, "sandbox", "delete", &claim.name]);
-            warn(format_args!("kept sandbox {} (test {})\n  remove: {remove}", claim.name, claim.test));
+            self.context.cleaner().keep(claim, expires);
+            let remove = Item::named(Noun::Sandbox, &claim.workspace, &claim.name).command_line("delete");
+            warn(format_args!(
+                "kept sandbox {} (test {}){}\n  remove: {remove}",
+                claim.name,
+                claim.test,
+                until(expires)
+            ));
         }
     }
 

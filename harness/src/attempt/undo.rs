@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use super::context::Context;
 use super::deferred::Deferred;
+use super::raw_call::note_after;
 use super::{Attempt, process_state};
-use crate::cleanup::policy::removal::keeps;
-use crate::model::claim::{Claim, State};
+use crate::model::claim::{Claim, State, until};
 use crate::model::undo::{Action, Undo};
 use crate::store::ledger::LedgerContents;
 use crate::util::deadline::Deadline;
+use crate::util::redact::remember;
+use crate::util::tether::Sensitivity;
 use crate::util::threads::lock;
 use crate::util::warn;
 use crate::{Error, Result};
@@ -18,14 +20,14 @@ use crate::{Error, Result};
 /// One step that follows the removal of a test's sandboxes.
 pub(super) enum Cleanup {
     Future(Deferred),
-    Stored(Arc<TrackedUndo>),
+    /// The undo at this place in [`Context::undos`].
+    Stored(usize),
 }
 
 /// An undo of a running test.
 pub(crate) struct TrackedUndo {
     context: Arc<Context>,
-    /// Locked while the thing is being created or removed.
-    undo: Mutex<Undo>,
+    undo: Arc<Mutex<Undo>>,
 }
 
 impl TrackedUndo {
@@ -39,19 +41,15 @@ impl TrackedUndo {
 impl Attempt {
     /// Stores `action`, and then runs the CLI with `arguments` to create what that deletes. Its name
     /// must be a generated one, which is what shows that it is the test's.
-    pub(crate) fn create_with_undo(&self, action: Action, arguments: Vec<OsString>) -> Result<Arc<TrackedUndo>> {
-        let cli = match &action {
-            Action::DeleteWorkspace { .. } => self.cli().clone(),
-            _ => self.cli().in_workspace(action.workspace()),
-        };
+    pub(crate) fn create_with_undo(&self, action: Action, arguments: Vec<OsString>) -> Result<TrackedUndo> {
+        let item = action.target().ok_or_else(|| Error::Invalid(format!("{action} deletes nothing")))?;
         let tracked = self.store_undo(action, true)?;
         let mut undo = lock(&tracked.undo);
         if !undo.is_open() {
-            return Err(Error::Invalid(format!("the test ended before {} could be created", undo.action)));
+            return Err(Error::Invalid(format!("the test ended before {item} could be created")));
         }
-        let reply = cli.call(arguments)?;
-        // Only a CLI that lost its connection leaves the create in doubt.
-        undo.creating = reply.complains_of(&["transport error"]);
+        let reply = self.cli().around(&item).call(arguments)?;
+        note_after(&mut undo, self.context.look_for(&item).unwrap_or_default(), &reply);
         self.context.cleaner().save_undo(&undo)?;
         drop(undo);
         reply.checked().map(|_| tracked)
@@ -86,48 +84,58 @@ impl Attempt {
                 return refuse(format!("test {test} of run {} is using that name", ledger.run));
             }
         }
-        match self.context.cleaner().look_for(action, Deadline::after(self.settings().delete_timeout)).known()? {
-            Some(()) => {
+        match action.target().map_or(Ok(None), |item| self.context.look_for(&item))? {
+            Some(_) => {
                 refuse("it exists already, so it may be somebody else's; defer the delete before the create".into())
             }
             None => Ok(()),
         }
     }
 
-    fn store_undo(&self, action: Action, creating: bool) -> Result<Arc<TrackedUndo>> {
+    fn store_undo(&self, action: Action, creating: bool) -> Result<TrackedUndo> {
         self.context.process.prepare_to_own()?;
+        action.target().inspect(|item| remember(&item.name, Sensitivity::Name));
         let (token, test, attempt) = (process_state::run().new_token(), self.test.clone(), self.id.clone());
-        let undo = Undo { token, test, attempt, action, creating, state: State::Open };
+        let undo = Undo { token, test, attempt, creating, ..Undo::new(action) };
         self.context.cleaner().save_undo(&undo)?;
-        let tracked = Arc::new(TrackedUndo { context: Arc::clone(&self.context), undo: Mutex::new(undo) });
-        lock(&self.tracked).cleanups.push(Cleanup::Stored(Arc::clone(&tracked)));
-        Ok(tracked)
+        let (undo, mut undos) = (Arc::new(Mutex::new(undo)), lock(&self.context.undos));
+        lock(&self.tracked).cleanups.push(Cleanup::Stored(undos.len()));
+        undos.push(Arc::clone(&undo));
+        Ok(TrackedUndo { context: Arc::clone(&self.context), undo })
     }
 
-    /// Runs `cleanups`, latest first, and returns every failure. `claims` are the test's sandboxes.
-    pub(super) fn run_cleanups(&self, cleanups: Vec<Cleanup>, claims: &[Claim], keep_failed: bool) -> Vec<Error> {
-        let run = |cleanup| {
+    /// Runs `cleanups`, latest first. `claims` are the test's sandboxes. It returns the failures of the
+    /// test's own futures, and then the leaks.
+    pub(super) fn run_cleanups(&self, cleanups: Vec<Cleanup>, claims: &[Claim], keep_failed: bool) -> [Vec<Error>; 2] {
+        let [mut failures, mut leaks] = [Vec::new(), Vec::new()];
+        for cleanup in cleanups.into_iter().rev() {
             let deadline = Deadline::after(self.settings().delete_timeout);
             match cleanup {
                 Cleanup::Future(future) if keep_failed => {
                     warn(format_args!("did not {}, as the failed test's sandboxes are kept", future.what));
-                    Ok(())
                 }
-                Cleanup::Future(future) => future.run(deadline),
-                Cleanup::Stored(tracked) => {
-                    let mut undo = lock(&tracked.undo);
-                    if undo.is_open() && keeps(&undo, claims, keep_failed) {
-                        self.context.cleaner().keep_undo(&mut undo);
-                        warn(format_args!(
-                            "left for you to run, once you are done with what was kept: {}",
-                            undo.action.command_line()
-                        ));
-                    }
-                    drop(undo);
-                    tracked.carry_out(deadline)
-                }
+                Cleanup::Future(future) => failures.extend(future.run(deadline).err()),
+                Cleanup::Stored(index) => leaks.extend(self.conclude(index, claims, keep_failed, deadline).err()),
             }
-        };
-        cleanups.into_iter().rev().map(run).filter_map(Result::err).collect()
+        }
+        lock(&self.context.undos).clear();
+        if !keep_failed {
+            leaks.extend(self.context.unguarded_leaks(&self.test));
+        }
+        [failures, leaks]
+    }
+
+    fn conclude(&self, index: usize, claims: &[Claim], keep_failed: bool, deadline: Deadline) -> Result<()> {
+        let shared = lock(&self.context.undos).clone();
+        let mut undos: Vec<_> = shared.iter().map(|undo| lock(undo).clone()).collect();
+        let mut undo = lock(&shared[index]);
+        undos[index] = undo.clone();
+        let result = self.context.cleaner().conclude(&mut undos, index, claims, keep_failed, deadline);
+        *undo = undos.swap_remove(index);
+        if undo.state == State::Kept {
+            let expiry = until(undo.expires.filter(|_| undo.action.target().is_some()));
+            warn(format_args!("kept{expiry}; once you are done with it, run: {}", undo.action.command_line()));
+        }
+        result
     }
 }

@@ -1,15 +1,18 @@
 //! The cluster and the ledgers that the settings name, and finding a claimed sandbox in them.
 
+use rustix::fs::{Mode, OFlags};
+
 use crate::clients::kubernetes::{Cluster, Select};
-use crate::clients::settings::Settings;
+use crate::clients::settings::{NOTICES_VARIABLE, Settings};
 use crate::model::claim::{Claim, Proof};
+use crate::model::error::Complaint;
 use crate::model::look::Look;
 use crate::model::object::Object;
 use crate::store::ledger::LedgerFolder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
-use crate::util::redact::redact;
-use crate::{Error, Record, Result};
+use crate::util::tether;
+use crate::{Record, Result};
 
 /// The settings, with the cluster and the ledgers that they name.
 #[derive(Clone)]
@@ -28,6 +31,29 @@ impl Backends {
         let cluster = Cluster::new(&settings)?;
         let ledgers = LedgerFolder::new(&settings.state_dir, cluster.as_ref().map(Cluster::server))?;
         Ok(Self { settings, cluster, ledgers })
+    }
+
+    /// From now on, passes this process's notices to its run, if it has one that listens.
+    pub(crate) fn report_to_run(&self) {
+        // A run that is paused or dead must not block its tests.
+        let open =
+            |pipe| rustix::fs::open(pipe, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok();
+        if let Some(pipe) = self.settings.environment.path(NOTICES_VARIABLE).and_then(open) {
+            tether::connect_run(pipe.into());
+        }
+    }
+
+    /// Whether the claimed sandbox is there and not being deleted. While it is, no other can have its name.
+    pub(crate) fn has_live_resource(&self, claim: &Claim, deadline: Deadline) -> bool {
+        claim.resource.is_some()
+            && matches!(self.resource(&mut claim.clone(), deadline), Look::There(found) if !found.is_terminating())
+    }
+
+    /// Whether a call by name is known to reach the claimed sandbox, and not a successor.
+    pub(crate) fn holds_its_name(&self, cli: &RecordingCli, claim: &Claim, deadline: Deadline) -> bool {
+        claim.id.is_some()
+            && (self.has_live_resource(claim, deadline.step(deadline.budget() / 4))
+                || matches!(cli.by(deadline).record(&mut claim.clone()), Ok(Some(_))))
     }
 
     /// Looks for the claimed sandbox's Sandbox resource, and notes its place in `claim`.
@@ -69,19 +95,9 @@ impl RecordingCli {
     pub(crate) fn record(&self, claim: &mut Claim) -> Result<Option<Record>> {
         let record = match self.in_workspace(&claim.workspace).get(&claim.name) {
             // The gateway deletes a workspace only once it is empty.
-            Err(error) if is_missing_workspace(&error, &claim.workspace) => None,
+            Err(error) if error.is(Complaint::NoWorkspace) => None,
             record => record?.filter(|record| claim.owns(record)),
         };
         Ok(record.inspect(|record| claim.id = Some(record.id.clone())))
     }
-}
-
-/// Whether a CLI call failed because the gateway has no such workspace.
-pub(super) fn is_missing_workspace(error: &Error, workspace: &str) -> bool {
-    says(error, &format!("workspace '{workspace}' not found"))
-}
-
-/// Whether a CLI call failed with `text`. Its message is masked, so a name in `text` may have to be too.
-pub(super) fn says(error: &Error, text: &str) -> bool {
-    matches!(error, Error::Command { message, .. } if message.contains(text) || message.contains(&redact(text)))
 }

@@ -5,8 +5,11 @@ use std::time::{Duration, SystemTime};
 use crate::cleanup::backends::Backends;
 use crate::cleanup::removal::{Removal, Removed};
 use crate::cleanup::snapshot;
+use crate::clients::kubernetes::Cluster;
 use crate::model::claim::{Claim, Proof, State};
+use crate::model::names::RunId;
 use crate::model::timeline::What;
+use crate::policy::warrant::{Source, Warrant};
 use crate::store::lease::Lease;
 use crate::store::ledger::{Entry, Ledger};
 use crate::store::run_folder::recording_cli::RecordingCli;
@@ -20,6 +23,9 @@ pub(crate) struct Cleaner<'a> {
     pub(crate) cli: &'a RecordingCli,
     /// `None` for a sandbox that is in no ledger on this machine.
     pub(crate) ledger: Option<&'a Ledger>,
+    /// The run whose claims these are, and where they were read.
+    pub(crate) run: &'a RunId,
+    pub(crate) source: Source,
 }
 
 impl Cleaner<'_> {
@@ -31,24 +37,44 @@ impl Cleaner<'_> {
     fn save_by(&self, claim: &Claim, deadline: Deadline) -> Result<()> {
         let Some(ledger) = self.ledger else { return Ok(()) };
         let written = ledger.append(&Entry::Claim(claim.clone()));
-        let settings = &self.backends.settings;
-        let name_tells_all = claim.proof == Proof::Generated && claim.state != State::Kept;
-        if let (Some(cluster), Some(run), false) = (&self.backends.cluster, &settings.leased_run, name_tells_all)
-            && let Err(error) = Lease::publish(&cluster.by(deadline), &settings.namespace, run, claim)
-            && matches!(claim.state, State::Open | State::Kept)
-        {
-            warn(format_args!("other runs cannot tell that sandbox {} is this run's: {error}", claim.name));
-        }
+        self.publish(claim, deadline, |cluster, namespace| Lease::publish(cluster, namespace, self.run, claim));
         written
     }
 
-    /// Leaves the sandbox in place.
-    pub(crate) fn keep(&self, claim: &mut Claim) {
+    /// Calls `publish` if the run has a Lease, and other machines cannot tell all about `claim` from its name.
+    pub(super) fn publish(
+        &self,
+        claim: &Claim,
+        deadline: Deadline,
+        publish: impl FnOnce(&Cluster, &str) -> Result<()>,
+    ) {
+        let settings = &self.backends.settings;
+        let name_tells_all = claim.proof == Proof::Generated && claim.state != State::Kept;
+        if let Some(cluster) = self.backends.cluster.as_ref().filter(|_| !name_tells_all)
+            && settings.leased_run.as_ref() == Some(self.run)
+            && let Err(error) = publish(&cluster.by(deadline), &settings.namespace)
+            && matches!(claim.state, State::Open | State::Kept)
+        {
+            warn(format_args!("other runs cannot tell that {} is this run's: {error}", claim.name));
+        }
+    }
+
+    pub(crate) fn warrant(&self, claim: &Claim) -> Warrant {
+        Warrant::new(self.run, &self.source, claim)
+    }
+
+    /// When what a failed test keeps now may be swept.
+    pub(crate) fn expiry(&self) -> SystemTime {
+        SystemTime::now() + self.backends.settings.keep_for
+    }
+
+    /// Leaves the sandbox in place, until it `expires` or for good.
+    pub(crate) fn keep(&self, claim: &mut Claim, expires: Option<SystemTime>) {
         // A kept claim outlives its process, and then only the id shows which sandbox it means.
         if claim.id.is_none() {
             self.cli.by(self.step_deadline()).record(claim).map(drop).unwrap_or_else(warn);
         }
-        claim.state = State::Kept;
+        (claim.state, claim.expires) = (State::Kept, expires);
         self.cli.recorder.note(Some(&claim.name), What::Kept);
         self.save(claim).unwrap_or_else(warn);
     }
@@ -59,13 +85,13 @@ impl Cleaner<'_> {
         snapshot::take(self.backends, self.cli, &mut claim.clone(), self.step_deadline());
     }
 
-    fn step_deadline(&self) -> Deadline {
+    pub(super) fn step_deadline(&self) -> Deadline {
         Deadline::after(self.backends.settings.step_timeout())
     }
 
     /// Removes the sandbox. On failure the claim stays open.
     pub(crate) fn remove(&self, claim: &mut Claim, deadline: Deadline) -> Result<()> {
-        let result = Removal::new(self.backends, self.cli, claim, deadline).run();
+        let result = Removal::new(self.backends, self.cli, self.warrant(claim), claim, deadline).run();
         let rescued = matches!(result, Ok(Removed::Rescued));
         let (state, what) = match &result {
             Ok(_) => (State::Gone { at: SystemTime::now(), rescued }, What::Removed { rescued }),

@@ -1,21 +1,25 @@
-//! Lists the gateway's sandboxes with their owners. The audits and the sweep all start here.
+//! Lists what the gateway has, with each thing's owner. The audits and the sweep all start here.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use super::backends::{Backends, is_missing_workspace};
+use super::abandoned;
+use super::backends::Backends;
 use super::cleaner::Cleaner;
-use super::policy::ownership::{Owner, OwnerStatus};
 use super::runs::{Runs, owners};
 use crate::clients::cli::Cli;
+use crate::clients::cli::items;
 use crate::clients::cli::records::list_everywhere;
 use crate::clients::environment::Environment;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::clients::settings::Settings;
-use crate::model::claim::Claim;
+use crate::model::error::Complaint;
+use crate::model::item::{Item, Noun};
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::model::object::Object;
+use crate::policy::ownership::{Owner, OwnerStatus};
+use crate::policy::warrant::Source;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
@@ -33,15 +37,21 @@ pub struct Inventory {
     pub(super) cli: Result<RecordingCli>,
 }
 
-/// One sandbox. For a record without a resource, `resource` is a stand-in with no UID.
-pub(super) struct Sandbox {
+/// One sandbox, provider or workspace.
+pub(super) struct Found {
+    pub(super) item: Item,
+    /// For anything but a sandbox that has a resource, this is a stand-in with no UID.
     pub(super) resource: Object,
     pub(super) owner: Owner,
 }
 
 pub(super) struct Listing {
-    pub(super) sandboxes: Vec<Sandbox>,
+    pub(super) sandboxes: Vec<Found>,
+    /// The providers, and then the workspaces.
+    pub(super) others: Vec<Found>,
     pub(super) unchecked: Unchecked,
+    /// What this user may not list. That can be on purpose, so it only warns.
+    pub(super) not_permitted: Unchecked,
 }
 
 impl Inventory {
@@ -65,23 +75,38 @@ impl Inventory {
         &self.cluster
     }
 
-    /// The runs that have a Lease. The run that is asking needs no watching: it is alive.
+    /// The private folder of the ledgers that are in use.
+    pub fn private_folder(&self) -> std::path::PathBuf {
+        self.backends.ledgers.open_dir()
+    }
+
+    /// The runs that have a Lease. Those that are alive on this machine need no watching, and are
+    /// alive even if they have stopped renewing, as after Ctrl-Z.
     pub fn runs(&self) -> Result<Runs> {
         let mut runs = Runs::read(&self.cluster, &self.settings().namespace)?;
-        if let Some((_, status)) = self.settings().leased_run.as_ref().and_then(|own| runs.leases.get_mut(own))
-            && *status == OwnerStatus::Undecided
-        {
-            *status = OwnerStatus::Live;
+        let running = self.backends.ledgers.running(&self.backends.ledgers.read_open(None)?)?;
+        for (run, (_, status)) in &mut runs.leases {
+            if running.contains(run)
+                || self.settings().leased_run.as_ref() == Some(run) && *status == OwnerStatus::Undecided
+            {
+                *status = OwnerStatus::Live;
+            }
         }
         Ok(runs)
     }
 
-    /// Those of the undecided `runs` that have a sandbox.
+    /// Whether an earlier run on this machine has left something that a sweep would finish.
+    pub fn has_abandoned_ledgers(&self) -> Result<bool> {
+        Ok(!abandoned::find(&self.backends, self.settings().leased_run.as_ref())?.is_empty())
+    }
+
+    /// Those of the undecided `runs` that own something.
     pub fn undecided_owners(&self, runs: &mut Runs) -> Result<BTreeSet<RunId>> {
         if runs.with_status(OwnerStatus::Undecided).next().is_none() {
             return Ok(BTreeSet::new());
         }
-        let owners = self.list(runs)?.sandboxes.into_iter().map(|found| found.owner);
+        let Listing { sandboxes, others, .. } = self.list(runs)?;
+        let owners = sandboxes.into_iter().chain(others).map(|found| found.owner);
         Ok(owners.filter(|owner| owner.status == OwnerStatus::Undecided).flat_map(|owner| owner.run).collect())
     }
 
@@ -136,18 +161,60 @@ impl Inventory {
             unchecked.add(format_args!("sandboxes outside namespace {namespace}"), error);
         }
 
+        let mut not_permitted = Unchecked::default();
+        let others = if unchecked.is_empty() { self.others(&workspaces, &mut not_permitted) } else { Ok(Vec::new()) };
+        let others = others.inspect_err(|error| unchecked.add("providers and workspaces", error)).unwrap_or_default();
+
         // A claim is written before its sandbox exists, so the claims are read after the sandboxes.
         runs.refresh()?;
-        let ledgers = self.backends.ledgers.read_open(None)?;
-        let owners = owners(&ledgers, Some(runs), self.settings().leased_run.as_ref());
-        let all = resources.into_iter().chain(bare.iter().map(Object::standing_for));
-        let sandboxes = all.map(|resource| Sandbox { owner: owners.of(&resource), resource }).filter(|found| {
+        let (folder, own_run) = (&self.backends.ledgers, self.settings().leased_run.as_ref());
+        let ledgers = folder.read_open(None)?;
+        let owners_of = |noun| owners(noun, folder, &ledgers, Some(runs), own_run);
+        let (owners, of_providers, of_workspaces) =
+            (owners_of(Noun::Sandbox)?, owners_of(Noun::Provider)?, owners_of(Noun::Workspace)?);
+        let others = others.into_iter().map(|item| {
+            let resource = Object::from(&item);
+            let owner =
+                if item.noun == Noun::Provider { of_providers.of(&resource) } else { of_workspaces.of(&resource) };
+            Found { item, resource, owner }
+        });
+
+        let all = resources.into_iter().chain(bare.iter().map(|record| Object::from(&Item::from(record))));
+        let found = |resource| Found { item: Item::from(&resource), owner: owners.of(&resource), resource };
+        let sandboxes = all.map(found).filter(|found| {
             // In another namespace, only a claim or a record tells this gateway's sandbox from another's.
             is_here(&found.resource)
                 || !matches!(found.owner.status, OwnerStatus::Nobodys | OwnerStatus::NoLease | OwnerStatus::Unknown)
                 || found.resource.sandbox_id().is_some_and(|id| ids.contains(id))
         });
-        Ok(Listing { sandboxes: sandboxes.collect(), unchecked })
+        Ok(Listing { sandboxes: sandboxes.collect(), others: others.collect(), unchecked, not_permitted })
+    }
+
+    /// The providers, and then the workspaces. A user who may not list all providers gets those in `known`
+    /// and in the workspaces that they may list.
+    pub(super) fn others(&self, known: &BTreeSet<String>, not_permitted: &mut Unchecked) -> Result<Vec<Item>> {
+        let cli = self.cli.clone()?.by(Deadline::after(self.settings().delete_timeout));
+        let lists: [(_, &[&str]); 2] = [(Noun::Provider, &["--all-workspaces"]), (Noun::Workspace, &[])];
+        let mut lists = parallel(lists, |(noun, flags)| items::list(noun, flags, |arguments| cli.call(arguments)));
+        let (workspaces, everywhere) = (lists.remove(1)?, lists.remove(0)?);
+        let mut permitted = |what, listed: Option<Vec<Item>>| {
+            listed.unwrap_or_else(|| {
+                not_permitted.add(what, "the gateway does not let this user list them");
+                Vec::new()
+            })
+        };
+        let workspaces = permitted("workspaces", workspaces);
+        let Some(providers) = everywhere else {
+            let mut providers = Vec::new();
+            for name in BTreeSet::from_iter(known.iter().chain(workspaces.iter().map(|found| &found.name))) {
+                match items::list(Noun::Provider, &[], |arguments| cli.in_workspace(name).call(arguments)) {
+                    Err(error) if error.is(Complaint::NoWorkspace) => {}
+                    listed => providers.extend(permitted("some providers", listed?)),
+                }
+            }
+            return Ok([providers, workspaces].concat());
+        };
+        Ok([providers, workspaces].concat())
     }
 
     /// Those of `records` that have no resource, as after a create that was cut short. Both lists are
@@ -175,7 +242,7 @@ impl Inventory {
     pub(super) fn records(&self, workspaces: &BTreeSet<String>) -> Result<Vec<Record>> {
         let cli = self.cli.clone()?.by(Deadline::after(self.settings().delete_timeout));
         let in_one = |workspace: &String| match cli.in_workspace(workspace).list(&[]) {
-            Err(error) if is_missing_workspace(&error, workspace) => Ok(Vec::new()),
+            Err(error) if error.is(Complaint::NoWorkspace) => Ok(Vec::new()),
             listed => listed,
         };
         Deadline::after(GATEWAY_RETRY).retry("the gateway", || {
@@ -186,15 +253,14 @@ impl Inventory {
         })
     }
 
-    /// Removes a sandbox that is in no ledger of this process.
-    pub(super) fn remove(&self, claim: &mut Claim) -> Result<()> {
-        let cleaner = Cleaner { backends: &self.backends, cli: &self.cli.clone()?, ledger: None };
-        cleaner.remove(claim, Deadline::after(self.settings().delete_timeout))
-    }
-
-    /// Whether the gateway's record shows the sandbox to be that of `claim`, which may lack its id.
-    pub(super) fn is_proven(&self, claim: &mut Claim) -> Result<bool> {
-        let deadline = Deadline::after(self.settings().delete_timeout);
-        Ok(claim.id.is_some() || self.cli.clone()?.by(deadline).record(claim)?.is_some())
+    /// A cleaner for things of `run` that are in no ledger of this process.
+    pub(super) fn cleaner<'a>(&'a self, run: &'a RunId, source: Source) -> Result<Cleaner<'a>> {
+        Ok(Cleaner {
+            backends: &self.backends,
+            cli: self.cli.as_ref().map_err(Error::clone)?,
+            ledger: None,
+            run,
+            source,
+        })
     }
 }

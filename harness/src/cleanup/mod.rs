@@ -1,16 +1,16 @@
-//! Removing sandboxes, and deciding which may be removed.
+//! Removing what tests leave, and auditing what stays.
 //!
-//! Every decision is a pure function in [`policy`]. [`removal`] carries one out, and only through a
-//! [`Cleaner`](cleaner::Cleaner), which nothing outside this crate can make.
+//! This layer gathers facts and carries decisions out. [`policy`](crate::policy) makes them.
 
+pub(crate) mod abandoned;
 pub(crate) mod backends;
 pub(crate) mod cleaner;
 pub(crate) mod dependents;
 pub(crate) mod eviction;
 pub(crate) mod final_audit;
 pub(crate) mod inventory;
+mod leftover;
 pub(crate) mod namespace_audit;
-pub(crate) mod policy;
 mod recovery;
 mod removal;
 pub(crate) mod row;

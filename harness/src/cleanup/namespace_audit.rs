@@ -3,20 +3,19 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::dependents;
-use super::inventory::{Inventory, Listing, Sandbox};
-use super::policy::ownership::OwnerStatus;
-use super::policy::sweep::is_leak;
+use super::inventory::{Found, Inventory, Listing};
 use super::row::{Row, RowVerdict};
 use super::runs::Runs;
 use crate::Result;
-use crate::clients::settings::Scope;
 use crate::model::look::Unchecked;
 use crate::model::object::Object;
+use crate::policy::ownership::OwnerStatus;
+use crate::policy::sweep::{Scope, is_leak};
 use crate::util::deadline::Deadline;
 
 /// What an audit of the namespace found.
 pub struct NamespaceAudit {
-    /// One for each sandbox.
+    /// One for each sandbox, and for each provider and workspace that is some run's.
     pub rows: Vec<Row>,
     /// The objects that have outlived their Sandbox.
     pub orphans: Vec<Object>,
@@ -29,9 +28,9 @@ impl NamespaceAudit {
     pub fn run(inventory: &Inventory, mut runs: Runs) -> Result<Self> {
         inventory.check_namespace()?;
         let settings = inventory.settings();
-        let Listing { sandboxes, mut unchecked } = inventory.list(&mut runs)?;
+        let Listing { sandboxes, others, mut unchecked, .. } = inventory.list(&mut runs)?;
         runs.note_if_forbidden(&mut unchecked);
-        let row = |found: &Sandbox| {
+        let row = |found: &Found| {
             let verdict = match found.owner.status {
                 OwnerStatus::Unknown => RowVerdict::Unknown,
                 status if is_leak(status, settings.scope) => RowVerdict::Leak,
@@ -43,7 +42,9 @@ impl NamespaceAudit {
             Scope::Namespace => orphans(inventory, &sandboxes, &mut unchecked)?,
             Scope::Owned => Vec::new(),
         };
-        Ok(Self { rows: sandboxes.iter().map(row).collect(), orphans, unchecked })
+        // People make providers and workspaces to last, so one that is nobody's is no leak.
+        let others = others.iter().filter(|found| !found.owner.is_unproven(&found.resource));
+        Ok(Self { rows: sandboxes.iter().chain(others).map(row).collect(), orphans, unchecked })
     }
 
     /// How many leaks there are.
@@ -53,7 +54,7 @@ impl NamespaceAudit {
 }
 
 /// The objects whose Sandbox is gone, and that do not follow it within the audit's timeout.
-fn orphans(inventory: &Inventory, sandboxes: &[Sandbox], unchecked: &mut Unchecked) -> Result<Vec<Object>> {
+fn orphans(inventory: &Inventory, sandboxes: &[Found], unchecked: &mut Unchecked) -> Result<Vec<Object>> {
     let (settings, cluster) = (inventory.settings(), &inventory.cluster);
     let namespaces = sandboxes.iter().filter_map(|found| found.resource.namespace.as_deref());
     let namespaces: BTreeSet<_> = namespaces.chain([settings.namespace.as_str()]).collect();

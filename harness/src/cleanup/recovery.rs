@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::backends::Backends;
 use super::cleaner::Cleaner;
-use super::policy::removal::{RecoveryStep, keeps, recovery_step};
 use super::sandbox_log;
 use crate::Result;
 use crate::clients::cli::Cli;
@@ -15,6 +14,8 @@ use crate::clients::gateway::PinnedGateway;
 use crate::clients::settings::Settings;
 use crate::model::claim::{Claim, State};
 use crate::model::timeline::{Outcome, What};
+use crate::policy::removal::{RecoveryStep, recovery_step};
+use crate::policy::warrant::Source;
 use crate::store::ledger::{Entry, Ledger, LedgerContents};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
@@ -23,7 +24,7 @@ use crate::util::threads::parallel;
 use crate::util::warn;
 
 /// The time for a removal that has already had the full timeout once.
-const SECOND_TRY: Duration = Duration::from_secs(10);
+pub(super) const SECOND_TRY: Duration = Duration::from_secs(10);
 
 /// Ends the tests in `ledger`, removes their sandboxes, and then carries out their undos, latest
 /// first. Whatever fails stays open in the ledger, where the end of the run finds it.
@@ -46,25 +47,25 @@ pub(super) fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
     let keep_failed =
         |attempt: &str| settings.keep_failed && contents.attempts.get(attempt).is_some_and(|found| found.fixture);
 
+    let run = &contents.run;
     parallel(contents.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
         let (cli, step) = (cli_of(&claim.attempt), recovery_step(claim, keep_failed(&claim.attempt)));
-        recover_sandbox(&Cleaner { backends, cli: &cli, ledger: Some(ledger) }, claim, step);
+        recover_sandbox(&Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run }, claim, step);
     });
-    for undo in contents.undos.iter_mut().rev().filter(|undo| undo.is_open()) {
-        let cleaner = Cleaner { backends, cli: &cli_of(&undo.attempt), ledger: Some(ledger) };
-        if keeps(undo, &contents.claims, keep_failed(&undo.attempt)) {
-            cleaner.keep_undo(undo);
-        } else {
-            let timeout = if undo.state == State::Open { settings.delete_timeout } else { SECOND_TRY };
-            let _ = cleaner.carry_out(undo, Deadline::after(timeout.min(settings.delete_timeout)));
-        }
+    for index in (0..contents.undos.len()).rev() {
+        let undo = &contents.undos[index];
+        let (cli, keep_failed) = (cli_of(&undo.attempt), keep_failed(&undo.attempt));
+        let timeout = if undo.state == State::Open { settings.delete_timeout } else { SECOND_TRY };
+        let deadline = Deadline::after(timeout.min(settings.delete_timeout));
+        let cleaner = Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run };
+        let _ = cleaner.conclude(&mut contents.undos, index, &contents.claims, keep_failed, deadline);
     }
     backends.ledgers.close(&contents);
     Ok(())
 }
 
 /// Marks each unfinished attempt as killed. Returns, by attempt, the recorders of those that need one.
-fn end_attempts(contents: &mut LedgerContents, ledger: &Ledger) -> HashMap<String, Arc<Recorder>> {
+pub(super) fn end_attempts(contents: &mut LedgerContents, ledger: &Ledger) -> HashMap<String, Arc<Recorder>> {
     let mut recorders = HashMap::new();
     for (id, attempt) in &mut contents.attempts {
         let has_work = contents.claims.iter().any(|claim| claim.is_open() && claim.attempt == *id)
@@ -89,9 +90,10 @@ fn recover_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim, step: RecoveryStep)
         sandbox_log::preserve_with_log(cleaner, claim);
     }
     match step {
+        _ if !cleaner.warrant(claim).identifies_anything() => {}
         RecoveryStep::Remove => drop(cleaner.remove(claim, deadline)),
         RecoveryStep::TryAgain => drop(cleaner.remove(claim, deadline.step(SECOND_TRY))),
-        RecoveryStep::Keep => cleaner.keep(claim),
+        RecoveryStep::Keep => cleaner.keep(claim, Some(cleaner.expiry())),
         RecoveryStep::Leave => {}
     }
 }

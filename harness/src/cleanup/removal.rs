@@ -6,11 +6,14 @@
 use std::time::{Duration, Instant};
 
 use super::backends::Backends;
-use super::policy::removal::{GatewayFacts, GatewayStep, ResourceStep, gateway_step, resource_step};
 use crate::model::claim::{Claim, Proof};
+use crate::model::item::Item;
 use crate::model::leak::{Leak, Trouble};
 use crate::model::look::Look;
 use crate::model::object::Object;
+use crate::policy::removal::{GatewayFacts, GatewayStep, ResourceStep, gateway_step, resource_step};
+use crate::policy::warrant::Warrant;
+use crate::policy::{Permit, Refusal};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::process::shell_line;
@@ -37,6 +40,10 @@ enum Resource {
 pub(crate) struct Removal<'a> {
     backends: &'a Backends,
     cli: RecordingCli,
+    /// The claim as it was before this removal learnt anything from what it found.
+    warrant: Warrant,
+    /// For the record as it was last seen.
+    permit: Option<Permit<Item>>,
     claim: &'a mut Claim,
     deadline: Deadline,
     /// The most that one step may take, so that the next still gets its turn.
@@ -46,10 +53,26 @@ pub(crate) struct Removal<'a> {
 }
 
 impl<'a> Removal<'a> {
-    pub(crate) fn new(backends: &'a Backends, cli: &RecordingCli, claim: &'a mut Claim, deadline: Deadline) -> Self {
+    pub(crate) fn new(
+        backends: &'a Backends,
+        cli: &RecordingCli,
+        warrant: Warrant,
+        claim: &'a mut Claim,
+        deadline: Deadline,
+    ) -> Self {
         let step = backends.settings.step_timeout().min(deadline.budget() / 4);
         let cli = cli.in_workspace(&claim.workspace);
-        Self { backends, cli, claim, deadline, step, create_last_seen: Instant::now(), record_is_gone: false }
+        Self {
+            backends,
+            cli,
+            warrant,
+            permit: None,
+            claim,
+            deadline,
+            step,
+            create_last_seen: Instant::now(),
+            record_is_gone: false,
+        }
     }
 
     pub(crate) fn run(mut self) -> Result<Removed, Box<Leak>> {
@@ -73,19 +96,25 @@ impl<'a> Removal<'a> {
             let step =
                 if std::mem::take(&mut skip_check) { GatewayStep::Delete } else { self.check_gateway(&cli, deadline)? };
             self.record_is_gone = step == GatewayStep::NothingToDelete;
-            match step {
-                GatewayStep::Delete => cli.run(["sandbox", "delete", &self.claim.name]).map(|_| Some(())),
-                GatewayStep::WaitForCreate => Ok(None),
-                GatewayStep::NothingToDelete => Ok(Some(())),
+            match (step, &self.permit) {
+                (GatewayStep::Delete, Some(permit)) => cli.delete(permit).map(Some),
+                (GatewayStep::WaitForCreate, _) => Ok(None),
+                _ => Ok(Some(())),
             }
         })
     }
 
     /// Saves a CLI call: while our resource exists, no other sandbox can have its generated name.
     fn name_is_surely_ours(&mut self) -> bool {
-        self.claim.proof == Proof::Generated
+        if self.claim.proof == Proof::Generated
             && self.claim.resource.is_some()
-            && matches!(self.resource(self.deadline.step(self.step)), Look::There(resource) if !resource.is_terminating())
+            && let Look::There(resource) = self.resource(self.deadline.step(self.step))
+            && !resource.is_terminating()
+            && self.warrant.for_resource(&resource, None).is_ok()
+        {
+            self.permit = self.warrant.for_item(Item::from(&resource)).ok();
+        }
+        self.permit.is_some()
     }
 
     fn check_gateway(&mut self, cli: &RecordingCli, deadline: Deadline) -> Result<GatewayStep> {
@@ -94,7 +123,15 @@ impl<'a> Removal<'a> {
         }
         // Judged before the record is read, so that a create cannot finish unseen between the two.
         let create_is_in_flight = self.claim.creating && self.create_last_seen.elapsed() < SETTLE.min(self.step);
-        let has_record = cli.record(self.claim)?.is_some();
+        let mut seen = self.claim.clone();
+        let has_record = match cli.record(&mut seen)? {
+            Some(record) => {
+                self.permit = Some(self.warrant.for_item(Item::from(&record)).map_err(spared)?);
+                self.claim.id = seen.id;
+                true
+            }
+            None => false,
+        };
         // The audit needs the resource's UID to find its dependents, so it is looked up before it goes.
         let resource_is_missing = has_record
             && self.backends.cluster.is_some()
@@ -128,7 +165,10 @@ impl<'a> Removal<'a> {
                 ResourceStep::CouldNotTell(error) => return Err(error),
                 ResourceStep::Wait(resource) => resource,
                 ResourceStep::DeleteByUid(resource) => {
-                    cluster.by(deadline).delete_by_uid(&resource)?;
+                    match self.warrant.for_resource(&resource, self.permit.as_ref()) {
+                        Ok(permit) => cluster.by(deadline).delete_by_uid(&permit)?,
+                        Err(refusal) => return Ok(Some(Err(spared(refusal)))),
+                    }
                     removed = Removed::Rescued;
                     resource
                 }
@@ -184,4 +224,8 @@ impl<'a> Removal<'a> {
         let inspect = shell_line(["openshell", "--workspace", &claim.workspace, "sandbox", "get", &claim.name]);
         claim.leak(Trouble::Unconfirmed(budget), reasons, inspect)
     }
+}
+
+fn spared(refusal: Refusal) -> Error {
+    Error::Failed(format!("it was left alone, because {refusal}"))
 }

@@ -1,12 +1,13 @@
-//! One sandbox, as `audit` and `sweep` report it. These fields are their JSON.
+//! One sandbox, provider or workspace, as `audit` and `sweep` report it. These fields are their JSON.
 
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::inventory::Sandbox;
-use super::policy::ownership::OwnerStatus;
+use super::inventory::Found;
+use crate::model::item::Noun;
 use crate::model::names::RunId;
+use crate::policy::ownership::OwnerStatus;
 
 /// What an audit found about a sandbox, or what a sweep did with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,10 +40,11 @@ impl Serialize for RowVerdict {
     }
 }
 
-/// One sandbox, with its owner and a verdict.
+/// One thing, with its owner and a verdict.
 #[derive(Debug, Serialize)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub struct Row {
+    pub kind: Noun,
     pub name: String,
     pub workspace: String,
     pub namespace: Option<String>,
@@ -55,9 +57,10 @@ pub struct Row {
 }
 
 impl Row {
-    pub(super) fn new(Sandbox { resource, owner }: &Sandbox, verdict: RowVerdict, why: impl fmt::Display) -> Self {
+    pub(super) fn new(Found { item, resource, owner }: &Found, verdict: RowVerdict, why: impl fmt::Display) -> Self {
         let terminating = resource.is_terminating() && verdict != RowVerdict::Failed;
         Self {
+            kind: item.noun,
             name: resource.sandbox_name().into(),
             workspace: resource.workspace().into(),
             namespace: resource.namespace.clone(),

@@ -1,14 +1,17 @@
 //! Which runs are alive, judged by their Leases.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::policy::ownership::{OwnerStatus, Owners};
 use crate::clients::kubernetes::Cluster;
+use crate::model::claim::Claim;
+use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
+use crate::model::undo::Undo;
+use crate::policy::ownership::{OwnerStatus, Owners};
 use crate::store::lease::Lease;
-use crate::store::ledger::LedgerContents;
+use crate::store::ledger::{LedgerContents, LedgerFolder};
 use crate::util::deadline::Deadline;
 use crate::{Error, Result};
 
@@ -33,7 +36,7 @@ impl Runs {
     pub(super) fn refresh(&mut self) -> Result<()> {
         for lease in self.list()? {
             match self.leases.get_mut(&lease.run) {
-                Some((known, _)) => known.claims = lease.claims,
+                Some((known, _)) => (known.claims, known.undos) = (lease.claims, lease.undos),
                 None => {
                     let status = match lease.held {
                         _ if !lease.understood || lease.duration > Lease::LONGEST => OwnerStatus::UnreadableLease,
@@ -121,20 +124,32 @@ impl Runs {
     }
 }
 
-/// What `ledgers` and `runs` together say about who owns what. Without a cluster there are no `runs`.
-pub(crate) fn owners<'a>(
-    ledgers: &'a [LedgerContents],
-    runs: Option<&'a Runs>,
-    own_run: Option<&'a RunId>,
-) -> Owners<'a> {
-    let mut owners = Owners::default();
-    owners.own_run = own_run;
+/// What the `open` ledgers and `runs` together say about who owns each thing of this kind. Without a
+/// cluster there are no `runs`.
+pub(crate) fn owners(
+    noun: Noun,
+    folder: &LedgerFolder,
+    open: &[LedgerContents],
+    runs: Option<&Runs>,
+    own_run: Option<&RunId>,
+) -> Result<Owners> {
+    let of_this_kind = |claims: &[Claim], undos: &[Undo]| match noun {
+        Noun::Sandbox => claims.to_vec(),
+        _ => undos
+            .iter()
+            .filter(|undo| undo.action.target().is_some_and(|item| item.noun == noun))
+            .filter_map(Undo::as_claim)
+            .collect(),
+    };
+    let mut owners = Owners::at(SystemTime::now());
+    owners.own_run = own_run.cloned();
+    owners.running = folder.running(open)?;
     owners.leases_are_unreadable = runs.is_some_and(|runs| runs.forbidden.is_some());
-    for ledger in ledgers {
-        owners.add_ledger(&ledger.run, &ledger.claims, ledger.locked);
+    for ledger in open {
+        owners.add_ledger(&ledger.run, of_this_kind(&ledger.claims, &ledger.undos), ledger.locked);
     }
     for (run, (lease, status)) in runs.iter().flat_map(|runs| &runs.leases) {
-        owners.add_lease(run, &lease.claims, *status);
+        owners.add_lease(run, of_this_kind(&lease.claims, &lease.undos), *status);
     }
-    owners
+    Ok(owners)
 }

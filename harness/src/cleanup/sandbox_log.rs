@@ -2,6 +2,7 @@
 //! is the only place that says why a policy denied a request.
 
 use std::ffi::OsString;
+use std::time::{Duration, SystemTime};
 
 use super::cleaner::Cleaner;
 use super::snapshot;
@@ -9,9 +10,8 @@ use crate::Result;
 use crate::clients::cli::{Cli, words};
 use crate::model::claim::Claim;
 use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::store::run_folder::save_log;
 use crate::util::deadline::Deadline;
-use crate::util::redact::redact;
-use crate::util::warn;
 
 const LOG_FILE: &str = "openshell.log";
 
@@ -23,31 +23,36 @@ pub(crate) fn arguments(sandbox: &str) -> Vec<OsString> {
     words(["logs", sandbox, "-n", MOST_LINES])
 }
 
-/// Reads the log, without secrets. The call is not recorded, because it is not the test's.
+/// Reads the log. The call is not recorded, because it is not the test's.
 pub(crate) fn fetch(cli: &Cli, claim: &Claim, deadline: Deadline) -> Result<String> {
-    Ok(redact(&cli.in_workspace(&claim.workspace).by(deadline).run(arguments(&claim.name))?.text()))
+    Ok(cli.in_workspace(&claim.workspace).by(deadline).run(arguments(&claim.name))?.text())
 }
 
 /// Adds the log to the sandbox's evidence, with its denials in a file of their own.
 pub(crate) fn save(cli: &RecordingCli, claim: &Claim, log: &Result<String>) {
     let Some(folder) = snapshot::folder(cli, claim) else { return };
     let log = log.as_ref().map_or_else(|error| format!("[could not be read: {error}]\n"), String::clone);
-    snapshot::write(&folder, LOG_FILE, &log).unwrap_or_else(warn);
+    save_log(&folder, LOG_FILE, &log);
     let denials: String = denials(&log).map(|denial| format!("{denial}\n")).collect();
     if !denials.is_empty() {
-        snapshot::write(&folder, "denials.txt", &denials).unwrap_or_else(warn);
+        save_log(&folder, "denials.txt", &denials);
     }
 }
 
 /// Saves the snapshot and the log of a sandbox whose test has died.
 pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &mut Claim) {
     cleaner.preserve(claim);
-    // Without an id, the name may be that of somebody else's sandbox.
-    if claim.id.is_some() && snapshot::folder(cleaner.cli, claim).is_some_and(|folder| !folder.join(LOG_FILE).exists())
-    {
-        let deadline = Deadline::after(cleaner.backends.settings.step_timeout() / 2);
+    let deadline = Deadline::after(cleaner.backends.settings.step_timeout() / 2);
+    let is_wanted = snapshot::folder(cleaner.cli, claim).is_some_and(|folder| !folder.join(LOG_FILE).exists());
+    if is_wanted && cleaner.backends.holds_its_name(cleaner.cli, claim, deadline) {
         save(cleaner.cli, claim, &fetch(&cleaner.cli.client, claim, deadline));
     }
+}
+
+/// When the first line of `log` was written, by the gateway's clock.
+pub(crate) fn first_time(log: &str) -> Option<SystemTime> {
+    let time = |line: &str| Duration::try_from_secs_f64(line.strip_prefix('[')?.split_once(']')?.0.parse().ok()?).ok();
+    SystemTime::UNIX_EPOCH.checked_add(log.lines().filter_map(time).min()?)
 }
 
 /// The lines of `log` that report a denial, without their time, source, level and target.

@@ -1,7 +1,6 @@
 //! A sandbox as it was just before removal: its objects, their events and its containers' logs.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use kube::api::LogParams;
@@ -14,15 +13,14 @@ use crate::model::claim::{Claim, Proof};
 use crate::model::look::Unchecked;
 use crate::model::object::{Kind, Object};
 use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::store::run_folder::{save, save_log};
 use crate::util::deadline::Deadline;
-use crate::util::redact::{redact, redact_object};
-use crate::util::text::{strip_ansi, tail};
+use crate::util::redact::redact_object;
+use crate::util::text::strip_ansi;
 use crate::util::threads::parallel;
-use crate::util::warn;
 use crate::{Error, Result};
 
 const MOST_LOG_LINES: usize = 2000;
-const MOST_LOG_BYTES: usize = 256 << 10;
 const MOST_FETCHED_BYTES: usize = 16 << 20;
 
 /// Saves the snapshot in the attempt's folder, unless there is no folder or a snapshot already.
@@ -51,7 +49,7 @@ pub(crate) fn folder(cli: &RecordingCli, claim: &Claim) -> Option<PathBuf> {
 }
 
 fn save_objects(cluster: &Cluster, claim: &Claim, resource: &Object, folder: &Path) -> Result<Vec<Error>> {
-    write_json(folder, "sandbox.json", whole(cluster, resource)?)?;
+    write_json(folder, "sandbox.json", whole(cluster, resource)?);
 
     let mut unchecked = Unchecked::default();
     let neighbours = dependents::list(cluster, resource.namespace.as_deref(), &mut unchecked)?;
@@ -78,14 +76,14 @@ pub(crate) fn save_stray(backends: &Backends, cli: &RecordingCli, resource: &Obj
 
 fn note_missing(folder: &Path, missing: Vec<Error>) {
     if !missing.is_empty() {
-        write(folder, "missing.txt", &format!("{}\n", Error::Several(missing))).unwrap_or_else(warn);
+        save_log(folder, "missing.txt", &format!("{}\n", Error::Several(missing)));
     }
 }
 
 /// Saves `dependents` with their containers' logs, and their events with those of `owner`.
 fn save_dependents(cluster: &Cluster, owner: &Object, dependents: &[Object], folder: &Path) -> Result<Vec<Error>> {
     let objects = parallel(dependents, |object| whole(cluster, object)).into_iter().collect::<Result<Vec<_>>>()?;
-    write_json(folder, "dependents.json", objects.clone().into())?;
+    write_json(folder, "dependents.json", objects.clone().into());
     let mut missing = Vec::from_iter(save_events(cluster, owner, dependents, folder).err());
     let pods = dependents.iter().zip(&objects).filter(|(object, _)| object.kind == Kind::POD);
     missing.extend(parallel(pods, |(_, pod)| save_logs(cluster, pod, folder)).into_iter().flatten());
@@ -117,7 +115,8 @@ fn save_events(cluster: &Cluster, resource: &Object, dependents: &[Object], fold
     };
     let mut lines: Vec<_> = events.iter().map(line).collect();
     lines.sort();
-    write(folder, "events.txt", &tail(&redact(&lines.concat()), MOST_LOG_BYTES))
+    save_log(folder, "events.txt", &lines.concat());
+    Ok(())
 }
 
 /// Saves the current and previous log of each container of `pod`, and returns what failed.
@@ -139,26 +138,20 @@ pub fn save_logs(cluster: &Cluster, pod: &Value, folder: &Path) -> Vec<Error> {
             ..LogParams::default()
         };
         let log = cluster.logs(&object, &params)?;
-        let mut text = tail(&redact(&strip_ansi(&log)), MOST_LOG_BYTES).into_owned();
+        let mut text = strip_ansi(&log);
         if log.lines().count() >= MOST_LOG_LINES {
             text.insert_str(0, &format!("[only the last {MOST_LOG_LINES} lines were fetched]\n"));
         }
         if log.len() >= MOST_FETCHED_BYTES {
             text.push_str("\n[the rest was not fetched]\n");
         }
-        write(folder, &format!("{}.{container}{}.log", object.name, if previous { ".previous" } else { "" }), &text)
+        save_log(folder, &format!("{}.{container}{}.log", object.name, if previous { ".previous" } else { "" }), &text);
+        Ok(())
     };
     parallel(logs, save).into_iter().filter_map(Result::err).collect()
 }
 
-fn write_json(folder: &Path, name: &str, mut value: Value) -> Result<()> {
+fn write_json(folder: &Path, name: &str, mut value: Value) {
     redact_object(&mut value);
-    write(folder, name, &format!("{value:#}\n"))
-}
-
-pub(crate) fn write(folder: &Path, name: &str, text: &str) -> Result<()> {
-    let path = folder.join(name);
-    fs::create_dir_all(folder)
-        .and_then(|()| fs::write(&path, text))
-        .map_err(Error::io(format!("write {}", path.display())))
+    save(folder, name, &format!("{value:#}\n"));
 }

@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::inventory::{Inventory, Listing, Sandbox};
-use super::policy::ownership::OwnerStatus;
-use super::policy::sweep::{Decision, ONLY_THE_NAME, decide};
+use super::abandoned;
+use super::inventory::{Found, Inventory, Listing};
 use super::row::{Row, RowVerdict};
 use super::runs::Runs;
 use crate::model::claim::{Claim, Proof};
+use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
+use crate::policy::ownership::OwnerStatus;
+use crate::policy::sweep::{claim_of, reason_to_sweep};
+use crate::policy::warrant::Source;
 use crate::store::lease::Lease;
-use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
 use crate::{Error, Result};
 
@@ -28,8 +30,12 @@ pub struct Sweep<'a> {
 /// What a sweep did.
 #[derive(Default)]
 pub struct Swept {
-    /// One for each sandbox.
+    /// One for each sandbox, and for each provider and workspace that is some run's.
     pub rows: Vec<Row>,
+    /// What the ledgers of earlier runs on this machine listed besides, and it removed.
+    pub also_removed: Vec<String>,
+    /// What they listed and it did not remove, with the reason.
+    pub also_left: Vec<String>,
     /// What it could not see, and so may have left.
     pub unchecked: Unchecked,
 }
@@ -47,37 +53,65 @@ impl Sweep<'_> {
         let dead: Vec<_> =
             runs.with_status(OwnerStatus::Dead).filter(|run| self.acts_on(run, OwnerStatus::Dead)).cloned().collect();
         dead.iter().try_for_each(|run| runs.release(run))?;
-        let Listing { sandboxes, mut unchecked } = self.inventory.list(&mut runs)?;
+        let Listing { sandboxes, others, mut unchecked, .. } = self.inventory.list(&mut runs)?;
         runs.note_if_forbidden(&mut unchecked);
-        let rows = parallel(&sandboxes, |sandbox| self.sweep_one(sandbox));
+        let mut rows = parallel(&sandboxes, |found| self.sweep_one(found, &[]));
+        for noun in [Noun::Provider, Noun::Workspace] {
+            let staying = Vec::from_iter(
+                rows.iter().filter(|row| matches!(row.verdict, RowVerdict::Spared | RowVerdict::Failed)),
+            );
+            let theirs = others.iter().filter(|found| found.item.noun == noun && found.owner.run.is_some());
+            let swept = parallel(theirs, |found| self.sweep_one(found, &staying));
+            rows.extend(swept);
+        }
+        let (also_removed, also_left) = self.finish_ledgers(&rows)?;
 
         // A Lease stays for as long as a later sweep may need it to know what is whose.
         let is_left = |row: &&Row| row.verdict == RowVerdict::Failed || row.standing == OwnerStatus::Kept;
         let unfinished: HashSet<_> = rows.iter().filter(is_left).flat_map(|row| &row.run).collect();
         for (run, (lease, status)) in &runs.leases {
             if self.acts_on(run, *status) && unchecked.is_empty() && !unfinished.contains(run) {
-                cluster.delete(&lease.object)?;
+                lease.delete(cluster)?;
             }
         }
-        Ok(Swept { rows, unchecked })
+        Ok(Swept { rows, also_removed, also_left, unchecked })
+    }
+
+    /// Brings the ledgers of dead runs up to date, which also removes what no listing shows.
+    fn finish_ledgers(&self, rows: &[Row]) -> Result<(Vec<String>, Vec<String>)> {
+        // What failed just now would only fail again.
+        if self.dry_run || rows.iter().any(|row| row.verdict == RowVerdict::Failed) {
+            return Ok(Default::default());
+        }
+        let (inventory, (mut removed, mut left)) = (self.inventory, (Vec::new(), Vec::new()));
+        for outcome in abandoned::finish(
+            &inventory.backends,
+            &inventory.cli.clone()?,
+            inventory.settings().leased_run.as_ref(),
+            self.only,
+        )? {
+            match outcome {
+                Ok(name) => removed.push(name),
+                Err(error) => left.push(error.to_string()),
+            }
+        }
+        Ok((removed, left))
     }
 
     /// Removes every sandbox that the gateway of `lane` has a record of, kept ones too, because that
     /// gateway is about to be uninstalled. It refuses any gateway but the one that the lane registered.
     pub fn empty_gateway(inventory: &Inventory, lane: &RunId) -> Result<()> {
-        let own = format!("sandbox-e2e-{lane}");
+        let own = lane.resource_name();
         if inventory.settings().gateway.get().is_none_or(|gateway| gateway.name.as_ref() != Some(&own)) {
             return Err(Error::Invalid(format!(
                 "the gateway in use is not {own}, so its sandboxes are not the lane's"
             )));
         }
-        let Listing { sandboxes, unchecked } = inventory.list(&mut inventory.runs()?)?;
-        let results = parallel(sandboxes, |Sandbox { resource, .. }| {
-            let mut claim = Claim::new(resource.sandbox_name(), resource.workspace(), Proof::Vouched);
-            let record =
-                inventory.cli.clone()?.by(Deadline::after(inventory.settings().delete_timeout)).record(&mut claim)?;
-            let is_the_gateways = record.is_some_and(|record| resource.sandbox_id() == Some(&record.id));
-            if is_the_gateways { inventory.remove(&mut claim) } else { Ok(()) }
+        let Listing { sandboxes, unchecked, .. } = inventory.list(&mut inventory.runs()?)?;
+        let cleaner = inventory.cleaner(lane, Source::Gateway)?;
+        let results = parallel(&sandboxes, |found| {
+            let mut claim = Claim::new(&found.item.name, &found.item.workspace, Proof::Vouched);
+            cleaner.prove(found, &mut claim)?.map_or(Ok(()), |()| cleaner.remove_found(found, &mut claim))
         });
         let unchecked = unchecked.lines().cloned().map(Error::Failed);
         Error::none_of(results.into_iter().filter_map(Result::err).chain(unchecked).collect())
@@ -100,28 +134,35 @@ impl Sweep<'_> {
         !self.dry_run && status == OwnerStatus::Dead && self.only.is_none_or(|only| only == run)
     }
 
-    fn sweep_one(&self, sandbox: &Sandbox) -> Row {
-        match decide(&sandbox.resource, &sandbox.owner, self.only) {
-            Decision::Spare { why } => Row::new(sandbox, RowVerdict::Spared, why),
-            Decision::Remove { mut claim, why } => match self.remove(&mut claim) {
-                Ok(RowVerdict::Spared) => Row::new(sandbox, RowVerdict::Spared, ONLY_THE_NAME),
-                Ok(verdict) => Row::new(sandbox, verdict, why),
-                Err(error) => Row::new(sandbox, RowVerdict::Failed, error),
-            },
-        }
+    /// `staying` is what has had its turn and is still there.
+    fn sweep_one(&self, found: &Found, staying: &[&Row]) -> Row {
+        let needs_it = |row: &&&Row| {
+            row.workspace == found.item.workspace && (found.item.noun == Noun::Workspace || row.run == found.owner.run)
+        };
+        let (verdict, why) =
+            match (reason_to_sweep(&found.owner, self.only), &found.owner.run, staying.iter().find(needs_it)) {
+                (Ok(_), run, _) if *run == self.inventory.settings().leased_run => {
+                    (RowVerdict::Spared, OwnerStatus::Live.to_string())
+                }
+                (Ok(_), _, Some(user)) => {
+                    (RowVerdict::Spared, format!("{} {} stays, and may need it", user.kind, user.name))
+                }
+                (Ok(why), Some(run), None) => {
+                    self.remove(found, run, why).unwrap_or_else(|error| (RowVerdict::Failed, error.to_string()))
+                }
+                (Ok(why) | Err(why), ..) => (RowVerdict::Spared, why),
+            };
+        Row::new(found, verdict, why)
     }
 
-    fn remove(&self, claim: &mut Claim) -> Result<RowVerdict> {
-        if !self.inventory.is_proven(claim)? {
-            return Ok(RowVerdict::Spared);
-        }
-        if self.dry_run {
-            return Ok(RowVerdict::WouldRemove);
-        }
-        match self.inventory.remove(claim) {
-            // Under SANDBOX_E2E_STRICT a rescue is an error, but the sandbox has gone all the same.
-            Err(error) if !claim.is_gone() => Err(error),
-            _ => Ok(RowVerdict::Removed),
+    fn remove(&self, found: &Found, run: &RunId, why: String) -> Result<(RowVerdict, String)> {
+        let (mut claim, source) =
+            claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, self.only.is_some());
+        let cleaner = self.inventory.cleaner(run, source)?;
+        match cleaner.prove(found, &mut claim)? {
+            Err(refusal) => Ok((RowVerdict::Spared, format!("{why}, but {refusal}"))),
+            Ok(()) if self.dry_run => Ok((RowVerdict::WouldRemove, why)),
+            Ok(()) => cleaner.remove_found(found, &mut claim).map(|()| (RowVerdict::Removed, why)),
         }
     }
 }

@@ -14,9 +14,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process_group, test_kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
@@ -27,7 +27,7 @@ use crate::clients::environment::Environment;
 use crate::clients::settings::Settings;
 use crate::store::ledger::Ledger;
 use crate::util::deadline::Deadline;
-use crate::util::redact::remember;
+use crate::util::redact::take_notice;
 use crate::util::tether::{self, Message};
 use crate::util::threads::lock;
 use crate::{Error, Result};
@@ -39,6 +39,9 @@ const VARIABLE: &str = "SANDBOX_HARNESS_WATCHDOG";
 const READY: &str = "ready";
 const STARTUP: Duration = Duration::from_secs(30);
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// When this process began.
+pub(crate) static PROCESS_BEGAN: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
 
 /// A test process's handle to its watchdog.
 pub(crate) struct Watchdog {
@@ -94,7 +97,7 @@ impl Started {
         let Some(socket) = self.starting.take() else { return Ok(self) };
         let answer = BufReader::new(&socket).lines().next().and_then(io::Result::ok);
         if answer.as_deref() == Some(READY) {
-            tether::connect(socket);
+            tether::connect_watchdog(OwnedFd::from(socket).into());
             return Ok(self);
         }
         self.child.kill()?;
@@ -106,6 +109,7 @@ impl Started {
 /// Runs before `main`, which belongs to the test runner and cannot be changed.
 #[ctor::ctor(unsafe)]
 fn before_main() {
+    LazyLock::force(&PROCESS_BEGAN);
     if let Some(ledger) = Environment::default().path(VARIABLE) {
         std::process::exit(i32::from(serve(&ledger).is_err()));
     }
@@ -132,6 +136,7 @@ fn serve(ledger: &Path) -> io::Result<()> {
 
     await_end_of(test, socket);
     let _ = ledger.restore_if_deleted();
+    backends.report_to_run();
     clean_up(backends, Arc::clone(&ledger));
 
     tether::running_calls().into_iter().for_each(|group| _ = kill_process_group(group, Signal::KILL));
@@ -146,7 +151,7 @@ fn await_end_of(test: Option<Pid>, socket: UnixStream) {
     thread::spawn(move || {
         for line in BufReader::new(socket).lines().map_while(io::Result::ok) {
             match serde_json::from_str(&line) {
-                Ok(Message::Secret(secret)) => remember(&secret),
+                Ok(Message::Notice(notice)) => take_notice(notice),
                 Ok(message) => tether::publish(message),
                 Err(_) => {}
             }

@@ -90,10 +90,14 @@ impl Environment {
 
     /// A duration above zero and of at most a day.
     pub fn duration(&self, name: &'static str, default: Duration) -> Result<Duration> {
+        self.duration_up_to(name, default, LONGEST)
+    }
+
+    pub(crate) fn duration_up_to(&self, name: &'static str, default: Duration, longest: Duration) -> Result<Duration> {
         let Some(text) = self.text(name) else { return Ok(default) };
         let problem = match humantime::parse_duration(&text.to_lowercase()) {
-            Ok(duration) if !duration.is_zero() && duration <= LONGEST => return Ok(duration),
-            Ok(_) => format!("`{text}` must be above zero and at most 24h"),
+            Ok(duration) if !duration.is_zero() && duration <= longest => return Ok(duration),
+            Ok(_) => format!("`{text}` must be above zero and at most {}h", longest.as_secs() / 3600),
             Err(_) => format!("`{text}` is not a duration; write a number and a unit, such as 90s or 2m"),
         };
         Err(Error::Setting { name, problem })

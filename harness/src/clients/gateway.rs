@@ -27,6 +27,13 @@ pub(crate) struct Gateway {
     pub(crate) endpoint: Option<String>,
 }
 
+impl Gateway {
+    /// Whether both mean one gateway. A registered one keeps its name when its forwarded port changes.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.name == other.name && (self.name.is_some() || self.endpoint == other.endpoint)
+    }
+}
+
 /// The gateway that was chosen when the settings were read, or else the first one chosen after that.
 #[derive(Clone, Debug)]
 pub(crate) struct PinnedGateway {

@@ -6,16 +6,13 @@ use std::time::Duration;
 use crate::clients::environment::Environment;
 use crate::clients::gateway::PinnedGateway;
 use crate::model::names::{self, RunId};
+use crate::policy::sweep::Scope;
 use crate::{Error, Result};
 
-/// Which sandboxes the audit blames a test for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// Its own, and any that appear while it runs and are nobody's.
-    Namespace,
-    /// Its own alone.
-    Owned,
-}
+/// Names the pipe on which `sandbox-e2e run` takes its tests' [notices](crate::util::tether::Notice).
+pub const NOTICES_VARIABLE: &str = "SANDBOX_E2E_NOTICES";
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What the environment asks for. `docs/settings.md` describes each variable.
 #[derive(Clone, Debug)]
@@ -42,6 +39,8 @@ pub struct Settings {
     pub scope: Scope,
     /// Whether a failed test's sandboxes stay.
     pub keep_failed: bool,
+    /// How long they stay.
+    pub keep_for: Duration,
     /// Whether a test fails when the gateway drops a record and leaves its resource.
     pub strict: bool,
     /// The run's folder.
@@ -73,6 +72,7 @@ impl Settings {
             stuck_timeout: env.duration("SANDBOX_E2E_STUCK_TIMEOUT", Duration::from_secs(30))?,
             scope: env.choice("SANDBOX_E2E_AUDIT", &[("namespace", Scope::Namespace), ("owned", Scope::Owned)])?,
             keep_failed: env.choice("SANDBOX_E2E_KEEP", &[("never", false), ("failed", true)])?,
+            keep_for: env.duration_up_to("SANDBOX_E2E_KEEP_FOR", DAY, DAY * 30)?,
             strict: env.flag("SANDBOX_E2E_STRICT")?,
             artifacts: env.path("SANDBOX_E2E_ARTIFACTS"),
             audit_log: env.path("SANDBOX_E2E_AUDIT_LOG"),

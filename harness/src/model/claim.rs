@@ -10,9 +10,6 @@ use crate::model::names::{self, RunId};
 use crate::model::object::Object;
 use crate::model::record::Record;
 
-/// The label that marks a sandbox with a chosen name as ours. Its value is the claim's token.
-pub(crate) const LABEL: &str = "sandbox-harness/claim";
-
 /// Which sandbox a test owns, and what became of it. It goes into the ledger before the create, and
 /// again whenever it changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +37,9 @@ pub struct Claim {
     pub resource: Option<Place>,
     /// What became of it.
     pub state: State,
+    /// When a sandbox that is kept may be swept. With `None`, it stays for good.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub expires: Option<SystemTime>,
 }
 
 /// What shows that a sandbox of the claimed name is the claimed one.
@@ -85,6 +85,18 @@ pub enum State {
     },
 }
 
+/// The words that follow "kept", for something that `expires`.
+pub(crate) fn until(expires: Option<SystemTime>) -> String {
+    expires.map(|at| format!(" until {}", humantime::format_rfc3339_seconds(at))).unwrap_or_default()
+}
+
+impl State {
+    /// Confirmed gone just now.
+    pub(crate) fn gone() -> Self {
+        Self::Gone { at: SystemTime::now(), rescued: false }
+    }
+}
+
 impl Claim {
     /// An open claim that belongs to no test yet.
     pub fn new(name: &str, workspace: &str, proof: Proof) -> Self {
@@ -100,6 +112,7 @@ impl Claim {
             id: None,
             resource: None,
             state: State::Open,
+            expires: None,
         }
     }
 
@@ -113,11 +126,16 @@ impl Claim {
         matches!(self.state, State::Gone { .. })
     }
 
+    /// Whether the sandbox still stays on purpose at the time `now`.
+    pub(crate) fn is_kept_at(&self, now: SystemTime) -> bool {
+        self.state == State::Kept && self.expires.is_none_or(|expires| now < expires)
+    }
+
     /// Whether `record`, which has the claimed name, is the claimed sandbox.
     pub(crate) fn owns(&self, record: &Record) -> bool {
         match (&self.id, self.proof) {
             (Some(id), _) => *id == record.id,
-            (None, Proof::Labelled) => record.labels.get(LABEL) == Some(&self.token),
+            (None, Proof::Labelled) => record.labels.get(Object::CLAIM_LABEL) == Some(&self.token),
             (None, Proof::Generated) => true,
             // The label shows that another run took the name first.
             (None, Proof::Vouched) => record.claiming_run().is_none_or(|run| Some(run) == RunId::of_token(&self.token)),
@@ -161,12 +179,12 @@ impl Claim {
 impl Record {
     /// The run that created this sandbox under a chosen name, as its label tells.
     pub(crate) fn claiming_run(&self) -> Option<RunId> {
-        RunId::of_token(self.labels.get(LABEL)?)
+        RunId::of_token(self.labels.get(Object::CLAIM_LABEL)?)
     }
 
     /// The record as a test expects it, with only the labels that it set.
     pub(crate) fn without_claim_label(mut self) -> Self {
-        self.labels.remove(LABEL);
+        self.labels.remove(Object::CLAIM_LABEL);
         self
     }
 }
@@ -177,7 +195,7 @@ mod tests {
     use crate::Phase;
 
     fn record(id: &str, token: Option<&str>) -> Record {
-        let labels = token.map(|token| (LABEL.into(), token.into())).into_iter().collect();
+        let labels = token.map(|token| (Object::CLAIM_LABEL.into(), token.into())).into_iter().collect();
         let record = serde_json::json!({ "id": id, "name": "db", "workspace": "default", "phase": Phase::Ready });
         Record { labels, ..serde_json::from_value(record).unwrap() }
     }
@@ -199,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_name_alone_accounts_for_a_sandbox_only_while_it_is_being_created() {
-        let resource = Object::standing_for(&record("1", None));
+        let resource = Object::from(&crate::model::item::Item::from(&record("1", None)));
         let stuck = || State::Stuck { why: String::new() };
         for (proof, id, state, alive, expected) in [
             (Proof::Labelled, None, State::Open, true, true),

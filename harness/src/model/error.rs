@@ -8,6 +8,7 @@ use std::{fmt, io};
 pub(crate) use self::foreign::Source;
 use crate::model::invariants::Verdict;
 use crate::util::deadline::{TimedOut, brief};
+use crate::util::redact::redact;
 use crate::{Leak, Phase};
 
 /// The result of a test, and of every step in it.
@@ -44,6 +45,9 @@ pub enum Error {
         status: Option<i32>,
         /// What it said, without colours or secrets.
         message: String,
+        /// The kind of failure, read before anything was masked.
+        #[doc(hidden)]
+        complaint: Complaint,
     },
 
     /// A deadline passed.
@@ -73,6 +77,10 @@ pub enum Error {
     /// The chosen name belongs to another sandbox, which was left alone.
     #[error("the name {0} is taken; the sandbox that has it was left alone")]
     NameTaken(String),
+
+    /// The test's sandbox has gone, and another has its name now.
+    #[error("sandbox {0} has gone; the one that has its name now is not the test's, and was left alone")]
+    NameReused(String),
 
     /// The gateway has no such sandbox.
     #[error("the gateway has no sandbox {0}")]
@@ -174,7 +182,29 @@ pub enum Error {
     Several(Vec<Error>),
 }
 
+/// What the CLI says went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Complaint {
+    /// There is no such workspace.
+    NoWorkspace,
+    /// There is no such thing of another kind.
+    NotFound,
+    /// The request never reached the gateway.
+    Unreachable,
+    /// This user may not do that.
+    PermissionDenied,
+    /// The sandbox's main process has ended.
+    MainProcessEnded,
+    /// Anything else, or the failure is not the CLI's own.
+    Other,
+}
+
 impl Error {
+    /// Whether this is a CLI call that failed in this way.
+    pub(crate) fn is(&self, wanted: Complaint) -> bool {
+        matches!(self, Self::Command { complaint, .. } if *complaint == wanted)
+    }
+
     /// Adapts an [`io::Error`] for `map_err`. `action` completes "could not".
     pub(crate) fn io(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), cause: cause.to_string(), source: Source::new(cause) }
@@ -215,7 +245,7 @@ impl Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        f.write_str(&redact(&self.to_string()))
     }
 }
 

@@ -2,9 +2,11 @@
 
 pub(crate) mod agreement;
 pub(crate) mod claim;
+pub(crate) mod command_line;
 pub(crate) mod error;
 pub(crate) mod faults;
 pub mod invariants;
+pub(crate) mod item;
 pub(crate) mod leak;
 pub(crate) mod look;
 pub(crate) mod names;

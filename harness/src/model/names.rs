@@ -33,8 +33,7 @@ impl RunId {
 
     /// The run that `name` points to if only its shape is considered.
     ///
-    /// Earlier releases generated names without check characters, and so do people: `e2e-upload-symlinks`.
-    /// Believe this only if that run is known to exist.
+    /// People write such names too, as in `e2e-upload-symlinks`, so this alone never permits a delete.
     pub fn suggested_by(name: &str) -> Option<Self> {
         let (run, suffix) = name.strip_prefix("e2e-")?.split_once('-')?;
         (is_word(run, RUN_LENGTH) && is_word(suffix, RANDOM_LENGTH + CHECK_LENGTH)).then(|| Self(run.into()))
@@ -48,6 +47,16 @@ impl RunId {
     /// The id that all the tests of one nextest run share.
     pub(crate) fn from_nextest(uuid: &str) -> Option<Self> {
         uuid.get(..RUN_LENGTH)?.parse().ok()
+    }
+
+    /// The id.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The name of the run's Lease, and of a gateway or a cluster that its lane makes.
+    pub fn resource_name(&self) -> String {
+        format!("sandbox-e2e-{self}")
     }
 
     /// A fresh name for a sandbox, a workspace or a provider.

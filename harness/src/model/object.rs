@@ -74,6 +74,8 @@ pub struct Owner {
 }
 
 impl Object {
+    /// Marks a sandbox whose name does not show whose it is. The value is its claim's token.
+    pub(crate) const CLAIM_LABEL: &str = "sandbox-harness/claim";
     pub(crate) const ID_LABEL: &str = "openshell.ai/sandbox-id";
     pub(crate) const NAME_LABEL: &str = "openshell.ai/sandbox-name";
     pub(crate) const WORKSPACE_LABEL: &str = "openshell.ai/sandbox-workspace";
@@ -81,19 +83,6 @@ impl Object {
     /// The metadata of a whole object.
     pub fn of(kind: Kind, whole: &serde_json::Value) -> Self {
         Self { kind, ..Self::deserialize(&whole["metadata"]).unwrap_or_default() }
-    }
-
-    /// Stands in for the resource of a `record` that has none. It has the labels, but no UID.
-    pub fn standing_for(record: &crate::Record) -> Self {
-        let mut object = Self::standing_for_name(&record.name, &record.workspace);
-        object.labels.insert(Self::ID_LABEL.into(), record.id.clone());
-        object
-    }
-
-    /// Stands in for the resource of a sandbox that does not exist yet.
-    pub(crate) fn standing_for_name(name: &str, workspace: &str) -> Self {
-        let labels = [(Self::NAME_LABEL, name), (Self::WORKSPACE_LABEL, workspace)];
-        Self { labels: labels.map(|(key, value)| (key.into(), value.into())).into(), ..Self::default() }
     }
 
     /// The value of one label.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The gateway's record of a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -26,6 +27,14 @@ pub struct Record {
     /// finds it out on those too.
     #[serde(default)]
     pub exit_code: Option<i32>,
+    /// When it was created, to the second and by the gateway's clock.
+    #[serde(default, deserialize_with = "time_if_readable")]
+    pub created_at: Option<SystemTime>,
+}
+
+/// Reads a time as the CLI prints it.
+pub(crate) fn time_if_readable<'de, D: Deserializer<'de>>(printed: D) -> Result<Option<SystemTime>, D::Error> {
+    Ok(serde_json::Value::deserialize(printed)?.as_str().and_then(|text| humantime::parse_rfc3339_weak(text).ok()))
 }
 
 /// Where a sandbox is in its life.

@@ -3,12 +3,16 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::State;
+use super::claim::{Claim, Proof, State};
+use super::command_line::CommandLine;
+use super::item::{Item, Noun};
+use super::names::RunId;
 use crate::util::process::shell_line;
-use crate::util::redact::redact_arguments;
+use crate::util::redact::{holds_secret, redact_arguments};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +25,12 @@ pub(crate) struct Undo {
     /// Whether a create may be in flight, so that the thing could still appear.
     pub(crate) creating: bool,
     pub(crate) state: State,
+    /// The id of what it deletes, once that has been seen.
+    #[serde(default)]
+    pub(crate) id: Option<String>,
+    /// As [`Claim::expires`].
+    #[serde(default, with = "humantime_serde")]
+    pub(crate) expires: Option<SystemTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +43,11 @@ pub(crate) enum Action {
         workspace: String,
         name: String,
     },
+    DeleteProfile {
+        workspace: String,
+        name: String,
+        global: bool,
+    },
     /// Any other CLI command, with the working folder of the test that deferred it.
     Run {
         workspace: String,
@@ -42,6 +57,20 @@ pub(crate) enum Action {
 }
 
 impl Undo {
+    /// An open undo that belongs to no test yet.
+    pub(crate) fn new(action: Action) -> Self {
+        let (token, test, attempt) = Default::default();
+        Self { token, test, attempt, action, creating: false, state: State::Open, id: None, expires: None }
+    }
+
+    /// The claim that a delete amounts to, so that its ownership is judged as a sandbox's is.
+    pub(crate) fn as_claim(&self) -> Option<Claim> {
+        let Item { name, workspace, .. } = self.action.target()?;
+        let Self { token, test, attempt, creating, state, id, expires, .. } = self.clone();
+        let proof = if RunId::of(&name).is_some() { Proof::Generated } else { Proof::Vouched };
+        Some(Claim { token, test, attempt, creating, state, id, expires, ..Claim::new(&name, &workspace, proof) })
+    }
+
     /// Whether it still has to be carried out.
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.state, State::Open | State::Stuck { .. })
@@ -59,71 +88,70 @@ impl Undo {
 }
 
 impl Action {
-    /// What the CLI's `arguments` would do. A delete of workspaces or providers becomes one action
-    /// for each, so that it can be checked for ownership and confirmed.
+    /// What the CLI's `arguments` would do. A delete becomes one action for each thing that it names,
+    /// so that each can be checked for ownership and confirmed.
     pub(crate) fn parse(arguments: Vec<String>, default_workspace: &str) -> Result<Vec<Self>> {
-        let masked = redact_arguments(arguments.iter());
-        let refuse =
-            |why: &str| Err(Error::Invalid(format!("cannot defer `openshell {}`: {why}", shell_line(&masked))));
-        if masked != arguments {
-            return refuse("it holds a secret, and a deferred command is written to disk");
-        }
-        let (mut workspace, mut flags, mut words) = (default_workspace, Vec::new(), Vec::new());
-        let mut rest = arguments.iter().map(String::as_str).take_while(|word| *word != "--");
-        while let Some(word) = rest.next() {
-            match (word, word.strip_prefix("--workspace=")) {
-                ("--workspace", _) => workspace = rest.next().unwrap_or(workspace),
-                (_, Some(name)) => workspace = name,
-                _ if word.starts_with('-') => flags.push(word),
-                _ => words.push(word),
+        let refuse = |why: &str| {
+            let line = shell_line(redact_arguments(arguments.iter()));
+            Err(Error::Invalid(format!("cannot defer `openshell {line}`: {why}")))
+        };
+        let line = CommandLine::parse(&arguments);
+        let workspace = line.workspace.unwrap_or(default_workspace);
+        match line.subject() {
+            _ if line.names_a_gateway() => refuse("choose the gateway in the environment"),
+            _ if line.words.is_empty() => refuse("it names no command"),
+            Some((Noun::Sandbox, "delete", _)) => refuse("guard the sandbox with `reserve` or `adopt` instead"),
+            Some((noun, "delete", names)) => {
+                let is_understood = |flag: &&str| noun == Noun::GlobalProfile && *flag == "--global";
+                if names.is_empty() || line.name.is_some() || !line.flags.iter().all(is_understood) {
+                    return refuse("name what it deletes, with no flag but --workspace");
+                }
+                Ok(names.iter().map(|name| Self::delete(noun, workspace, name)).collect())
             }
-        }
-        if flags.iter().any(|flag| flag.starts_with("--gateway") || flag.starts_with("-g")) {
-            return refuse("choose the gateway in the environment");
-        }
-        let workspace = workspace.to_owned();
-        match words.as_slice() {
-            [] => refuse("it names no command"),
-            ["sandbox" | "sb", "delete", ..] => refuse("guard the sandbox with `reserve` or `adopt` instead"),
-            ["workspace" | "ws" | "provider", "delete", names @ ..] if names.is_empty() || !flags.is_empty() => {
-                refuse("name what it deletes, with no flag but --workspace")
+            _ if holds_secret(&arguments) => refuse("it holds a secret, and a deferred command is written to disk"),
+            _ => {
+                let (workspace, folder) = (workspace.into(), std::env::current_dir().ok());
+                Ok(vec![Self::Run { workspace, folder, arguments }])
             }
-            ["workspace" | "ws", "delete", names @ ..] => {
-                Ok(names.iter().map(|name| Self::DeleteWorkspace { name: name.to_string() }).collect())
-            }
-            ["provider", "delete", names @ ..] => {
-                let delete =
-                    |name: &&str| Self::DeleteProvider { workspace: workspace.clone(), name: name.to_string() };
-                Ok(names.iter().map(delete).collect())
-            }
-            _ => Ok(vec![Self::Run { workspace, folder: std::env::current_dir().ok(), arguments }]),
         }
     }
 
-    /// The CLI's noun for what it deletes, and that thing's name.
-    pub(crate) fn target(&self) -> Option<(&'static str, &str)> {
-        match self {
-            Self::DeleteWorkspace { name } => Some(("workspace", name)),
-            Self::DeleteProvider { name, .. } => Some(("provider", name)),
-            Self::Run { .. } => None,
+    /// The delete of anything but a sandbox, which has a claim instead.
+    pub(crate) fn delete(noun: Noun, workspace: &str, name: &str) -> Self {
+        let (workspace, name) = (workspace.into(), name.into());
+        match noun {
+            Noun::Workspace => Self::DeleteWorkspace { name },
+            Noun::Provider => Self::DeleteProvider { workspace, name },
+            _ => Self::DeleteProfile { workspace, name, global: noun == Noun::GlobalProfile },
         }
+    }
+
+    /// What it deletes.
+    pub(crate) fn target(&self) -> Option<Item> {
+        let (noun, name) = match self {
+            Self::DeleteWorkspace { name } => (Noun::Workspace, name),
+            Self::DeleteProvider { name, .. } => (Noun::Provider, name),
+            Self::DeleteProfile { name, global: false, .. } => (Noun::Profile, name),
+            Self::DeleteProfile { name, global: true, .. } => (Noun::GlobalProfile, name),
+            Self::Run { .. } => return None,
+        };
+        Some(Item::named(noun, self.workspace(), name))
     }
 
     /// The workspace that it deletes, or in which it acts.
     pub(crate) fn workspace(&self) -> &str {
         match self {
             Self::DeleteWorkspace { name } => name,
-            Self::DeleteProvider { workspace, .. } | Self::Run { workspace, .. } => workspace,
+            Self::DeleteProvider { workspace, .. }
+            | Self::DeleteProfile { workspace, .. }
+            | Self::Run { workspace, .. } => workspace,
         }
     }
 
     pub(crate) fn command_line(&self) -> String {
         match self {
-            Self::DeleteWorkspace { name } => shell_line(["openshell", "workspace", "delete", name]),
-            Self::DeleteProvider { workspace, name } => {
-                shell_line(["openshell", "--workspace", workspace, "provider", "delete", name])
-            }
             Self::Run { arguments, .. } => format!("openshell {}", shell_line(arguments)),
+            _ => self.target().map(|item| item.command_line("delete")).unwrap_or_default(),
         }
     }
 }
@@ -131,7 +159,7 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.target() {
-            Some((noun, name)) => write!(f, "{noun} {name}"),
+            Some(item) => item.fmt(f),
             None => write!(f, "the deferred command `{}`", self.command_line()),
         }
     }
@@ -147,6 +175,7 @@ mod tests {
             "workspace delete a b",
             "--workspace team provider delete p",
             "provider delete p --workspace=team",
+            "provider profile delete mine --global",
             "settings delete --global --key k",
             "sandbox delete --all",
             "provider delete --all",
@@ -161,6 +190,7 @@ mod tests {
         workspace a in a, workspace b in b
         provider p in team
         provider p in team
+        provider profile mine in default
         the deferred command `openshell settings delete --global --key k` in default
         cannot defer `openshell sandbox delete --all`: guard the sandbox with `reserve` or `adopt` instead
         cannot defer `openshell provider delete --all`: name what it deletes, with no flag but --workspace

@@ -2,19 +2,22 @@
 
 use std::time::{Duration, SystemTime};
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::clients::environment::Environment;
 use crate::clients::kubernetes::{Cluster, Select};
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, State};
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
+use crate::model::undo::Undo;
+use crate::policy::lane::{self, LEASE_LABEL};
 use crate::{Error, Result};
 
 const FORMAT: &str = "1";
 const FORMAT_ANNOTATION: &str = "sandbox-harness/format";
-const RUN_LABEL: &str = "sandbox-harness/run";
 const CLAIM_PREFIX: &str = "claim.sandbox-harness/";
+const UNDO_PREFIX: &str = "undo.sandbox-harness/";
 
 /// One run's Lease, as it was read.
 #[derive(Clone, Debug)]
@@ -29,6 +32,8 @@ pub struct Lease {
     pub held: bool,
     /// The run's chosen names and kept sandboxes. A generated name needs no entry, as it names its run.
     pub claims: Vec<Claim>,
+    /// The same for its workspaces, providers and profiles.
+    pub(crate) undos: Vec<Undo>,
     /// Whether this release can read all of it. If not, the run's sandboxes must be spared.
     pub understood: bool,
 }
@@ -48,13 +53,13 @@ impl Lease {
 
     /// The Leases of all runs in `namespace`.
     pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>> {
-        let leases = cluster.list_whole(Kind::LEASE, &Select::within(namespace).labelled(RUN_LABEL))?;
+        let leases = cluster.list_whole(Kind::LEASE, &Select::within(namespace).labelled(LEASE_LABEL))?;
         Ok(leases.iter().filter_map(Self::parse).collect())
     }
 
     /// The namespace in which `run` has its Lease, if it has one anywhere.
     pub(crate) fn namespace_of(cluster: &Cluster, run: &RunId) -> Result<Option<String>> {
-        let leases = cluster.list(Kind::LEASE, &Select::everywhere().labelled(&format!("{RUN_LABEL}={run}")))?;
+        let leases = cluster.list(Kind::LEASE, &Select::everywhere().labelled(&format!("{LEASE_LABEL}={run}")))?;
         Ok(leases.into_iter().find_map(|lease| lease.namespace))
     }
 
@@ -62,9 +67,9 @@ impl Lease {
     pub fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Self> {
         let lease = json!({
             "metadata": {
-                "name": name(run),
+                "name": run.resource_name(),
                 "namespace": namespace,
-                "labels": { RUN_LABEL: run },
+                "labels": { LEASE_LABEL: run },
                 "annotations": { FORMAT_ANNOTATION: FORMAT },
             },
             "spec": { "holderIdentity": run, "leaseDurationSeconds": duration.as_secs().max(1), "renewTime": now() },
@@ -83,13 +88,26 @@ impl Lease {
         self.patch(cluster, json!({ "metadata": unchanged, "spec": { "holderIdentity": null } }))
     }
 
+    /// Deletes the Lease, and not a later one of the same name.
+    pub fn delete(&self, cluster: &Cluster) -> Result<()> {
+        lane::lease(&self.run, &self.object).map_or(Ok(()), |permit| cluster.delete_by_uid(&permit))
+    }
+
     /// Lists `claim` in the Lease of `run`, or takes it off once it is gone.
-    ///
-    /// Each claim has an annotation of its own, so that tests never conflict with each other.
     pub(crate) fn publish(cluster: &Cluster, namespace: &str, run: &RunId, claim: &Claim) -> Result<()> {
-        let listed = (!claim.is_gone()).then(|| json!(claim).to_string());
-        let patch = json!({ "metadata": { "annotations": { format!("{CLAIM_PREFIX}{}", claim.token): listed } } });
-        cluster.patch(Kind::LEASE, Some(namespace), &name(run), patch).map(drop)
+        annotate(
+            cluster,
+            namespace,
+            run,
+            CLAIM_PREFIX.to_owned() + &claim.token,
+            (!claim.is_gone()).then(|| json!(claim)),
+        )
+    }
+
+    /// Like [`publish`](Self::publish), for an undo.
+    pub(crate) fn publish_undo(cluster: &Cluster, namespace: &str, run: &RunId, undo: &Undo) -> Result<()> {
+        let is_gone = matches!(undo.state, State::Gone { .. });
+        annotate(cluster, namespace, run, UNDO_PREFIX.to_owned() + &undo.token, (!is_gone).then(|| json!(undo)))
     }
 
     fn patch(&self, cluster: &Cluster, patch: Value) -> Result<Self> {
@@ -97,22 +115,25 @@ impl Lease {
     }
 
     fn answer(whole: &Value) -> Result<Self> {
-        Self::parse(whole).ok_or_else(|| Error::Failed(format!("the run's Lease has lost its label {RUN_LABEL}")))
+        Self::parse(whole).ok_or_else(|| Error::Failed(format!("the run's Lease has lost its label {LEASE_LABEL}")))
     }
 
     fn parse(whole: &Value) -> Option<Self> {
         let object = Object::of(Kind::LEASE, whole);
-        let run: RunId = object.label(RUN_LABEL)?.parse().ok()?;
+        let run: RunId = object.label(LEASE_LABEL)?.parse().ok()?;
+        // Otherwise a second Lease could speak for a run that has one of its own.
+        lane::lease(&run, &object).ok()?;
         let annotations = &whole["metadata"]["annotations"];
-        let listed = annotations.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with(CLAIM_PREFIX));
-        let claims: Vec<Option<Claim>> = listed.map(|(_, text)| serde_json::from_str(text.as_str()?).ok()).collect();
+        let (claims, undos) = (entries(annotations, CLAIM_PREFIX), entries(annotations, UNDO_PREFIX));
         let seconds = whole["spec"]["leaseDurationSeconds"].as_u64();
         Some(Self {
             duration: Duration::from_secs(seconds.unwrap_or_default()),
             held: whole["spec"]["holderIdentity"] == run.to_string(),
             understood: annotations[FORMAT_ANNOTATION] == FORMAT
                 && seconds.is_some()
-                && claims.iter().all(Option::is_some),
+                && claims.iter().all(Option::is_some)
+                && undos.iter().all(Option::is_some),
+            undos: undos.into_iter().flatten().collect(),
             claims: claims.into_iter().flatten().collect(),
             object,
             run,
@@ -120,8 +141,16 @@ impl Lease {
     }
 }
 
-fn name(run: &RunId) -> String {
-    format!("sandbox-e2e-{run}")
+/// Each entry has an annotation of its own, so that tests never conflict with each other.
+fn annotate(cluster: &Cluster, namespace: &str, run: &RunId, key: String, entry: Option<Value>) -> Result<()> {
+    let patch = json!({ "metadata": { "annotations": { key: entry.map(|entry| entry.to_string()) } } });
+    cluster.patch(Kind::LEASE, Some(namespace), &run.resource_name(), patch).map(drop)
+}
+
+/// The entries with this prefix, and `None` for each that cannot be read.
+fn entries<T: DeserializeOwned>(annotations: &Value, prefix: &str) -> Vec<Option<T>> {
+    let listed = annotations.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with(prefix));
+    listed.map(|(_, text)| serde_json::from_str(text.as_str()?).ok()).collect()
 }
 
 fn now() -> String {

@@ -8,11 +8,17 @@ pub(crate) mod text;
 pub(crate) mod threads;
 
 use std::fmt;
+use std::io::Write;
 
 /// Tells the user of something that does not fail the test.
 pub(crate) fn warn(message: impl fmt::Display) {
-    tracing::warn!("{message}");
     // `eprintln!` panics on a closed pipe, which must not abort a destructor that is unwinding.
-    let message = message.to_string();
+    let message = redact::redact(&message.to_string());
+    tracing::warn!("{message}");
     let _ = std::panic::catch_unwind(|| eprintln!("warning: {message}"));
+}
+
+/// Prints past libtest's capture, which would hide a passing test's output.
+pub(crate) fn announce(message: impl fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{}", redact::redact(&message.to_string()));
 }

@@ -1,9 +1,9 @@
-//! Keeps the watchdog informed of what it cannot read in the ledger: which CLI calls are running,
-//! and which values are secret. Both travel over a socket, and never reach the disk.
+//! Keeps a test's watchdog and its run informed of what they cannot read in the ledger: which CLI
+//! calls are running, which values to mask, and what evidence was lost. None of it reaches the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
 use rustix::process::Pid;
@@ -12,47 +12,94 @@ use serde::{Deserialize, Serialize};
 use super::threads::lock;
 
 static STATE: Mutex<State> =
-    Mutex::new(State { watchdogs: Vec::new(), calls: BTreeMap::new(), secrets: BTreeSet::new() });
+    Mutex::new(State { watchdogs: Vec::new(), run: None, calls: BTreeMap::new(), notices: BTreeSet::new() });
 
 struct State {
-    watchdogs: Vec<UnixStream>,
+    watchdogs: Vec<File>,
+    run: Option<File>,
     /// The running calls by process group, each with the name of what it creates, if anything.
     calls: BTreeMap<i32, Option<String>>,
-    secrets: BTreeSet<String>,
+    notices: BTreeSet<Notice>,
 }
 
-/// One line of JSON from a test process to its watchdog.
+/// One line of JSON from a test process.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
     Started { group: i32, creates: Option<String> },
     Ended { group: i32 },
-    Secret(String),
+    Notice(Notice),
 }
 
-impl Message {
-    fn send_to(&self, mut socket: &UnixStream) -> bool {
-        socket.write_all(format!("{}\n", serde_json::json!(self)).as_bytes()).is_ok()
-    }
+/// What holds for the rest of the run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Notice {
+    /// How to treat this value in text.
+    Value(String, Sensitivity),
+    /// Some evidence could not be written, for this reason.
+    Lost(String),
 }
 
-/// Applies `message` here, and passes it on to this process's watchdogs.
+/// What a value is. Of two answers for one value, the later in this list counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Sensitivity {
+    /// The value of some variable. It is masked in case it is secret, but nothing is refused for it.
+    Unknown,
+    /// A password, a token or a key.
+    Secret,
+    /// The name of one of the test's own things, which is never masked.
+    Name,
+}
+
+fn send(message: &impl Serialize, mut to: &File) -> bool {
+    to.write_all(format!("{}\n", serde_json::json!(message)).as_bytes()).is_ok()
+}
+
+/// Applies `message` here, and passes it on.
 pub(crate) fn publish(message: Message) {
     let mut state = lock(&STATE);
-    state.watchdogs.retain(|socket| message.send_to(socket));
+    state.watchdogs.retain(|socket| send(&message, socket));
     match message {
         Message::Started { group, creates } => drop(state.calls.insert(group, creates)),
         Message::Ended { group } => drop(state.calls.remove(&group)),
-        Message::Secret(secret) => drop(state.secrets.insert(secret)),
+        Message::Notice(notice) => {
+            if state.notices.insert(notice.clone()) {
+                state.run.iter().for_each(|pipe| _ = send(&notice, pipe));
+            }
+        }
     }
 }
 
 /// Tells a new watchdog all that is known so far, and from then on each change.
-pub(crate) fn connect(socket: UnixStream) {
+pub(crate) fn connect_watchdog(socket: File) {
     let mut state = lock(&STATE);
     let calls = state.calls.iter().map(|(group, creates)| Message::Started { group: *group, creates: creates.clone() });
-    if calls.chain(state.secrets.iter().cloned().map(Message::Secret)).all(|message| message.send_to(&socket)) {
+    if calls.chain(state.notices.iter().cloned().map(Message::Notice)).all(|message| send(&message, &socket)) {
         state.watchdogs.push(socket);
     }
+}
+
+/// Tells `sandbox-e2e run` each notice so far, and from then on each new one.
+pub(crate) fn connect_run(pipe: File) {
+    let mut state = lock(&STATE);
+    if state.notices.iter().all(|notice| send(notice, &pipe)) {
+        state.run = Some(pipe);
+    }
+}
+
+/// Notes that evidence could not be written. The process or its run then fails at its end.
+pub fn note_loss(why: String) {
+    publish(Message::Notice(Notice::Lost(why)));
+}
+
+/// Why evidence was lost, once for each reason.
+pub fn losses() -> Vec<String> {
+    let lost = |notice: &Notice| if let Notice::Lost(why) = notice { Some(why.clone()) } else { None };
+    lock(&STATE).notices.iter().filter_map(lost).collect()
+}
+
+/// The [`losses`] that no run has been told of.
+pub(crate) fn unreported_losses() -> Vec<String> {
+    if lock(&STATE).run.is_some() { Vec::new() } else { losses() }
 }
 
 /// The process groups of the calls that are running.
@@ -69,9 +116,9 @@ pub(crate) fn is_creating(name: &str) -> bool {
 pub(crate) struct Tether(Pid);
 
 impl Tether {
-    /// `arguments` are those of the CLI, which runs in the process group `group`.
-    pub(crate) fn new(group: Pid, arguments: &[String]) -> Self {
-        publish(Message::Started { group: group.as_raw_pid(), creates: created_name(arguments).map(String::from) });
+    /// The CLI runs in the process group `group`, and `creates` something of that name.
+    pub(crate) fn new(group: Pid, creates: &[String]) -> Self {
+        publish(Message::Started { group: group.as_raw_pid(), creates: creates.first().cloned() });
         Self(group)
     }
 }
@@ -79,31 +126,5 @@ impl Tether {
 impl Drop for Tether {
     fn drop(&mut self) {
         publish(Message::Ended { group: self.0.as_raw_pid() });
-    }
-}
-
-/// The `--name` of a `create` command.
-pub(crate) fn created_name(arguments: &[String]) -> Option<&str> {
-    let mut words = arguments.iter().map(String::as_str).take_while(|word| *word != "--");
-    words.find(|word| *word == "create")?;
-    let flag = words.find(|word| word.split('=').next() == Some("--name"))?;
-    flag.strip_prefix("--name=").or_else(|| words.next())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_create_is_recognised_however_its_flags_are_written() {
-        for (line, expected) in [
-            ("sandbox create --detach --name db -- sleep 9", Some("db")),
-            ("--workspace team sandbox create --name=db", Some("db")),
-            ("workspace create --name team", Some("team")),
-            ("sandbox create -- tool --name db", None),
-            ("sandbox exec --name db -- create --name x", None),
-        ] {
-            assert_eq!(created_name(&line.split(' ').map(String::from).collect::<Vec<_>>()), expected, "{line}");
-        }
     }
 }

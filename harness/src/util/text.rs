@@ -15,6 +15,15 @@ pub fn tail(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
+/// At most `limit` bytes of `text`: its beginning and its end, with a note of what was cut between them.
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let (head, rest) = (text.floor_char_boundary(limit / 2), text.ceil_char_boundary(text.len() - limit / 2));
+    format!("{}\n[{} bytes were cut]\n{}", &text[..head], rest - head, &text[rest..]).into()
+}
+
 /// `text` as one safe component of a path.
 pub(crate) fn file_name(text: &str) -> String {
     let words: Vec<_> =

@@ -25,13 +25,15 @@ pub fn main(arguments: Arguments) -> Result<u8> {
 
     let (namespace, leaks) = (&inventory.settings().namespace, audit.leaks());
     let caveat = sandbox_table::print_unchecked(&audit.unchecked);
+    let (sandboxes, others) = sandbox_table::split(&audit.rows);
     if arguments.json {
         let orphan = |found: &Object| json!({ "kind": found.kind.name, "name": found.name, "namespace": found.namespace, "why": found.why_it_remains() });
         let document = json!({
             "format": 1,
             "namespace": namespace,
             "leaks": leaks,
-            "sandboxes": audit.rows,
+            "sandboxes": sandboxes,
+            "others": others,
             "orphans": audit.orphans.iter().map(orphan).collect::<Vec<_>>(),
             "not_audited": audit.unchecked,
         });
@@ -42,7 +44,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
             let (state, inspect) = (orphan.why_it_remains(), inventory.cluster().kubectl("describe", orphan));
             ui::result(format_args!("{orphan} has outlived its Sandbox, and is {state}\n  inspect: {inspect}"));
         }
-        let (sandboxes, leaks) = (ui::count(audit.rows.len(), "sandbox"), ui::count(leaks, "leak"));
+        let (sandboxes, leaks) = (ui::count(sandboxes.len(), "sandbox"), ui::count(leaks, "leak"));
         ui::result(format_args!("namespace {namespace}: {sandboxes}, {leaks}{caveat}"));
     }
     Ok(match leaks {

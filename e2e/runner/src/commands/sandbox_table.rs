@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{Row, Runs, Unchecked};
+use sandbox_harness::tooling::cleanup::{Noun, Row, Runs, Unchecked};
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::brief;
 
@@ -22,6 +22,7 @@ pub fn print(rows: &[Row]) {
     let or_dash = |text: Option<String>| text.unwrap_or("-".into());
     let cells = rows.iter().map(|row| {
         [
+            row.kind.to_string(),
             row.name.clone(),
             or_dash(row.namespace.clone()),
             brief(Duration::from_secs(row.age_seconds.max(1))),
@@ -32,8 +33,13 @@ pub fn print(rows: &[Row]) {
         ]
     });
     if !rows.is_empty() {
-        ui::result(ui::table(["SANDBOX", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells));
+        ui::result(ui::table(["KIND", "NAME", "NAMESPACE", "AGE", "RUN", "TEST", "VERDICT", "WHY"], cells));
     }
+}
+
+/// The rows of sandboxes, and those of providers and workspaces, which the JSON keeps apart.
+pub fn split(rows: &[Row]) -> (Vec<&Row>, Vec<&Row>) {
+    rows.iter().partition(|row| row.kind == Noun::Sandbox)
 }
 
 /// Prints each thing that could not be checked, and returns the words that end the result's last line.

@@ -40,14 +40,20 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
     if !json && !lanes.is_empty() {
         ui::result(LaneRow::table(&lanes));
     }
-    let Swept { rows, unchecked } = if is_done { Swept::default() } else { sweep_sandboxes(dry_run, only.as_ref())? };
+    let Swept { rows, also_removed, also_left, unchecked } =
+        if is_done { Swept::default() } else { sweep_sandboxes(dry_run, only.as_ref())? };
 
     let verdicts = rows.iter().map(|row| row.verdict).chain(lanes.iter().map(|lane| lane.verdict));
     let count = |wanted| verdicts.clone().filter(|verdict| *verdict == wanted).count();
     let caveat = sandbox_table::print_unchecked(&unchecked);
+    also_left.iter().for_each(ui::warn);
+    also_removed.iter().for_each(|name| ui::say(format_args!("sandbox-e2e: removed {name}, which a ledger listed")));
     if json {
-        let document =
-            json!({ "format": 1, "dry_run": dry_run, "sandboxes": rows, "lanes": lanes, "not_audited": unchecked });
+        let (sandboxes, others) = sandbox_table::split(&rows);
+        let document = json!({
+            "format": 1, "dry_run": dry_run,
+            "sandboxes": sandboxes, "others": others, "lanes": lanes, "not_audited": unchecked,
+        });
         ui::result(format_args!("{document:#}"));
     } else {
         sandbox_table::print(&rows);

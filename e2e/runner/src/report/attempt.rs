@@ -1,15 +1,20 @@
 //! One attempt at one test, read back from its folder.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::timeline::{Outcome, Timeline, What};
-use sandbox_harness::tooling::store::{Header, discard_evidence, last_call, read_timeline};
+use sandbox_harness::tooling::store::{Header, MOST_MESSAGE_BYTES, discard_evidence, last_call, read_timeline};
+use sandbox_harness::tooling::util::shorten;
 use serde::Serialize;
 
-use crate::report::summary::Summary;
+use crate::report::summary::{Flaky, Summary};
+
+/// The room for all the messages of one run. The page repeats each, and escaping can make it six times as long.
+const MOST_FOR_MESSAGES: usize = 400 << 10;
+const LEAST_FOR_A_MESSAGE: usize = 400;
 
 /// How an attempt counts in the run. The worst sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -17,7 +22,10 @@ use crate::report::summary::Summary;
 pub enum Standing {
     Failed,
     Killed,
+    /// Neither the harness nor the test runner has said how it ended.
     Unfinished,
+    /// It failed, and the test runner tried again.
+    Retried,
     Passed,
 }
 
@@ -33,6 +41,8 @@ pub struct Violation {
 pub struct Attempt {
     pub folder: PathBuf,
     pub header: Header,
+    /// The command that runs its test again.
+    pub rerun: String,
     pub timeline: Timeline,
     pub standing: Standing,
     /// Why it did not pass, as far as the harness knows.
@@ -52,47 +62,70 @@ impl Attempt {
                 Err(error) => summary.warnings.push(error.to_string()),
             }
         }
-        let retried: HashSet<_> =
-            stored.iter().filter(|(_, header, _)| header.is_retry).map(|(_, header, _)| header.rerun.clone()).collect();
-        let attempts = stored.into_iter().map(|(folder, header, timeline)| {
-            let runner_passed_it = summary.command_status == Some(0)
-                && is_test_runner(&summary.command, &header.program)
-                && !retried.contains(&header.rerun);
-            Self::new(folder, header, timeline, runner_passed_it)
-        });
-        let mut attempts: Vec<_> = attempts.collect();
+        // Latest first, so that each attempt knows the process that ran its test next.
+        stored.sort_by_key(|(_, header, _)| std::cmp::Reverse(header.began));
+        let (mut attempts, mut later) = (Vec::new(), HashMap::<String, (Header, bool)>::new());
+        for (folder, header, timeline) in stored {
+            let was_retried = later.get(&header.rerun).is_some_and(|(next, was_retried)| {
+                if next.process == header.process && next.is_retry == header.is_retry {
+                    *was_retried
+                } else {
+                    next.is_retry
+                }
+            });
+            later.insert(header.rerun.clone(), (header.clone(), was_retried));
+            attempts.push(Self::new(folder, header, timeline, summary, was_retried));
+        }
+
+        let count = attempts.iter().filter(|attempt| attempt.message.is_some()).count();
+        let room = (MOST_FOR_MESSAGES / count.max(1)).clamp(LEAST_FOR_A_MESSAGE, MOST_MESSAGE_BYTES);
+        attempts
+            .iter_mut()
+            .flat_map(|attempt| &mut attempt.message)
+            .for_each(|text| *text = shorten(text, room).into());
         attempts.sort_by_key(|attempt| (attempt.standing, attempt.violations.is_empty(), attempt.header.began));
         attempts
     }
 
-    fn new(folder: PathBuf, header: Header, timeline: Timeline, runner_passed_it: bool) -> Self {
+    fn new(folder: PathBuf, header: Header, timeline: Timeline, summary: &Summary, was_retried: bool) -> Self {
         let ended = timeline.events().iter().find_map(|event| match &event.what {
             What::Ended { outcome, message } => Some((*outcome, message.clone())),
             _ => None,
         });
         let (outcome, recorded) = ended.unwrap_or((Outcome::Killed, None));
-        let (mut standing, otherwise) = match outcome {
-            Outcome::Passed => (Standing::Passed, ""),
-            // The harness could not tell a return from an error, but the test runner could.
-            Outcome::Unfinished if runner_passed_it => (Standing::Passed, ""),
-            Outcome::Unfinished => {
+        let passed = if was_retried { Some(false) } else { runners_verdict(&header, &timeline, summary) };
+        let (mut standing, otherwise) = match (outcome, passed) {
+            (Outcome::Failed, _) => (Standing::Failed, "It panicked; the test runner's output has the message."),
+            // The harness cannot tell a return from an error, or an expected panic from another.
+            (_, Some(true)) | (Outcome::Passed, None) => (Standing::Passed, ""),
+            (Outcome::Passed, _) => {
+                (Standing::Failed, "It failed after its fixture had finished; the test runner's output says why.")
+            }
+            (Outcome::Unfinished, Some(false)) => {
+                (Standing::Failed, "It returned an error; the test runner's output has it.")
+            }
+            (Outcome::Unfinished, None) => {
                 (Standing::Unfinished, "It ended without finish(), as it does when `?` returns an error.")
             }
-            Outcome::Killed if runner_passed_it => {
-                (Standing::Unfinished, "Its process exited with status 0 while it still had a fixture or a guard.")
+            (Outcome::Killed, None) if summary.lost_evidence => {
+                (Standing::Unfinished, "Its timeline could not be written.")
             }
-            Outcome::Killed => (Standing::Killed, "Its process ended first: a timeout, a signal, exit or abort."),
+            (Outcome::Killed, _) => (Standing::Killed, "Its process ended first: a timeout, a signal, exit or abort."),
             _ => (Standing::Failed, "It panicked; the test runner's output has the message."),
         };
         let mut message = (standing != Standing::Passed)
             .then(|| recorded.unwrap_or_else(|| format!("{otherwise}{}", last_call(&timeline))));
 
-        let leaks = leaks_found_later(&timeline, outcome);
+        if was_retried {
+            standing = Standing::Retried;
+        }
+        let leaks = unreported_leaks(&timeline, outcome);
         if !leaks.is_empty() {
             standing = Standing::Failed;
             message = Some(message.into_iter().chain(leaks).collect::<Vec<_>>().join("\n"));
         }
-        Self { violations: violations(&timeline), folder, header, timeline, standing, message }
+        let rerun = summary.invocation.test_command(&summary.command, &header);
+        Self { violations: violations(&timeline), rerun, folder, header, timeline, standing, message }
     }
 
     pub fn ended(&self) -> SystemTime {
@@ -108,6 +141,37 @@ impl Attempt {
     }
 }
 
+/// The tests that failed and then passed on a retry.
+pub fn flaky(attempts: &[Attempt]) -> Vec<Flaky> {
+    let mut tests = BTreeMap::<_, Vec<_>>::new();
+    attempts.iter().for_each(|attempt| tests.entry(&attempt.header.rerun).or_default().push(attempt));
+    let flaky = |attempts: Vec<&Attempt>| {
+        let count = |wanted| attempts.iter().filter(|attempt| attempt.standing == wanted).count();
+        let failed = count(Standing::Retried);
+        let is_flaky = failed > 0 && failed + count(Standing::Passed) == attempts.len();
+        is_flaky.then(|| Flaky { name: attempts[0].header.test.clone(), attempts: attempts.len(), failed })
+    };
+    tests.into_values().filter_map(flaky).collect()
+}
+
+/// Whether the test runner counts the attempt as passed, if that can be told.
+fn runners_verdict(header: &Header, timeline: &Timeline, summary: &Summary) -> Option<bool> {
+    let exit = timeline
+        .events()
+        .iter()
+        .find_map(|event| if let What::Exited { status } = event.what { Some(status) } else { None });
+    let (failures, name) = (&summary.listed_as_failed, header.listed_as.as_ref());
+    match exit {
+        Some(Some(0)) => Some(true),
+        Some(Some(_)) if header.is_alone => Some(false),
+        _ if name.is_some_and(|name| failures.contains(name)) => Some(false),
+        // A signal or an abort has ended the process.
+        None if !summary.lost_evidence => None,
+        Some(_) if name.is_some() && !header.is_alone && !failures.is_empty() => Some(true),
+        _ => (summary.command_status == Some(0) && is_test_runner(&summary.command, &header.program)).then_some(true),
+    }
+}
+
 /// Whether `command` exits with status 0 only if every test passed. A shell or a task runner may not.
 /// `program` is the test's own binary.
 fn is_test_runner(command: &str, program: &str) -> bool {
@@ -116,25 +180,27 @@ fn is_test_runner(command: &str, program: &str) -> bool {
     let subcommand = rest.iter().map(String::as_str).find(|word| !word.starts_with(['+', '-']));
     match Path::new(first).file_name() {
         Some(name) if name == "cargo" || name == "cargo-nextest" => {
+            // Under stress, nextest's status is that of the last round.
             matches!(subcommand, Some("test" | "t" | "nextest"))
+                && !rest.iter().any(|word| word.starts_with("--stress-"))
         }
         name => name == Path::new(program).file_name(),
     }
 }
 
-/// The leaks that the watchdog or the final audit found after the test had ended, and that were not
-/// removed after all. A test that failed by itself has its own in its message.
-fn leaks_found_later(timeline: &Timeline, outcome: Outcome) -> BTreeSet<String> {
-    let mut leaks = Vec::new();
-    let later = timeline.events().iter().skip_while(|event| !matches!(event.what, What::Ended { .. }));
-    for event in later.filter(|_| outcome != Outcome::Failed) {
+/// The leaks that the attempt's own message lacks: those of a guard with no fixture, and those that the
+/// watchdog or the final audit found and did not mend. A test that failed has its own in its message.
+fn unreported_leaks(timeline: &Timeline, outcome: Outcome) -> BTreeSet<String> {
+    let (mut leaks, mut at_its_end) = (Vec::new(), Vec::new());
+    for event in timeline.events().iter().filter(|_| outcome != Outcome::Failed) {
         match &event.what {
             What::Leaked { why } => leaks.push((&event.sandbox, why)),
             What::Removed { .. } => leaks.retain(|(sandbox, _)| **sandbox != event.sandbox),
+            What::Ended { .. } => at_its_end.append(&mut leaks),
             _ => {}
         }
     }
-    leaks.into_iter().map(|(_, why)| why.clone()).collect()
+    at_its_end.into_iter().chain(leaks).map(|(_, why)| why.clone()).collect()
 }
 
 fn violations(timeline: &Timeline) -> Vec<Violation> {
@@ -172,6 +238,7 @@ mod tests {
             ("cargo test --workspace", true),
             ("/bin/cargo +stable nextest run", true),
             ("target/debug/suite-1a2b --exact a", true),
+            ("cargo nextest run --stress-count 4", false),
             ("cargo xtask test", false),
             ("bash -c 'cargo test'", false),
             ("make test", false),

@@ -7,7 +7,6 @@ use sandbox_harness::tooling::util::brief;
 use serde::Serialize;
 
 use super::attempt::Attempt;
-use crate::report::summary::alive_over_time;
 
 /// A stretch of time, laid across a chart.
 #[derive(Clone, Copy)]
@@ -38,32 +37,12 @@ pub struct Plot {
 }
 
 impl Plot {
-    /// A sandbox counts from its first event to its confirmed removal, once it is known to exist.
     pub fn new(attempts: &[Attempt]) -> Option<Self> {
         let axis = Axis {
             from: attempts.iter().map(|attempt| attempt.header.began).min()?,
             until: attempts.iter().map(Attempt::ended).max()?,
         };
-        let histories: Vec<_> =
-            attempts.iter().flat_map(|attempt| attempt.timeline.by_sandbox().into_values()).collect();
-        let is_removal = |event: &&Event| matches!(event.what, What::Removed { .. });
-        let lives = histories.iter().flat_map(|history| history.split_inclusive(is_removal)).filter_map(|life| {
-            let made = life.iter().any(|event| {
-                matches!(
-                    event.what,
-                    What::Called { verb: Verb::Create, .. } | What::Removed { .. } | What::Kept | What::Leaked { .. }
-                )
-            });
-            let seen = life
-                .iter()
-                .any(|event| matches!(event.what, What::Phase { .. } | What::Resource { life: Life::Present, .. }));
-            let begun = life
-                .iter()
-                .find(|event| matches!(event.what, What::Called { verb: Verb::Create, .. }))
-                .or(life.first())?;
-            (made && seen).then(|| (begun.at, life.last().filter(|event| is_removal(event)).map(|event| event.at)))
-        });
-        let steps = alive_over_time(lives);
+        let steps = alive_over_time(attempts);
         let peak = steps.iter().map(|(_, alive)| *alive).max()?;
 
         let (mut points, mut y) = ("0,100".to_owned(), 100);
@@ -73,4 +52,36 @@ impl Plot {
         }
         Some(Self { points: format!("{points} 100,{y} 100,100"), peak, ticks: axis.ticks() })
     }
+}
+
+/// The most sandboxes that were alive at once.
+pub fn peak(attempts: &[Attempt]) -> usize {
+    alive_over_time(attempts).into_iter().map(|(_, alive)| alive).max().unwrap_or_default()
+}
+
+/// How many sandboxes are alive after each beginning and each end.
+fn alive_over_time(attempts: &[Attempt]) -> Vec<(SystemTime, usize)> {
+    let histories: Vec<_> = attempts.iter().flat_map(|attempt| attempt.timeline.by_sandbox().into_values()).collect();
+    let lives = histories.iter().flat_map(|history| history.split_inclusive(is_removal)).filter_map(span_of);
+    let mut changes: Vec<_> =
+        lives.flat_map(|(from, until)| [Some((from, 1)), until.map(|at| (at, -1))]).flatten().collect();
+    changes.sort_by_key(|(at, change)| (*at, -change));
+    let count = |alive: &mut usize, (at, change)| {
+        *alive = alive.saturating_add_signed(change);
+        Some((at, *alive))
+    };
+    changes.into_iter().scan(0, count).collect()
+}
+
+/// A sandbox counts from its create to its confirmed removal, once it is known to exist.
+fn span_of(life: &[&Event]) -> Option<(SystemTime, Option<SystemTime>)> {
+    let has = |wanted: fn(&What) -> bool| life.iter().find(|event| wanted(&event.what));
+    let create = has(|what| matches!(what, What::Called { verb: Verb::Create, .. }));
+    create.or(has(|what| matches!(what, What::Removed { .. } | What::Kept | What::Leaked { .. })))?;
+    has(|what| matches!(what, What::Phase { .. } | What::Resource { life: Life::Present, .. }))?;
+    Some((create.or(life.first())?.at, life.last().filter(|event| is_removal(event)).map(|event| event.at)))
+}
+
+fn is_removal(event: &&Event) -> bool {
+    matches!(event.what, What::Removed { .. })
 }

@@ -1,6 +1,6 @@
 //! What the terminal says about each test that did not pass, when a run ends.
 
-use std::path::Path;
+use sandbox_harness::tooling::util::shorten;
 
 use super::attempt::{Attempt, Standing};
 use super::summary::Summary;
@@ -9,12 +9,13 @@ use crate::sys::ui;
 const MOST_TESTS: usize = 20;
 const MOST_MESSAGE_LINES: usize = 30;
 
-/// For each failed test of the run in `folder`: its message, its evidence, and how to run it again.
-pub fn failures(folder: &Path, summary: &Summary) -> Vec<String> {
-    // The report has warned about unreadable folders already.
-    let mut scratch = Summary { command_status: summary.command_status, ..Summary::default() };
-    let mut failed = Attempt::read_all(folder, &mut scratch);
-    failed.retain(|attempt| attempt.standing != Standing::Passed);
+const LONGEST_LINE: usize = 1000;
+
+/// For each test that did not pass: its message, its evidence, and how to run it again.
+pub fn describe_all(attempts: &[Attempt], summary: &Summary) -> Vec<String> {
+    // One that ended without `finish()` is worth a look only if something has failed.
+    let worst_shown = if summary.command_status == Some(0) { Standing::Killed } else { Standing::Unfinished };
+    let failed = Vec::from_iter(attempts.iter().filter(|attempt| attempt.standing <= worst_shown));
 
     let mut paragraphs: Vec<_> = failed.iter().take(MOST_TESTS).map(|attempt| describe(attempt, summary)).collect();
     if failed.len() > MOST_TESTS {
@@ -24,13 +25,16 @@ pub fn failures(folder: &Path, summary: &Summary) -> Vec<String> {
 }
 
 fn describe(attempt: &Attempt, summary: &Summary) -> String {
-    let mut lines = vec![format!("\n{} {}", ui::bad("failed:"), attempt.header.test)];
+    let heading = if attempt.standing == Standing::Unfinished { "may have failed:" } else { "failed:" };
+    let mut lines = vec![format!("\n{} {}", ui::bad(heading), attempt.header.test)];
     let message = Vec::from_iter(attempt.message.as_deref().unwrap_or_default().lines());
-    lines.extend(message.iter().take(MOST_MESSAGE_LINES).map(|line| format!("  {line}")));
+    lines.extend(
+        message.iter().take(MOST_MESSAGE_LINES).map(|line| format!("  {}", ui::indent(&shorten(line, LONGEST_LINE)))),
+    );
     if message.len() > MOST_MESSAGE_LINES {
         lines.push(format!("  [{} more lines are in the report]", message.len() - MOST_MESSAGE_LINES));
     }
     lines.push(format!("  evidence: {}", attempt.folder.display()));
-    lines.push(format!("  rerun:    {}", summary.rerun(&attempt.header.rerun)));
+    lines.push(format!("  rerun:    {}", summary.rerun(&attempt.rerun)));
     lines.join("\n")
 }

@@ -1,7 +1,9 @@
 //! The run as JUnit, whatever ran its tests.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
 use super::attempt::{Attempt, Standing};
 use super::findings::Findings;
@@ -9,13 +11,26 @@ use super::findings_view::junit_cases;
 use crate::report::summary::Summary;
 use crate::sys::status;
 
-/// One case for each attempt, and one for the run itself, so that a leak shows as a failure.
+/// One case for each attempt, with those that it retries inside it, and one for the run itself, so that a leak shows as a failure.
 pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Findings>) -> Result<String> {
     let mut suite = TestSuite::new(format!("sandbox-e2e on {}", summary.place()));
     suite.add_test_cases(findings.into_iter().flat_map(junit_cases));
-    for attempt in attempts {
-        let failure = attempt.message.as_deref().filter(|_| attempt.standing != Standing::Passed);
-        let mut case = TestCase::new(attempt.header.test.as_str(), outcome(failure));
+    let (mut earlier, mut in_order) = (HashMap::<_, Vec<_>>::new(), Vec::from_iter(attempts));
+    in_order.sort_by_key(|attempt| attempt.header.began);
+    for attempt in in_order {
+        let (message, retried) = (attempt.message.as_deref(), earlier.entry(&attempt.header.rerun).or_default());
+        let mut status = match attempt.standing {
+            Standing::Retried => {
+                let mut rerun = TestRerun::new(NonSuccessKind::Failure);
+                rerun.set_description(message.unwrap_or_default());
+                retried.push(rerun);
+                continue;
+            }
+            Standing::Unfinished => explained(TestCaseStatus::skipped(), message.unwrap_or_default()),
+            _ => outcome(message),
+        };
+        status.add_reruns(retried.drain(..));
+        let mut case = TestCase::new(attempt.header.test.as_str(), status);
         case.set_time(attempt.duration());
         suite.add_test_case(case);
     }
@@ -34,8 +49,12 @@ pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Finding
 }
 
 fn outcome(failure: Option<&str>) -> TestCaseStatus {
-    let Some(text) = failure else { return TestCaseStatus::success() };
-    let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+    failure.map_or_else(TestCaseStatus::success, |text| {
+        explained(TestCaseStatus::non_success(NonSuccessKind::Failure), text)
+    })
+}
+
+fn explained(mut status: TestCaseStatus, text: &str) -> TestCaseStatus {
     status.set_message(text.lines().next().unwrap_or_default()).set_description(text);
     status
 }

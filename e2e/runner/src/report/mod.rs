@@ -7,6 +7,7 @@ pub mod findings;
 mod findings_view;
 mod junit;
 mod page;
+pub mod rerun;
 pub mod summary;
 mod swimlane;
 
@@ -17,22 +18,42 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::Environment;
 
 use self::attempt::{Attempt, Standing};
-pub use self::failures::failures;
 use self::findings::Findings;
 use self::summary::{Summary, Tests};
 
-/// Completes the folder of a run that has just ended, and returns the page's path.
-pub fn complete(folder: &Path, summary: &mut Summary) -> Result<PathBuf> {
-    summary.save(folder)?;
-    let attempts = Attempt::read_all(folder, summary);
-    // A leak may be the work of any test, even one that passed.
-    if summary.leaks.is_empty() && !summary.sandboxes.incomplete {
-        attempts.iter().filter(|attempt| attempt.standing == Standing::Passed).for_each(Attempt::discard_evidence);
+/// The attempts in one run's folder.
+pub struct Report<'a> {
+    folder: &'a Path,
+    attempts: Vec<Attempt>,
+}
+
+impl<'a> Report<'a> {
+    /// Reads the attempts, and counts them in `summary`.
+    pub fn read(folder: &'a Path, summary: &mut Summary) -> Self {
+        let attempts = Attempt::read_all(folder, summary);
+        (summary.tests, summary.flaky) = (tally(&attempts), attempt::flaky(&attempts));
+        summary.sandboxes.peak = chart::peak(&attempts);
+        Self { folder, attempts }
     }
-    summary.tests = tally(&attempts);
-    summary.explored = Findings::load(folder)?.as_ref().map(Findings::headline);
-    summary.save(folder)?;
-    render(folder, summary, &attempts)
+
+    /// Completes the folder of a run that has just ended, and returns the page's path.
+    pub fn complete(&self, summary: &mut Summary) -> Result<PathBuf> {
+        // A leak may be the work of any test, even one that passed.
+        if summary.leaks.is_empty() && !summary.sandboxes.incomplete {
+            self.attempts
+                .iter()
+                .filter(|attempt| attempt.standing == Standing::Passed)
+                .for_each(Attempt::discard_evidence);
+        }
+        summary.explored = Findings::load(self.folder)?.as_ref().map(Findings::headline);
+        summary.save(self.folder)?;
+        render(self.folder, summary, &self.attempts)
+    }
+
+    /// What the terminal says about each test that did not pass.
+    pub fn failures(&self, summary: &Summary) -> Vec<String> {
+        failures::describe_all(&self.attempts, summary)
+    }
 }
 
 /// Writes the reports for whatever is in `folder`, and returns the page's path.
@@ -44,15 +65,14 @@ pub fn write(folder: &Path) -> Result<PathBuf> {
         summary::FILE
     );
     let mut summary = Summary::load(folder)?;
-    let attempts = Attempt::read_all(folder, &mut summary);
-    summary.tests = tally(&attempts);
+    let Report { attempts, .. } = Report::read(folder, &mut summary);
     render(folder, &summary, &attempts)
 }
 
 fn tally(attempts: &[Attempt]) -> Tests {
     let count = |wanted: &[Standing]| attempts.iter().filter(|attempt| wanted.contains(&attempt.standing)).count();
     Tests {
-        total: attempts.len(),
+        total: attempts.len() - count(&[Standing::Retried]),
         passed: count(&[Standing::Passed]),
         failed: count(&[Standing::Failed, Standing::Killed]),
         unfinished: count(&[Standing::Unfinished]),

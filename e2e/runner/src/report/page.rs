@@ -24,7 +24,8 @@ use crate::sys::status;
 const MOST_DRAWN_ATTEMPTS: usize = 200;
 const MOST_LANES: usize = 40;
 const MOST_PER_FILE: u64 = 64 << 10;
-const MOST_EMBEDDED: u64 = 16 << 20;
+/// Half of the page's limit. Messages have a quarter.
+const MOST_EMBEDDED: u64 = 8 << 20;
 
 #[derive(Serialize)]
 pub struct View<'a> {
@@ -128,7 +129,7 @@ impl<'a> AttemptView<'a> {
             standing: attempt.standing,
             duration: brief(attempt.duration()),
             message: attempt.message.as_deref(),
-            rerun: summary.rerun(&attempt.header.rerun),
+            rerun: summary.rerun(&attempt.rerun),
             violations: attempt
                 .violations
                 .iter()
@@ -194,6 +195,9 @@ impl Embedder {
         file.seek(SeekFrom::Start(length - taken))?;
         let mut bytes = Vec::new();
         file.take(taken).read_to_end(&mut bytes)?;
+        // Escaping makes each of these up to six bytes.
+        let escapes = bytes.iter().filter(|byte| b"<>&\"'/".contains(byte)).count();
+        self.room.update(|room| room.saturating_sub(5 * escapes as u64));
         let cut =
             (taken < length).then(|| format!("[the first {} bytes are only in the run's folder]\n", length - taken));
         Ok(cut.unwrap_or_default() + &String::from_utf8_lossy(&bytes))

@@ -11,6 +11,7 @@ use sandbox_harness::tooling::util::shell_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::rerun::Invocation;
 use crate::sys::{status, ui};
 
 pub const FILE: &str = "summary.json";
@@ -29,6 +30,7 @@ pub struct Summary {
     /// Whether the gateway was the simulator.
     pub simulated: bool,
     pub command: String,
+    pub invocation: Invocation,
     #[serde(with = "humantime_serde")]
     pub began: Option<SystemTime>,
     #[serde(with = "humantime_serde")]
@@ -42,6 +44,12 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explored: Option<String>,
     pub tests: Tests,
+    /// The tests that passed on a retry.
+    pub flaky: Vec<Flaky>,
+    /// The tests that libtest's output lists as failed.
+    pub listed_as_failed: BTreeSet<String>,
+    /// Whether a write of evidence failed, so that a timeline may lack its end.
+    pub lost_evidence: bool,
     pub sandboxes: Sandboxes,
     /// Each makes the status 1.
     pub leaks: Vec<String>,
@@ -55,14 +63,21 @@ pub struct Summary {
     pub swept: Vec<String>,
 }
 
-/// Attempts at tests that used the harness.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flaky {
+    pub name: String,
+    pub attempts: usize,
+    pub failed: usize,
+}
+
+/// Attempts at tests that used the harness, except those that were retried.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tests {
     pub total: usize,
     pub passed: usize,
     pub failed: usize,
-    /// They ended without `finish()`, and no test runner said that they passed.
+    /// They ended without `finish()`, and no test runner said whether they passed.
     pub unfinished: usize,
 }
 
@@ -78,7 +93,7 @@ pub struct Sandboxes {
     pub leaked: usize,
     /// Whether the final audit could not check everything, so that more may have leaked.
     pub incomplete: bool,
-    /// The most that were alive at once, counting from each claim to its confirmed removal.
+    /// The most that were alive at once, as in the report's plot.
     pub peak: usize,
 }
 
@@ -86,31 +101,15 @@ impl Sandboxes {
     pub fn count(claims: &[Claim]) -> Self {
         let created: Vec<_> = claims.iter().filter(|claim| claim.id.is_some()).collect();
         let count = |test: fn(&State) -> bool| created.iter().filter(|claim| test(&claim.state)).count();
-        let lives = created
-            .iter()
-            .map(|claim| (claim.at, if let State::Gone { at, .. } = claim.state { Some(at) } else { None }));
         Self {
             created: created.len(),
             removed: count(|state| matches!(state, State::Gone { .. })),
             rescued: count(|state| matches!(state, State::Gone { rescued: true, .. })),
             kept: count(|state| *state == State::Kept),
             leaked: claims.iter().filter(|claim| claim.is_open()).count(),
-            incomplete: false,
-            peak: alive_over_time(lives).into_iter().map(|(_, alive)| alive).max().unwrap_or_default(),
+            ..Self::default()
         }
     }
-}
-
-/// How many sandboxes are alive after each beginning and each end in `lives`.
-pub fn alive_over_time(lives: impl Iterator<Item = (SystemTime, Option<SystemTime>)>) -> Vec<(SystemTime, usize)> {
-    let mut changes: Vec<_> =
-        lives.flat_map(|(from, until)| [Some((from, 1)), until.map(|at| (at.max(from), -1))]).flatten().collect();
-    changes.sort_by_key(|(at, change)| (*at, -change));
-    let count = |alive: &mut usize, (at, change)| {
-        *alive = alive.saturating_add_signed(change);
-        Some((at, *alive))
-    };
-    changes.into_iter().scan(0, count).collect()
 }
 
 impl Summary {
@@ -119,8 +118,9 @@ impl Summary {
         if self.lane.is_empty() {
             return test_command.into();
         }
-        let run = ["sandbox-e2e", "run", "--lane", &self.lane].into_iter();
-        format!("{} -- {test_command}", shell_line(run.chain(self.lane_flags.iter().map(String::as_str))))
+        let flags =
+            shell_line(["run", "--lane", &self.lane].into_iter().chain(self.lane_flags.iter().map(String::as_str)));
+        format!("{} {flags} -- {test_command}", self.invocation)
     }
 
     pub fn new() -> Self {
@@ -156,6 +156,12 @@ impl Summary {
             (Some(status::INTERRUPTED), _) => "was interrupted".into(),
             (_, Some(status::FINDING)) if let Some(explored) = &self.explored => format!("failed: {explored}"),
             (status, Some(own @ 1..)) if status == Some(own) => format!("failed: the command exited with status {own}"),
+            (Some(status::FINDING), _) if self.leaks.is_empty() => {
+                format!(
+                    "failed: {} did, although the command exited with status 0",
+                    ui::count(self.tests.failed, "test")
+                )
+            }
             (Some(status::FINDING), _) => format!("failed: {}", ui::count(self.leaks.len(), "leak")),
             _ => "could not be completed".into(),
         }
@@ -246,7 +252,7 @@ mod tests {
         ];
         assert_eq!(
             Sandboxes::count(&claims).to_string(),
-            "4 created, 2 removed (1 rescued after the gateway lost them), 1 kept, 1 leaked; peak 2 alive at once"
+            "4 created, 2 removed (1 rescued after the gateway lost them), 1 kept, 1 leaked; peak 0 alive at once"
         );
     }
 }

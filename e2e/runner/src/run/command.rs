@@ -10,6 +10,7 @@ use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::util::Deadline;
 use wait_timeout::ChildExt;
 
+use super::relay::Relay;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::reaper::Reaper;
 
@@ -23,10 +24,15 @@ const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs `command` until it ends or the run is stopped, and returns its status as a shell would.
 /// An error from `check_lane` stops the run.
-pub fn run(environment: &Environment, command: &[OsString], mut check_lane: impl FnMut() -> Result<()>) -> Result<u8> {
+pub fn run(
+    environment: &Environment,
+    command: &[OsString],
+    relay: &Relay,
+    mut check_lane: impl FnMut() -> Result<()>,
+) -> Result<u8> {
     interrupt::check()?;
     let mut process = environment.command(&command[0]);
-    process.args(&command[1..]);
+    relay.attach(process.args(&command[1..]))?;
 
     // Only the foreground group may use the terminal, so there the command stays in ours.
     // Elsewhere it gets a group, and whatever it leaves running goes with that.

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use sandbox_harness::tooling::util::losses;
 
 use crate::lane::Unfinished;
-use crate::report;
+use crate::report::Report;
 use crate::report::summary::Summary;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::{status, ui};
@@ -25,18 +26,20 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     if let Some(Interrupted::Because(why)) = interrupt::reason() {
         summary.errors.insert(0, format!("the run was stopped: {why}"));
     }
-    let status = match (interrupt::reason(), summary.command_status) {
-        (Some(Interrupted::By(_)), _) => status::INTERRUPTED,
-        (Some(Interrupted::Because(_)), _) => status::UNKNOWN,
-        (None, Some(failed @ 1..)) => failed,
-        _ if !summary.leaks.is_empty() => status::FINDING,
-        _ if !summary.errors.is_empty() => status::UNKNOWN,
-        _ => status::CLEAN,
-    };
-    (summary.status, summary.ended) = (Some(status), Some(SystemTime::now()));
-    let page = report::complete(folder, &mut summary).inspect_err(ui::error).unwrap_or(folder.into());
+    summary.lost_evidence = !losses().is_empty();
+    summary.errors.extend(losses());
+    summary.ended = Some(SystemTime::now());
+    let report = Report::read(folder, &mut summary);
+    summary.status = Some(status_of(&summary));
 
-    report::failures(folder, &summary).iter().for_each(ui::say);
+    let page = report.complete(&mut summary).unwrap_or_else(|error| {
+        summary.errors.push(ui::describe(&error));
+        summary.status = Some(status_of(&summary));
+        let _ = summary.save(folder);
+        folder.into()
+    });
+    let status = status_of(&summary);
+    report.failures(&summary).iter().for_each(ui::say);
     summary.warnings.iter().for_each(ui::warn);
     summary.leaks.iter().for_each(|leak| ui::say(format_args!("{} {leak}", ui::bad("leak:"))));
     summary.errors.iter().for_each(|error| ui::say(format_args!("{} {error}", ui::bad("error:"))));
@@ -45,12 +48,31 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     if summary.command_status.is_some() {
         ui::say(format_args!("  tests      {}\n  sandboxes  {}", summary.describe_tests(), summary.sandboxes));
     }
-    for (label, names) in [("kept", &summary.kept), ("swept", &summary.swept), ("not ours", &summary.there_before)] {
+    let flaky =
+        summary.flaky.iter().map(|test| format!("{} failed {} of {} attempts", test.name, test.failed, test.attempts));
+    for (label, names) in [
+        ("flaky", &flaky.collect()),
+        ("kept", &summary.kept),
+        ("swept", &summary.swept),
+        ("not ours", &summary.there_before),
+    ] {
         let more = (names.len() > MOST_LISTED).then(|| format!("and {} more", names.len() - MOST_LISTED));
         names.iter().take(MOST_LISTED).chain(&more).for_each(|name| ui::say(format_args!("  {label:11}{name}")));
     }
     ui::say(format_args!("  report     {}", page.display()));
     Ok(status)
+}
+
+/// The command's own failure stands. Its success does not, if the harness has seen otherwise.
+fn status_of(summary: &Summary) -> u8 {
+    match (interrupt::reason(), summary.command_status) {
+        (Some(Interrupted::By(_)), _) => status::INTERRUPTED,
+        (Some(Interrupted::Because(_)), _) => status::UNKNOWN,
+        (None, Some(failed @ 1..)) => failed,
+        _ if !summary.leaks.is_empty() || summary.tests.failed > 0 => status::FINDING,
+        _ if !summary.errors.is_empty() => status::UNKNOWN,
+        _ => status::CLEAN,
+    }
 }
 
 pub fn list(title: &str, lines: &[String]) {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use sandbox_harness::tooling::cleanup::save_logs;
 use sandbox_harness::tooling::kubernetes::{Kind, Select};
-use sandbox_harness::tooling::util::{Deadline, redact, tail};
+use sandbox_harness::tooling::store::save_log;
+use sandbox_harness::tooling::util::Deadline;
 
 use crate::lane::{CONTROLLER_NAMESPACE, gateway_pods};
 use crate::report::summary::Summary;
@@ -13,7 +14,6 @@ use sandbox_harness::tooling::cleanup::Inventory;
 use sandbox_harness::tooling::clients::Cli;
 
 const PATIENCE: Duration = Duration::from_secs(20);
-const MOST_LOG_BYTES: usize = 256 << 10;
 
 /// What cannot be read is noted in `logs/missing.txt`, and fails nothing.
 pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary) {
@@ -49,20 +49,14 @@ pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary)
         }
     }
     if !missing.is_empty() {
-        save(folder, "missing.txt".as_ref(), &missing.concat(), summary);
+        save_log(&folder.join("logs"), "missing.txt", &missing.concat());
     }
 }
 
 /// Saves the logs of the servers that the lane started, such as etcd and the simulator.
-pub fn save_servers<'a>(logs: impl IntoIterator<Item = &'a PathBuf>, folder: &Path, summary: &mut Summary) {
+pub fn save_servers<'a>(logs: impl IntoIterator<Item = &'a PathBuf>, folder: &Path) {
     for log in logs {
-        let text = std::fs::read(log).unwrap_or_default();
-        save(folder, log.file_name().unwrap_or_default().as_ref(), &String::from_utf8_lossy(&text), summary);
+        let (name, text) = (log.file_name().unwrap_or_default(), std::fs::read(log).unwrap_or_default());
+        save_log(&folder.join("logs"), &name.to_string_lossy(), &String::from_utf8_lossy(&text));
     }
-}
-
-fn save(folder: &Path, name: &Path, text: &str, summary: &mut Summary) {
-    let (folder, text) = (folder.join("logs"), tail(&redact(text), MOST_LOG_BYTES).into_owned());
-    let saved = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(name), text));
-    summary.warnings.extend(saved.err().map(|cause| format!("could not save {}: {cause}", name.display())));
 }

@@ -6,6 +6,7 @@ mod ending;
 mod final_audit;
 mod heartbeat;
 mod logs;
+mod relay;
 pub mod set_up;
 mod sweeper;
 pub mod takedown;
@@ -23,8 +24,10 @@ use sandbox_harness::tooling::util::{redact_arguments, shell_line};
 pub use self::ending::report_unfinished;
 use self::ending::{list, report_and_summarise};
 use self::heartbeat::Heartbeat;
+use self::relay::Relay;
 use self::sweeper::Sweeper;
-use crate::lane::{GatewaySource, LaneContext, Plan, StandingLane, Target, holder};
+use crate::lane::{ClusterSource, GatewaySource, LaneContext, Plan, StandingLane, Target, holder};
+use crate::report::rerun::Invocation;
 use crate::report::summary::{self, Summary};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
@@ -54,6 +57,12 @@ pub fn main_in(mut environment: Environment, target: Target, command: Vec<OsStri
         lane_flags: plan.flags(),
         simulated: plan.gateway == GatewaySource::Simulator,
         command: shell_line(redact_arguments(command.iter())),
+        invocation: Invocation::of_this_process(
+            standing
+                .as_ref()
+                .map(|lane| &lane.record.local.variables)
+                .filter(|_| !matches!(plan.cluster, ClusterSource::Context(_))),
+        ),
         ..Summary::new()
     };
     summary.save(&folder)?;
@@ -80,7 +89,7 @@ impl Run {
         set_up::listen(Vec::new)?;
         let result = self.perform(&environment, || lane.check());
         self.note(result);
-        logs::save_servers(&lane.record.local.logs, &self.folder, &mut self.summary);
+        logs::save_servers(&lane.record.local.logs, &self.folder);
         let _ = lane.folder.note_use();
         report_and_summarise(&self.folder, self.summary)
     }
@@ -91,7 +100,7 @@ impl Run {
             plan.set_up(&mut lane).and_then(|()| self.perform(&lane.environment.clone(), || lane.check_servers()));
         self.note(result);
         interrupt::shield();
-        logs::save_servers(lane.servers.iter().map(|server| &server.log), &self.folder, &mut self.summary);
+        logs::save_servers(lane.servers.iter().map(|server| &server.log), &self.folder);
 
         let kept_up = self.keep_up(plan, &mut lane);
         let (standing, by_hand) = if matches!(kept_up, Ok(true)) {
@@ -116,13 +125,17 @@ impl Run {
         let summary = &mut self.summary;
         let inventory = Inventory::new(environment.clone())?;
         let mut audit = FinalAudit::begin(&inventory, &self.id)?;
+        let relay = Relay::start(&inventory.private_folder()).context("could not listen to the tests")?;
         let heartbeat = Heartbeat::start(&inventory, &self.id)?;
         let sweeper = Sweeper::start(&inventory);
 
-        let ran = command::run(environment, &self.command, check_lane);
+        let ran = command::run(environment, &self.command, &relay, check_lane);
         interrupt::shield();
+        summary.listed_as_failed = relay.catch_up();
         summary.command_status = ran.as_ref().ok().copied();
         let audited = ui::step("audit the run's sandboxes", || final_audit::finish(&mut audit, summary));
+        // The watchdogs may have had more to tell, and the logs must be masked with all of it.
+        relay.catch_up();
         logs::save_cluster(&inventory, &self.folder, summary);
         sweeper.finish(summary);
         heartbeat.finish(&audit, summary);

@@ -37,12 +37,11 @@ impl Sweeper {
         drop(self.running);
         for pass in self.thread.join().unwrap_or_default() {
             let warnings = match pass {
-                Ok(Swept { rows, unchecked }) => {
-                    summary.swept.extend(
-                        rows.iter().filter(|row| row.verdict == RowVerdict::Removed).map(|row| row.name.clone()),
-                    );
+                Ok(Swept { rows, also_removed, also_left, unchecked }) => {
+                    let removed = rows.iter().filter(|row| row.verdict == RowVerdict::Removed);
+                    summary.swept.extend(removed.map(|row| row.name.clone()).chain(also_removed));
                     let failed = rows.into_iter().filter(|row| row.verdict == RowVerdict::Failed);
-                    failed.map(|row| row.why).chain(unchecked.lines().cloned()).collect()
+                    failed.map(|row| row.why).chain(also_left).chain(unchecked.lines().cloned()).collect()
                 }
                 Err(error) => vec![format!("{error:#}")],
             };
@@ -59,7 +58,8 @@ fn pass(inventory: &Inventory, ending: &Receiver<()>) -> Result<Swept> {
     runs.watch(|run| {
         interrupt::reason().is_none() && (ending.try_recv() == Err(TryRecvError::Empty) || owners.contains(run))
     })?;
-    if interrupt::reason().is_some() || runs.with_status(OwnerStatus::Dead).next().is_none() {
+    let has_work = runs.with_status(OwnerStatus::Dead).next().is_some() || inventory.has_abandoned_ledgers()?;
+    if interrupt::reason().is_some() || !has_work {
         return Ok(Swept::default());
     }
     Ok(Sweep { inventory, dry_run: false, only: None }.run(runs)?)

@@ -79,7 +79,7 @@ fn remove_sandboxes(lane: &LaneContext) -> Result<()> {
     let mut runs = inventory.runs()?;
     runs.release(&record.run)?;
     runs.watch(|run| only.is_none() && Some(run) != in_cluster::lease_id(&record))?;
-    let Swept { rows, unchecked } = Sweep { inventory: &inventory, dry_run: false, only }.run(runs)?;
+    let Swept { rows, unchecked, .. } = Sweep { inventory: &inventory, dry_run: false, only }.run(runs)?;
     let failed = rows.into_iter().filter(|row| row.verdict == RowVerdict::Failed).map(|row| row.why);
     let failures: Vec<_> = failed.chain(unchecked.lines().cloned()).collect();
     ensure!(failures.is_empty(), failures.join("\n"));

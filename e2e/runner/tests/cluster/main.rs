@@ -26,3 +26,4 @@ mod soak;
 mod support;
 mod sweep;
 mod transcripts;
+mod verdicts;

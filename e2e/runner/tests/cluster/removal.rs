@@ -197,6 +197,28 @@ fn a_lingering_pod_is_waited_for_and_then_named() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_pod_whose_deletion_is_refused_is_explained() {
+    let world = World::new();
+    let mut test = world.subject(WAITS).env("SANDBOX_E2E_AUDIT_TIMEOUT", "2s").spawn();
+    let pod = format!("pod/default--{}", test.reaches("ready"));
+    let rules = json!([{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"] }]);
+    let here = json!({ "matchLabels": { "kubernetes.io/metadata.name": world.namespace } });
+    let policy = json!({
+        "matchConstraints": { "resourceRules": rules, "namespaceSelector": here },
+        "validations": [{ "expression": "false", "message": "Pods stay for the auditors" }],
+    });
+    let binding = json!({ "policyName": world.namespace, "validationActions": ["Deny"] });
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
+        let object = json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": world.namespace }, "spec": spec });
+        world.kubectl(["create", "--filename", world.write("object.json", object).to_str().unwrap()]);
+    }
+    let try_out = || world.command("kubectl").args(["delete", &pod, "--dry-run=server", "-n", &world.namespace]).run();
+    eventually_equals(|| try_out().status, 1);
+    test.resume().fails().says("is not being deleted; its deletion is refused").says("Pods stay for the auditors");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_grandchild_is_traced_through_a_pod_that_has_gone() {
     let world = World::new();
     let mut test = world.subject(WAITS).env("SANDBOX_E2E_AUDIT_TIMEOUT", "5s").spawn();

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness::tooling::store::RunId;
 use serde_json::json;
 
 use crate::support::{Job, NOTHING, Running, World, unique, until};
@@ -20,21 +21,6 @@ fn remote_run(world: &World, subject: &str, name: &str) -> (Running, String) {
         .spawn();
     let name = run.reaches("ready");
     (run, name)
-}
-
-/// Kills the run and every process under it, its watchdog first.
-fn vanish(run: Running) {
-    let listing = std::process::Command::new("ps").args(["-ax", "-o", "pid=,ppid="]).output().unwrap().stdout;
-    let numbers: Vec<i32> =
-        String::from_utf8(listing).unwrap().split_whitespace().map(|word| word.parse().unwrap()).collect();
-    let mut family = vec![run.pid().as_raw_pid()];
-    for index in 0.. {
-        let Some(&parent) = family.get(index) else { break };
-        family.extend(numbers.chunks(2).filter(|pair| pair[1] == parent).map(|pair| pair[0]));
-    }
-    for signal in [Signal::STOP, Signal::KILL] {
-        family.iter().rev().for_each(|pid| _ = kill_process(Pid::from_raw(*pid).unwrap(), signal));
-    }
 }
 
 fn verdicts(sweep: Job) -> BTreeMap<String, String> {
@@ -55,7 +41,7 @@ fn only_a_dead_runs_sandboxes_are_removed() {
     let (dead, generated) = remote_run(&world, "waits::with_a_sandbox", "");
     let others = ["chosen", "reused"].map(|name| remote_run(&world, "waits::with_a_sandbox", name).0);
     let (keeper, _) = remote_run(&world, "uses::keep", "kept");
-    [dead, keeper].into_iter().chain(others).for_each(vanish);
+    [dead, keeper].into_iter().chain(others).for_each(Running::vanish);
 
     world.openshell(["sandbox", "delete", "reused"]).run().passes();
     until("the name to be free", || {
@@ -104,8 +90,10 @@ fn no_clock_is_trusted() {
     let world = World::new();
     let stamp = |at| humantime::format_rfc3339_micros(at).to_string();
     let hour = Duration::from_secs(3600);
-    for (run, at) in [("behind", SystemTime::now() - hour), ("ahead0", SystemTime::now() + hour)] {
-        world.by_hand(&format!("e2e-{run}-aaaaaaaa"));
+    let [behind, ahead] = ["behind", "ahead0"].map(|run| run.parse::<RunId>().unwrap().new_name());
+    for (name, at) in [(&behind, SystemTime::now() - hour), (&ahead, SystemTime::now() + hour)] {
+        let run = &name[4..10];
+        world.by_hand(name);
         let metadata = json!({
             "name": format!("sandbox-e2e-{run}"), "namespace": world.namespace,
             "labels": { "sandbox-harness/run": run }, "annotations": { "sandbox-harness/format": "1" },
@@ -124,8 +112,8 @@ fn no_clock_is_trusted() {
         });
         sweep.join().unwrap()
     });
-    assert_eq!(swept["e2e-behind-aaaaaaaa"], "spared: its run is alive");
-    assert_eq!(world.records(), ["e2e-behind-aaaaaaaa"]);
+    assert_eq!(swept[&behind], "spared: its run is alive");
+    assert_eq!(world.records(), [behind]);
 }
 
 #[test]
@@ -133,7 +121,7 @@ fn no_clock_is_trusted() {
 fn the_next_run_sweeps_without_delaying_its_command() {
     let world = World::new();
     let (run, name) = remote_run(&world, "waits::with_a_sandbox", "");
-    vanish(run);
+    run.vanish();
     world.e2e(["audit"]).run().exits(1).says("its run is over");
 
     let done = world.e2e(["run", "--lane", "attach", "--", "openshell", "sandbox", "get", &name]).run().passes();

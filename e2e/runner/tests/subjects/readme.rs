@@ -1,8 +1,8 @@
-use sandbox_harness::{Condition, Fixture};
+use sandbox_harness::Fixture;
 
 #[sandbox_harness::test]
 async fn workspace_survives_a_restart(fixture: &Fixture) -> sandbox_harness::Result<()> {
-    let sandbox = fixture.sandbox().ready_when(Condition::settled()).create().await?;
+    let sandbox = fixture.sandbox().create().await?;
 
     sandbox.exec(["tee", "mark"]).stdin("kept").await?;
     sandbox.stop().await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::FinalAudit;
 use crate::Error;
 use crate::cleanup::snapshot;
-use crate::model::claim::{Claim, State};
+use crate::model::claim::{Claim, State, until};
 use crate::model::look::Unchecked;
 use crate::model::object::Object;
 use crate::model::timeline::What;
@@ -36,7 +36,7 @@ pub struct RunFindings {
 
 impl FinalAudit<'_> {
     pub(super) fn report_claims(&mut self, claims: Vec<Claim>) {
-        for Claim { name, test, attempt, id, state, .. } in claims {
+        for Claim { name, test, attempt, id, state, expires, .. } in claims {
             let why = match state {
                 State::Stuck { why } => why,
                 State::Open => format!("sandbox {name} was not removed (test {test})"),
@@ -46,7 +46,7 @@ impl FinalAudit<'_> {
                     )
                 }
                 State::Kept if id.is_some() => {
-                    self.findings.kept.push(format!("{name} (test {test})"));
+                    self.findings.kept.push(format!("{name} (test {test}){}", until(expires)));
                     continue;
                 }
                 State::Gone { .. } | State::Kept => continue,
@@ -59,7 +59,9 @@ impl FinalAudit<'_> {
         let why = match &undo.state {
             State::Stuck { why } => why.clone(),
             State::Open => undo.leak("there was no time left for it"),
-            State::Kept => return self.findings.kept.push(format!("{} (test {})", undo.action, undo.test)),
+            State::Kept => {
+                return self.findings.kept.push(format!("{} (test {}){}", undo.action, undo.test, until(undo.expires)));
+            }
             State::Gone { .. } => return,
         };
         self.report_leak(&undo.attempt, None, why);

@@ -12,20 +12,25 @@ use tempfile::NamedTempFile;
 
 pub use self::findings::RunFindings;
 use super::dependents::{self, Lineage};
-use super::inventory::{Inventory, Listing, Sandbox};
-use super::policy::ownership::OwnerStatus;
-use super::policy::sweep::claim_for;
+use super::inventory::{Found, Inventory, Listing};
 use super::recovery::recover;
 use super::snapshot;
-use crate::clients::settings::Scope;
 use crate::model::claim::{Claim, State};
+use crate::model::item::Noun;
+use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::model::object::Object;
+use crate::model::undo::Undo;
+use crate::policy::ownership::OwnerStatus;
+use crate::policy::sweep::{Scope, claim_of};
+use crate::policy::warrant::Source;
 use crate::store::lease::Lease;
 use crate::store::ledger::{Ledger, LedgerContents, LedgerFolder};
 use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
 use crate::{Error, Result};
+
+const STAYED: &str = "it stayed until the run ended";
 
 /// Begins before a run's command, and finishes after it.
 pub struct FinalAudit<'a> {
@@ -35,6 +40,10 @@ pub struct FinalAudit<'a> {
     baseline: HashSet<String>,
     /// The ids of the records that were there first, if the gateway answered.
     first_records: Option<HashSet<String>>,
+    /// The same for providers and workspaces.
+    first_others: Option<HashSet<String>>,
+    /// Every undo of the run, in its last state.
+    undos: Vec<Undo>,
     marker: NamedTempFile,
     /// By attempt, the folder of its evidence.
     evidence: HashMap<String, PathBuf>,
@@ -44,13 +53,19 @@ pub struct FinalAudit<'a> {
 impl<'a> FinalAudit<'a> {
     /// Notes which sandboxes exist already.
     pub fn begin(inventory: &'a Inventory, run: &RunId) -> Result<Self> {
-        let records = inventory.records(&[inventory.settings().workspace.clone()].into());
+        let workspaces = [inventory.settings().workspace.clone()].into();
+        let (records, others) = std::thread::scope(|scope| {
+            let others = scope.spawn(|| inventory.others(&workspaces, &mut Unchecked::default()).ok());
+            (inventory.records(&workspaces), others.join().ok().flatten())
+        });
         Ok(Self {
             inventory,
             run: run.clone(),
             baseline: inventory.resources()?.0.into_iter().map(|resource| resource.uid).collect(),
             first_records: records.ok().map(|records| records.into_iter().map(|record| record.id).collect()),
-            marker: inventory.backends.ledgers.place_marker()?,
+            first_others: others.map(|others| others.into_iter().map(|item| item.id).collect()),
+            undos: Vec::new(),
+            marker: inventory.backends.ledgers.place_marker(run)?,
             evidence: HashMap::new(),
             findings: RunFindings::default(),
         })
@@ -115,21 +130,31 @@ impl<'a> FinalAudit<'a> {
     fn take_in(&mut self, ledger: LedgerContents) -> Vec<Claim> {
         self.evidence.extend(ledger.attempts.into_iter().filter_map(|(id, attempt)| Some((id, attempt.evidence?))));
         ledger.undos.iter().for_each(|undo| self.report_undo(undo));
+        self.undos.extend(ledger.undos);
         ledger.claims
     }
 
     /// Looks for what no ledger shows: sandboxes without a claim, and dependents that stayed.
     fn check_gateway_and_cluster(&mut self) -> Result<()> {
         // Without the Leases, another run's sandbox may be taken for a stray, but no leak is hidden.
-        let Listing { mut sandboxes, unchecked } = self.inventory.list(&mut self.inventory.runs()?)?;
+        let Listing { mut sandboxes, mut others, unchecked, not_permitted } =
+            self.inventory.list(&mut self.inventory.runs()?)?;
         self.findings.errors.extend(unchecked.lines().cloned().map(Error::Failed));
-
+        self.findings.not_permitted = not_permitted;
         sandboxes.retain(|found| !self.is_claimed(&found.resource));
-        let (ours, others): (Vec<_>, Vec<_>) =
-            sandboxes.into_iter().partition(|found| found.owner.run.as_ref() == Some(&self.run));
-        self.remove_unclaimed(&ours);
+        others.retain(|found| found.owner.claim.is_none() || found.owner.is_unproven(&found.resource));
+
+        let is_ours = |found: &mut Found| found.owner.run.as_ref() == Some(&self.run);
+        let ours: Vec<_> = sandboxes.extract_if(.., is_ours).chain(others.extract_if(.., is_ours)).collect();
+        for noun in [Noun::Sandbox, Noun::Provider, Noun::Workspace] {
+            self.remove_unclaimed(ours.iter().filter(|found| found.item.noun == noun))?;
+        }
         self.check_dependents()?;
-        if self.inventory.settings().scope == Scope::Namespace { self.check_for_strays(others) } else { Ok(()) }
+        if self.inventory.settings().scope == Scope::Owned {
+            return Ok(());
+        }
+        self.check_for_other_strays(&others);
+        self.check_for_strays(sandboxes)
     }
 
     /// Whether one of the run's claims covers `resource`, and so will be reported for it.
@@ -146,27 +171,38 @@ impl<'a> FinalAudit<'a> {
         true
     }
 
-    /// Removes this run's sandboxes that no ledger here has open, unless the Lease lists them as kept.
-    fn remove_unclaimed(&mut self, sandboxes: &[Sandbox]) {
-        let claims = parallel(sandboxes, |found| {
-            let mut claim = claim_for(&found.resource, &found.owner)?;
-            if found.owner.status != OwnerStatus::Kept {
-                self.save_stray(&found.resource);
-                // A failure stays in the claim, and is reported with the others.
-                let _ = self.inventory.remove(&mut claim);
-            }
-            Some(claim)
+    /// Removes this run's things that no ledger here has open, unless the Lease lists them as kept.
+    fn remove_unclaimed<'f>(&mut self, unclaimed: impl Iterator<Item = &'f Found>) -> Result<()> {
+        let outcomes = parallel(unclaimed, |found| {
+            let (mut claim, source) = claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, false);
+            // A name that this very run generated is its own in any namespace.
+            let cleaner =
+                self.inventory.cleaner(&self.run, if found.owner.claim.is_none() { Source::Run } else { source })?;
+            let trouble = match cleaner.prove(found, &mut claim)? {
+                _ if found.owner.status == OwnerStatus::Kept => None,
+                Err(refusal) => Some(format!("it was left alone, because {refusal}")),
+                Ok(()) if found.item.noun == Noun::Sandbox => {
+                    self.save_stray(&found.resource);
+                    // A failure stays in the claim, and is reported with the others.
+                    cleaner.remove_found(found, &mut claim).ok().map(|()| STAYED.into())
+                }
+                Ok(()) => Some(
+                    cleaner.remove_found(found, &mut claim).map_or_else(|error| error.to_string(), |()| STAYED.into()),
+                ),
+            };
+            Ok::<_, Error>((found, claim, trouble))
         });
-        for claim in claims.into_iter().flatten() {
-            if claim.is_gone() && claim.id.is_some() {
-                let why = format!(
-                    "sandbox {} is this run's, but no guard held it, so it stayed until the run ended",
-                    claim.name
-                );
-                self.report_stray(&claim.name, why);
+        for outcome in outcomes {
+            let (Found { item, .. }, claim, trouble) = outcome?;
+            if let Some(trouble) = &trouble {
+                self.report_stray(&item.name, format!("{item} is this run's, but no guard held it, so {trouble}"));
             }
-            self.findings.claims.push(claim);
+            match item.noun == Noun::Sandbox && (claim.is_gone() || trouble.is_none()) {
+                true => self.findings.claims.push(claim),
+                false => self.findings.other_leaks += usize::from(trouble.is_some()),
+            }
         }
+        Ok(())
     }
 
     fn check_dependents(&mut self) -> Result<()> {
@@ -196,12 +232,18 @@ impl<'a> FinalAudit<'a> {
             .iter()
             .filter(|claim| claim.is_open() || claim.state == State::Kept && claim.id.is_some())
             .collect();
+        let is_left = |undo: &&Undo| undo.as_claim().is_some_and(|claim| !claim.is_gone());
+        let undos: Vec<_> = self.undos.iter().filter(is_left).collect();
+
         // A test may have failed to list what it kept. No Lease at all is safer than one without that.
-        match left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &self.run, claim)) {
-            Ok(()) if !self.findings.errors.is_empty() || !left.is_empty() => {
+        let listed = left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &self.run, claim));
+        match listed
+            .and_then(|()| undos.iter().try_for_each(|undo| Lease::publish_undo(cluster, namespace, &self.run, undo)))
+        {
+            Ok(()) if !self.findings.errors.is_empty() || !left.is_empty() || !undos.is_empty() => {
                 lease.renew(cluster)?.release(cluster).map(drop)
             }
-            listed => cluster.delete(&lease.object).and(listed),
+            listed => lease.delete(cluster).and(listed),
         }
     }
 }

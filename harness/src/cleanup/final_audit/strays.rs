@@ -1,17 +1,29 @@
-//! Sandboxes that appeared during the run, and that nobody claims. They are reported, never removed.
+//! What appeared during the run, and nobody claims. It is reported, never removed.
 
 use std::time::Duration;
 
 use super::FinalAudit;
-use crate::cleanup::inventory::Sandbox;
-use crate::cleanup::policy::ownership::OwnerStatus;
+use crate::cleanup::inventory::Found;
 use crate::model::object::Object;
+use crate::policy::ownership::OwnerStatus;
 use crate::util::deadline::{Deadline, brief};
 use crate::util::process::shell_line;
 use crate::{Phase, Result};
 
 impl FinalAudit<'_> {
-    pub(super) fn check_for_strays(&mut self, sandboxes: Vec<Sandbox>) -> Result<()> {
+    /// Reports the providers and workspaces that are new and nobody's.
+    pub(super) fn check_for_other_strays(&mut self, others: &[Found]) {
+        for Found { item, resource, owner } in others {
+            if self.first_others.as_ref().is_some_and(|first| !first.contains(&item.id)) && owner.is_unproven(resource)
+            {
+                let why = format!("{item} appeared during the run and is nobody's, so it was not removed");
+                self.report_stray(&item.name, format!("{why}\n  inspect: {}", item.command_line("get")));
+                self.findings.other_leaks += 1;
+            }
+        }
+    }
+
+    pub(super) fn check_for_strays(&mut self, sandboxes: Vec<Found>) -> Result<()> {
         let (cluster, settings) = (&self.inventory.cluster, self.inventory.settings());
         let (bare, sandboxes): (Vec<_>, Vec<_>) =
             sandboxes.into_iter().partition(|found| found.resource.uid.is_empty());
@@ -39,7 +51,7 @@ impl FinalAudit<'_> {
     }
 
     /// A record without a resource still takes up its name.
-    fn check_bare_record(&mut self, Sandbox { resource, owner }: &Sandbox) -> Result<()> {
+    fn check_bare_record(&mut self, Found { resource, owner, .. }: &Found) -> Result<()> {
         let (name, workspace, id) = (resource.sandbox_name(), resource.workspace(), resource.sandbox_id());
         let is_new = self.first_records.as_ref().zip(id).is_some_and(|(first, id)| !first.contains(id));
         if !is_new || !owner.is_unproven(resource) {

@@ -1,6 +1,7 @@
 //! Runs the OpenShell CLI and returns what happened. Recording a call is the job of
 //! [`RecordingCli`](crate::store::run_folder::recording_cli::RecordingCli), one layer up.
 
+pub(crate) mod items;
 pub(crate) mod records;
 mod reply;
 
@@ -13,6 +14,7 @@ pub(crate) use self::reply::Reply;
 use crate::clients::environment::Environment;
 use crate::clients::gateway::{self, PinnedGateway};
 use crate::clients::settings::Settings;
+use crate::model::command_line::CommandLine;
 use crate::util::deadline::Deadline;
 use crate::util::process::{Process, quote_under, shell_line};
 use crate::util::redact::redact_arguments;
@@ -114,16 +116,40 @@ impl Cli {
 
     /// A call that has not started yet, so that the caller can record it first.
     pub(crate) fn prepare(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Invocation {
-        let command = self.command(args);
-        let words = redact_arguments(command.get_args());
-        Invocation { line: format!("openshell {}", shell_line(&words)), words, command, cli: self.clone() }
+        let mut arguments = words(args);
+        let line = format!("openshell {}", shell_line(redact_arguments(arguments.iter())));
+        let credentials = take_credentials(&mut arguments);
+        let mut command = self.command(&arguments);
+        command.envs(credentials);
+        Invocation { line, words: lossy(&arguments), command, cli: self.clone() }
     }
+}
+
+/// Turns each `--credential KEY=VALUE` into `--credential KEY`, which makes the CLI read the value from
+/// its environment, and returns those variables. Every user of the machine can read a process's arguments.
+fn take_credentials(arguments: &mut [OsString]) -> Vec<(String, String)> {
+    let (mut variables, mut follows_flag) = (Vec::new(), false);
+    for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {
+        let text = argument.to_str().unwrap_or_default().to_owned();
+        let inline = text.strip_prefix("--credential=");
+        let pair = inline.or(follows_flag.then_some(&text)).and_then(|pair| pair.split_once('='));
+        follows_flag = text == "--credential";
+        // The CLI refuses a variable that is blank, and some names would redirect the CLI itself.
+        let is_the_clis = |key: &str| {
+            matches!(key, "" | "PATH" | "HOME") || ["OPENSHELL_", "XDG_"].iter().any(|start| key.starts_with(start))
+        };
+        if let Some((key, value)) = pair.filter(|(key, value)| !value.trim().is_empty() && !is_the_clis(key.trim())) {
+            *argument = text[..text.len() - value.len() - 1].into();
+            variables.push((key.trim().into(), value.into()));
+        }
+    }
+    variables
 }
 
 /// A call that is ready to start.
 pub(crate) struct Invocation {
     pub(crate) command: Command,
-    /// The arguments, without secrets.
+    /// The arguments as they are, which no message or file may repeat.
     pub(crate) words: Vec<String>,
     /// The whole command line, without secrets.
     pub(crate) line: String,
@@ -132,12 +158,12 @@ pub(crate) struct Invocation {
 
 impl Invocation {
     pub(crate) fn spawn(self) -> Result<Call> {
-        let Self { command, line, cli, .. } = self;
-        let unmasked: Vec<_> = command.get_args().map(|word| word.to_string_lossy().into_owned()).collect();
+        let Self { command, line, cli, words } = self;
+        let creates = CommandLine::parse(&words).created_name().map(String::from);
         let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
         let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;
-        Ok(Call { _tether: Tether::new(process.group(), &unmasked), process, line, cli })
+        Ok(Call { _tether: Tether::new(process.group(), creates.as_slice()), process, line, cli })
     }
 }
 
@@ -168,6 +194,11 @@ impl Call {
 /// Collects the words of a command line from parts of any string type.
 pub(crate) fn words(parts: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<OsString> {
     parts.into_iter().map(|part| part.as_ref().into()).collect()
+}
+
+/// `arguments` as text.
+pub(crate) fn lossy(arguments: &[OsString]) -> Vec<String> {
+    arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 /// The words `--env NAME=VALUE`.

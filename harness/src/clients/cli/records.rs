@@ -9,21 +9,20 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Reply, words};
+use crate::model::error::Complaint;
 use crate::{Error, Record, Result};
 
 /// Before 0.1, a list holds this many records unless asked for more.
 const DEFAULT_LIMIT: usize = 100;
 const LARGEST_LIMIT: usize = 1000;
 
-/// How the CLI words the gRPC status `PERMISSION_DENIED`.
-const PERMISSION_DENIED: &str = "The caller does not have permission";
-
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Page {
-    ByOffset(Vec<Record>),
+enum Page<T> {
+    ByOffset(Vec<T>),
     ByToken {
-        sandboxes: Vec<Record>,
+        #[serde(alias = "providers", alias = "workspaces")]
+        sandboxes: Vec<T>,
         #[serde(default)]
         next_page_token: String,
     },
@@ -40,19 +39,33 @@ pub(crate) fn get(name: &str, call: impl FnOnce(Vec<OsString>) -> Result<Reply>)
 
 /// Every record that has all of `labels`, from every page.
 pub(crate) fn list(labels: &[(&str, &str)], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Vec<Record>> {
-    if labels.is_empty() { read_pages(&[], call) } else { read_pages(&["--selector", &selector(labels)?], call) }
+    let id = |record: &Record| record.id.clone();
+    match labels {
+        [] => read_pages("sandbox", &[], id, call),
+        _ => read_pages("sandbox", &["--selector", &selector(labels)?], id, call),
+    }
 }
 
 /// The records of every workspace, or `None` if the gateway shows those only to its administrators.
 pub(crate) fn list_everywhere(call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Option<Vec<Record>>> {
-    match read_pages(&["--all-workspaces"], call) {
-        Err(Error::Command { message, .. }) if message.contains(PERMISSION_DENIED) => Ok(None),
+    unless_denied(read_pages("sandbox", &["--all-workspaces"], |record: &Record| record.id.clone(), call))
+}
+
+pub(super) fn unless_denied<T>(listed: Result<T>) -> Result<Option<T>> {
+    match listed {
+        Err(error) if error.is(Complaint::PermissionDenied) => Ok(None),
         listed => listed.map(Some),
     }
 }
 
-fn read_pages(flags: &[&str], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Vec<Record>> {
-    let list = words(["sandbox", "list", "-o", "json"].iter().chain(flags));
+/// Every page of `NOUN list`. `id` tells apart those that are on two pages.
+pub(super) fn read_pages<T: DeserializeOwned>(
+    noun: &str,
+    flags: &[&str],
+    id: fn(&T) -> String,
+    call: impl Fn(Vec<OsString>) -> Result<Reply>,
+) -> Result<Vec<T>> {
+    let list = words([noun, "list", "-o", "json"].iter().chain(flags));
     let (mut records, mut paging, mut offset) = (Vec::new(), Vec::new(), None);
     loop {
         let (page, next) = match parse(call([list.clone(), paging].concat())?)? {
@@ -72,7 +85,7 @@ fn read_pages(flags: &[&str], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> 
         paging = next;
     }
     let mut seen = HashSet::new();
-    records.retain(|record| seen.insert(record.id.clone()));
+    records.retain(|record| seen.insert(id(record)));
     Ok(records)
 }
 

@@ -1,5 +1,6 @@
 //! Reading what the CLI printed: success, or its error as one line.
 
+use crate::model::error::Complaint;
 use crate::util::process::quote;
 use crate::util::text::strip_ansi;
 use crate::{Error, Output, Result};
@@ -21,7 +22,24 @@ impl Reply {
             return Ok(self.output);
         }
         let message = quote(&self.complaint().unwrap_or_else(|| self.output.text()));
-        Err(Error::Command { command: self.line, status: self.output.status(), message })
+        let complaint = self.kind_of_complaint();
+        Err(Error::Command { command: self.line, status: self.output.status(), message, complaint })
+    }
+
+    fn kind_of_complaint(&self) -> Complaint {
+        let text = self.complaint().unwrap_or_default();
+        let after_workspace = text.split_once("workspace '").and_then(|(_, rest)| rest.split_once('\''));
+        if after_workspace.is_some_and(|(_, rest)| rest.starts_with(" not found")) {
+            return Complaint::NoWorkspace;
+        }
+        // The first two are how the CLI words those gRPC statuses.
+        let phrases = [
+            ("Some requested entity was not found", Complaint::NotFound),
+            ("The caller does not have permission", Complaint::PermissionDenied),
+            ("tcp connect error", Complaint::Unreachable),
+            ("MainProcess", Complaint::MainProcessEnded),
+        ];
+        phrases.into_iter().find(|(phrase, _)| text.contains(phrase)).map_or(Complaint::Other, |(_, kind)| kind)
     }
 
     /// See [`Output::complaint`].

@@ -10,6 +10,7 @@ use super::failure::{Class, Failure};
 use super::retry::pause;
 use super::{Cluster, api, to_json};
 use crate::model::object::{Kind, Object};
+use crate::policy::Permit;
 use crate::{Error, Result};
 
 impl Cluster {
@@ -52,10 +53,25 @@ impl Cluster {
         if Kind::SANDBOXES.contains(&object.kind) {
             return Err(Error::Invalid(format!("{object} can be deleted only through its claim")));
         }
-        self.delete_by_uid(object)
+        self.delete_now(object)
     }
 
-    pub(crate) fn delete_by_uid(&self, object: &Object) -> Result<()> {
+    pub(crate) fn delete_by_uid(&self, object: &Permit<Object>) -> Result<()> {
+        self.delete_now(object)
+    }
+
+    /// Asks, by a dry run, whether `object` could be deleted. An error gives the API server's refusal.
+    pub(super) fn try_out_delete(&self, object: &Object) -> Result<()> {
+        let (action, object) = (format!("delete {object}"), object.clone());
+        self.call(&action, |client| async move {
+            api(client, object.kind, object.namespace.as_deref())
+                .delete(&object.name, &only(&object).dry_run())
+                .await?;
+            Ok(())
+        })
+    }
+
+    fn delete_now(&self, object: &Object) -> Result<()> {
         let (action, object) = (format!("delete {object}"), object.clone());
         unless_gone(self.call(&action, |client| async move {
             api(client, object.kind, object.namespace.as_deref()).delete(&object.name, &only(&object)).await?;

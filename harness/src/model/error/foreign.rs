@@ -44,7 +44,7 @@ impl Error {
                 text = format!("{text}: {cause}");
             }
         }
-        Self::Failed(text)
+        Self::Failed(crate::util::redact::redact(&text))
     }
 }
 

@@ -21,7 +21,7 @@ impl What {
             life: life(object),
             suspended: asks_to_suspend(whole),
             ready: conditions.iter().any(|found| found["type"] == "Ready" && found["status"] == "True"),
-            detail: redact(&conditions.iter().map(condition).collect::<Vec<_>>().join(", ")),
+            detail: conditions.iter().map(condition).collect::<Vec<_>>().join(", "),
         }
     }
 
@@ -50,6 +50,17 @@ impl What {
     /// Whether a fault has evicted the sandbox's Pods.
     pub(crate) fn is_eviction(&self) -> bool {
         matches!(self, Self::Fault { fault, .. } if fault == "evict")
+    }
+
+    /// The part of the event that is free text. It is masked where it leaves, and no rule reads it.
+    pub(crate) fn text_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Resource { detail, .. } | Self::Pod { detail, .. } | Self::Fault { detail, .. } => Some(detail),
+            Self::Stuck { why } | Self::Gap { why } | Self::Leaked { why } => Some(why),
+            Self::Violation { message: text, .. } | Self::Called { command: text, .. } => Some(text),
+            Self::Ended { message, .. } => message.as_mut(),
+            _ => None,
+        }
     }
 
     /// The same event, marked as the object's deletion.
@@ -122,6 +133,7 @@ impl fmt::Display for What {
             Self::Kept => f.write_str("kept"),
             Self::Violation { invariant, message, .. } => write!(f, "VIOLATION of {invariant}: {message}"),
             Self::Ended { outcome, .. } => write!(f, "the test ended: {outcome}"),
+            Self::Exited { .. } => f.write_str("its process exited"),
         }
     }
 }
@@ -143,7 +155,10 @@ impl Timeline {
     pub fn notable(&self) -> impl Iterator<Item = &Event> {
         let mut phases = std::collections::HashMap::new();
         self.events.iter().filter(move |event| match &event.what {
-            What::Called { verb: Verb::Get, .. } | What::Returned { verb: Verb::Get, .. } | What::Audited => false,
+            What::Called { verb: Verb::Get, .. }
+            | What::Returned { verb: Verb::Get, .. }
+            | What::Audited
+            | What::Exited { .. } => false,
             What::Phase { phase, .. } => phases.insert(&event.sandbox, phase) != Some(phase),
             _ => true,
         })
@@ -179,7 +194,7 @@ impl fmt::Display for Timeline {
             let offset = event.at.duration_since(self.events[0].at).unwrap_or_default();
             let sandbox =
                 event.sandbox.as_ref().filter(|_| several).map(|name| format!("{name}  ")).unwrap_or_default();
-            writeln!(f, "{:8.3}s  {sandbox}{}", offset.as_secs_f64(), event.what)?;
+            writeln!(f, "{:8.3}s  {sandbox}{}", offset.as_secs_f64(), redact(&event.what.to_string()))?;
         }
         Ok(())
     }

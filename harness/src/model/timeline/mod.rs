@@ -195,6 +195,12 @@ pub enum What {
         /// The failure, where the harness knows it.
         message: Option<String>,
     },
+    /// The test's process exited. Only a stored timeline has this.
+    Exited {
+        /// Its status, which is 0 if the test runner counts every test in that process as passed. Only
+        /// glibc reports it.
+        status: Option<i32>,
+    },
 }
 
 /// What a CLI call asks of a sandbox.
@@ -239,8 +245,10 @@ pub enum Life {
 pub enum Outcome {
     /// It finished its fixture, and the audit was clean.
     Passed,
-    /// It panicked, reported an error or leaked.
+    /// It reported an error, or leaked.
     Failed,
+    /// A panic dropped its fixture or its guard. Only the test runner knows whether that was expected.
+    Panicked,
     /// It ended without [`finish`](crate::Fixture::finish), as an error returned by `?` does.
     Unfinished,
     /// Its process ended first: a signal, a timeout, `exit` or `abort`.

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Entry, FORMAT};
 use crate::clients::gateway::Gateway;
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, State};
 use crate::model::names::RunId;
 use crate::model::undo::Undo;
 use crate::{Error, Result};
@@ -35,6 +35,8 @@ pub struct LedgerContents {
     pub(crate) process: Option<Pid>,
     /// Whether the test process had died, leaving the ledger to its watchdog.
     pub(crate) is_orphaned: bool,
+    /// The latest run that tried to remove what this one left.
+    pub(crate) retried_by: Option<RunId>,
 }
 
 /// What the ledger says about one attempt.
@@ -46,6 +48,7 @@ pub(crate) struct AttemptRecord {
     /// By namespace, the UIDs of the Sandboxes that were there when the attempt began.
     pub(crate) baselines: BTreeMap<String, HashSet<String>>,
     pub(crate) ended: bool,
+    pub(crate) leak: Option<String>,
     /// The UIDs of the unclaimed Sandboxes that its audit found.
     pub(crate) saw: HashSet<String>,
 }
@@ -74,7 +77,7 @@ impl LedgerContents {
 
         let (mut claims, mut attempts) = (BTreeMap::new(), BTreeMap::<String, AttemptRecord>::new());
         // By token: the number of the undo's first line, and its latest state.
-        let (mut undos, mut gateway) = (BTreeMap::<String, (usize, Undo)>::new(), None);
+        let (mut undos, mut gateway, mut retried_by) = (BTreeMap::<String, (usize, Undo)>::new(), None, None);
         for (number, entry) in lines.filter_map(|line| serde_json::from_slice(line).ok()).enumerate() {
             match entry {
                 Entry::Opened { .. } => {}
@@ -91,6 +94,8 @@ impl LedgerContents {
                 }
                 Entry::Claim(claim) => drop(claims.insert(claim.token.clone(), claim)),
                 Entry::Ended { attempt } => attempts.entry(attempt).or_default().ended = true,
+                Entry::Leaked { attempt, why } => attempts.entry(attempt).or_default().leak = Some(why),
+                Entry::Retried { by } => retried_by = Some(by),
                 Entry::Saw { attempt, uids } => attempts.entry(attempt).or_default().saw.extend(uids),
             }
         }
@@ -107,6 +112,7 @@ impl LedgerContents {
             attempts,
             process,
             is_orphaned,
+            retried_by,
         }))
     }
 
@@ -115,9 +121,21 @@ impl LedgerContents {
         self.claims.iter().any(Claim::is_open) || self.undos.iter().any(Undo::is_open)
     }
 
-    /// Whether every test has ended and left nothing, not even a kept sandbox.
+    /// A leak that one of its tests or its watchdog has reported.
+    pub(crate) fn first_leak(&self) -> Option<String> {
+        let states = self.claims.iter().map(|claim| &claim.state).chain(self.undos.iter().map(|undo| &undo.state));
+        let stuck = states.filter_map(|state| if let State::Stuck { why } = state { Some(why) } else { None });
+        self.attempts.values().flat_map(|attempt| &attempt.leak).chain(stuck).next().cloned()
+    }
+
+    /// Its claims, and those that its deletes of other things amount to.
+    pub(crate) fn all_claims(&self) -> impl Iterator<Item = Claim> {
+        self.claims.iter().cloned().chain(self.undos.iter().filter_map(Undo::as_claim))
+    }
+
+    /// Whether every test has ended and left nothing, not even something that it kept.
     pub(crate) fn is_settled(&self) -> bool {
-        self.claims.iter().all(Claim::is_gone)
+        self.all_claims().all(|claim| claim.is_gone())
             && !self.has_open_entries()
             && self.attempts.values().all(|attempt| attempt.ended)
     }

@@ -3,6 +3,7 @@
 //! A finished ledger moves from `open/` to `closed/`. A test normally reads only `open/`, so the
 //! thousandth test costs no more than the tenth.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -68,13 +69,24 @@ impl LedgerFolder {
         Error::io(format!("use the state folder {} (SANDBOX_E2E_STATE_DIR)", self.root.display()))
     }
 
-    pub(super) fn open_dir(&self) -> PathBuf {
+    /// The private folder of the ledgers that are in use.
+    pub fn open_dir(&self) -> PathBuf {
         self.path.join("open")
     }
 
-    /// An empty file among the ledgers. If it disappears, ledgers may have disappeared with it.
-    pub(crate) fn place_marker(&self) -> Result<NamedTempFile> {
-        NamedTempFile::with_prefix_in("marker-", self.open_dir()).map_err(self.failed())
+    /// An empty file among the ledgers, whose lock shows that the runner of `run` is alive. If it
+    /// disappears, ledgers may have disappeared with it.
+    pub(crate) fn place_marker(&self, run: &RunId) -> Result<NamedTempFile> {
+        let marker = tempfile::Builder::new().prefix(&format!("{run}-")).suffix(".run").tempfile_in(self.open_dir());
+        marker.and_then(|marker| marker.as_file().lock().map(|()| marker)).map_err(self.failed())
+    }
+
+    /// The runs whose runner, or a test in `open`, is alive on this machine. A paused one is.
+    pub(crate) fn running(&self, open: &[LedgerContents]) -> Result<HashSet<RunId>> {
+        let markers = self.files("open", "run")?.into_iter().filter(|path| is_locked(path));
+        let runners = markers.filter_map(|path| RunId::of_token(path.file_name()?.to_str()?));
+        let tests = open.iter().filter(|ledger| ledger.locked && !ledger.is_orphaned);
+        Ok(runners.chain(tests.map(|ledger| ledger.run.clone())).collect())
     }
 
     /// The ledgers whose process is alive or has left something, except the one at `own`.
@@ -128,12 +140,15 @@ impl LedgerFolder {
         contents.is_settled()
     }
 
-    /// Deletes the ledgers of processes that ended more than a week ago.
+    /// Deletes the ledgers that nobody has written to for a week, unless something in one has yet to expire.
     pub(crate) fn prune(&self) -> Result<()> {
         let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
-        let paths = [self.paths("open")?, self.paths("closed")?].concat();
+        let paths = [self.paths("open")?, self.paths("closed")?, self.files("open", "run")?].concat();
+        let will_expire = |claim: Claim| claim.expires.is_some() && !claim.is_gone();
         for path in paths.iter().filter(|path| age(path) > Some(KEEP_FOR) && !is_locked(path)) {
-            let _ = fs::remove_file(path);
+            if !matches!(LedgerContents::read(path), Ok(Some(ledger)) if ledger.all_claims().any(will_expire)) {
+                let _ = fs::remove_file(path);
+            }
         }
         Ok(())
     }
@@ -181,10 +196,14 @@ impl LedgerFolder {
     }
 
     fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
+        self.files(part, "jsonl")
+    }
+
+    fn files(&self, part: &str, ending: &str) -> Result<Vec<PathBuf>> {
         let folder = self.path.join(part);
         let entries = fs::read_dir(&folder).map_err(Error::io(format!("list the ledgers in {}", folder.display())))?;
         let paths = entries.flatten().map(|entry| entry.path());
-        Ok(paths.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl")).collect())
+        Ok(paths.filter(|path| path.extension().is_some_and(|extension| extension == ending)).collect())
     }
 }
 

@@ -60,6 +60,15 @@ pub(crate) enum Entry {
     Ended {
         attempt: String,
     },
+    /// The test left something, or could not tell. Its retries then fail too.
+    Leaked {
+        attempt: String,
+        why: String,
+    },
+    /// This later run has tried to remove what is left, so its other processes need not.
+    Retried {
+        by: RunId,
+    },
     /// The test's audit found these Sandboxes to be new, and nobody's.
     Saw {
         attempt: String,
@@ -99,6 +108,11 @@ impl Ledger {
     pub(crate) fn resume(folder: &LedgerFolder, path: &Path) -> Result<Self> {
         let file = File::options().read(true).append(true).open(path);
         Ok(Self::inherit(folder, path, file.map_err(Error::io(format!("open the ledger {}", path.display())))?))
+    }
+
+    /// Like [`resume`](Self::resume), but `None` if another process is at work on it.
+    pub(crate) fn take_over(folder: &LedgerFolder, path: &Path) -> Option<Self> {
+        Self::resume(folder, path).ok().filter(|ledger| lock(&ledger.files).original.try_lock().is_ok())
     }
 
     /// Continues a ledger through the handle that another process got from [`share`](Self::share).

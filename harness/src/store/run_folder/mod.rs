@@ -3,18 +3,27 @@
 pub(crate) mod recorder;
 pub(crate) mod recording_cli;
 
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::clients::environment::Environment;
-use crate::model::timeline::Timeline;
+use crate::model::timeline::{Event, Timeline, What};
 use crate::util::process::shell_line;
-use crate::util::redact::redact_arguments;
+use crate::util::redact::{redact, redact_arguments};
+use crate::util::tether;
+use crate::util::text::{shorten, tail};
 use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
+
+/// The most that is stored of one message, such as that of a failed assertion.
+pub const MOST_MESSAGE_BYTES: usize = 64 << 10;
+
+const MOST_LOG_BYTES: usize = 256 << 10;
 pub(crate) const TIMELINE_FILE: &str = "timeline.jsonl";
 
 /// The first line of a stored timeline.
@@ -34,6 +43,15 @@ pub struct Header {
     /// Whether nextest ran the test again because it had failed.
     #[serde(default)]
     pub is_retry: bool,
+    /// The test runner's name for the test, if one named it.
+    #[serde(default)]
+    pub listed_as: Option<String>,
+    /// Whether the test had a process to itself, as under nextest.
+    #[serde(default)]
+    pub is_alone: bool,
+    /// The id of that process.
+    #[serde(default)]
+    pub process: u32,
 }
 
 impl Header {
@@ -56,7 +74,13 @@ impl Header {
             }
             None => shell_line([&[program().as_str()], subcommand, &["--include-ignored", "--exact", &test]].concat()),
         };
-        Self::new(test, rerun)
+        let is_alone = Environment::default().text("NEXTEST_ATTEMPT").is_some();
+        Self { listed_as: Some(test.clone()), is_alone, ..Self::new(test, rerun) }
+    }
+
+    /// For the test on this thread, under a name of its own choice.
+    pub(crate) fn renamed(test: String) -> Self {
+        Self { test, ..Self::of_current_test() }
     }
 
     /// For a program that is one test as a whole.
@@ -65,8 +89,17 @@ impl Header {
     }
 
     fn new(test: String, rerun: String) -> Self {
-        let is_retry = Environment::default().text("NEXTEST_ATTEMPT").is_some_and(|number| number != "1");
-        Self { format: FORMAT, test, rerun, began: SystemTime::now(), program: program(), is_retry }
+        Self {
+            format: FORMAT,
+            test,
+            rerun,
+            began: SystemTime::now(),
+            program: program(),
+            is_retry: Environment::default().text("NEXTEST_ATTEMPT").is_some_and(|number| number != "1"),
+            listed_as: None,
+            is_alone: false,
+            process: std::process::id(),
+        }
     }
 }
 
@@ -87,6 +120,36 @@ pub fn read_timeline(folder: &Path) -> Result<(Header, Timeline)> {
         return Err(failed()(std::io::Error::other(format!("format {} needs a later sandbox-e2e", header.format))));
     }
     Ok((header, lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()))
+}
+
+/// Saves the end of a log, without secrets.
+pub fn save_log(folder: &Path, name: &str, text: &str) {
+    save(folder, name, &tail(&redact(text), MOST_LOG_BYTES));
+}
+
+/// Saves one file of evidence, whose text the caller has masked.
+pub(crate) fn save(folder: &Path, name: &str, masked: &str) {
+    check_written(fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), masked)));
+}
+
+/// Adds the exit of its process to the timeline in an attempt's folder.
+pub(crate) fn note_exit(folder: &Path, status: Option<i32>) {
+    let exited = Event::new(SystemTime::now(), None, What::Exited { status });
+    if let Ok(file) = File::options().append(true).open(folder.join(TIMELINE_FILE)) {
+        append_event(&file, exited);
+    }
+}
+
+fn append_event(mut timeline: &File, mut event: Event) {
+    if let Some(text) = event.what.text_mut() {
+        *text = shorten(&redact(text), MOST_MESSAGE_BYTES).into_owned();
+    }
+    check_written(timeline.write_all(format!("{}\n", serde_json::json!(event)).as_bytes()));
+}
+
+/// A full disk must stop neither a test nor a removal, so a failed write only fails the run at its end.
+fn check_written<T>(written: io::Result<T>) -> Option<T> {
+    written.map_err(|cause| tether::note_loss(format!("evidence could not be written: {cause}"))).ok()
 }
 
 /// Deletes everything in an attempt's folder but the timeline.

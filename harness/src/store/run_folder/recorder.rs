@@ -9,11 +9,11 @@ use std::time::{Instant, SystemTime};
 
 use serde_json::json;
 
-use super::{Header, TIMELINE_FILE};
+use super::{Header, TIMELINE_FILE, append_event, check_written};
 use crate::model::timeline::{Event, Timeline, Verb, What};
 use crate::util::deadline::brief;
 use crate::util::redact::redact;
-use crate::util::text::{file_name, strip_ansi, tail};
+use crate::util::text::{file_name, shorten, strip_ansi, tail};
 use crate::util::threads::lock;
 use crate::{Error, Output, Result};
 
@@ -66,7 +66,7 @@ impl Recorder {
 
     /// Continues the files of a dead process, after an empty line in case its last line is incomplete.
     pub(crate) fn resume(folder: &Path) -> Self {
-        Self::open(folder, "").unwrap_or_default()
+        check_written(Self::open(folder, "")).unwrap_or_default()
     }
 
     fn open(folder: &Path, first_line: &str) -> io::Result<Self> {
@@ -96,15 +96,9 @@ impl Recorder {
         self.add(Event::new(SystemTime::now(), sandbox, what));
     }
 
-    /// A full disk must not stop a removal, so a failed write is ignored.
-    pub(crate) fn add(&self, mut event: Event) {
-        if let What::Ended { message: Some(text), .. } | What::Violation { message: text, .. } = &mut event.what {
-            *text = redact(text);
-        }
+    pub(crate) fn add(&self, event: Event) {
         let mut state = lock(&self.state);
-        if let Some(file) = &mut state.timeline {
-            let _ = file.write_all(format!("{}\n", json!(event)).as_bytes());
-        }
+        state.timeline.iter().for_each(|file| append_event(file, event.clone()));
         state.events.push(event);
     }
 
@@ -116,7 +110,8 @@ impl Recorder {
         let call = state.next_call;
         state.running.insert(call, Running { sandbox: sandbox.map(String::from), verb, since: Instant::now() });
         if let Some(file) = &mut state.calls {
-            let _ = writeln!(file, "{} #{call} $ {line}", humantime::format_rfc3339_millis(SystemTime::now()));
+            let now = humantime::format_rfc3339_millis(SystemTime::now());
+            check_written(writeln!(file, "{now} #{call} $ {}", shorten(line, MOST_PER_STREAM)));
         }
         drop(state);
         self.note(sandbox, What::Called { call, verb, command: line.into() });
@@ -141,7 +136,7 @@ impl Recorder {
                 entry.extend(tail(&text, MOST_PER_STREAM).lines().map(|line| format!("  {stream}| {line}\n")));
             }
         }
-        let _ = file.write_all(entry.as_bytes());
+        check_written(file.write_all(entry.as_bytes()));
     }
 }
 
@@ -163,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_secret_that_the_cli_wrapped_is_masked_whole() {
-        crate::util::redact::remember("wrapped-after-hyphen");
+        crate::util::redact::remember("wrapped-after-hyphen", crate::util::tether::Sensitivity::Secret);
         let folder = tempfile::tempdir().unwrap();
         let recorder = Recorder::resume(folder.path());
         let refusal = Output::new(Some(1), "", "Error:   × bad value wrapped-after-\n  │ hyphen\n");

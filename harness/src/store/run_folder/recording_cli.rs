@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::recorder::Recorder;
-use crate::clients::cli::{Call, Cli, Reply, records};
+use crate::clients::cli::{Call, Cli, Reply, items, records};
+use crate::model::item::{Item, Noun};
 use crate::model::timeline::What;
+use crate::policy::Permit;
 use crate::util::deadline::Deadline;
 use crate::util::process::Process;
 use crate::util::threads::Cancel;
@@ -25,6 +27,11 @@ impl RecordingCli {
     /// For calls that belong to no test. They are recorded in memory only.
     pub fn outside_any_test(client: Cli) -> Self {
         Self { client, recorder: Arc::default() }
+    }
+
+    /// The same client, for calls that are not the test's own.
+    pub(crate) fn unrecorded(&self) -> Self {
+        Self::outside_any_test(self.client.clone())
     }
 
     /// The same recorder, with a changed client.
@@ -67,6 +74,21 @@ impl RecordingCli {
     /// Runs the CLI, and fails unless it exits with status 0.
     pub(crate) fn run(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
         self.call(args)?.checked()
+    }
+
+    /// Asks the gateway to delete something. The CLI goes by the name, so the permit must be fresh.
+    pub(crate) fn delete(&self, item: &Permit<Item>) -> Result<()> {
+        self.around(item).run(item.noun.arguments("delete", &item.name)).map(drop)
+    }
+
+    /// The provider, profile or workspace that now has the name of `wanted`, whoever owns it.
+    pub(crate) fn get_item(&self, wanted: &Item) -> Result<Option<Item>> {
+        items::get(wanted, |args| self.around(wanted).call(args))
+    }
+
+    /// The CLI in the workspace that holds `item`.
+    pub(crate) fn around(&self, item: &Item) -> Self {
+        if item.noun == Noun::Workspace { self.clone() } else { self.in_workspace(&item.workspace) }
     }
 
     /// The record that now has this name, whoever owns it. Its phase goes on the timeline.

@@ -1,7 +1,7 @@
 //! A child process that is killed at its deadline.
 
 mod output;
-mod terminal;
+pub mod terminal;
 
 use std::borrow::Cow;
 use std::ffi::OsStr;

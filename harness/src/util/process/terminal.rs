@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty;
 
 /// Opens a terminal. Returns our end, whose reads never block, and the child's end.
-pub(super) fn open() -> io::Result<(File, File)> {
+pub fn open() -> io::Result<(File, File)> {
     let ours = rustix::fs::open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     pty::grantpt(&ours)?;
     pty::unlockpt(&ours)?;

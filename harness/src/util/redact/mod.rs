@@ -1,172 +1,81 @@
 //! Keeps tokens and passwords out of messages and evidence.
 //!
-//! Text is masked where it has the shape of a secret, or repeats a value that is known to be one.
-//! Each pattern makes one pass over the text, so the time is linear in its length.
+//! Text is masked where it leaves: for a file, the terminal or an error. No rule or lookup reads
+//! masked text. Each pattern makes one pass, so the time is linear in the text's length.
 
-use std::collections::BTreeSet;
+mod known;
+mod shapes;
+
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::path::Path;
-use std::sync::{LazyLock, Mutex};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::tether::{self, Message};
-use super::threads::lock;
+use self::known::MASK;
+pub use self::known::{Known, remember, sensitivity_of, take_notice};
+use super::tether::Sensitivity;
 
-const MASK: &str = "[redacted]";
-
-/// Shorter values would match ordinary text.
-const SHORTEST_SECRET: usize = 8;
-
-/// A variable whose name holds one of these is taken to hold a secret.
-const SENSITIVE_WORDS: [&str; 7] = ["token", "secret", "password", "passwd", "credential", "api_key", "access_key"];
-
-/// CLI flags whose `KEY=VALUE` may hold a secret under any key.
-const SENSITIVE_FLAGS: [&str; 2] = ["--env", "--credential"];
-
-/// Text that is secret as a whole: a private key, or a JWT.
-static SECRETS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    [
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.)*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
-        r"eyJ[\w-]{6,}\.[\w-]{6,}\.[\w-]*",
-    ]
-    .map(compile)
-});
-
-/// Text that announces a secret, such as `Bearer ` or `password=`. It stays, and what follows goes.
-struct Prefix {
-    pattern: Regex,
-    is_part_of_value: fn(u8) -> bool,
-    shortest_value: usize,
-}
-
-static PREFIXES: LazyLock<[Prefix; 2]> = LazyLock::new(|| {
-    [
-        Prefix {
-            pattern: compile(r"(?i)bearer +|authorization\W{1,8}basic +"),
-            is_part_of_value: |byte| byte.is_ascii_alphanumeric() || b"_.~+/=-".contains(&byte),
-            shortest_value: 8,
-        },
-        Prefix {
-            pattern: compile(
-                r#"(?i)(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private)[_-]?key)(?:\\?["'] ?[:=] ?| ?= ?|: )\\?["']?"#,
-            ),
-            is_part_of_value: |byte| !byte.is_ascii_whitespace() && !b"\"'\\,&".contains(&byte),
-            shortest_value: 4,
-        },
-    ]
-});
-
-fn compile(pattern: &str) -> Regex {
-    RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
-}
-
-/// The values that are known to be secret.
-#[derive(Default)]
-struct Known {
-    values: BTreeSet<String>,
-    /// Finds them all in one pass. It is built again after a value is added.
-    searcher: Option<AhoCorasick>,
-}
-
-impl Known {
-    /// Adds `secret` in each form in which it may be printed: whole, by line, and escaped as JSON.
-    fn add(&mut self, secret: &str) -> bool {
-        let (before, json) = (self.values.len(), Value::from(secret).to_string());
-        let forms = secret.lines().chain([secret, &json[1..json.len() - 1]]).map(str::trim);
-        self.values.extend(forms.filter(|form| form.len() >= SHORTEST_SECRET).map(String::from));
-        let is_new = self.values.len() > before;
-        self.searcher.take_if(|_| is_new);
-        is_new
-    }
-
-    fn searcher(&mut self) -> AhoCorasick {
-        let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&self.values);
-        self.searcher.get_or_insert_with(|| build().expect("secrets are far below the size limit")).clone()
-    }
-}
-
-static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(|| {
-    let mut known = Known::default();
-    for (name, value) in std::env::vars_os() {
-        // A path to a secret is no secret, and masking it would hide what a message is about.
-        let is_a_file = Path::new(&value).is_absolute() && Path::new(&value).exists();
-        if is_sensitive(&name.to_string_lossy()) && !is_a_file {
-            known.add(&value.to_string_lossy());
-        }
-    }
-    Mutex::new(known)
-});
-
-fn is_sensitive(name: &str) -> bool {
-    let name = name.to_lowercase();
-    SENSITIVE_WORDS.iter().any(|word| name.contains(word))
-        && !["_file", "_path", "_dir"].iter().any(|ending| name.ends_with(ending))
-}
-
-/// Masks `secret` from now on, here and in this process's watchdog.
-pub(crate) fn remember(secret: &str) {
-    if lock(&KNOWN).add(secret) {
-        tether::publish(Message::Secret(secret.into()));
-    }
-}
+/// The CLI's flags that take `KEY=VALUE`, each with whether the value is a secret under any key.
+const PAIR_FLAGS: [(&str, bool); 3] = [("--env", false), ("--credential", true), ("--material", true)];
 
 /// `text` without tokens, keys and passwords.
 pub fn redact(text: &str) -> String {
-    let known = lock(&KNOWN).searcher();
-    let mut found: Vec<_> = known.find_overlapping_iter(text).map(|secret| secret.range()).collect();
-    found.extend(SECRETS.iter().flat_map(|pattern| pattern.find_iter(text.as_bytes())).map(|secret| secret.range()));
-    PREFIXES.iter().for_each(|prefix| prefix.find_values(text.as_bytes(), &mut found));
-    found.sort_by_key(|range| range.start);
-
-    // Ranges that overlap become one mask, so that no part of either secret shows.
-    let (mut masked, mut copied) = (String::with_capacity(text.len()), 0);
-    for range in found {
-        if range.start >= copied {
-            masked.extend([&text[copied..range.start], MASK]);
-        }
-        copied = copied.max(range.end);
-    }
-    masked + &text[copied..]
+    mask(text, [known::find(text, Sensitivity::Unknown), shapes::find(text)].concat())
 }
 
-impl Prefix {
-    fn find_values(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
-        let mut from = 0;
-        while let Some(prefix) = self.pattern.find_at(text, from) {
-            let length = text[prefix.end()..].iter().take_while(|byte| (self.is_part_of_value)(**byte)).count();
-            from = prefix.end();
-            if length >= self.shortest_value {
-                found.push(from..from + length);
-                from += length;
-            }
-        }
-    }
+fn mask(text: &str, found: Vec<Range<usize>>) -> String {
+    String::from_utf8_lossy(&known::mask(text.as_bytes(), found)).into_owned()
 }
 
-/// The words of a command line without secrets. The secrets that it sets are masked from now on.
+/// The words of a command line without secrets. The secrets that it carries are masked from now on.
 pub fn redact_arguments(arguments: impl Iterator<Item = impl AsRef<OsStr>>) -> Vec<String> {
-    let arguments: Vec<_> = arguments.map(|argument| argument.as_ref().to_string_lossy().into_owned()).collect();
-    let without_value = |(index, argument): (usize, &String)| {
-        let follows_flag = index > 0 && SENSITIVE_FLAGS.contains(&arguments[index - 1].as_str());
-        let inline = SENSITIVE_FLAGS.iter().find_map(|flag| argument.strip_prefix(flag)?.strip_prefix('='));
-        let Some(pair) = inline.or(follows_flag.then_some(argument)) else { return argument.clone() };
-        let Some((_, value)) = pair.split_once('=') else {
-            // `--credential KEY` takes the value from the environment.
-            std::env::vars_os()
-                .filter(|(name, _)| name == pair)
-                .for_each(|(_, value)| remember(&value.to_string_lossy()));
-            return argument.clone();
-        };
-        remember(value);
-        format!("{}{MASK}", &argument[..argument.len() - value.len()])
-    };
-    // Every flag is read first, as an earlier word may repeat the secret of a later one.
-    let words: Vec<_> = arguments.iter().enumerate().map(without_value).collect();
-    words.iter().map(|word| redact(word)).collect()
+    let words: Vec<_> = arguments.map(|argument| argument.as_ref().to_string_lossy().into_owned()).collect();
+    let found = words.iter().zip(find_in_arguments(&words, Sensitivity::Unknown));
+    found.map(|(word, found)| mask(word, found)).collect()
+}
+
+/// Whether a command line carries a secret, and not just a value that was once given to a variable.
+pub(crate) fn holds_secret(words: &[String]) -> bool {
+    find_in_arguments(words, Sensitivity::Secret).iter().any(|found| !found.is_empty())
+}
+
+/// For each word, where it has a secret.
+fn find_in_arguments(words: &[String], least: Sensitivity) -> Vec<Vec<Range<usize>>> {
+    // A flag and its value may be two words, or parts of one script.
+    let line = words.join(" ");
+    let (mut in_flags, mut start) = (Vec::from_iter(shapes::find_in_flags(&line)), 0);
+    in_flags.sort_by_key(|range| range.start);
+    let mut in_flags = in_flags.into_iter().peekable();
+
+    let mut found = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        let (mut secrets, end) = (shapes::find(word), start + word.len());
+        while let Some(range) = in_flags.next_if(|range| range.start <= end) {
+            // A word that is a flag's value is all of that value, whatever spaces it has.
+            secrets.push(range.start - start..if range.start == start { end } else { range.end.min(end) } - start);
+        }
+        secrets.iter().for_each(|range| remember(&word[range.clone()], Sensitivity::Secret));
+        secrets.extend(value_of_pair(index.checked_sub(1).map(|before| &*words[before]), word));
+        found.push(secrets);
+        start = end + 1;
+    }
+    // Every word is read first, as an earlier one may repeat the secret of a later one.
+    found.iter_mut().zip(words).for_each(|(found, word)| found.extend(known::find(word, least)));
+    found
+}
+
+/// If `word` is the `KEY=VALUE` of one of [`PAIR_FLAGS`], this remembers the value and returns its place.
+fn value_of_pair(before: Option<&str>, word: &str) -> Option<Range<usize>> {
+    let (pair, is_secret) = PAIR_FLAGS.into_iter().find_map(|(flag, is_secret)| {
+        let inline = word.strip_prefix(flag).and_then(|rest| rest.strip_prefix('='));
+        Some((inline.or((before == Some(flag)).then_some(word))?, is_secret))
+    })?;
+    let (key, value) = pair.split_once('=').map_or((pair, None), |(key, value)| (key, Some(value)));
+    let sensitivity = if is_secret { Sensitivity::Secret } else { sensitivity_of(key) };
+    // A key alone takes its value from the environment.
+    let inherited = || std::env::vars_os().find(|(name, _)| name == key)?.1.into_string().ok();
+    remember(&value.map(String::from).or_else(inherited)?, sensitivity);
+    Some(word.len() - value?.len()..word.len())
 }
 
 /// Masks every environment value in a Kubernetes object, and drops the fields that repeat them.
@@ -188,8 +97,8 @@ fn mask_variables(value: &mut Value) {
                     continue;
                 };
                 // OpenShell's own variables hold names and ids, which the evidence must still show.
-                if is_sensitive(name) || !name.starts_with("OPENSHELL_") {
-                    remember(text);
+                if sensitivity_of(name) == Sensitivity::Secret || !name.starts_with("OPENSHELL_") {
+                    remember(text, sensitivity_of(name));
                 }
                 variable["value"] = MASK.into();
             }

@@ -78,3 +78,64 @@ fn no_mix_of_shapes_and_characters_is_cut_inside_a_character() {
         assert!(!redact(&text).contains("token=abcdefgh"), "seed {seed}");
     }
 }
+
+#[test]
+fn each_usual_way_for_a_command_line_to_carry_a_secret_is_masked_there_and_in_the_output() {
+    let lines = [
+        "git clone https://ci:@S@@git.invalid/repo",
+        "git clone https://@S@@git.invalid/repo",
+        "psql postgres://:@S@@db/app",
+        "psql host=db password=@S@",
+        "env PGPASSWORD=@S@ psql",
+        "sqlcmd Server=db;Pwd=@S@",
+        "curl -u ci:@S@ http://a/",
+        "curl -fsSu ci:@S@ http://a/",
+        "curl --user=ci:@S@ http://a/",
+        "curl -H Authorization:_token_@S@",
+        "curl -H X-Api-Key:_@S@",
+        "curl -H Cookie:_session=@S@",
+        "curl http://a/?access_token=@S@&b=c",
+        "tool --password @S@",
+        "tool --client-secret=@S@",
+        "tool -token @S@",
+        "mysql -u root -p@S@ app",
+        "sshpass -p @S@ ssh -p 22 host",
+        "docker login -u ci -p @S@",
+        "redis-cli -h db -a @S@",
+    ];
+    for (number, line) in lines.iter().enumerate() {
+        for is_a_script in [false, true] {
+            let secret = format!("planted-{number}-{is_a_script}-Zq81k");
+            let words: Vec<_> = line
+                .split(' ')
+                .map(|word| word.replace(":_", ": ").replace("_@", " @").replace("@S@", &secret))
+                .collect();
+            let words = if is_a_script { vec!["sh".into(), "-c".into(), words.join(" ")] } else { words };
+            assert!(holds_secret(&words), "{words:?}");
+            assert!(!redact_arguments(words.iter()).concat().contains(&secret), "{words:?}");
+            assert_eq!(redact(&format!("<{secret}>")), "<[redacted]>", "{words:?}");
+        }
+    }
+}
+
+#[test]
+fn ordinary_flags_are_left_alone() {
+    for line in [
+        "mkdir -p /sandbox/deep/folder",
+        "ssh -p 2222 git@example.invalid",
+        "docker run -u 1000:1000 image",
+        "curl http://10.0.0.1:8080/a@b",
+        "tool --token-file /run/token --password-stdin",
+        "tool --token $TOKEN",
+    ] {
+        assert_eq!(redact_arguments(line.split(' ')).join(" "), line);
+    }
+}
+
+#[test]
+fn a_plain_value_is_masked_but_is_no_secret_and_a_name_is_neither() {
+    redact_arguments(["--env", "TEAM=plain-value", "--env", "PEER=a-name-of-ours"].iter());
+    remember("a-name-of-ours", Sensitivity::Name);
+    assert_eq!(redact("plain-value a-name-of-ours"), "[redacted] a-name-of-ours");
+    assert!(!holds_secret(&["plain-value".into()]));
+}

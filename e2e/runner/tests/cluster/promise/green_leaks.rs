@@ -70,7 +70,8 @@ fn a_guard_that_fails_on_another_thread_during_finish_fails_the_test() {
     let one_cpu =
         world.command("sh").args(["-c", r#"exec taskset -c "$(taskset -pc $$ | grep -o '[0-9]*$')" "$@""#, "sh"]);
     let subject = one_cpu.args([&*SUBJECTS]).args(["--exact", "escapes::drop_in_a_task_during_finish"]);
-    subject.faults("delete-fails").delete_timeout("4s").run().passes();
+    // The subject's assertion holds, and its leaks then fail the process.
+    subject.faults("delete-fails").delete_timeout("4s").run().fails().says("test result: ok");
 }
 
 #[test]
@@ -96,8 +97,7 @@ fn a_shell_that_exits_0_does_not_speak_for_its_tests() {
     let script =
         r#"for test in with_abort with_an_error with_explicit_cleanup; do "$0" --exact ends::$test; done; true"#;
     let run = world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).args([&*SUBJECTS]);
-    let done =
-        run.run().passes().says("3 run, 1 passed, 1 failed, 1 ended without finish()").says("did not see 2 tests pass");
+    let done = run.run().exits(1).says("3 run, 1 passed, 2 failed").says("although the command exited with status 0");
     let files = walkdir::WalkDir::new(done.artifacts()).into_iter().map(|entry| entry.unwrap().into_path());
     assert_eq!(files.filter(|file| file.ends_with("sandbox.json")).count(), 2);
 }

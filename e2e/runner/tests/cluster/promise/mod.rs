@@ -1,7 +1,10 @@
 //! Ways in which a leak could pass, or the wrong thing be deleted, by kind.
 
+mod forged_records;
 mod green_leaks;
+mod leftovers;
 mod others_things;
+mod reused_names;
 mod secrets;
 mod undos;
 mod unseen;

@@ -14,7 +14,7 @@ fn a_live_runs_sandbox_is_refused_and_that_run_is_named() {
     let (owner, _) = paused(world.attach("waits::with_a_sandbox"));
     let run = &world.list(Kind::LEASE)[0].name["sandbox-e2e-".len()..];
     let refusal = format!("sandbox db belongs to run {run} (test waits::with_a_sandbox), which is still alive");
-    for subject in ["escapes::adopt", "escapes::manage_existing"] {
+    for subject in ["escapes::adopt", "escapes::manage_existing", "names::take_over"] {
         for rival in [world.subject(subject), on_another_machine(&world, world.subject(subject))] {
             let done = rival.run().fails();
             assert!(done.text.contains(&refusal), "{}", done.text);
@@ -38,12 +38,12 @@ fn without_a_lease_the_label_protects_it_even_from_an_earlier_guard() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn what_a_finished_run_kept_can_be_adopted() {
+fn what_a_finished_run_kept_can_be_taken_over() {
     let mut world = World::new();
     world.set("SUBJECT_NAME", "db");
     world.subject("uses::keep").run().passes();
     world.await_watchdogs();
-    world.subject("escapes::adopt").run().passes();
+    world.subject("names::take_over").run().passes();
     assert_eq!(world.records(), NOTHING);
 }
 

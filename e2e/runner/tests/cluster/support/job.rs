@@ -46,7 +46,11 @@ impl Job {
 
     /// Appends `--` and the command line of `inner`.
     pub fn running(self, inner: &Job) -> Self {
-        self.args(["--"]).args([inner.command.get_program()]).args(inner.command.get_args())
+        self.args(["--"]).followed_by(inner)
+    }
+
+    pub fn followed_by(self, inner: &Job) -> Self {
+        self.args([inner.command.get_program()]).args(inner.command.get_args())
     }
 
     pub fn with_evidence(self) -> Self {
@@ -104,6 +108,21 @@ impl Running {
 
     pub fn signal_group(&self, signal: Signal) {
         kill_process_group(self.pid(), signal).unwrap();
+    }
+
+    /// Kills it and every process under it, its watchdog first, as the loss of its machine would.
+    pub fn vanish(self) {
+        let listing = Command::new("ps").args(["-ax", "-o", "pid=,ppid="]).output().unwrap().stdout;
+        let numbers: Vec<i32> =
+            String::from_utf8(listing).unwrap().split_whitespace().map(|word| word.parse().unwrap()).collect();
+        let mut family = vec![self.pid().as_raw_pid()];
+        for index in 0.. {
+            let Some(&parent) = family.get(index) else { break };
+            family.extend(numbers.chunks(2).filter(|pair| pair[1] == parent).map(|pair| pair[0]));
+        }
+        for signal in [Signal::STOP, Signal::KILL] {
+            family.iter().rev().for_each(|pid| _ = kill_process(Pid::from_raw(*pid).unwrap(), signal));
+        }
     }
 
     pub fn ends_within(&mut self, time: Duration) -> bool {

@@ -72,24 +72,19 @@ impl World {
 
     /// One test of `subjects`, under nextest with this profile.
     pub fn nextest(&self, name: &str, profile: &str) -> Job {
+        self.nextest_with(name, profile, &[]).args(["--exact"])
+    }
+
+    /// The tests of `subjects` that match `filter`, with further `flags` for nextest.
+    pub fn nextest_with(&self, filter: &str, profile: &str, flags: &[&str]) -> Job {
         LazyLock::force(&SUBJECTS);
         let config = self.write(
             "nextest.toml",
             format!("[profile.default]\nleak-timeout = {{ period = '2s', result = 'fail' }}\n{profile}"),
         );
-        let arguments = [
-            "nextest",
-            "run",
-            "--workspace",
-            "--test",
-            "subjects",
-            "--config-file",
-            config.to_str().unwrap(),
-            "--",
-            "--exact",
-            name,
-        ];
-        self.job(cargo()).args(arguments)
+        let arguments =
+            ["nextest", "run", "--workspace", "--test", "subjects", "--config-file", config.to_str().unwrap()];
+        self.job(cargo()).args(arguments).args(flags).args(["--", filter])
     }
 
     pub fn e2e<const N: usize>(&self, args: [&str; N]) -> Job {

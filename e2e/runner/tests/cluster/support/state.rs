@@ -1,6 +1,7 @@
 //! Reading and changing what exists in a world: records, Kubernetes objects and ledgers.
 
 use sandbox_harness::tooling::kubernetes::{Kind, Object, Select};
+use sandbox_harness::tooling::store::LedgerFolder;
 use serde_json::{Value, json};
 
 use super::world::backends;
@@ -62,14 +63,18 @@ impl World {
         [self.records(), self.resources().iter().map(Object::to_string).collect(), self.dependents()].concat()
     }
 
+    pub fn ledgers(&self) -> LedgerFolder {
+        backends(&self.variables).ledgers
+    }
+
     /// Waits until no test process or watchdog of this world is alive.
     pub fn await_watchdogs(&self) {
-        let folder = backends(&self.variables).ledgers;
+        let folder = self.ledgers();
         super::until("the watchdogs", || folder.read_all(None).unwrap().iter().all(|book| !book.locked).then_some(()));
     }
 
     pub fn open_claims(&self) -> Vec<String> {
-        let claims = backends(&self.variables).ledgers.read_all(None).unwrap().into_iter().flat_map(|book| book.claims);
+        let claims = self.ledgers().read_all(None).unwrap().into_iter().flat_map(|book| book.claims);
         claims.filter(|claim| claim.is_open()).map(|claim| claim.name).collect()
     }
 

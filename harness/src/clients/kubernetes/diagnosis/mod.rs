@@ -16,8 +16,9 @@ use kube::api::LogParams;
 use serde_json::Value;
 
 pub use self::cause::{Cause, Outlook};
-use self::cause::{claims_of, condition, last_seen, name, text};
+use self::cause::{claims_of, condition, last_seen, name, one_line, text};
 use super::{Cluster, Select};
+use crate::Error;
 use crate::model::object::{Kind, Object};
 use crate::util::deadline::Deadline;
 
@@ -134,8 +135,11 @@ impl Reader {
     }
 
     fn why_not_gone(&self, object: &Object) -> Vec<String> {
+        if !object.is_terminating() {
+            return Vec::from_iter(self.why_not_deleted(object));
+        }
         // A Secret is never read whole.
-        let whole = (object.is_terminating() && object.kind != Kind::SECRET).then(|| self.whole(object));
+        let whole = (object.kind != Kind::SECRET).then(|| self.whole(object));
         let Some(whole) = whole.flatten() else { return Vec::new() };
         let mut lines = match object.kind {
             Kind::NAMESPACE => going::of_namespace(&whole),
@@ -157,6 +161,31 @@ impl Reader {
         }
         lines.truncate(MOST_CAUSES);
         lines
+    }
+
+    /// The garbage collector logs a refusal and records it nowhere else, so this provokes the same one.
+    fn why_not_deleted(&self, object: &Object) -> Option<String> {
+        match self.cluster.try_out_delete(object) {
+            Err(Error::Kubernetes { status: Some(404 | 409), .. }) => None,
+            // That is how RBAC words a refusal, which is about this user and not the garbage collector.
+            Err(Error::Kubernetes { cause, .. }) if cause.contains("cannot delete resource") => {
+                Some("an admission webhook or policy may refuse its deletion; this user may not try that out".into())
+            }
+            Err(Error::Kubernetes { status: Some(_), cause, .. }) => {
+                Some(one_line(&format!("its deletion is refused: {cause}")))
+            }
+            Err(_) => None,
+            Ok(()) => {
+                let owners = object.owner_references.iter().filter(|owner| owner.kind != "Sandbox");
+                let owners = Vec::from_iter(owners.map(|owner| format!("{} {}", owner.kind, owner.name))).join(", ");
+                Some(match owners.is_empty() {
+                    true => {
+                        "this user could delete it, so the garbage collector is behind, or is itself refused".into()
+                    }
+                    false => format!("it is owned by {owners}"),
+                })
+            }
+        }
     }
 
     fn with_log(&self, pod: &Value, mut cause: Cause) -> Cause {

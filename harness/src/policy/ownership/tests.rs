@@ -1,7 +1,7 @@
 use super::*;
-use crate::model::claim::Proof;
+use crate::model::claim::{Proof, State};
 
-/// A generated name of run `aaaaaa`, as an earlier release made them: without check characters.
+/// A name that points to run `aaaaaa`, but fails its check.
 pub(crate) const OLD_NAME: &str = "e2e-aaaaaa-00000000";
 
 pub(crate) fn resource(name: &str) -> Object {
@@ -11,26 +11,33 @@ pub(crate) fn resource(name: &str) -> Object {
 
 /// The owner of sandbox `name`, given `facts` such as `a:lease=Dead a:claim=id b:ledger=alive`.
 ///
-/// `a` stands for run `aaaaaa`. A claim knows the sandbox's `id`, has only its `name`, has `kept` it,
+/// `a` stands for run `aaaaaa`. A claim knows the sandbox's `id`, has only its `name`, has `kept` it or kept it until it `expired`,
 /// or knows the id of an `earlier` sandbox.
 pub(crate) fn owner(name: &str, facts: &str) -> Owner {
     let runs = ["a", "b"].map(|letter| {
         let fact = |key: &str| facts.split(' ').find_map(|fact| fact.strip_prefix(&format!("{letter}:{key}=")));
         let claim = fact("claim").map(|kind| Claim {
             id: (kind != "name").then(|| if kind == "earlier" { "0" } else { "1" }.into()),
-            state: if kind == "kept" { State::Kept } else { State::Open },
+            state: if matches!(kind, "kept" | "expired") { State::Kept } else { State::Open },
+            expires: (kind == "expired").then_some(SystemTime::UNIX_EPOCH),
             ..Claim::new(name, "default", Proof::Labelled)
         });
         (letter.repeat(6).parse::<RunId>().unwrap(), Vec::from_iter(claim), fact("ledger"), fact("lease"))
     });
-    let own_run = facts.contains("a:own").then_some(&runs[0].0);
-    let mut owners = Owners { own_run, leases_are_unreadable: facts.contains("forbidden"), ..Owners::default() };
+    let mut owners = Owners::at(SystemTime::now());
+    owners.own_run = facts.contains("a:own").then(|| runs[0].0.clone());
+    owners.running.extend(facts.contains("a:running").then(|| runs[0].0.clone()));
+    owners.leases_are_unreadable = facts.contains("forbidden");
     for (run, claims, ledger, lease) in &runs {
         if let Some(process) = ledger {
-            owners.add_ledger(run, claims, *process == "alive");
+            owners.add_ledger(run, claims.clone(), *process == "alive");
         }
         if let Some(status) = lease {
-            owners.add_lease(run, claims, if *status == "Dead" { OwnerStatus::Dead } else { OwnerStatus::Live });
+            owners.add_lease(
+                run,
+                claims.clone(),
+                if *status == "Dead" { OwnerStatus::Dead } else { OwnerStatus::Live },
+            );
         }
     }
     owners.of(&resource(name))
@@ -45,6 +52,8 @@ fn a_sandbox_gets_the_status_of_its_owner() {
         ("db", "a:lease=Live a:claim=id", Live),
         ("db", "a:lease=Dead a:claim=id", Dead),
         ("db", "a:lease=Dead a:claim=kept", Kept),
+        ("db", "a:lease=Dead a:claim=expired", Dead),
+        ("db", "a:lease=Dead a:claim=id a:running", Live),
         ("db", "a:lease=Dead a:claim=earlier", Nobodys),
         ("db", "a:ledger=alive a:claim=name", Live),
         ("db", "a:ledger=dead a:claim=id", Abandoned),

@@ -1,5 +1,7 @@
 //! Whether a test may take over a sandbox that it did not create through the harness.
 
+use std::time::{Duration, SystemTime};
+
 use super::ownership::{Owner, OwnerStatus};
 use crate::model::names::RunId;
 
@@ -12,6 +14,8 @@ pub(crate) struct Adoption<'a> {
     pub(crate) labelled_by: Option<RunId>,
     /// Whether the sandbox is known not to have existed when the test began.
     pub(crate) is_new: bool,
+    /// Whether the test has said that it means to have an older sandbox.
+    pub(crate) takes_over: bool,
 }
 
 impl Adoption<'_> {
@@ -31,16 +35,52 @@ impl Adoption<'_> {
             return Some(format!("has the claim label of run {run}, which may be alive on another machine"));
         }
         let is_ours = run.as_ref() == Some(self.own_run);
-        (*run_status == OwnerStatus::Unknown && !is_ours && !self.is_new).then(|| {
-            "may belong to a live run, and the Leases that would tell are forbidden; apply deploy/role.yaml".into()
-        })
+        match (is_ours || self.is_new, *run_status, self.takes_over) {
+(false, OwnerStatus::Unknown, _) => Some("may belong to a live run, and the Leases that would tell are forbidden; apply deploy/role.yaml".into()),
+(false, _, false) => Some("was there before the test began, so it was left alone; to make it the test's to delete, call `take_over`".into()),
+_ => None,
+}
     }
+}
+
+/// Whether a sandbox was `created`, by the cluster's clock, after the test `began`, by this machine's.
+///
+/// The cluster tells its time only in whole seconds: `cluster_now` was read during `asked`. Clocks
+/// that agree that far are taken to agree exactly. Otherwise any doubt counts against the sandbox.
+pub(crate) fn was_created_since(
+    created: SystemTime,
+    began: SystemTime,
+    cluster_now: SystemTime,
+    asked: std::ops::Range<SystemTime>,
+) -> bool {
+    let latest_now = cluster_now + Duration::from_secs(1);
+    if cluster_now <= asked.end && asked.start < latest_now {
+        return created >= began;
+    }
+    latest_now.duration_since(created).unwrap_or_default() <= asked.start.duration_since(began).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::ownership::tests::{OLD_NAME, owner};
     use super::*;
+
+    #[test]
+    fn an_older_sandbox_is_not_taken_for_new_because_clocks_differ() {
+        let at = |millis: i64| SystemTime::UNIX_EPOCH + Duration::from_millis((10_000_000 + millis) as u64);
+        // The test began at 500 ms, and asks for the time at 10.2 s.
+        for (created, ahead, expected) in [
+            (600, 0, true),
+            (400, 0, false),
+            (5_000, 3_600_000, true),
+            (400, 3_600_000, false),
+            (5_000, -3_600_000, true),
+            (400, -3_600_000, false),
+        ] {
+            let is_new = was_created_since(at(created + ahead), at(500), at(10_000 + ahead), at(10_200)..at(10_210));
+            assert_eq!(is_new, expected, "created at {created} ms, with the cluster {ahead} ms ahead");
+        }
+    }
 
     #[test]
     fn only_a_sandbox_that_no_other_live_run_can_own_is_adopted() {
@@ -53,6 +93,10 @@ mod tests {
             ("db", "a:ledger=dead a:claim=kept label", ""),
             ("db", "a:lease=Dead a:claim=id label", ""),
             ("db", "forbidden new", ""),
+            ("db", "adopt new", ""),
+            (&b.new_name(), "adopt", ""),
+            ("db", "adopt", "was there before the test began"),
+            ("db", "adopt a:ledger=dead a:claim=kept label", "was there before the test began"),
             (&a.new_name(), "", "belongs to run aaaaaa"),
             (OLD_NAME, "a:lease=Live", "belongs to run aaaaaa, which is still alive"),
             ("db", "a:ledger=alive a:claim=name", "belongs to run aaaaaa (test unknown), which is still alive"),
@@ -62,7 +106,15 @@ mod tests {
             ("db", "forbidden", "may belong to a live run"),
         ] {
             let (labelled_by, is_new) = (facts.contains("label").then(|| a.clone()), facts.contains("new"));
-            let objection = Adoption { name, own_run: &b, owner: owner(name, facts), labelled_by, is_new }.objection();
+            let adoption = Adoption {
+                name,
+                own_run: &b,
+                owner: owner(name, facts),
+                labelled_by,
+                is_new,
+                takes_over: !facts.contains("adopt"),
+            };
+            let objection = adoption.objection();
             assert_eq!(objection.is_some(), !expected.is_empty(), "{name} with {facts}: {objection:?}");
             assert!(objection.unwrap_or_default().starts_with(expected), "{name} with {facts}");
         }

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::model::claim::{Claim, State};
+use crate::model::claim::Claim;
 use crate::model::names::RunId;
 use crate::model::object::Object;
 
@@ -62,6 +63,8 @@ pub(crate) struct Owner {
     pub(crate) run: Option<RunId>,
     /// The claim, if a ledger or a Lease has one.
     pub(crate) claim: Option<Claim>,
+    /// Whether that is from a ledger, which nobody else can have written.
+    pub(crate) is_from_ledger: bool,
     pub(crate) status: OwnerStatus,
     /// The status that it would have if it were not kept.
     pub(crate) run_status: OwnerStatus,
@@ -81,68 +84,90 @@ impl Owner {
     }
 }
 
-/// Everything that the ledgers and the Leases say about who owns what.
-#[derive(Default)]
-pub(crate) struct Owners<'a> {
+/// Everything that the ledgers and the Leases say about who owns the things of one kind.
+pub(crate) struct Owners {
     /// The run that is asking. It judges its own sandboxes by its ledgers, not by its Lease.
-    pub(crate) own_run: Option<&'a RunId>,
+    pub(crate) own_run: Option<RunId>,
     pub(crate) leases_are_unreadable: bool,
-    leases: HashMap<&'a RunId, OwnerStatus>,
-    claims_by_name: HashMap<&'a str, Vec<(&'a RunId, &'a Claim)>>,
+    /// The runs whose runner or one of whose tests is alive on this machine, if only paused.
+    pub(crate) running: HashSet<RunId>,
+    now: SystemTime,
+    leases: HashMap<RunId, OwnerStatus>,
+    /// Each claim with its run, and whether it is from a ledger.
+    claims_by_name: HashMap<String, Vec<(RunId, Claim, bool)>>,
     /// The runs, and the tokens of the claims, whose process or watchdog is alive on this machine.
-    live_runs: HashSet<&'a RunId>,
-    live_tokens: HashSet<&'a str>,
+    live_runs: HashSet<RunId>,
+    live_tokens: HashSet<String>,
 }
 
-impl<'a> Owners<'a> {
-    pub(crate) fn add_ledger(&mut self, run: &'a RunId, claims: &'a [Claim], is_alive: bool) {
-        self.add_claims(run, claims);
-        if is_alive {
-            self.live_runs.insert(run);
-            self.live_tokens.extend(claims.iter().map(|claim| claim.token.as_str()));
+impl Owners {
+    /// `now` decides whether what was kept has expired.
+    pub(crate) fn at(now: SystemTime) -> Self {
+        let (running, leases, claims_by_name, live_runs, live_tokens) = Default::default();
+        Self {
+            own_run: None,
+            leases_are_unreadable: false,
+            running,
+            now,
+            leases,
+            claims_by_name,
+            live_runs,
+            live_tokens,
         }
     }
 
-    pub(crate) fn add_lease(&mut self, run: &'a RunId, claims: &'a [Claim], status: OwnerStatus) {
-        self.add_claims(run, claims);
-        self.leases.insert(run, status);
+    pub(crate) fn add_ledger(&mut self, run: &RunId, claims: Vec<Claim>, is_alive: bool) {
+        if is_alive {
+            self.live_runs.insert(run.clone());
+            self.live_tokens.extend(claims.iter().map(|claim| claim.token.clone()));
+        }
+        self.add_claims(run, claims, true);
     }
 
-    fn add_claims(&mut self, run: &'a RunId, claims: &'a [Claim]) {
-        claims.iter().for_each(|claim| self.claims_by_name.entry(&claim.name).or_default().push((run, claim)));
+    pub(crate) fn add_lease(&mut self, run: &RunId, claims: Vec<Claim>, status: OwnerStatus) {
+        self.add_claims(run, claims, false);
+        self.leases.insert(run.clone(), status);
+    }
+
+    fn add_claims(&mut self, run: &RunId, claims: Vec<Claim>, is_from_ledger: bool) {
+        for claim in claims {
+            self.claims_by_name.entry(claim.name.clone()).or_default().push((run.clone(), claim, is_from_ledger));
+        }
     }
 
     pub(crate) fn of(&self, resource: &Object) -> Owner {
         let name = resource.sandbox_name();
-        let claims = self.claims_by_name.get(name).into_iter().flatten().filter(|(_, claim)| claim.matches(resource));
-        let owners = claims.filter_map(|(run, claim)| {
-            let run_status = self.status(run, Some(claim));
+        let claims =
+            self.claims_by_name.get(name).into_iter().flatten().filter(|(_, claim, _)| claim.matches(resource));
+        let owners = claims.cloned().filter_map(|(run, claim, is_from_ledger)| {
+            let run_status = self.status(&run, Some(&claim));
             // A dead run's claim to a name is still worth checking against the sandbox's label.
             let counts =
                 claim.accounts_for(resource, run_status.seems_alive()) || claim.is_open() && !run_status.seems_alive();
-            let status = if claim.state == State::Kept { OwnerStatus::Kept } else { run_status };
-            counts.then(|| Owner { run: Some((*run).clone()), claim: Some((*claim).clone()), status, run_status })
+            let status = if claim.is_kept_at(self.now) { OwnerStatus::Kept } else { run_status };
+            counts.then_some(Owner { run: Some(run), claim: Some(claim), is_from_ledger, status, run_status })
         });
         // Where several claims match, one that protects the sandbox wins, and then one that knows its id.
         let rank = |owner: &Owner| {
             let knows_id = owner.claim.as_ref().is_some_and(|claim| claim.id.is_some());
-            (owner.run_status.seems_alive(), owner.status == OwnerStatus::Kept, knows_id)
+            (owner.run_status.seems_alive(), owner.status == OwnerStatus::Kept, knows_id, owner.is_from_ledger)
         };
         owners.max_by_key(rank).unwrap_or_else(|| {
             let run = RunId::suggested_by(name);
             let nobodys = if self.leases_are_unreadable { OwnerStatus::Unknown } else { OwnerStatus::Nobodys };
             let status = run.as_ref().map_or(nobodys, |run| self.status(run, None));
-            Owner { run, claim: None, status, run_status: status }
+            Owner { run, claim: None, is_from_ledger: false, status, run_status: status }
         })
     }
 
     fn status(&self, run: &RunId, claim: Option<&Claim>) -> OwnerStatus {
-        let is_own = self.own_run == Some(run);
+        let is_own = self.own_run.as_ref() == Some(run);
         let is_alive_here = match claim {
             Some(claim) => self.live_tokens.contains(claim.token.as_str()),
             None => self.live_runs.contains(run),
         };
         match self.leases.get(run) {
+            _ if !is_own && self.running.contains(run) => OwnerStatus::Live,
             Some(status) if !is_own && !self.leases_are_unreadable => *status,
             _ if is_alive_here => OwnerStatus::Live,
             _ if is_own => OwnerStatus::Abandoned,

@@ -1,7 +1,9 @@
 //! The decisions in the removal of one claimed sandbox, and in what follows a test's death.
 
 use crate::Error;
-use crate::model::claim::{Claim, Proof, State};
+use crate::model::claim::{Claim, State};
+use crate::model::command_line::CommandLine;
+use crate::model::item::Noun;
 use crate::model::look::Look;
 use crate::model::object::Object;
 use crate::model::undo::{Action, Undo};
@@ -79,27 +81,52 @@ pub(crate) fn recovery_step(claim: &Claim, keep_failed: bool) -> RecoveryStep {
     match claim.state {
         State::Open if keep_failed => RecoveryStep::Keep,
         State::Open => RecoveryStep::Remove,
-        // The test vouched for the name while it ran. Whoever has the name now may be somebody else.
-        State::Stuck { .. } if claim.proof == Proof::Vouched && claim.id.is_none() => RecoveryStep::Leave,
         State::Stuck { .. } => RecoveryStep::TryAgain,
         State::Kept | State::Gone { .. } => RecoveryStep::Leave,
     }
 }
 
-/// Whether `undo` must stay undone, because its test's things are kept or a kept sandbox needs it.
-pub(crate) fn keeps(undo: &Undo, claims: &[Claim], keep_failed: bool) -> bool {
-    let needs_it = |claim: &Claim| claim.state == State::Kept && claim.workspace == undo.action.workspace();
-    match undo.action {
-        _ if keep_failed && undo.state == State::Open => true,
-        Action::DeleteWorkspace { .. } => claims.iter().any(needs_it),
-        Action::DeleteProvider { .. } => claims.iter().any(|claim| needs_it(claim) && claim.attempt == undo.attempt),
+/// The kept sandboxes that cannot do without what `undo` deletes.
+pub(crate) fn needed_by<'a>(undo: &'a Undo, claims: &'a [Claim]) -> impl Iterator<Item = &'a Claim> {
+    let kept = claims.iter().filter(|claim| claim.state == State::Kept && claim.workspace == undo.action.workspace());
+    kept.filter(|claim| match undo.action {
+        Action::DeleteWorkspace { .. } => true,
+        Action::DeleteProvider { .. } | Action::DeleteProfile { .. } => claim.attempt == undo.attempt,
         Action::Run { .. } => false,
-    }
+    })
+}
+
+/// Whether the deferred command `undo` names something of its test's that has gone. It must not run
+/// then, because that name may be somebody else's by now.
+pub(crate) fn subject_has_gone(undo: &Undo, claims: &[Claim], undos: &[Undo]) -> bool {
+    let Action::Run { arguments, workspace, .. } = &undo.action else { return false };
+    let line = CommandLine::parse(arguments);
+    let noun = match line.subject() {
+        Some((_, "create" | "import", _)) => return false,
+        Some((noun, ..)) => noun,
+        // Commands such as `service`, `policy` and `forward` take a sandbox's name.
+        None => Noun::Sandbox,
+    };
+    let sandboxes = claims.iter().map(|claim| (Noun::Sandbox, claim.clone()));
+    let others = undos.iter().filter_map(|undo| Some((undo.action.target()?.noun, undo.as_claim()?)));
+    sandboxes.chain(others).filter(|(_, claim)| claim.attempt == undo.attempt && claim.is_gone()).any(
+        |(kind, claim)| {
+            let is_in_it = claim.workspace == *workspace;
+            kind == noun && line.mentions(&claim.name) && (is_in_it || kind == Noun::Workspace)
+                || kind == Noun::Workspace && is_in_it
+        },
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::claim::Proof;
+
+    fn undo(line: &str, attempt: &str) -> Undo {
+        let action = Action::parse(line.split(' ').map(String::from).collect(), "team").unwrap().remove(0);
+        Undo { attempt: attempt.into(), ..Undo::new(action) }
+    }
 
     #[test]
     fn the_gateway_is_asked_to_delete_only_our_record_and_not_in_mid_create() {
@@ -141,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_tests_claim_is_acted_on_only_while_it_still_proves_ownership() {
+    fn a_dead_tests_claim_is_acted_on_only_while_it_is_open() {
         use RecoveryStep::*;
         let stuck = || State::Stuck { why: String::new() };
         for (proof, id, state, keep_failed, expected) in [
@@ -149,7 +176,6 @@ mod tests {
             (Proof::Generated, None, State::Open, true, Keep),
             (Proof::Generated, None, stuck(), true, TryAgain),
             (Proof::Vouched, Some("1"), stuck(), false, TryAgain),
-            (Proof::Vouched, None, stuck(), false, Leave),
             (Proof::Labelled, Some("1"), State::Kept, false, Leave),
         ] {
             let claim = Claim { id: id.map(String::from), state, ..Claim::new("db", "default", proof) };
@@ -160,18 +186,32 @@ mod tests {
     #[test]
     fn a_kept_sandbox_keeps_its_workspace_and_its_tests_providers() {
         let kept = [Claim { state: State::Kept, attempt: "a".into(), ..Claim::new("db", "team", Proof::Labelled) }];
-        for (line, attempt, keep_failed, expected) in [
-            ("workspace delete team", "b", false, true),
-            ("workspace delete other", "a", false, false),
-            ("provider delete p", "a", false, true),
-            ("provider delete p", "b", false, false),
-            ("settings delete", "a", false, false),
-            ("settings delete", "a", true, true),
+        for (line, attempt, expected) in [
+            ("workspace delete team", "b", 1),
+            ("workspace delete other", "a", 0),
+            ("provider delete p", "a", 1),
+            ("provider delete p", "b", 0),
+            ("settings delete", "a", 0),
         ] {
-            let action = Action::parse(line.split(' ').map(String::from).collect(), "team").unwrap().remove(0);
-            let (token, test) = Default::default();
-            let undo = Undo { token, test, attempt: attempt.into(), action, creating: false, state: State::Open };
-            assert_eq!(keeps(&undo, &kept, keep_failed), expected, "{line} of attempt {attempt}");
+            assert_eq!(needed_by(&undo(line, attempt), &kept).count(), expected, "{line} of attempt {attempt}");
+        }
+    }
+
+    #[test]
+    fn a_deferred_command_about_something_that_has_gone_is_not_run() {
+        let state = State::Gone { at: std::time::UNIX_EPOCH, rescued: false };
+        let undos = [Undo { state: state.clone(), ..undo("provider delete p", "a") }, undo("provider delete q", "a")];
+        let claims = [Claim { state, attempt: "a".into(), ..Claim::new("db", "team", Proof::Labelled) }];
+        for (line, expected) in [
+            ("sandbox stop db", true),
+            ("service delete db web", true),
+            ("sandbox exec --name db -- true", true),
+            ("provider refresh delete p", true),
+            ("provider refresh delete q", false),
+            ("provider create --name p", false),
+            ("--workspace other service delete db", false),
+        ] {
+            assert_eq!(subject_has_gone(&undo(line, "a"), &claims, &undos), expected, "{line}");
         }
     }
 }

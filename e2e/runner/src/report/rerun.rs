@@ -1,0 +1,143 @@
+//! The line that runs one test again, in a new shell and after any rebuild.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::store::Header;
+use sandbox_harness::tooling::util::{Sensitivity, redact, sensitivity_of, shell_line};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::tool::own_program;
+
+/// How the names of the settings begin.
+const SETTINGS: [&str; 7] = [
+    "SANDBOX_E2E_",
+    "SANDBOX_SIM_",
+    "OPENSHELL_",
+    "KUBECONFIG",
+    "IMAGE_TAG",
+    "AGENT_SANDBOX_VERSION",
+    "XDG_CONFIG_HOME",
+];
+
+/// These belong to one run.
+const NOT_SETTINGS: [&str; 5] =
+    ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS", "SANDBOX_E2E_CONTROL", "SANDBOX_E2E_NOTICES", "SANDBOX_E2E_LANE"];
+
+/// Cargo's flags that decide what is built, each with whether it takes a value.
+const BUILD_FLAGS: [(&str, bool); 13] = [
+    ("--manifest-path", true),
+    ("--workspace", false),
+    ("--package", true),
+    ("-p", true),
+    ("--features", true),
+    ("-F", true),
+    ("--all-features", false),
+    ("--no-default-features", false),
+    ("--release", false),
+    ("--profile", true),
+    ("--target", true),
+    ("--config-file", true),
+    ("--test", true),
+];
+
+/// How `sandbox-e2e` was called. It prints as the shell's words for calling it so again.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    folder: Option<String>,
+    settings: BTreeMap<String, String>,
+    /// Its path, if `PATH` does not lead to it.
+    program: Option<String>,
+}
+
+impl Invocation {
+    /// A rerun sets the variables in `of_the_lane` by itself.
+    pub fn of_this_process(of_the_lane: Option<&BTreeMap<String, Option<String>>>) -> Self {
+        let is_wanted = |name: &String| {
+            SETTINGS.iter().any(|start| name.starts_with(start))
+                && !NOT_SETTINGS.contains(&name.as_str())
+                && sensitivity_of(name) != Sensitivity::Secret
+                && of_the_lane.is_none_or(|variables| !variables.contains_key(name))
+        };
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_wanted);
+        let on_path = which::which("sandbox-e2e").ok().and_then(|path| path.canonicalize().ok());
+        let text = |path: PathBuf| path.to_string_lossy().into_owned();
+        Self {
+            folder: std::env::current_dir().ok().map(text),
+            settings: names
+                .filter_map(|name| Some((name.clone(), redact(&Environment::default().text(&name)?))))
+                .collect(),
+            program: own_program().ok().filter(|own| Some(own) != on_path.as_ref()).map(text),
+        }
+    }
+
+    /// The command for the test of `header`, which a run's `command` ran. A test binary's name changes
+    /// with its dependencies, and the old file stays, so cargo is asked for it wherever that can be done.
+    pub fn test_command(&self, command: &str, header: &Header) -> String {
+        let (command, rerun) =
+            (shlex::split(command).unwrap_or_default(), shlex::split(&header.rerun).unwrap_or_default());
+        let is_cargo = command.first().is_some_and(|program| Path::new(program).ends_with("cargo"));
+        let mut flags = if is_cargo { build_flags(&command) } else { Vec::new() };
+        match rerun.as_slice() {
+            [cargo, nextest, _, rest @ ..] if cargo == "cargo" && nextest == "nextest" => {
+                shell_line([&rerun[..3], &flags.concat(), rest].concat())
+            }
+            [program, rest @ ..] if let Some((manifest, target)) = self.cargo_target(Path::new(program)) => {
+                flags.retain(|flag| flag[0].split('=').next() != Some("--test"));
+                if !is_cargo {
+                    flags.push(vec!["--manifest-path".into(), manifest.to_string_lossy().into()]);
+                }
+                shell_line([&["cargo".into(), "test".into()], &*flags.concat(), &target, &["--".into()], rest].concat())
+            }
+            _ => header.rerun.clone(),
+        }
+    }
+
+    /// The manifest that `program` was built from, and the flags that select it. The file that rustc
+    /// writes beside it lists its sources, from the workspace's root and with the crate's root first.
+    fn cargo_target(&self, program: &Path) -> Option<(PathBuf, Vec<String>)> {
+        let (name, _hash) = program.file_name()?.to_str()?.rsplit_once('-')?;
+        let sources = std::fs::read_to_string(program.with_extension("d")).ok()?;
+        let source = Path::new(sources.lines().next()?.split_once(": ")?.1.split(' ').next()?);
+        let roots = program.ancestors().chain(self.folder.iter().flat_map(|folder| Path::new(folder).ancestors()));
+        let source = roots.map(|root| root.join(source)).find(|source| source.is_file())?;
+        let manifest =
+            source.ancestors().map(|folder| folder.join("Cargo.toml")).find(|manifest| manifest.is_file())?;
+
+        let within = source.strip_prefix(manifest.parent()?).ok()?;
+        // The crate's name has underscores where the target's, which is its file's, may have hyphens.
+        let stems = within.ancestors().filter_map(|path| path.file_stem()?.to_str());
+        let name = stems.into_iter().find(|stem| stem.replace('-', "_") == name).unwrap_or(name);
+        let target: &[&str] = match within.to_str()? {
+            "src/lib.rs" => &["--lib"],
+            _ if within.starts_with("src") => &["--bins"],
+            _ => &["--test", name],
+        };
+        Some((manifest, target.iter().map(ToString::to_string).collect()))
+    }
+}
+
+/// The [`BUILD_FLAGS`] in a cargo command, each with its value.
+fn build_flags(command: &[String]) -> Vec<Vec<String>> {
+    let (mut words, mut flags) = (command.iter().take_while(|word| *word != "--"), Vec::new());
+    while let Some(word) = words.next() {
+        if let Some((flag, takes_value)) =
+            BUILD_FLAGS.into_iter().find(|(flag, _)| word.split('=').next() == Some(flag))
+        {
+            let value = if takes_value && word == flag { words.next() } else { None };
+            flags.push([word].into_iter().chain(value).cloned().collect());
+        }
+    }
+    flags
+}
+
+impl fmt::Display for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.folder.iter().try_for_each(|folder| write!(f, "cd {} && ", shell_line([folder])))?;
+        self.settings.iter().try_for_each(|(name, value)| write!(f, "{name}={} ", shell_line([value])))?;
+        f.write_str(&shell_line([self.program.as_deref().unwrap_or("sandbox-e2e")]))
+    }
+}

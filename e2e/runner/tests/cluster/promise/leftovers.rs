@@ -1,0 +1,113 @@
+//! Nothing stays for good, and nothing that is left goes untold.
+
+use rustix::process::Signal;
+use sandbox_harness::tooling::kubernetes::Kind;
+use serde_json::json;
+
+use super::{on_another_machine, paused};
+use crate::support::{NOTHING, World, eventually_equals, until};
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_vanished_runs_provider_workspace_and_adopted_sandbox_are_audited_and_swept() {
+    let mut world = World::new();
+    world.set("SANDBOX_E2E_AUDIT", "owned");
+    world.by_hand("db");
+    let jobs = [
+        world.attach("waits::with_a_sandbox").env("SUBJECT_EXTRAS", "1"),
+        world.attach("names::take_over").env("SUBJECT_WAITS", "1"),
+    ];
+    jobs.map(|job| paused(on_another_machine(&world, job)).0).into_iter().for_each(|run| run.vanish());
+    world.openshell(["workspace", "create", "--name", "theirs"]).run().passes();
+
+    let audit = world.e2e(["audit", "--json"]).run().exits(1).json();
+    let kinds = audit["others"].as_array().unwrap().iter().map(|row| format!("{} {}", row["kind"], row["verdict"]));
+    assert_eq!(Vec::from_iter(kinds), [r#""provider" "leak""#, r#""workspace" "leak""#]);
+    world.e2e(["sweep"]).run().passes().says("4 removed, 0 spared");
+    assert_eq!([world.records(), world.extras()].concat(), ["theirs"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_provider_or_workspace_from_the_raw_cli_is_reported_and_not_removed() {
+    let world = World::new();
+    let done = world.subject("names::unguarded").run().fails().says("provider shared was created by the test");
+    assert!(!done.says("by hand: openshell workspace delete left").text.contains("tidied"));
+
+    let run = world.e2e(["run", "--lane", "attach", "--", "openshell", "workspace", "create", "--name", "by-a-script"]);
+    run.run().exits(1).says("workspace by-a-script appeared during the run and is nobody's").says("1 leaked");
+    assert_eq!(world.extras(), ["left", "by-a-script", "shared"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn what_a_failure_kept_expires_and_what_a_test_kept_does_not() {
+    let mut world = World::new();
+    world.attach("uses::keep").env("SUBJECT_NAME", "for-good").env("SANDBOX_E2E_KEEP_FOR", "1s").run().passes();
+    world.set("SANDBOX_E2E_KEEP", "failed");
+    let failing = |name| world.attach("ends::with_an_error").env("SUBJECT_NAME", name);
+    failing("for-a-day").run().fails().says("for-a-day (test ends::with_an_error) until 20");
+    let brief = failing("briefly").env("SUBJECT_EXTRAS", "1").env("SANDBOX_E2E_KEEP_FOR", "1s");
+    on_another_machine(&world, brief).run().fails();
+    world.subject("ends::with_abort").env("SUBJECT_NAME", "with-no-lease").env("SANDBOX_E2E_KEEP_FOR", "1s").run();
+    world.await_watchdogs();
+
+    let after_a_sweep = || {
+        world.e2e(["sweep"]).run().passes();
+        [world.records(), world.extras()].concat()
+    };
+    eventually_equals(after_a_sweep, ["for-a-day", "for-good"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn what_a_plain_test_left_is_removed_by_the_next_run_of_either_kind() {
+    let mut world = World::new();
+    world.set("SUBJECT_NAME", "db");
+    for next in [world.subject("waits::with_nothing"), world.attach("waits::with_nothing")] {
+        paused(world.subject("waits::with_a_sandbox").env("SUBJECT_EXTRAS", "1")).0.vanish();
+        world.await_watchdogs();
+        assert_eq!(world.records(), ["db"]);
+        paused(next).0.resume().passes().says(" db");
+        assert_eq!([world.records(), world.extras(), world.open_claims()].concat(), NOTHING);
+        world.assert_ends_empty();
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_next_run_tells_of_a_removal_that_the_watchdog_could_not_finish() {
+    let mut world = World::new();
+    world.set("SANDBOX_E2E_DELETE_TIMEOUT", "4s");
+    let (test, name) = paused(world.subject("waits::with_a_sandbox"));
+    world.patch(&world.resource(&name), json!({ "finalizers": ["example.com/hold"] }));
+    test.signal_group(Signal::KILL);
+    world.await_watchdogs();
+    for next in [world.subject("waits::with_nothing"), world.attach("waits::with_nothing")] {
+        paused(next).0.resume().passes().says("(test waits::with_a_sandbox").says("held by finalizer example.com/hold");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_run_that_is_paused_on_this_machine_is_not_swept() {
+    let world = World::new();
+    let (run, name) = paused(world.attach("waits::with_a_sandbox"));
+    run.signal(Signal::STOP);
+    world.e2e(["sweep", "--run", &name[4..10]]).run().passes().says("its run is alive");
+    let lease = until("its Lease", || {
+        world.cluster.get(&format!("/apis/{}/namespaces/{}/leases", Kind::LEASE.api_version, world.namespace)).ok()
+    });
+    assert_eq!(lease["items"][0]["spec"]["holderIdentity"], name[4..10]);
+    run.signal(Signal::CONT);
+    run.resume().passes();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn with_no_context_a_passing_test_says_that_nothing_was_audited() {
+    let world = World::new();
+    // Without `--nocapture`, libtest hides what a passing test prints.
+    let test = world.command(&*crate::support::SUBJECTS).args(["--exact", "ends::by_returning"]);
+    test.env("OPENSHELL_E2E_KUBE_CONTEXT", "").run().passes().says("so nothing is audited");
+}

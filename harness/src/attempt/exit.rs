@@ -1,0 +1,81 @@
+//! The end of the test process. It records the status that the test runner gave, and overrules a
+//! status of 0 after a leak: `#[should_panic]` or an ignored error can hide the test's own failure.
+
+use std::ffi::{c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+use crate::store::run_folder::note_exit;
+use crate::util::threads::lock;
+use crate::util::{announce, tether};
+
+/// The status of a failed libtest binary.
+const FAILED: c_int = 101;
+
+static STATE: Mutex<State> = Mutex::new(State { evidence: Vec::new(), leaks: Vec::new() });
+
+/// The id of the process that has set the hook. A child that it forks inherits the hook too.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+struct State {
+    /// The folder of each attempt.
+    evidence: Vec<PathBuf>,
+    leaks: Vec<String>,
+}
+
+#[expect(unsafe_code, reason = "std has no way to run code at exit")]
+mod c {
+    use super::{c_int, c_void};
+
+    unsafe extern "C" {
+        #[cfg(target_env = "gnu")]
+        pub(super) safe fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        #[cfg(not(target_env = "gnu"))]
+        pub(super) safe fn atexit(hook: extern "C" fn()) -> c_int;
+        pub(super) safe fn _exit(status: c_int) -> !;
+    }
+}
+
+/// Sets the hook, which then also writes to the timeline in `evidence`.
+pub(super) fn watch(evidence: Option<&Path>) {
+    lock(&STATE).evidence.extend(evidence.map(Path::to_owned));
+    OWNER.get_or_init(|| {
+        set_hook();
+        std::process::id()
+    });
+}
+
+/// Makes the process fail, whatever its tests go on to do.
+pub(super) fn note_leak(leak: String) {
+    lock(&STATE).leaks.push(leak);
+}
+
+#[cfg(target_env = "gnu")]
+fn set_hook() {
+    extern "C" fn hook(status: c_int, _: *mut c_void) {
+        at_exit(Some(status));
+    }
+    c::on_exit(hook, std::ptr::null_mut());
+}
+
+/// Only glibc tells a hook the status.
+#[cfg(not(target_env = "gnu"))]
+fn set_hook() {
+    extern "C" fn hook() {
+        at_exit(None);
+    }
+    c::atexit(hook);
+}
+
+fn at_exit(status: Option<c_int>) {
+    if OWNER.get() != Some(&std::process::id()) {
+        return;
+    }
+    let state = lock(&STATE);
+    state.evidence.iter().for_each(|folder| note_exit(folder, status));
+    let problems = [state.leaks.clone(), tether::unreported_losses()].concat();
+    if !problems.is_empty() && status.is_none_or(|status| status == 0) {
+        problems.iter().for_each(|problem| announce(format_args!("error: {problem}")));
+        c::_exit(FAILED);
+    }
+}
