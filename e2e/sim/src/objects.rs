@@ -45,6 +45,8 @@ pub fn sandbox_crd(version: &str) -> Value {
 #[derive(Clone)]
 pub(crate) struct Kube {
     pub(crate) client: Client,
+    /// The certificates of the cluster's authority, as DER.
+    pub(crate) authority: Vec<Vec<u8>>,
     pub(crate) sandbox: ApiResource,
 }
 
@@ -56,6 +58,7 @@ impl Kube {
         // The parts retry by themselves, from a fresh read. The client's own retries last for minutes.
         config.default_retry = false;
         Ok(Self {
+            authority: config.root_cert.clone().unwrap_or_default(),
             client: config.try_into()?,
             sandbox: ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, version, "Sandbox"), "sandboxes"),
         })

@@ -1,4 +1,6 @@
 //! The one kubelet endpoint that the API server needs, to serve `kubectl logs`.
+//!
+//! As a real kubelet does, it asks its client for a certificate from the cluster's authority.
 
 use std::convert::Infallible;
 use std::fs::read;
@@ -14,9 +16,10 @@ use kube::Api;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
 use super::Node;
 use crate::objects::{Kube, NODE, ensure};
@@ -26,9 +29,13 @@ pub(super) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
     let identity = rcgen::generate_simple_self_signed([NODE.to_owned()])?;
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
     #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but it is what kube already brings")]
-    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+    let provider = Arc::new(ring::default_provider());
+    let mut authority = RootCertStore::empty();
+    authority.add_parsable_certificates(kube.authority.into_iter().map(Into::into));
+    let clients = WebPkiClientVerifier::builder_with_provider(authority.into(), Arc::clone(&provider)).build()?;
+    let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
+        .with_client_cert_verifier(clients)
         .with_single_cert(vec![identity.cert.der().clone()], key)?;
     let acceptor = TlsAcceptor::from(Arc::new(config));
 

@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bi
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
+use crate::peer::is_from_this_user;
 use crate::policy::Policy;
 use crate::scratch::SandboxFiles;
 
@@ -54,6 +55,7 @@ impl Proxy {
 }
 
 async fn answer(client: TcpStream, sandbox: SandboxFiles) -> Result<()> {
+    ensure!(is_from_this_user(client.peer_addr(), client.local_addr()), "the client is another user's");
     let (mut client, mut head) = (BufReader::new(client), String::new());
     while !head.ends_with("\r\n\r\n") {
         let room = LONGEST_HEAD - head.len() as u64;

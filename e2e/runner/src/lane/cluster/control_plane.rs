@@ -1,4 +1,6 @@
-//! The local lane's cluster: real etcd, API server and controller manager, on loopback.
+//! The local lane's cluster: real etcd, API server and controller manager.
+//!
+//! Only the API server has a port, on loopback, and it answers nobody who has no token.
 
 use std::time::Duration;
 
@@ -13,6 +15,9 @@ use crate::sys::ui;
 const CONTEXT: &str = "sandbox-e2e-local";
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,\
                            persistentvolumeclaim-protection-controller";
+/// etcd's sockets, in the private folder. It wants a name of this form, and takes the whole for the file's.
+const ETCD_CLIENTS: &str = "unix://etcd-clients:0";
+const ETCD_PEERS: &str = "unix://etcd-peers:0";
 const STARTUP: Duration = Duration::from_secs(120);
 
 /// A free port may be taken between choosing it and binding it.
@@ -54,17 +59,16 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
 }
 
 fn start_api_server(lane: &mut LaneContext) -> Result<Cluster> {
-    let [clients, peers, api] = free_ports()?;
+    let [api] = free_ports()?;
     write_credentials(lane, api)?;
 
-    let (clients, peers) = (format!("http://127.0.0.1:{clients}"), format!("http://127.0.0.1:{peers}"));
     let etcd = lane.tool("etcd").args([
         format!("--data-dir=etcd-{api}"),
-        format!("--listen-client-urls={clients}"),
-        format!("--advertise-client-urls={clients}"),
-        format!("--listen-peer-urls={peers}"),
-        format!("--initial-advertise-peer-urls={peers}"),
-        format!("--initial-cluster=default={peers}"),
+        format!("--listen-client-urls={ETCD_CLIENTS}"),
+        format!("--advertise-client-urls={ETCD_CLIENTS}"),
+        format!("--listen-peer-urls={ETCD_PEERS}"),
+        format!("--initial-advertise-peer-urls={ETCD_PEERS}"),
+        format!("--initial-cluster=default={ETCD_PEERS}"),
         // A single member has nobody to wait for, and its data goes with the run.
         "--heartbeat-interval=10".into(),
         "--election-timeout=100".into(),
@@ -72,13 +76,16 @@ fn start_api_server(lane: &mut LaneContext) -> Result<Cluster> {
     ]);
     lane.serve("etcd", etcd)?;
     let server = lane.tool("kube-apiserver").args([
-        &format!("--etcd-servers={clients}"),
+        &format!("--etcd-servers={ETCD_CLIENTS}"),
         &format!("--secure-port={api}"),
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         "--endpoint-reconciler-type=none",
         "--tls-cert-file=server.crt",
         "--tls-private-key-file=server.key",
+        "--kubelet-client-certificate=server.crt",
+        "--kubelet-client-key=server.key",
+        "--anonymous-auth=false",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--service-account-key-file=accounts.pub",
