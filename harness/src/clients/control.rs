@@ -1,7 +1,9 @@
-//! The client of a lane's control socket.
+//! Both ends of a lane's control socket.
 
+use std::fs::Permissions;
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,10 +19,16 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(360);
 pub struct Control(BufReader<UnixStream>);
 
 impl Control {
+    /// Creates the socket in the lane's control `folder`.
+    pub fn listen(folder: &Path) -> Result<UnixListener> {
+        by_short_path(folder, |path| UnixListener::bind(path))
+            .map_err(Error::io(format!("listen in {}", folder.display())))
+    }
+
     /// Connects to the socket in the lane's control `folder`.
     pub fn connect(folder: &Path) -> Result<Self> {
         let path = folder.join(SOCKET_FILE);
-        let connected = UnixStream::connect(&path).and_then(|stream| {
+        let connected = by_short_path(folder, |path| UnixStream::connect(path)).and_then(|stream| {
             stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
             Ok(Self(BufReader::new(stream)))
         });
@@ -40,4 +48,16 @@ impl Control {
         self.0.read_line(&mut line)?;
         Ok(serde_json::from_str(&line)?)
     }
+}
+
+/// A socket's path may have only about 100 bytes, so a longer `folder` is reached through a link in `/tmp`.
+fn by_short_path<T>(folder: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let path = folder.join(SOCKET_FILE);
+    if SocketAddr::from_pathname(&path).is_ok() {
+        return open(&path);
+    }
+    let short = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in("/tmp")?;
+    let link = short.path().join("control");
+    std::os::unix::fs::symlink(folder, &link)?;
+    open(&link.join(SOCKET_FILE))
 }

@@ -107,3 +107,13 @@ fn it_refuses_before_it_starts_anything() {
         .says("`no-such-program` is not a program that can be run");
     world.e2e(["doctor"]).run().passes().says("Kubernetes v1.").says("lane local can run");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_temporary_folder_that_is_too_long_for_a_sockets_path_changes_nothing() {
+    let world = World::new();
+    let long = world.path(&"long".repeat(30));
+    std::fs::create_dir(&long).unwrap();
+    let run = world.e2e(["run", "--faults", "--", env!("CARGO_BIN_EXE_sandbox-e2e"), "scenarios", "restart::"]);
+    assert_ne!(run.env("TMPDIR", long).run().passes().summary()["sandboxes"]["created"], 0);
+}

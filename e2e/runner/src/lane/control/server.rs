@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::faults::{Order, RequestLog, SOCKET_FILE};
+use sandbox_harness::tooling::faults::{Control, Order, RequestLog};
 use sandbox_harness::tooling::kubernetes::Cluster;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -65,12 +65,13 @@ pub fn main(Arguments { folder, log, interpose, no_host_address, source }: Argum
     let settings = Settings::read(Environment::default())?;
     let cluster = Cluster::new(&settings)?.context("the lane has no cluster")?;
     let remote = interpose.filter(|_| matches!(source, Source::Chart { .. }));
+    let namespace = settings.namespace.clone();
     let gateway = Arc::new(Gateway::new(source, settings, cluster.clone(), log));
 
     let (interposer, endpoint) = match interpose {
         Some(address) => {
             let interposer =
-                Interposer::new(cluster.anonymous_client()?, gateway.clone(), RequestLog::create(&folder)?);
+                Interposer::new(cluster.anonymous_client()?, gateway.clone(), RequestLog::create(&folder)?, namespace);
             // Docker Desktop gives Pods an address that is not this machine's, and relays it to loopback.
             let listener = TcpListener::bind((address, 0)).or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
             let endpoint = interposer.serve(listener, address)?;
@@ -83,13 +84,9 @@ pub fn main(Arguments { folder, log, interpose, no_host_address, source }: Argum
     };
     gateway.start(&folder, endpoint.as_ref())?;
 
-    // The path of a socket has a short limit. A lane whose TMPDIR is too long still runs ordinary tests.
     let server = Arc::new(Server { gateway: Arc::clone(&gateway), interposer, remote });
-    match UnixListener::bind(folder.join(SOCKET_FILE)) {
-        Ok(listener) => drop(std::thread::spawn(move || server.accept(&listener))),
-        Err(error) if interpose.is_none() => ui::warn(format_args!("tests cannot restart the gateway: {error}")),
-        Err(error) => bail!("could not listen in {}: {error}; use a shorter TMPDIR", folder.display()),
-    }
+    let listener = Control::listen(&folder)?;
+    std::thread::spawn(move || server.accept(&listener));
     std::fs::write(folder.join(STARTED_FILE), serde_json::to_vec(&Started { interposer: endpoint })?)?;
     Err(gateway.await_failure())
 }

@@ -1,8 +1,9 @@
 //! The interposer: an HTTPS reverse proxy between the gateway and the API server, which logs the
 //! gateway's requests and applies the faults that tests have placed.
 //!
-//! It has no credential. A request goes on with its caller's own token, or with none.
+//! It has no credential. A request goes on with its caller's own token.
 
+mod admission;
 mod directory;
 mod placed;
 mod request;
@@ -18,7 +19,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use bytes::Bytes;
-use http::{Request, Response, header};
+use http::{HeaderValue, Request, Response, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -61,6 +62,10 @@ pub struct Interposer {
     upstream: AnonymousClient,
     actions: Arc<dyn Actions>,
     log: RequestLog,
+    /// The namespace of the gateway's sandboxes.
+    namespace: String,
+    /// The `Authorization` headers of the callers that may use it.
+    admitted: Mutex<HashSet<HeaderValue>>,
     directory: Mutex<Directory>,
     faults: Mutex<PlacedFaults>,
     /// The path and last delivered version of each watch that ended with events undelivered.
@@ -71,11 +76,13 @@ pub struct Interposer {
 }
 
 impl Interposer {
-    pub fn new(upstream: AnonymousClient, actions: Arc<dyn Actions>, log: RequestLog) -> Arc<Self> {
+    pub fn new(upstream: AnonymousClient, actions: Arc<dyn Actions>, log: RequestLog, namespace: String) -> Arc<Self> {
         Arc::new(Self {
             upstream,
             actions,
             log,
+            namespace,
+            admitted: Mutex::default(),
             directory: Mutex::default(),
             faults: Mutex::default(),
             broken_watches: Mutex::default(),
@@ -99,12 +106,15 @@ impl Interposer {
         self.closings.send_replace(());
     }
 
-    /// Whether any request has arrived.
+    /// Whether any request of the gateway has arrived.
     pub fn is_used(&self) -> bool {
         self.used.load(Ordering::Relaxed)
     }
 
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        if let Some(refusal) = self.turn_away(request.headers()).await? {
+            return Ok(refusal);
+        }
         self.used.store(true, Ordering::Relaxed);
         let (received, (head, body)) = (SystemTime::now(), request.into_parts());
         let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(io::Error::other)?.to_bytes();
