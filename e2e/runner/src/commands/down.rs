@@ -6,42 +6,51 @@ use anyhow::Result;
 use sandbox_harness::tooling::clients::Environment;
 
 use crate::lane::state::LaneFolder;
-use crate::lane::{Lane, StandingLane, holder};
+use crate::lane::{Choice, StandingLane, holder, refuse_if_used};
 use crate::run::{report_unfinished, takedown};
 use crate::sys::{interrupt, status, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Which lane, if several are up
-    #[arg(long, ignore_case = true)]
-    lane: Option<Lane>,
+    #[command(flatten)]
+    choice: Choice,
     /// Every lane that is up
-    #[arg(long, conflicts_with = "lane")]
+    #[arg(long, conflicts_with_all = ["lane", "run"])]
     all: bool,
+    /// Even if somebody is using it
+    #[arg(long)]
+    force: bool,
 }
 
-pub fn main(Arguments { lane, all }: Arguments) -> Result<u8> {
+pub fn main(Arguments { choice, all, force }: Arguments) -> Result<u8> {
     let environment = Environment::default();
-    let standing =
-        if all { StandingLane::list(&environment)? } else { Vec::from_iter(StandingLane::choose(lane, &environment)?) };
+    let standing = if all { StandingLane::list(&environment)? } else { Vec::from_iter(choice.find(&environment)?) };
     let mut lanes: Vec<_> = standing.into_iter().map(|lane| (lane.folder, lane.record)).collect();
     if all || lanes.is_empty() {
         // Those whose holder has died, or whose teardown failed.
-        let mut dead = LaneFolder::list(&environment)?;
-        dead.retain(|(folder, record)| !folder.has_owner() && lane.is_none_or(|lane| lane == record.plan.lane));
-        lanes.extend(dead);
+        for (folder, record) in LaneFolder::list(&environment)? {
+            if !folder.has_owner() && (all || choice.admits(&record, &environment)?) {
+                lanes.push((folder, record));
+            }
+        }
     }
     if lanes.is_empty() {
-        ui::say("no lane is up");
+        ui::say(Choice::explain_absence(&environment)?);
     }
 
     let mut status = status::CLEAN;
     for (folder, record) in lanes {
-        let unfinished = takedown::on_this_machine(folder, &environment)?;
-        if unfinished.errors.is_empty() {
-            ui::say(format_args!("{} {}", record.describe(), ui::good("is down")));
+        let is_free = if force || !folder.has_owner() { Ok(()) } else { refuse_if_used(&record, &environment) };
+        match is_free.and_then(|()| takedown::stop(folder, force, &environment)) {
+            Ok(unfinished) if unfinished.errors.is_empty() => {
+                ui::say(format_args!("{} {}", record.describe(), ui::good("is down")));
+            }
+            Ok(unfinished) => status = status.max(report_unfinished(&unfinished)),
+            Err(error) => {
+                ui::error(&error);
+                status = status::UNKNOWN;
+            }
         }
-        status = status.max(report_unfinished(&unfinished));
     }
     Ok(status)
 }

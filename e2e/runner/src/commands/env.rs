@@ -1,25 +1,31 @@
 //! `sandbox-e2e env`.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use sandbox_harness::tooling::clients::Environment;
 use serde_json::json;
 
-use crate::lane::{Lane, StandingLane, Variables};
+use crate::lane::{Choice, StandingLane, Variables};
 use crate::sys::{status, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Which lane, if several are up
-    #[arg(long, ignore_case = true)]
-    lane: Option<Lane>,
+    #[command(flatten)]
+    choice: Choice,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn main(Arguments { lane, json }: Arguments) -> Result<u8> {
-    let found = StandingLane::choose(lane, &Environment::default())?;
-    let StandingLane { folder, record } = found.context("no such lane is up; start one with `sandbox-e2e up`")?;
+pub fn main(Arguments { choice, json }: Arguments) -> Result<u8> {
+    let environment = Environment::default();
+    let Some(lane) = choice.find(&environment)? else {
+        bail!("{}\n  start one with `sandbox-e2e up`", Choice::explain_absence(&environment)?);
+    };
+    // Whoever names a lane by its id wants it as it is, even to see why it is broken.
+    if choice.run.is_none() {
+        lane.verify_for_shell(&environment)?;
+    }
+    let StandingLane { folder, record, .. } = lane;
     folder.note_use()?;
     let variables = Variables::of(&folder, &record)?;
     let file = variables.write_file(&folder, &record)?;

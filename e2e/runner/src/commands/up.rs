@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::store::RunId;
 
+use crate::lane::state::Turn;
 use crate::lane::{Plan, StandingLane, Target, Variables, holder};
 use crate::run::{report_unfinished, set_up};
 use crate::sys::interrupt::{self, Interrupted};
@@ -23,11 +24,13 @@ pub struct Arguments {
 pub fn main(Arguments { target, idle }: Arguments) -> Result<u8> {
     let environment = Environment::default();
     let plan = Plan::new(target, &environment)?;
+    let _turn = Turn::take(&plan, &environment)?;
     if let Some(mut lane) = StandingLane::begin_use(&plan, &environment)? {
         lane.record.idle = idle.or(lane.record.idle);
         lane.folder.save(&lane.record)?;
         return announce(&lane, "is already up");
     }
+    StandingLane::refuse_second(&plan, &environment)?;
 
     let idle = idle.map_or_else(|| holder::default_idle(&environment), Ok)?;
     set_up::prepare(&plan, &environment)?;

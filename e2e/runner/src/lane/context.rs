@@ -78,6 +78,7 @@ impl LaneContext {
             let private = Permissions::from_mode(0o700);
             let scratch = tempfile::Builder::new().prefix("sandbox-e2e.").permissions(private).tempdir();
             record.local.scratch = scratch.context("could not create a scratch folder")?.keep();
+            fs::create_dir(record.local.users())?;
             folder.iter().try_for_each(|folder| folder.save(&record))?;
         }
         Ok(Self {
@@ -208,7 +209,9 @@ impl LaneContext {
         self.environment.set("XDG_CONFIG_HOME", self.path("config"));
         self.environment.set("XDG_DATA_HOME", self.path("data"));
         self.environment.set("OPENSHELL_E2E_DRIVER", "kubernetes");
-        for name in ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_WORKSPACE"] {
+        for name in
+            ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_GATEWAY_INSECURE", "OPENSHELL_WORKSPACE"]
+        {
             self.environment.unset(name);
         }
     }

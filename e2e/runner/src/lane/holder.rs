@@ -3,20 +3,19 @@
 //! That process hands the lane to `sandbox-e2e hold`, which renews the Lease, runs the port-forward and
 //! keeps the servers alive. The holder undoes nothing: when it exits, for whatever reason, its helper does.
 
-use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::cleanup::Backends;
 use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::{Cluster, Select};
-use sandbox_harness::tooling::util::{Deadline, brief};
+use sandbox_harness::tooling::util::brief;
 
-use super::gateway::{Forward, connect};
+use super::gateway::connect;
 use super::state::{LaneFolder, in_cluster};
-use super::{GatewaySource, LaneContext};
+use super::users::Activity;
+use super::{ClusterSource, GatewaySource, LaneContext};
 use crate::sys::background::{self, Background};
+use crate::sys::tool::check_server;
 use crate::sys::{interrupt, reaper, ui};
 
 const HOLDER_START: Duration = Duration::from_secs(180);
@@ -60,6 +59,8 @@ pub fn hold(path: &Path) -> Result<()> {
     let folder = LaneFolder::open(path)?;
     let record = folder.read()?.context("the lane's record is empty")?;
     let is_chart = record.plan.gateway == GatewaySource::Chart;
+    // Nothing is left of a local lane that has lost a server. Other lanes keep their sandboxes.
+    let vital = if record.plan.cluster == ClusterSource::ControlPlane { record.local.logs.clone() } else { Vec::new() };
     let mut lane = LaneContext::resume(record, Some(folder), Environment::default())?;
     lane.take_ownership()?;
     in_cluster::resume(&mut lane)?;
@@ -81,11 +82,16 @@ pub fn hold(path: &Path) -> Result<()> {
             return Ok(());
         } else if folder.is_stopping() {
             return Ok(());
+        } else if let Err(error) = vital.iter().try_for_each(|log| check_server(log))
+            // A run that is using the lane notices too, and first saves the servers' logs.
+            && folder.request_stop()?
+        {
+            return Err(error);
         }
         // `up` may have changed the idle time.
         let idle = if Instant::now() >= next_look { folder.read()?.and_then(|record| record.idle) } else { None };
         if let Some(idle) = idle {
-            if activity.has_happened(&lane, folder) {
+            if activity.has_happened(folder) {
                 unused_since = Instant::now();
             } else if unused_since.elapsed() >= idle && folder.request_stop()? {
                 ui::say(format_args!("sandbox-e2e: the lane was not used for {}", brief(idle)));
@@ -93,44 +99,5 @@ pub fn hold(path: &Path) -> Result<()> {
             next_look = Instant::now() + (idle / 10).min(LONGEST_USE_INTERVAL);
         }
         std::thread::sleep(STOP_INTERVAL);
-    }
-}
-
-/// The signs that a lane is in use. Tests that are started from a shell do not announce themselves.
-struct Activity {
-    backends: Backends,
-    cluster: Cluster,
-    last: Snapshot,
-}
-
-#[derive(Default, PartialEq)]
-struct Snapshot {
-    last_run: Option<SystemTime>,
-    connections: u64,
-    /// The resource version of each Sandbox.
-    sandboxes: BTreeSet<String>,
-    /// Changes whenever a test process starts or ends.
-    ledgers: usize,
-}
-
-impl Activity {
-    fn new(lane: &LaneContext) -> Result<Self> {
-        Ok(Self { backends: Backends::new(lane.settings()?)?, cluster: lane.cluster()?, last: Snapshot::default() })
-    }
-
-    /// Whether anything has used the lane since the last call. What cannot be read does not keep it up.
-    fn has_happened(&mut self, lane: &LaneContext, folder: &LaneFolder) -> bool {
-        let cluster = self.cluster.by(Deadline::after(Duration::from_secs(5)));
-        let sandboxes = cluster.sandboxes(&Select::within(&self.backends.settings.namespace)).unwrap_or_default();
-        let ledgers = self.backends.ledgers.read_all(None).unwrap_or_default();
-        let now = Snapshot {
-            last_run: folder.last_use(),
-            connections: lane.forward.as_ref().map_or(0, Forward::connections_made),
-            sandboxes: sandboxes.into_iter().map(|sandbox| sandbox.resource_version).collect(),
-            ledgers: ledgers.len(),
-        };
-        let has_changed = std::mem::replace(&mut self.last, now) != self.last;
-        // A test that is paused in a debugger still holds its ledger.
-        has_changed || folder.has_users() || ledgers.iter().any(|ledger| ledger.locked)
     }
 }

@@ -1,17 +1,20 @@
 //! Lanes. Each is two choices: where the cluster comes from, and where the gateway comes from.
 
 pub mod checks;
+mod choice;
 mod cluster;
 mod context;
 pub mod control;
 mod diagnosis;
 mod gateway;
 pub mod holder;
+mod inputs;
 mod interposer;
 mod options;
 mod standing;
 pub mod state;
 mod teardown;
+mod users;
 mod variables;
 
 use std::time::Duration;
@@ -22,17 +25,19 @@ use sandbox_harness::tooling::kubernetes::{Kind, Object};
 use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 
+pub use self::choice::Choice;
 pub use self::cluster::agent_sandbox;
 pub use self::cluster::provider::Provider;
 use self::cluster::{control_plane, kubeconfig};
 pub use self::context::LaneContext;
 pub use self::diagnosis::{CONTROLLER_NAMESPACE, gateway_pods};
 pub use self::gateway::connect::reconnect;
-use self::gateway::{install, simulator};
+use self::gateway::{helm, install, simulator};
 pub use self::options::{Lane, SandboxApi, Target};
 pub use self::standing::StandingLane;
 pub use self::teardown::Unfinished;
 use self::teardown::{Spared, Undo};
+pub use self::users::refuse_if_used;
 pub use self::variables::Variables;
 use crate::sys::ui;
 
@@ -106,14 +111,13 @@ impl Plan {
     /// Sets the lane up. Whether or not that succeeds, its record says what to undo.
     pub fn set_up(&self, lane: &mut LaneContext) -> Result<()> {
         let api = self.api.unwrap_or_default();
+        inputs::note(lane)?;
         control::withhold(lane);
+        self.hide_other_clusters(&mut lane.environment);
         match &self.cluster {
             ClusterSource::ControlPlane => control_plane::start(lane, api)?,
             ClusterSource::Created(provider) => provider.create(lane)?,
-            ClusterSource::Context(context) if self.gateway == GatewaySource::Running => {
-                kubeconfig::select(lane, context)?
-            }
-            ClusterSource::Context(context) => kubeconfig::select_and_shield(lane, context)?,
+            ClusterSource::Context(context) => kubeconfig::select(lane, context)?,
         }
         match self.gateway {
             GatewaySource::Simulator => simulator::start(lane, api, self.faults)?,
@@ -127,6 +131,19 @@ impl Plan {
         lane.environment.set("OPENSHELL_BIN", settings.cli()?);
         settings.audit_log.iter().for_each(|path| lane.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
         lane.update(|record| record.store_variables(&lane.environment))
+    }
+
+    /// Unsets the variables that would lead Helm or kubectl away from the lane.
+    fn hide_other_clusters(&self, environment: &mut Environment) {
+        helm::TARGET_VARIABLES.into_iter().for_each(|name| environment.unset(name));
+        // The release of a gateway that was running already is wherever its owner stored it.
+        if self.gateway != GatewaySource::Running {
+            environment.unset(helm::DRIVER);
+        }
+        // Clients fall back to these once their kubeconfig has gone with the lane.
+        if !matches!(self.cluster, ClusterSource::Context(_)) {
+            ["KUBERNETES_MASTER", "KUBERNETES_SERVICE_HOST"].into_iter().for_each(|name| environment.unset(name));
+        }
     }
 }
 

@@ -23,9 +23,20 @@ pub struct Target {
 
 impl Target {
     pub fn lane(self) -> Result<Lane> {
-        let names: Vec<_> = Lane::value_variants().iter().map(|lane| (lane.to_string(), *lane)).collect();
+        Ok(Lane::named(self.lane, &Environment::default())?.unwrap_or(Lane::Local))
+    }
+}
+
+impl Lane {
+    /// The lane that `flag` names, or else the one in `SANDBOX_E2E_LANE`.
+    pub(super) fn named(flag: Option<Self>, environment: &Environment) -> Result<Option<Self>> {
+        let variable = "SANDBOX_E2E_LANE";
+        if flag.is_some() || environment.text(variable).is_none() {
+            return Ok(flag);
+        }
+        let names: Vec<_> = Self::value_variants().iter().map(|lane| (lane.to_string(), *lane)).collect();
         let choices: Vec<_> = names.iter().map(|(name, lane)| (name.as_str(), *lane)).collect();
-        Ok(self.lane.map_or_else(|| Environment::default().choice("SANDBOX_E2E_LANE", &choices), Ok)?)
+        Ok(Some(environment.choice(variable, &choices)?))
     }
 }
 

@@ -1,24 +1,36 @@
-//! Finds the lanes that are up, for `run`, `up`, `env` and `down`.
+//! A lane that is up: finding it, and making sure that it works and is the one that was asked for.
 
-use anyhow::{Result, bail, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::brief;
+use sandbox_harness::tooling::util::{Deadline, brief};
+use tempfile::NamedTempFile;
 
-use super::state::{LaneFolder, Record};
-use super::{ACTIVE_CONTEXT, CONTEXT, ClusterSource, Lane, Plan};
-use crate::sys::ui;
+use super::gateway::{Helm, connect};
+use super::state::{LaneFolder, Record, is_private};
+use super::{ClusterSource, GatewaySource, LaneContext, Plan, inputs};
+use crate::sys::presence;
+use crate::sys::tool::check_server;
+
+const REACH: Duration = Duration::from_secs(20);
 
 /// A lane that a holder keeps up.
 pub struct StandingLane {
     pub folder: LaneFolder,
     pub record: Record,
+    /// Names this process to a `down` that it is in the way of.
+    presence: Option<NamedTempFile>,
 }
 
 impl StandingLane {
+    /// They are in the same order each time.
     pub fn list(environment: &Environment) -> Result<Vec<Self>> {
-        let lanes = LaneFolder::list(environment)?.into_iter().map(|(folder, record)| Self { folder, record });
-        Ok(lanes.filter(|lane| lane.record.idle.is_some() && lane.check().is_ok()).collect())
+        let mut lanes = LaneFolder::list(environment)?;
+        lanes.retain(|(folder, record)| record.idle.is_some() && folder.has_owner() && !folder.is_stopping());
+        lanes.sort_by_key(|(_, record)| (!record.is_selected_in(environment), record.run.clone()));
+        Ok(lanes.into_iter().map(|(folder, record)| Self { folder, record, presence: None }).collect())
     }
 
     /// The lane that `run` set up, if it is up.
@@ -27,78 +39,109 @@ impl StandingLane {
     }
 
     /// The lane that is up and fits `plan`. It stays up for as long as the result is held.
+    ///
+    /// It is an error if that lane is broken, or was set up from other inputs than `environment` names now.
     pub fn begin_use(plan: &Plan, environment: &Environment) -> Result<Option<Self>> {
-        let namespace = Settings::read(environment.clone())?.namespace;
-        let lanes = Self::list(environment)?;
-        let found = lanes.into_iter().find(|lane| lane.fits(plan, &namespace) && lane.folder.begin_use());
-        for name in found.iter().flat_map(|lane| lane.record.outdated_settings(environment)) {
-            ui::warn(format_args!(
-                "the lane that is up has another {name}; to apply yours, run `sandbox-e2e down` first"
-            ));
-        }
-        Ok(found)
+        let mut lanes = Self::in_place_of(plan, environment)?.into_iter();
+        let Some(mut lane) = lanes.find(|lane| lane.lacks(plan).is_none() && lane.folder.begin_use()) else {
+            // On a cluster of its own a run can have a second lane, but a namespace has room for one release.
+            if let (ClusterSource::Context(_), GatewaySource::Chart) = (&plan.cluster, plan.gateway) {
+                Self::refuse_second(plan, environment)?;
+            }
+            return Ok(None);
+        };
+        lane.verify(environment)?;
+        let who = environment.text("SANDBOX_E2E_RUN").map_or("`up`".into(), |run| format!("run {run}"));
+        let who = format!("{who} (process {})", std::process::id());
+        lane.presence = Some(presence::show(&lane.record.local.users(), &who)?);
+        Ok(Some(lane))
     }
 
-    /// The one lane that the user means: the only one that is up, or the one that the settings single out.
-    pub fn choose(wanted: Option<Lane>, environment: &Environment) -> Result<Option<Self>> {
-        let mut lanes = Self::list(environment)?;
-        lanes.retain(|lane| wanted.is_none_or(|wanted| lane.record.plan.lane == wanted));
-        let (kind, namespace) = (environment.text("SANDBOX_E2E_LANE"), Settings::read(environment.clone())?.namespace);
-        let context = environment.text(ACTIVE_CONTEXT).or(environment.text(CONTEXT));
-        let hints: [&dyn Fn(&Self) -> bool; 3] = [
-            &|lane| kind.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case(&lane.record.plan.lane.to_string())),
-            &|lane| lane.variable(CONTEXT) == context.as_deref(),
-            &|lane| lane.has_namespace(&namespace) && lane.variable(CONTEXT) == context.as_deref(),
-        ];
-        for hint in hints {
-            if lanes.iter().any(hint) {
-                lanes.retain(hint);
+    /// Fails if this lane is up already, but not with the flags of `plan`.
+    pub fn refuse_second(plan: &Plan, environment: &Environment) -> Result<()> {
+        for lane in Self::in_place_of(plan, environment)? {
+            if let Some(flag) = lane.lacks(plan) {
+                bail!("{} is up without {flag}\n  {}", lane.record.describe(), lane.how_to_replace());
             }
         }
-        if lanes.len() > 1 {
-            let names: Vec<_> = lanes.iter().map(|lane| lane.record.describe()).collect();
-            bail!("several lanes are up; choose one with --lane or {CONTEXT}:\n  {}", names.join("\n  "));
-        }
-        Ok(lanes.pop())
+        Ok(())
     }
 
-    /// Fails once the lane is going down.
+    /// Like [`begin_use`](Self::begin_use)'s checks, for a shell that is about to get the lane's settings.
+    pub fn verify_for_shell(&self, environment: &Environment) -> Result<()> {
+        self.verify(&inputs::adopted(&self.record, environment))
+    }
+
+    /// Fails once the lane has lost a server, or is going down.
     pub fn check(&self) -> Result<()> {
         ensure!(self.folder.has_owner() && !self.folder.is_stopping(), "the lane went down");
-        Ok(())
+        self.record.local.logs.iter().try_for_each(|log| check_server(log))
     }
 
     /// How to use the lane and how it ends.
     pub fn instructions(&self) -> String {
+        let is_alone = Self::list(&Environment::default()).is_ok_and(|lanes| lanes.len() == 1);
+        let which = if is_alone { String::new() } else { format!(" --run {}", self.record.run) };
         format!(
-            "  use it     sandbox-e2e run --lane {}, or eval \"$(sandbox-e2e env)\"\n  \
-             remove it  sandbox-e2e down; it also goes, with its sandboxes, after {} without use",
+            "  use it     sandbox-e2e run --lane {}, or eval \"$(sandbox-e2e env{which})\"\n  \
+             remove it  sandbox-e2e down{which}; it also goes, with its sandboxes, after {} without use",
             self.record.plan.lane,
             brief(self.record.idle.unwrap_or_default())
         )
     }
 
-    fn fits(&self, wanted: &Plan, namespace: &str) -> bool {
+    /// The lanes of the kind, cluster and namespace that `plan` asks for.
+    fn in_place_of(plan: &Plan, environment: &Environment) -> Result<Vec<Self>> {
+        let (namespace, mut lanes) = (Settings::read(environment.clone())?.namespace, Self::list(environment)?);
+        lanes.retain(|Self { record, .. }| {
+            let same_cluster = match &plan.cluster {
+                ClusterSource::Context(context) => record.has_context(context),
+                source => *source == record.plan.cluster,
+            };
+            plan.lane == record.plan.lane && same_cluster && record.namespaces().contains(&*namespace)
+        });
+        Ok(lanes)
+    }
+
+    /// A flag of `wanted` that the lane was not started with.
+    fn lacks(&self, wanted: &Plan) -> Option<String> {
         let own = &self.record.plan;
-        let same_cluster = match &wanted.cluster {
-            // In a shell that `env` has set up, the context is that of the lane, even of one that it created.
-            ClusterSource::Context(context) => self.variable(CONTEXT) == Some(context),
-            source => *source == own.cluster,
-        };
-        let same_api = wanted.api.is_none_or(|api| api == own.api.unwrap_or_default());
-        wanted.lane == own.lane
-            && same_cluster
-            && same_api
-            && (own.faults || !wanted.faults)
-            && self.has_namespace(namespace)
+        let api = wanted.api.filter(|api| *api != own.api.unwrap_or_default());
+        api.map(|api| format!("--sandbox-api {api}")).or((wanted.faults && !own.faults).then(|| "--faults".into()))
     }
 
-    /// The sandboxes' namespace differs from the release's if the chart's values say so.
-    fn has_namespace(&self, namespace: &str) -> bool {
-        self.record.namespace == namespace || self.variable("OPENSHELL_E2E_SANDBOX_NAMESPACE") == Some(namespace)
+    fn verify(&self, environment: &Environment) -> Result<()> {
+        let (lane, differences) = (self.record.describe(), inputs::differences(&self.record, environment)?);
+        let remedy = format!(
+            "{}\n  to use it as it is: eval \"$(sandbox-e2e env --run {})\"",
+            self.how_to_replace(),
+            self.record.run
+        );
+        ensure!(
+            differences.is_empty(),
+            "{lane} is up, but is not what the settings describe:\n  {}\n  {remedy}",
+            differences.join("\n  ")
+        );
+        self.check_health(environment).or_else(|error| bail!("{lane} cannot be used: {error:#}\n  {remedy}"))
     }
 
-    fn variable(&self, name: &str) -> Option<&str> {
-        self.record.local.variables.get(name)?.as_deref()
+    fn check_health(&self, environment: &Environment) -> Result<()> {
+        let Record { plan, local, namespace, run, .. } = &self.record;
+        ensure!(is_private(&local.scratch), "its folder {} has gone", local.scratch.display());
+        self.check()?;
+        let lane = LaneContext::resume(self.record.clone(), None, environment.clone())?;
+        lane.cluster()?.by(Deadline::after(REACH)).get("/version")?;
+        if plan.gateway == GatewaySource::Chart {
+            Helm::new(lane.cluster_environment(), namespace)?.check_unchanged(run)?;
+        }
+        // The simulated gateway is one of the servers.
+        if plan.gateway != GatewaySource::Simulator {
+            connect::await_answer(&lane).context("its gateway does not answer")?;
+        }
+        Ok(())
+    }
+
+    fn how_to_replace(&self) -> String {
+        format!("to replace it, first run: sandbox-e2e down --run {}", self.record.run)
     }
 }

@@ -24,6 +24,8 @@ impl Variables {
         let mut set: BTreeMap<_, _> =
             names.clone().filter_map(|name| Some((name.clone(), environment.text(name)?))).collect();
         let unset = names.filter(|name| !set.contains_key(*name)).cloned().collect();
+        // With these, a `run` in that shell describes the same gateway.
+        set.extend(record.local.settings.clone());
         set.insert("SANDBOX_E2E_LANE".into(), record.plan.lane.to_string());
         set.insert(LANES_DIR.into(), folder.path.parent().unwrap_or(&folder.path).display().to_string());
         Ok(Self { set, unset })
@@ -36,14 +38,19 @@ impl Variables {
     }
 
     /// Writes a dotenv file, and returns a path to it that is the same each time this kind of lane is up.
+    /// If another lane of the kind has that path, the file's own is returned.
     pub fn write_file(&self, folder: &LaneFolder, record: &Record) -> Result<PathBuf> {
         let lines = self.set.iter().map(|(name, value)| format!("{name}={}\n", shell_line([value])));
+        // Such a file cannot unset what an IDE inherits, but a blank value counts as none.
+        let inherited = self.unset.iter().filter(|name| Environment::default().text(name).is_some());
         let (file, link) = file_and_link(folder, record);
-        let _ = fs::remove_file(&link);
-        let written =
-            fs::write(&file, String::from_iter(lines)).and_then(|()| std::os::unix::fs::symlink(&file, &link));
-        written.with_context(|| format!("could not write {}", link.display()))?;
-        Ok(link)
+        let text: String = lines.chain(inherited.map(|name| format!("{name}=\n"))).collect();
+        fs::write(&file, text).with_context(|| format!("could not write {}", file.display()))?;
+        if !link.exists() {
+            let _ = fs::remove_file(&link);
+            let _ = std::os::unix::fs::symlink(&file, &link);
+        }
+        Ok(if fs::read_link(&link).is_ok_and(|target| target == file) { link } else { file })
     }
 }
 

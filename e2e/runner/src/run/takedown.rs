@@ -35,15 +35,25 @@ pub fn after_owner(path: &Path) -> Result<Unfinished> {
     on_this_machine(folder, &Environment::default())
 }
 
-/// Stops the lane's holder if it has one, and carries out the remaining undo steps.
+/// Carries out the remaining undo steps of a lane whose owner has died.
 pub fn on_this_machine(folder: LaneFolder, environment: &Environment) -> Result<Unfinished> {
+    stop(folder, false, environment)
+}
+
+/// Stops the lane's holder if it has one, and carries out the remaining undo steps. Only `force` does so
+/// while a run is using the lane.
+pub fn stop(folder: LaneFolder, force: bool, environment: &Environment) -> Result<Unfinished> {
     if !folder.try_begin_teardown() {
         ui::step("wait for a lane that is being taken down", || {
             until("another process to finish", LONGEST_TEARDOWN, || Ok(folder.try_begin_teardown().then_some(())))
         })?;
     }
     if folder.has_owner() {
-        ensure!(folder.request_stop()?, "a run is using the lane; wait for that run to end, or stop it");
+        if force {
+            folder.force_stop()?;
+        } else {
+            ensure!(folder.request_stop()?, "a run is using the lane; wait for that run to end, or pass --force");
+        }
         until("the lane's holder to exit", PROCESSES_END, || Ok((!folder.has_owner()).then_some(())))?;
     }
     // A Helm or kubectl that is still running could make more. If one will not end, undo what can be.

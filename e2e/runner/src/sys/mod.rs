@@ -2,6 +2,7 @@
 
 pub mod background;
 pub mod interrupt;
+pub mod presence;
 pub mod reaper;
 pub mod tool;
 pub mod ui;

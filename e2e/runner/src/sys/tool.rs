@@ -14,7 +14,7 @@ use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::util::{Deadline, Process, brief, redact, shell_line, strip_ansi};
 
 use crate::sys::reaper::Reaper;
-use crate::sys::{interrupt, ui};
+use crate::sys::{interrupt, presence, ui};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -92,10 +92,13 @@ impl Tool {
         }
     }
 
-    /// Starts it as a server that writes to `log`.
+    /// Starts it as a server that writes to `log`. Its stdout holds a lock on that file, for [`check_server`].
     pub fn serve(mut self, log: PathBuf) -> Result<Server> {
-        let (reaper, file) = (Reaper::killing_its_group()?, File::create(&log)?);
-        let spawned = reaper.enlist(&mut self.command).stdout(file.try_clone()?).stderr(file).spawn();
+        let _ = std::fs::remove_file(&log);
+        let open = || File::options().create(true).append(true).open(&log);
+        let (reaper, stdout) = (Reaper::killing_its_group()?, open()?);
+        stdout.lock()?;
+        let spawned = reaper.enlist(&mut self.command).stdout(stdout).stderr(open()?).spawn();
         let child = spawned.with_context(|| format!("could not run {}", self.command.get_program().display()))?;
         Ok(Server { child, log, reaper })
     }
@@ -129,6 +132,15 @@ impl Drop for Server {
         self.reaper.signal_group(Signal::KILL);
         let _ = self.child.wait();
     }
+}
+
+/// Like [`Server::check`], for a process that did not start the server that writes to `log`.
+pub fn check_server(log: &Path) -> Result<()> {
+    if presence::is_held(log) {
+        return Ok(());
+    }
+    let said = last_lines(&String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()));
+    bail!("{} exited\n  {said}", log.file_stem().unwrap_or_default().display())
 }
 
 /// The end of `text`, ready to follow a line break and two spaces.

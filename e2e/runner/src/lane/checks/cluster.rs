@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::{Cli, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind};
 use sandbox_harness::tooling::util::{Deadline, parallel};
 use serde_json::json;
 
@@ -15,7 +15,6 @@ use crate::lane::state::in_cluster;
 use crate::lane::{GatewaySource, Lane, Plan};
 
 const REVIEW: Kind = Kind::new("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews");
-const STORAGE_CLASS: Kind = Kind::new("StorageClass", "storage.k8s.io/v1", "storageclasses");
 
 /// A context that does not answer within this time is reported, not waited for.
 const REACH: Duration = Duration::from_secs(20);
@@ -46,6 +45,7 @@ const FOR_THE_REST: &[Need] = &[
 
 const TO_INSTALL: &[Need] = &[
     Need("create", "statefulsets.apps", Reach::Namespace),
+    Need("list create", "services", Reach::Namespace),
     Need("create", "jobs.batch", Reach::Namespace),
     Need("list create delete", "secrets", Reach::Namespace),
     Need("list create patch delete", "configmaps", Reach::Namespace),
@@ -102,11 +102,7 @@ impl Checks {
             });
             self.expect("OpenShift", detected, "use --lane kubernetes");
         }
-        self.expect(
-            "StorageClass",
-            default_storage_class(&cluster),
-            "annotate one with storageclass.kubernetes.io/is-default-class=true",
-        );
+        self.storage(&cluster, &settings.environment);
         if for_doctor && self.failures().all(|check| !["helm", "permissions"].contains(&check.name)) {
             self.release(plan, settings, &cluster);
         }
@@ -158,17 +154,4 @@ fn permitted<'a>(cluster: &Cluster, namespace: &str, needs: impl Iterator<Item =
     let denied: Vec<_> = denied.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
     ensure!(denied.is_empty(), "in namespace {namespace} it is forbidden to {}", denied.join(", "));
     Ok(())
-}
-
-fn default_storage_class(cluster: &Cluster) -> Result<String> {
-    let classes = cluster.list_whole(STORAGE_CLASS, &Select::everywhere())?;
-    let default = classes
-        .iter()
-        .find(|class| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true");
-    let name = default.and_then(|class| class["metadata"]["name"].as_str());
-    Ok(name
-        .context(
-            "the cluster has no default StorageClass, so the gateway's and the sandboxes' volumes would stay pending",
-        )?
-        .into())
 }

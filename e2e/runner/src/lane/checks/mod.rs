@@ -1,6 +1,7 @@
 //! Checks that a lane can run. `doctor` prints them, and `run` makes them before it changes anything.
 
 mod cluster;
+mod storage;
 mod tools;
 
 use std::fmt::Display;
@@ -10,7 +11,7 @@ use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::Lease;
 use sandbox_harness::tooling::util::redact;
 
-use crate::lane::gateway::{Helm, install};
+use crate::lane::gateway::Helm;
 use crate::lane::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
 
 /// Makes the checks, and returns all failures in one error. Warnings are not printed.
@@ -28,9 +29,9 @@ pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
 
 /// Fails if the lane would install a release where there is one. `run` asks once dead lanes are removed.
 pub fn refuse_existing_release(plan: &Plan, environment: &Environment) -> Result<()> {
-    let (ClusterSource::Context(context), GatewaySource::Chart) = (&plan.cluster, plan.gateway) else { return Ok(()) };
+    let (ClusterSource::Context(_), GatewaySource::Chart) = (&plan.cluster, plan.gateway) else { return Ok(()) };
     let namespace = Settings::read(environment.clone())?.namespace;
-    install::refuse_existing_release(&Helm::new(environment.clone(), context, &namespace)?)
+    Helm::new(environment.clone(), &namespace)?.refuse_existing_gateway()
 }
 
 const FAILED: &str = "FAIL";

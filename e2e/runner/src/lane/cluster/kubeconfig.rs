@@ -3,29 +3,68 @@
 //! No credential is copied. A small private file goes ahead of the user's own in `KUBECONFIG`, so a
 //! token that is renewed in those takes effect at once.
 
-use anyhow::Result;
+use std::fs::{self, DirBuilder};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use serde_saphyr::DuplicateKeyPolicy;
+use tempfile::NamedTempFile;
 
 use crate::lane::LaneContext;
+use crate::lane::state::ensure_private;
 
-/// Makes `context` the current one.
+const FILE: &str = "kubeconfig";
+
+/// The current context of a shell whose lane has gone. Nothing defines it, so kubectl and Helm name it and stop.
+const NO_LANE: &str = "sandbox-e2e-lane-is-down";
+
+/// Makes `context` the current one, in the sandboxes' namespace. The private file also defines it, so that a
+/// test's `kubectl config set-context` changes that file and not the user's.
 pub fn select(lane: &mut LaneContext, context: &str) -> Result<()> {
-    put_first(lane, context, json!([]))
-}
+    let (settings, theirs) = (lane.settings()?, lane.environment.kubeconfigs());
+    let documents: Vec<_> = theirs.iter().flat_map(|file| read(file)).collect();
+    let mut contexts = documents.iter().filter_map(|document| document["contexts"].as_array()).flatten();
+    let found = contexts.find(|named| named["name"] == context);
+    let found = &found.with_context(|| format!("the kubeconfig has no context `{context}`"))?["context"];
+    let entry = json!({ "cluster": found["cluster"], "user": found["user"], "namespace": settings.namespace });
 
-/// Like [`select`], but the private file also defines the context, so that a test's
-/// `kubectl config set-context` changes that file and not the user's. It needs kubectl.
-pub fn select_and_shield(lane: &mut LaneContext, context: &str) -> Result<()> {
-    let files = std::env::join_paths(lane.environment.kubeconfigs())?;
-    lane.use_context(files, context);
-    let view: Value =
-        serde_json::from_str(&lane.kubectl().args(["config", "view", "--minify", "--output=json"]).run()?)?;
-    put_first(lane, context, view["contexts"].clone())
-}
-
-fn put_first(lane: &mut LaneContext, context: &str, contexts: Value) -> Result<()> {
-    let config = json!({ "apiVersion": "v1", "kind": "Config", "current-context": context, "contexts": contexts });
-    let first = lane.write("kubeconfig", config.to_string())?;
-    lane.use_context(std::env::join_paths([first].into_iter().chain(lane.environment.kubeconfigs()))?, context);
+    let first = lane.write(FILE, config(context, json!([{ "name": context, "context": entry }])))?;
+    let files = [first, backstop(&settings.state_dir)?].into_iter().chain(theirs);
+    lane.use_context(std::env::join_paths(files)?, context);
     Ok(())
+}
+
+/// Makes `namespace` that of a plain `kubectl` or `helm`.
+pub fn use_namespace(lane: &LaneContext, namespace: &str) -> Result<()> {
+    let mut config = read(&lane.path(FILE)).pop().context("could not read the lane's kubeconfig")?;
+    for named in config.get_mut("contexts").and_then(Value::as_array_mut).into_iter().flatten() {
+        named["context"]["namespace"] = namespace.into();
+    }
+    lane.write(FILE, config.to_string()).map(drop)
+}
+
+/// Writes the file that comes second and outlives the lane. Without it, a shell that `env` has set up would
+/// fall back to the user's current context once the first has gone.
+fn backstop(state_dir: &Path) -> Result<PathBuf> {
+    let path = state_dir.join("no-lane.kubeconfig");
+    DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+    ensure_private(state_dir)?;
+    let mut draft = NamedTempFile::new_in(state_dir)?;
+    draft.write_all(config(NO_LANE, json!([])).as_bytes())?;
+    draft.persist(&path).with_context(|| format!("could not write {}", path.display()))?;
+    Ok(path)
+}
+
+fn config(current: &str, contexts: Value) -> String {
+    json!({ "apiVersion": "v1", "kind": "Config", "current-context": current, "contexts": contexts }).to_string()
+}
+
+/// The documents in `file`. The lane's checks have already reported one that cannot be used.
+fn read(file: &Path) -> Vec<Value> {
+    let bytes = fs::read(file).unwrap_or_default();
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    serde_saphyr::read_with_options(&mut bytes.as_slice(), options).map_while(Result::ok).collect()
 }

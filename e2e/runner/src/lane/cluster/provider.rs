@@ -42,6 +42,9 @@ impl Provider {
         let name = Self::cluster_name(&lane.run);
         // Both programs edit the file in `KUBECONFIG`, even when they delete.
         lane.use_context(lane.path("kubeconfig"), &format!("{}-{name}", self.program()));
+        if self == Self::Kind {
+            lane.environment.set("KIND_CLUSTER_NAME", &name);
+        }
         let tool = || self.tool(&lane.environment);
         let (create, export) = match self {
             Self::Kind => (
@@ -99,7 +102,7 @@ impl Provider {
     /// The address at which Pods reach this machine.
     pub fn host_address(self, lane: &LaneContext) -> Result<Ipv4Addr> {
         let network = match self {
-            Self::Kind => "kind".to_owned(),
+            Self::Kind => lane.environment.text("KIND_EXPERIMENTAL_DOCKER_NETWORK").unwrap_or("kind".into()),
             // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
             Self::K3d => match k3d_host_record(lane)? {
                 Some(address) => return Ok(address),

@@ -114,7 +114,8 @@ impl Gateway {
                 // It stays in this process's group, so it ends with the lane.
                 let mut command = Command::new(own_program()?);
                 command.args(["simulator", "--part=gateway", api]).arg(scratch).stdin(Stdio::null());
-                command.envs(self.kubeconfig.get().map(|path| ("KUBECONFIG", path)));
+                // This process's stdout shows that it is alive, so no other may hold that.
+                command.stdout(Stdio::null()).envs(self.kubeconfig.get().map(|path| ("KUBECONFIG", path)));
                 state.simulator = Some(command.spawn().context("could not start the simulated gateway")?);
                 Ok(())
             }

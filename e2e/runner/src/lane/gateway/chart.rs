@@ -100,7 +100,10 @@ impl Chart {
 
     /// The values that the user's files may override. The gateway is reached only by port-forward.
     pub fn defaults(&self) -> Value {
-        let mut values = json!({ "server": { "disableTls": true, "auth": { "allowUnauthenticatedUsers": true } } });
+        // Before 0.1 the handshake demands a certificate, but that does not count as a user's login. Later it
+        // does, and the same value would let in a caller that has none.
+        let auth = json!({ "allowUnauthenticatedUsers": self.version < MODERN });
+        let mut values = json!({ "server": { "disableTls": false, "auth": auth } });
         // A loaded image must not be pulled again, even if its tag is `latest`.
         if self.version < MODERN {
             values["supervisor"]["image"]["pullPolicy"] = "IfNotPresent".into();

@@ -6,7 +6,7 @@ use anyhow::Result;
 use sandbox_harness::tooling::util::Deadline;
 use serde_json::json;
 
-use super::{Forward, Helm, openshift};
+use super::{Forward, Helm, mutual_tls, openshift};
 use crate::lane::{LaneContext, Undo, install_timeout};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::until;
@@ -18,11 +18,16 @@ pub fn connect(lane: &mut LaneContext) -> Result<()> {
     openshift::follow_managed_namespaces(lane)?;
 
     let name = format!("sandbox-e2e-{}", lane.run);
+    let folder = format!("config/openshell/gateways/{name}");
+    let (scheme, mode) = match lane.record().client_secret {
+        Some(secret) => mutual_tls::store(lane, &secret, &format!("{folder}/mtls")).map(|()| ("https", "mtls"))?,
+        None => ("http", "plaintext"),
+    };
     let metadata = json!({
-        "name": name, "gateway_endpoint": format!("http://127.0.0.1:{}", ports.gateway),
-        "gateway_port": ports.gateway, "is_remote": false, "auth_mode": "plaintext",
+        "name": name, "gateway_endpoint": format!("{scheme}://127.0.0.1:{}", ports.gateway),
+        "gateway_port": ports.gateway, "is_remote": false, "auth_mode": mode,
     });
-    lane.write(&format!("config/openshell/gateways/{name}/metadata.json"), metadata.to_string())?;
+    lane.write(&format!("{folder}/metadata.json"), metadata.to_string())?;
     lane.write("config/openshell/active_gateway", &name)?;
     lane.isolate_cli();
 

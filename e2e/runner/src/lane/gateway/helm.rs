@@ -1,37 +1,60 @@
-//! Helm, aimed at one namespace.
+//! Helm, aimed at one namespace, and the releases that are stored there.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
-use sandbox_harness::tooling::clients::Environment;
+use anyhow::{Context, Result, bail, ensure};
+use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
 use sandbox_harness::tooling::store::RunId;
+use sandbox_harness::tooling::util::shell_line;
 
 use super::RELEASE;
-use crate::lane::{LaneContext, RUN_LABEL, install_timeout};
+use crate::lane::{CONFIG_MAP, LaneContext, install_timeout, is_labelled};
 use crate::sys::tool::Tool;
 
-const ANY_STATE: [&str; 5] = ["--deployed", "--failed", "--pending", "--uninstalling", "--uninstalled"];
+/// The variables that override the kubeconfig's context.
+pub const TARGET_VARIABLES: [&str; 9] = [
+    "HELM_KUBEAPISERVER",
+    "HELM_KUBEASGROUPS",
+    "HELM_KUBEASUSER",
+    "HELM_KUBECAFILE",
+    "HELM_KUBECONTEXT",
+    "HELM_KUBEINSECURE_SKIP_TLS_VERIFY",
+    "HELM_KUBETLS_SERVER_NAME",
+    "HELM_KUBETOKEN",
+    "HELM_NAMESPACE",
+];
+
+/// Says where Helm stores releases, and so which ones it sees. By default that is in Secrets.
+pub const DRIVER: &str = "HELM_DRIVER";
 
 pub struct Helm {
     environment: Environment,
-    context: String,
+    cluster: Cluster,
     pub namespace: String,
     pub timeout: Duration,
 }
 
 impl Helm {
-    pub fn new(environment: Environment, context: &str, namespace: &str) -> Result<Self> {
-        let timeout = install_timeout(&environment)?;
-        Ok(Self { environment, context: context.into(), namespace: namespace.into(), timeout })
+    pub fn new(mut environment: Environment, namespace: &str) -> Result<Self> {
+        TARGET_VARIABLES.into_iter().chain([DRIVER]).for_each(|name| environment.unset(name));
+        let cluster = Cluster::new(&Settings::read(environment.clone())?)?.context("the lane has no cluster")?;
+        Ok(Self { timeout: install_timeout(&environment)?, environment, cluster, namespace: namespace.into() })
     }
 
+    /// Helm as it sees the lane's own release, which an earlier sandbox-e2e may have stored in a ConfigMap.
     pub fn of(lane: &LaneContext, namespace: &str) -> Result<Self> {
-        Self::new(lane.cluster_environment(), lane.cluster()?.context(), namespace)
+        let mut helm = Self::new(lane.cluster_environment(), namespace)?;
+        if helm.stored_in(CONFIG_MAP)?.iter().any(|stored| is_labelled(stored, &lane.run)) {
+            helm.environment.set(DRIVER, "configmap");
+        }
+        Ok(helm)
     }
 
     pub fn tool(&self, arguments: &[&str]) -> Tool {
-        let target = ["--kube-context", &self.context, "--namespace", &self.namespace];
+        let target = ["--kube-context", self.cluster.context(), "--namespace", &self.namespace];
         // Helm's own timeout applies to each hook and to the wait, one after the other.
         let limit = self.timeout * 2 + Duration::from_secs(60);
         Tool::new(&self.environment, "helm").args(arguments).args(target).within(limit)
@@ -44,14 +67,76 @@ impl Helm {
 
     /// The names of the releases here, or of those that `run` installed.
     pub fn releases(&self, run: Option<&RunId>) -> Result<Vec<String>> {
-        let selector = run.map(|run| format!("--selector={RUN_LABEL}={run}"));
-        Ok(self.tool(&["list", "--short"]).args(ANY_STATE).args(selector).run()?.lines().map(String::from).collect())
+        let wanted = self.stored()?.into_iter().filter(|stored| run.is_none_or(|run| is_labelled(stored, run)));
+        Ok(wanted.filter_map(|stored| stored.label("name").map(String::from)).collect())
     }
 
     /// Whether the gateway's release is here, or, given `run`, whether that run installed it.
     pub fn has_gateway(&self, run: Option<&RunId>) -> Result<bool> {
         Ok(self.releases(run)?.iter().any(|name| name == RELEASE))
     }
+
+    /// Fails unless the gateway's release is just as `run` installed it.
+    pub fn check_unchanged(&self, run: &RunId) -> Result<()> {
+        let stored = self.gateway()?.filter(|stored| is_labelled(stored, run));
+        let stored = stored.context("its Helm release has been uninstalled")?;
+        ensure!(revision(&stored) == 1, "its Helm release has been changed, and is at revision {}", revision(&stored));
+        Ok(())
+    }
+
+    /// Fails if there is a gateway already. An install would take its objects over.
+    pub fn refuse_existing_gateway(&self) -> Result<()> {
+        let (namespace, spared) = (&self.namespace, "it is never overwritten or uninstalled");
+        let attach = "to test against it, use --lane attach";
+        let Some(stored) = self.gateway()? else {
+            // Its release may be in a database, or it may have none.
+            let services = self.cluster.list(Kind::SERVICE, &Select::within(namespace).named(RELEASE))?;
+            ensure!(
+                services.is_empty(),
+                "namespace {namespace} already has a Service named {RELEASE}\n  {spared}; {attach}"
+            );
+            return Ok(());
+        };
+        let found = format!("namespace {namespace} already has a Helm release named {RELEASE}");
+        let (status, driver) = (stored.label("status").unwrap_or_default(), stored.kind == CONFIG_MAP);
+        let why = match status {
+            "deployed" => bail!("{found}\n  {spared}; {attach}"),
+            "failed" | "uninstalled" => "",
+            _ => ": Helm was interrupted, or is still at work",
+        };
+        let driver = if driver { "HELM_DRIVER=configmap " } else { "" };
+        let remove = shell_line([
+            "helm",
+            "uninstall",
+            RELEASE,
+            "--kube-context",
+            self.cluster.context(),
+            "--namespace",
+            namespace,
+        ]);
+        bail!("{found}, in the state {status}{why}\n  {spared}; if nobody needs it, run: {driver}{remove}")
+    }
+
+    fn gateway(&self) -> Result<Option<Object>> {
+        Ok(self.stored()?.into_iter().find(|stored| stored.label("name") == Some(RELEASE)))
+    }
+
+    /// The latest revision of each release. `helm list` would show only those of one driver.
+    fn stored(&self) -> Result<Vec<Object>> {
+        Ok([self.stored_in(Kind::SECRET)?, self.stored_in(CONFIG_MAP)?].concat())
+    }
+
+    fn stored_in(&self, kind: Kind) -> Result<Vec<Object>> {
+        let mut revisions = self.cluster.list(kind, &Select::within(&self.namespace).labelled("owner=helm"))?;
+        revisions.sort_by_key(revision);
+        let mut latest = BTreeMap::new();
+        latest.extend(revisions.into_iter().map(|stored| (stored.label("name").map(String::from), stored)));
+        Ok(latest.into_values().collect())
+    }
+}
+
+fn revision(stored: &Object) -> u32 {
+    stored.label("version").and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
 /// The `--values` flags for `files`. Helm splits that flag at commas, unless it is quoted as in CSV.

@@ -2,29 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 use super::chart::Chart;
 use super::helm::values_flags;
-use super::layout::Layout;
+use super::layout::{Layout, client_secret};
 use super::uninstall::Release;
-use super::{Helm, RELEASE, connect, openshift};
-use crate::lane::cluster::{agent_sandbox, namespace};
+use super::{Helm, RELEASE, connect, mutual_tls, openshift};
+use crate::lane::cluster::{agent_sandbox, kubeconfig, namespace};
 use crate::lane::state::in_cluster;
 use crate::lane::{ClusterSource, LaneContext, Plan, RUN_LABEL, Undo, control, diagnosis};
 use crate::sys::ui;
-
-/// Fails if there is a release already.
-pub fn refuse_existing_release(helm: &Helm) -> Result<()> {
-    ensure!(
-        !helm.has_gateway(None)?,
-        "namespace {} already has a Helm release named {RELEASE}\n  it is never overwritten or uninstalled; to test \
-         against it, use --lane attach",
-        helm.namespace
-    );
-    Ok(())
-}
 
 pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
     let (cluster, settings) = (lane.cluster()?, lane.settings()?);
@@ -56,7 +45,14 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
     let is_openshift = openshift::is_openshift(&cluster)?;
     let mut files = values_files(lane, &chart, is_openshift)?;
     let step = format!("install the chart {}", chart.reference[0]);
-    let layout = dry_run(lane, &helm, &chart, &files).with_context(|| format!("could not {step}"))?;
+    let rendered = dry_run(&helm, &chart, &files).with_context(|| format!("could not {step}"))?;
+    let (layout, secret) = (Layout::read(&rendered, &helm.namespace, &lane.run), client_secret(&rendered));
+    lane.update(|record| record.client_secret.clone_from(&secret))?;
+    if secret.is_none() {
+        // Without TLS the lane has no credential to show. This follows the defaults, and the user's files follow it.
+        let values = json!({ "server": { "auth": { "allowUnauthenticatedUsers": true } } });
+        files.insert(1, lane.write("values/plaintext.json", values.to_string())?);
+    }
     if layout.gateway_id == Layout::own_gateway_id(&lane.run) {
         let values = json!({ "server": { "sandboxJwt": { "gatewayId": layout.gateway_id } } });
         files.push(lane.write("values/gateway-id.json", values.to_string())?);
@@ -73,15 +69,25 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
         // `install` refuses a name that is in use, and the label says whose the release is.
         let install = helm.waiting(&["install", RELEASE]).args(&chart.reference).args(values_flags(&files));
         let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
-        diagnosis::run_watching_pods(install, lane, &helm.namespace)
+        diagnosis::run_watching_pods(install, lane, &helm.namespace)?;
+        let secret = secret.as_ref().filter(|_| layout.sandbox_namespace != layout.namespace);
+        secret.map_or(Ok(()), |secret| mutual_tls::share_with_sandboxes(lane, secret, &layout))
     })?;
 
     lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
+    kubeconfig::use_namespace(lane, &layout.sandbox_namespace)?;
     control::start_for_chart(lane, &helm.namespace, chart.host_address, plan.faults)
         .map_err(|error| diagnosis::add(error, lane, &helm.namespace))?;
     ui::step("reach the gateway", || {
         connect::connect(lane)?;
         connect::await_answer(lane).map_err(|error| diagnosis::add(error, lane, &helm.namespace))
+    })?;
+    if secret.is_none() {
+        return Ok(());
+    }
+    ui::step("confirm that the gateway is closed", || {
+        // The second call shows that the first did not fail for some other reason.
+        mutual_tls::check_refusal(lane).and_then(|()| connect::await_answer(lane))
     })
 }
 
@@ -98,10 +104,11 @@ fn values_files(lane: &LaneContext, chart: &Chart, is_openshift: bool) -> Result
 }
 
 /// Lets Helm merge the values, because the grant and the undo step must be right before the install.
-fn dry_run(lane: &LaneContext, helm: &Helm, chart: &Chart, files: &[PathBuf]) -> Result<Layout> {
-    let install = helm.tool(&["install", "--dry-run=client", "--output=json", RELEASE]);
+/// Newer charts do not render unless they can ask the cluster which APIs it serves.
+fn dry_run(helm: &Helm, chart: &Chart, files: &[PathBuf]) -> Result<Value> {
+    let install = helm.tool(&["install", "--dry-run=server", "--output=json", RELEASE]);
     let output = install.args(&chart.reference).args(values_flags(files)).run()?;
     // For a chart in a registry, Helm may first print what it has pulled.
     let json = output.lines().find(|line| line.starts_with('{')).context("Helm's dry run printed no JSON")?;
-    Ok(Layout::read(&serde_json::from_str(json)?, &helm.namespace, &lane.run))
+    Ok(serde_json::from_str(json)?)
 }

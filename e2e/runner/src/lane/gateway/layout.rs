@@ -25,10 +25,8 @@ pub struct Layout {
 impl Layout {
     /// `dry_run` is the JSON of `helm install --dry-run`.
     pub fn read(dry_run: &Value, namespace: &str, run: &RunId) -> Self {
-        // The given values come first, then the chart's own.
-        let value = |path: &str| dry_run["config"].pointer(path).or(dry_run["chart"]["values"].pointer(path));
-        let text = |path| value(path).and_then(Value::as_str).filter(|text| !text.is_empty()).map(String::from);
-        let is_off = |path| value(path) == Some(&Value::Bool(false));
+        let text = |path| text(dry_run, path);
+        let is_off = |path| value(dry_run, path) == Some(&Value::Bool(false));
 
         let workspace_mode = text("/server/drivers/kubernetes/workspaceMode").unwrap_or("shared".into());
         // OpenShell's own tests expect the usual id. But without the NetworkPolicy that names its gateway,
@@ -76,6 +74,23 @@ impl Layout {
     pub fn managed_selector(&self) -> String {
         format!("openshell.ai/managed-by=openshell,openshell.ai/gateway-id={}", self.gateway_id)
     }
+}
+
+/// The Secret with the client certificate, or `None` if the values ask for plaintext.
+pub fn client_secret(dry_run: &Value) -> Option<String> {
+    // To a template, any text is true.
+    let path = "/server/disableTls";
+    let is_plaintext = value(dry_run, path) == Some(&Value::Bool(true)) || text(dry_run, path).is_some();
+    (!is_plaintext).then(|| text(dry_run, "/server/tls/clientTlsSecretName").unwrap_or(format!("{RELEASE}-client-tls")))
+}
+
+/// The given values come first, then the chart's own.
+fn value<'a>(dry_run: &'a Value, path: &str) -> Option<&'a Value> {
+    dry_run["config"].pointer(path).or(dry_run["chart"]["values"].pointer(path))
+}
+
+fn text(dry_run: &Value, path: &str) -> Option<String> {
+    value(dry_run, path).and_then(Value::as_str).filter(|text| !text.is_empty()).map(String::from)
 }
 
 #[cfg(test)]

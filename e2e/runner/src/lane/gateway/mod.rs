@@ -3,12 +3,14 @@
 pub mod chart;
 pub mod connect;
 mod forward;
-mod helm;
+pub mod helm;
 pub mod install;
 mod layout;
 pub mod leftovers;
+mod mutual_tls;
 pub mod openshift;
 pub mod simulator;
+mod tunnels;
 pub mod uninstall;
 
 pub use self::chart::RELEASE;

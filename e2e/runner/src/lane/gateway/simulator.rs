@@ -25,6 +25,7 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi, faults: bool) -> Result<()
     lane.isolate_cli();
     let path = std::env::join_paths([lane.path("bin")].into_iter().chain(lane.environment.paths("PATH")))?;
     let namespace = lane.settings()?.namespace;
+    let users = lane.record().local.users();
     let environment = &mut lane.environment;
     environment.set("PATH", path);
     environment.set("OPENSHELL_BIN", cli);
@@ -32,5 +33,6 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi, faults: bool) -> Result<()
     environment.set("OPENSHELL_GATEWAY_ENDPOINT", ready.endpoint);
     environment.set("SANDBOX_SIM_TOKEN", ready.token);
     environment.set("SANDBOX_SIM_NAMESPACE", namespace);
+    environment.set("SANDBOX_SIM_USERS", users);
     Ok(())
 }

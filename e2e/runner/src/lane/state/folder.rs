@@ -161,9 +161,15 @@ impl LaneFolder {
         if !Deadline::after(Duration::from_secs(1)).ticks().any(|()| self.users.try_lock().is_ok()) {
             return Ok(false);
         }
-        let written = if self.is_stopping() { Ok(()) } else { fs::write(self.path.join(STOP), "") };
+        let stopped = self.force_stop();
         self.users.unlock()?;
-        written.map(|()| true).with_context(|| format!("could not write to {}", self.path.display()))
+        stopped.map(|()| true)
+    }
+
+    /// Asks the holder to exit, whoever is using the lane.
+    pub fn force_stop(&self) -> Result<()> {
+        let written = if self.is_stopping() { Ok(()) } else { fs::write(self.path.join(STOP), "") };
+        written.with_context(|| format!("could not write to {}", self.path.display()))
     }
 
     /// Also true if the folder is gone, as nobody could find the lane any more.
@@ -188,7 +194,7 @@ pub fn is_private(folder: &Path) -> bool {
 }
 
 /// Records decide what is deleted, so nobody else may write them.
-fn ensure_private(root: &Path) -> Result<()> {
+pub fn ensure_private(root: &Path) -> Result<()> {
     ensure!(
         is_private(root),
         "SANDBOX_E2E_STATE_DIR: other users can write to {}; name a private folder",

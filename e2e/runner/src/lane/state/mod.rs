@@ -6,6 +6,8 @@
 mod folder;
 pub mod in_cluster;
 mod record;
+mod turn;
 
-pub use self::folder::{LANES_DIR, LaneFolder, is_private};
+pub use self::folder::{LANES_DIR, LaneFolder, ensure_private, is_private};
 pub use self::record::Record;
+pub use self::turn::Turn;

@@ -1,6 +1,6 @@
 //! The stored description of one lane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,20 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::lane::gateway::Ports;
-use crate::lane::{ClusterSource, Plan, Undo};
+use crate::lane::{CONTEXT, ClusterSource, Plan, Undo};
 
 const FORMAT: u64 = 1;
-
-/// The settings that are read during set-up only, so that a lane that is up cannot follow them.
-const SET_UP_SETTINGS: [&str; 7] = [
-    "AGENT_SANDBOX_VERSION",
-    "IMAGE_TAG",
-    "OPENSHELL_E2E_KUBE_EXTRA_VALUES",
-    "OPENSHELL_REGISTRY",
-    "SANDBOX_E2E_AGENT_SANDBOX_MANIFEST",
-    "SANDBOX_E2E_CHART",
-    "SANDBOX_E2E_NODE_IMAGE",
-];
 
 /// These belong to one run, not to its lane.
 const RUN_VARIABLES: [&str; 2] = ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS"];
@@ -41,6 +30,8 @@ pub struct Record {
     pub undo: Vec<Undo>,
     /// The local ports of the chart's gateway, once it has answered.
     pub ports: Option<Ports>,
+    /// The Secret with the certificate that the chart's gateway asks its clients for. `None` if it is plaintext.
+    pub client_secret: Option<String>,
     /// Set once the lane stays up: how long it may go unused.
     #[serde(with = "humantime_serde")]
     pub idle: Option<Duration>,
@@ -60,14 +51,34 @@ pub struct Local {
     pub logs: Vec<PathBuf>,
     /// Where set-up found its tools. A task runner may have put them on `PATH` for that one task.
     pub search_path: Vec<PathBuf>,
-    settings: BTreeMap<String, String>,
+    /// The settings that set-up read, and that a lane that is up cannot follow.
+    pub settings: BTreeMap<String, String>,
+    /// What was in the files and images that those name. An earlier sandbox-e2e did not note that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contents: Option<BTreeMap<String, String>>,
+}
+
+impl Local {
+    /// The folder in which runs and open sessions show their presence.
+    pub fn users(&self) -> PathBuf {
+        self.scratch.join("users")
+    }
 }
 
 impl Record {
     pub fn new(run: RunId, plan: Plan, namespace: String, environment: &Environment) -> Self {
-        let settings = SET_UP_SETTINGS.into_iter().filter_map(|name| Some((name.into(), environment.text(name)?)));
-        let local = Local { settings: settings.collect(), search_path: environment.paths("PATH"), ..Local::default() };
-        Self { format: FORMAT, run, plan, namespace, undo: Vec::new(), ports: None, idle: None, local }
+        let local = Local { search_path: environment.paths("PATH"), ..Local::default() };
+        Self {
+            format: FORMAT,
+            run,
+            plan,
+            namespace,
+            undo: Vec::new(),
+            ports: None,
+            client_secret: None,
+            idle: None,
+            local,
+        }
     }
 
     pub fn parse(stored: Value) -> Result<Self> {
@@ -113,11 +124,23 @@ impl Record {
         Ok(())
     }
 
-    /// The set-up settings to which `environment` gives another value than the lane had.
-    pub fn outdated_settings(&self, environment: &Environment) -> Vec<&'static str> {
-        let differs =
-            |name: &&str| environment.text(name).is_some_and(|now| self.local.settings.get(*name) != Some(&now));
-        SET_UP_SETTINGS.into_iter().filter(differs).collect()
+    /// Whether the lane is on `context`. In a shell that `env` has set up, that may be one that it created.
+    pub fn has_context(&self, context: &str) -> bool {
+        self.plan.cluster == ClusterSource::Context(context.into()) || self.variable(CONTEXT) == Some(context)
+    }
+
+    /// The sandboxes' namespace differs from the release's if the chart's values say so.
+    pub fn namespaces(&self) -> BTreeSet<&str> {
+        [self.namespace.as_str()].into_iter().chain(self.variable("OPENSHELL_E2E_SANDBOX_NAMESPACE")).collect()
+    }
+
+    /// Whether `environment` is that of a shell or a command that has been pointed at this very lane.
+    pub fn is_selected_in(&self, environment: &Environment) -> bool {
+        environment.kubeconfigs().first().is_some_and(|file| file.starts_with(&self.local.scratch))
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.local.variables.get(name)?.as_deref()
     }
 }
 
@@ -135,6 +158,7 @@ mod tests {
         assert_eq!(serde_json::to_value(&record.undo).unwrap(), stored()["undo"]);
         assert_eq!(serde_json::to_value(&record.local).unwrap(), stored()["local"]);
         assert_eq!((record.undo.len(), record.idle), (6, Some(Duration::from_secs(7200))));
+        assert_eq!(record.client_secret, None, "its gateway is plaintext");
     }
 
     #[test]

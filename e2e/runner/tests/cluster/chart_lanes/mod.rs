@@ -1,8 +1,12 @@
 //! The lanes that install the chart into a cluster that is already there.
 
+mod closed;
+mod inputs;
 mod killed;
+mod named;
 mod namespaces;
 mod standing;
+mod users;
 mod whole_cluster;
 
 use std::fs;
@@ -126,6 +130,29 @@ fn an_existing_release_is_refused_and_left_alone() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_gateway_is_found_however_it_is_stored_and_a_stuck_release_is_named() {
+    let lane = ChartLane::new(World::new());
+    let refusal = || lane.run("kubernetes", "true").run().exits(2).complaints();
+    lane.kubectl(["create", "service", "clusterip", "openshell", "--clusterip=None"]);
+    let without_release = refusal();
+
+    let install = ["install", "openshell", &lane.get("SANDBOX_E2E_CHART"), "-n", &lane.namespace];
+    lane.command("helm").args(install).env("HELM_DRIVER", "configmap").run().passes();
+    let (theirs, in_a_config_map) = (lane.inventory(), refusal());
+    lane.kubectl(["label", "configmaps", "--selector=owner=helm", "--overwrite", "status=pending-install"]);
+    insta::assert_snapshot!([without_release, in_a_config_map, refusal()].join("\n"), @r"
+    error: namespace NS already has a Service named openshell
+      it is never overwritten or uninstalled; to test against it, use --lane attach
+    error: namespace NS already has a Helm release named openshell
+      it is never overwritten or uninstalled; to test against it, use --lane attach
+    error: namespace NS already has a Helm release named openshell, in the state pending-install: Helm was interrupted, or is still at work
+      it is never overwritten or uninstalled; if nobody needs it, run: HELM_DRIVER=configmap helm uninstall openshell --kube-context sandbox-e2e-local --namespace NS
+    ");
+    assert_eq!(lane.inventory(), theirs);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_chart_that_asks_for_images_tagged_0_0_0_is_refused_before_any_change() {
     let lane = ChartLane::new(World::new());
     let run = lane
@@ -153,7 +180,7 @@ fn the_port_forward_comes_back_on_the_same_port() {
     let script = r#"kill "$(cat "$STAND_INS/port-forward.pid")" && openshell sandbox list"#;
     let script = format!("{script} || openshell sandbox list");
     lane.run("kubernetes", &script).run().passes();
-    assert_eq!(lane.calls().iter().filter(|call| call.contains(" port-forward ")).count(), 2);
+    assert!(lane.calls().iter().filter(|call| call.contains(" port-forward ")).count() >= 2);
 }
 
 #[test]

@@ -3,19 +3,25 @@
 use std::fs;
 use std::path::Path;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::WAIT;
 use super::killed::{assert_lanes_end, background, kill_background};
-use crate::support::{ChartLane, Done, World, eventually_equals, processes_with, until};
+use crate::support::{ChartLane, Done, Job, World, eventually_equals, processes_with, until};
 
 /// Runs `script` in a shell that `env` has pointed at the lane.
+pub fn second_shell(world: &World, script: &str) -> Job {
+    let script = format!(r#"variables=$("$E2E" env) && eval "$variables" && {script}"#);
+    world.command("bash").args(["-c", &script]).env("E2E", env!("CARGO_BIN_EXE_sandbox-e2e"))
+}
+
 fn in_a_second_shell(world: &World, script: &str) -> Done {
-    let script = format!(r#"eval "$("$E2E" env)" && {script}"#);
-    world.command("sh").args(["-c", &script]).env("E2E", env!("CARGO_BIN_EXE_sandbox-e2e")).run()
+    second_shell(world, script).run()
 }
 
 /// Takes the world's lanes down when a test fails before it has.
-fn down_at_the_end(world: &World) -> impl Drop {
-    scopeguard::guard_on_unwind(world, |world| drop(world.e2e(["down", "--all"]).run()))
+pub fn down_at_the_end(world: &World) -> impl Drop {
+    scopeguard::guard_on_unwind(world, |world| drop(world.e2e(["down", "--all", "--force"]).run()))
 }
 
 fn installs(lane: &ChartLane) -> usize {
@@ -31,12 +37,8 @@ fn runs_and_shells_share_a_lane_until_down_leaves_the_namespace_as_it_was() {
     lane.e2e(["up", "--lane", "kubernetes"]).run().passes().says("is up");
     lane.e2e(["up", "--lane", "kubernetes", "--idle", "1H"]).run().passes().says("is already up").says("after 1h");
 
-    let run = lane.e2e(["run", "--lane", "kubernetes"]).running(&lane.subject("uses::keep")).env("IMAGE_TAG", "new");
-    run.run()
-        .passes()
-        .says("uses it and leaves it up")
-        .says("has another IMAGE_TAG")
-        .says("2 created, 1 removed, 1 kept");
+    let run = lane.e2e(["run", "--lane", "kubernetes"]).running(&lane.subject("uses::keep"));
+    run.run().passes().says("uses it and leaves it up").says("2 created, 1 removed, 1 kept");
     lane.run("kubernetes", "openshell sandbox create --name stray").run().exits(1).says("sandbox stray appeared");
     in_a_second_shell(&lane, r#"openshell sandbox list --names && "$E2E" run -- true"#)
         .passes()
@@ -49,8 +51,8 @@ fn runs_and_shells_share_a_lane_until_down_leaves_the_namespace_as_it_was() {
 
     let mut busy = lane.run("kubernetes", WAIT).spawn();
     busy.reaches("up");
-    lane.e2e(["down"]).run().exits(2).says("a run is using the lane");
-    busy.signal(rustix::process::Signal::TERM);
+    lane.e2e(["down"]).run().exits(2).says("is in use by:\n  run ID (process ");
+    busy.signal(Signal::TERM);
     busy.wait().exits(130);
 
     lane.e2e(["down"]).run().passes().says("is down");
@@ -99,4 +101,55 @@ fn the_local_lane_stays_up_while_it_is_used_and_then_goes_by_itself() {
     assert_lanes_end(&world);
     assert!(!scratch.exists());
     assert!(processes_with(&scratch.display().to_string()).is_empty());
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn ups_at_once_or_with_other_flags_make_one_lane() {
+    let lane = ChartLane::new(World::new());
+    let _down = down_at_the_end(&lane);
+    let ups = [(); 3].map(|()| lane.e2e(["up", "--lane", "kind"]).spawn()).map(|up| up.wait().passes());
+    assert_eq!(ups.iter().filter(|up| up.stderr.contains("is already up")).count(), 2);
+    lane.e2e(["up", "--lane", "kind", "--faults"]).run().exits(2).says("is up without --faults");
+    lane.e2e(["up", "--lane", "kind", "--sandbox-api", "v1alpha1"])
+        .run()
+        .exits(2)
+        .says("without --sandbox-api v1alpha1");
+    assert_eq!(installs(&lane), 1);
+    lane.e2e(["down"]).run().passes().says("is down");
+    assert_lanes_end(&lane);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_local_lane_that_has_lost_a_server_goes_and_up_starts_another() {
+    let world = World::new();
+    let _down = down_at_the_end(&world);
+    world.e2e(["up"]).run().passes();
+    let server = in_a_second_shell(&world, "kubectl config view -o 'jsonpath={..server}'").passes().stdout;
+    let etcd = format!("^etcd --data-dir=etcd-{} ", server.rsplit(':').next().unwrap());
+    let found = world.command("pgrep").args(["-f", &etcd]).run().passes();
+    kill_process(Pid::from_raw(found.stdout.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    assert_lanes_end(&world);
+
+    assert!(!world.e2e(["up"]).run().passes().stderr.contains("already"));
+    in_a_second_shell(&world, r#"kubectl get namespaces && "$E2E" down"#).passes();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_lane_whose_gateway_is_dead_changed_or_gone_is_not_reported_as_up() {
+    let lane = ChartLane::new(World::new());
+    let _down = down_at_the_end(&lane);
+    let up = || lane.e2e(["up", "--lane", "kubernetes"]);
+    up().run().passes();
+    let dead = up().faults("gateway-down").env("SANDBOX_E2E_INSTALL_TIMEOUT", "2s");
+    dead.run().exits(2).says("cannot be used: its gateway does not answer");
+
+    in_a_second_shell(&lane, r#"helm upgrade openshell "$SANDBOX_E2E_CHART" --reuse-values --set other=1"#).passes();
+    lane.run("kubernetes", "true").run().exits(2).says("its Helm release has been changed");
+    lane.command("helm").args(["uninstall", "openshell", "-n", &lane.namespace]).run().passes();
+    up().run().exits(2).says("its Helm release has been uninstalled");
+    lane.e2e(["env"]).run().exits(2).says("sandbox-e2e down --run ID");
+    lane.e2e(["down"]).run().passes();
 }

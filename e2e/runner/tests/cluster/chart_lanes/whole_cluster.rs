@@ -120,4 +120,12 @@ fn agent_sandbox_is_installed_only_where_it_is_missing_and_goes_again() {
 
     lane.cluster.delete(&lane.cluster.list(STORAGE_CLASS, &Select::everywhere()).unwrap()[0]).unwrap();
     run().exits(2).says("no default StorageClass").says("is-default-class=true");
+    let volume = json!({
+        "metadata": { "name": "by-hand" },
+        "spec": { "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": "/none" } },
+    });
+    let kind = Kind::new("PersistentVolume", "v1", "persistentvolumes");
+    lane.cluster.create(kind, volume).unwrap();
+    lane.cluster.patch(kind, None, "by-hand/status", json!({ "status": { "phase": "Available" } })).unwrap();
+    lane.e2e(["doctor", "--lane", "kubernetes"]).run().passes().says("each claim needs a free volume");
 }

@@ -24,7 +24,7 @@ const LANE: [&str; 8] = [
     "SANDBOX_E2E_AUDIT_LOG",
 ];
 
-/// A chart lane registers its gateway by name, and exports no endpoint.
+/// A chart lane registers its gateway by name, with its client certificate, and exports no endpoint.
 const REGISTERED_GATEWAY: [&str; 2] = ["OPENSHELL_GATEWAY", "XDG_CONFIG_HOME"];
 
 pub struct World {

@@ -1,3 +1,6 @@
+{{- if not (.Capabilities.APIVersions.Has "agents.x-k8s.io/v1beta1") }}
+{{- fail "the Sandbox API is not served" }}
+{{- end }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -16,6 +19,11 @@ kind: ConfigMap
 metadata: { name: values }
 data:
   json: {{ toJson .Values | quote }}
+---
+apiVersion: v1
+kind: Secret
+metadata: { name: openshell-client-tls }
+stringData: { ca.crt: the authority, tls.crt: the certificate, tls.key: the key }
 ---
 # `helm uninstall` leaves the rest.
 apiVersion: v1
