@@ -4,7 +4,7 @@
 //! the interposer, if faults were asked for, and on `local` it is the simulated gateway's parent.
 
 mod gateway;
-mod reroute;
+pub mod reroute;
 pub mod server;
 
 use std::ffi::OsString;

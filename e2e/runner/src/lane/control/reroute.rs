@@ -27,8 +27,7 @@ pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &E
     let kubectl = || lane.kubectl().args(["--namespace", namespace]);
     let old = serving_pods(&cluster, namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
-    let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
-    let workload = format!("{}/{RELEASE}", if is_stateful { "statefulset" } else { "deployment" });
+    let workload = workload(pod);
     let patch = patch(&pod["spec"]["containers"][0]["name"], endpoint);
     kubectl().args(["patch", &workload, "--type=strategic", "--patch", &patch.to_string()]).run()?;
 
@@ -39,12 +38,43 @@ pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &E
     }
     interrupt::check()?;
     check().unwrap_or_else(ui::warn);
-    kubectl().args(["rollout", "undo", &workload]).run()?;
+    undo(lane, namespace, &workload)
+}
+
+/// Points the gateway at the API server again, if it still goes through an interposer. That one ended with the
+/// lane's owner, and the gateway cannot delete a sandbox without it.
+pub fn restore(lane: &LaneContext, namespace: &str) -> Result<()> {
+    match serving_pods(&lane.cluster()?, namespace)?.iter().find(|pod| is_patched(pod)) {
+        Some(pod) => ui::step("reconnect the gateway to the API server", || undo(lane, namespace, &workload(pod))),
+        None => Ok(()),
+    }
+}
+
+fn undo(lane: &LaneContext, namespace: &str, workload: &str) -> Result<()> {
+    let (cluster, kubectl) = (lane.cluster()?, || lane.kubectl().args(["--namespace", namespace]));
+    // After an earlier undo that was cut short, another would bring the patch back.
+    let whole: Value = serde_json::from_str(&kubectl().args(["get", workload, "--output=json"]).run()?)?;
+    if is_patched(&whole["spec"]["template"]) {
+        kubectl().args(["rollout", "undo", workload]).run()?;
+    }
     // A StatefulSet does not replace a Pod that never became ready.
-    let patched = serving_pods(&cluster, namespace)?;
-    let names = patched.iter().map(|pod| Object::of(Kind::POD, pod).name);
-    kubectl().args(["delete", "pod", "--ignore-not-found", "--wait=false"]).args(names).run()?;
+    let mut patched = serving_pods(&cluster, namespace)?;
+    patched.retain(is_patched);
+    for pod in &patched {
+        kubectl()
+            .args(["delete", "pod", "--ignore-not-found", "--wait=false", &Object::of(Kind::POD, pod).name])
+            .run()?;
+    }
     await_replacement(&cluster, namespace, &patched)
+}
+
+fn workload(pod: &Value) -> String {
+    let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
+    format!("{}/{RELEASE}", if is_stateful { "statefulset" } else { "deployment" })
+}
+
+fn is_patched(pod: &Value) -> bool {
+    !pod["metadata"]["annotations"][CERTIFICATE].is_null()
 }
 
 /// A client in a Pod takes the API server's address from two variables, and its token and the

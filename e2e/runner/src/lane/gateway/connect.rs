@@ -7,6 +7,7 @@ use sandbox_harness::tooling::util::Deadline;
 use serde_json::json;
 
 use super::{Forward, Helm, mutual_tls, openshift};
+use crate::lane::control::reroute;
 use crate::lane::{LaneContext, Undo, install_timeout};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::until;
@@ -56,6 +57,7 @@ pub fn reconnect(lane: &mut LaneContext) -> Result<bool> {
             lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &release.layout.sandbox_namespace);
         }
     }
+    reroute::restore(lane, &record.namespace)?;
     connect(lane).map(|()| true)
 }
 

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use rustix::process::{Pid, Signal, kill_process};
+use sandbox_harness::tooling::kubernetes::Kind;
+use serde_json::json;
 
 use super::WAIT;
 use super::killed::{assert_lanes_end, background, kill_background};
@@ -101,6 +103,29 @@ fn the_local_lane_stays_up_while_it_is_used_and_then_goes_by_itself() {
     assert_lanes_end(&world);
     assert!(!scratch.exists());
     assert!(processes_with(&scratch.display().to_string()).is_empty());
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_gateway_is_taken_off_its_dead_interposer_before_it_has_to_delete_sandboxes() {
+    let lane = ChartLane::new(World::new());
+    let _down = down_at_the_end(&lane);
+    lane.e2e(["up", "--lane", "kubernetes"]).run().passes();
+    lane.by_hand("mine");
+
+    // No controller runs Deployments here, so the test marks the Pod as `--faults` would, and replaces it.
+    let mut pod: serde_json::Value = serde_json::from_str(&lane.kubectl(["get", "pod/openshell-0", "-ojson"])).unwrap();
+    lane.kubectl(["create", "deployment", "openshell", "--image=none"]);
+    lane.kubectl(["annotate", "pod/openshell-0", "sandbox-e2e/interposer-ca=any"]);
+    let down = lane.e2e(["down"]).spawn();
+    until("the Pod to go", || lane.list(Kind::POD).iter().all(|pod| pod.name != "openshell-0").then_some(()));
+    assert_eq!(lane.records().len(), 1);
+
+    pod["metadata"] =
+        json!({ "name": "openshell-0", "namespace": lane.namespace, "labels": pod["metadata"]["labels"] });
+    lane.cluster.create(Kind::POD, pod).unwrap();
+    down.wait().passes().says("reconnect the gateway to the API server");
+    assert_eq!(lane.records().len(), 0);
 }
 
 #[test]
