@@ -62,6 +62,12 @@ pub fn adopted(record: &Record, environment: &Environment) -> Environment {
     adopted
 }
 
+/// The settings that the lane was set up without, and that a shell must not keep from another lane.
+pub fn absent(record: &Record) -> impl Iterator<Item = &'static str> {
+    let is_chart = record.plan.gateway == GatewaySource::Chart;
+    SETTINGS.into_iter().filter(move |name| is_chart && !record.local.settings.contains_key(*name))
+}
+
 /// How the lane differs from the one that `environment` would set up now, one line for each thing.
 pub fn differences(record: &Record, environment: &Environment) -> Result<Vec<String>> {
     let (settings, Some(contents)) = (&record.local.settings, &record.local.contents) else {

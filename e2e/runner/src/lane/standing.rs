@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::{Deadline, brief};
@@ -122,7 +122,7 @@ impl StandingLane {
             "{lane} is up, but is not what the settings describe:\n  {}\n  {remedy}",
             differences.join("\n  ")
         );
-        self.check_health(environment).or_else(|error| bail!("{lane} cannot be used: {error:#}\n  {remedy}"))
+        self.check_health(environment).map_err(|error| anyhow!("{lane} cannot be used: {error:#}\n  {remedy}"))
     }
 
     fn check_health(&self, environment: &Environment) -> Result<()> {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::util::shell_line;
 
+use super::inputs;
 use super::state::{LANES_DIR, LaneFolder, Record};
 
 pub struct Variables {
@@ -23,9 +24,10 @@ impl Variables {
         let names = record.local.variables.keys();
         let mut set: BTreeMap<_, _> =
             names.clone().filter_map(|name| Some((name.clone(), environment.text(name)?))).collect();
-        let unset = names.filter(|name| !set.contains_key(*name)).cloned().collect();
         // With these, a `run` in that shell describes the same gateway.
         set.extend(record.local.settings.clone());
+        let names = names.cloned().chain(inputs::absent(record).map(String::from));
+        let unset = names.filter(|name| !set.contains_key(name)).collect();
         set.insert("SANDBOX_E2E_LANE".into(), record.plan.lane.to_string());
         set.insert(LANES_DIR.into(), folder.path.parent().unwrap_or(&folder.path).display().to_string());
         Ok(Self { set, unset })

@@ -44,5 +44,7 @@ fn every_change_since_up_is_refused_and_named() {
     shell(r#"cd chart && SANDBOX_E2E_ARTIFACTS=$SUBJECT_DIR "$E2E" run -- true"#).run().passes().says("uses it");
     shell(r#"IMAGE_TAG=new "$E2E" run -- true"#).run().exits(2).says("IMAGE_TAG was `dev`, and is `new` now");
     shell("true").env("IMAGE_TAG", "new").run().exits(2).says("IMAGE_TAG was `dev`, and is `new` now");
+    let by_id = r#"eval "$("$E2E" env --run "${OPENSHELL_GATEWAY##*-}")" && "$E2E" run -- true"#;
+    shell(&format!("export IMAGE_TAG=new OPENSHELL_REGISTRY=mine && {by_id}")).run().passes().says("uses it");
     lane.e2e(["down"]).run().passes().says("is down");
 }
