@@ -9,12 +9,13 @@ use serde_json::json;
 
 use super::WAIT;
 use super::killed::{assert_lanes_end, background, kill_background};
-use crate::support::{ChartLane, Done, Job, World, eventually_equals, processes_with, until};
+use crate::support::{ChartLane, Done, Job, World, eventually_equals, processes_with, until, variable};
 
 /// Runs `script` in a shell that `env` has pointed at the lane.
 pub fn second_shell(world: &World, script: &str) -> Job {
     let script = format!(r#"variables=$("$E2E" env) && eval "$variables" && {script}"#);
-    world.command("bash").args(["-c", &script]).env("E2E", env!("CARGO_BIN_EXE_sandbox-e2e"))
+    let e2e = variable("SANDBOX_E2E_BIN").unwrap_or(env!("CARGO_BIN_EXE_sandbox-e2e").into());
+    world.command("bash").args(["-c", &script]).env("E2E", e2e)
 }
 
 fn in_a_second_shell(world: &World, script: &str) -> Done {
