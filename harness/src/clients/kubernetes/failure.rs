@@ -1,6 +1,7 @@
 //! Why a request failed, in words, and whether the API server may have acted on it.
 
 use std::error::Error;
+use std::io;
 use std::time::{Duration, SystemTime};
 
 use http::header::{LOCATION, RETRY_AFTER};
@@ -8,6 +9,7 @@ use http::response::Parts;
 use serde_json::Value;
 
 use super::access::{Session, tls_advice};
+use crate::util::deadline::brief;
 use crate::util::redact::redact;
 
 /// How much is quoted of an answer that is not the API server's own, such as a proxy's HTML page.
@@ -106,18 +108,25 @@ impl From<kube::Error> for Failure {
     }
 }
 
+pub(super) fn server_silence(waited: Duration) -> String {
+    format!("the API server did not answer within {}", brief(waited))
+}
+
 /// `error` and its causes. An I/O error's `source` skips the error that it wraps, so this unwraps it.
 fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
         Some(io) => io.get_ref().map(|inner| inner as _),
         None => (*error).source(),
     })
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let text = chain(error).last().unwrap_or(error).to_string();
+    let is_cut = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
     // rustls says this at length, with a link to its manual.
-    if text.contains("close_notify") { "the other side closed it".into() } else { redact(&text) }
+    if chain(error).filter_map(|cause| cause.downcast_ref()).any(is_cut) {
+        return "the other side closed it".into();
+    }
+    redact(&chain(error).last().unwrap_or(error).to_string())
 }
 
 /// The message of a Status object, or else the start of the text.

@@ -7,18 +7,14 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use kube::Client;
 use tokio::runtime::Runtime;
 use tokio::task::AbortHandle;
-use tower::{BoxError, service_fn};
 
 use super::access::{Access, Session, plugin_silence};
-use super::failure::{Class, Failure};
+use super::failure::{Class, Failure, server_silence};
 use super::retry::History;
-use super::transport::{Purpose, Transport, server_silence};
 use crate::Result;
 use crate::clients::environment::Environment;
-
 use crate::util::deadline::Deadline;
 use crate::util::threads::lock;
 use crate::util::warn;
@@ -29,13 +25,13 @@ const HANDOVER: Duration = Duration::from_millis(250);
 /// After this long, a blocked caller tells the user what it is waiting for.
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(10);
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(1).thread_name("sandbox-harness").enable_all().build().expect("a thread can be started")
 });
 
 /// A task on the harness's runtime, which ends when this is dropped.
-pub(crate) struct Task(AbortHandle);
+pub(crate) struct Task(pub(super) AbortHandle);
 
 impl Task {
     pub(super) fn spawn(job: impl Future<Output = ()> + Send + 'static) -> Self {
@@ -95,21 +91,6 @@ impl Link {
     pub(super) fn slow_session(&self, deadline: Deadline) -> Failure {
         let silence = if self.has_plugin { plugin_silence } else { server_silence };
         Failure::new(Class::Unreachable, silence(deadline.budget()))
-    }
-
-    /// A client that works on any runtime, because its requests run on the harness's.
-    pub(super) fn client(self: &Arc<Self>, purpose: Purpose, namespace: &str) -> Client {
-        let transport = Transport { link: Arc::clone(self), purpose };
-        let send = move |request| {
-            let sending = RUNTIME.spawn(transport.clone().send(request));
-            let task = Task(sending.abort_handle());
-            async move {
-                let _ends_with_this_future = task;
-                Ok::<_, BoxError>(sending.await??)
-            }
-        };
-        let _entered = RUNTIME.enter();
-        Client::new(service_fn(send), namespace)
     }
 
     /// Connections that carry no credential.

@@ -2,9 +2,8 @@
 //!
 //! Paths, queries and decoding are kube's: `Api`, `ApiResource` and `watcher`. Three things are
 //! written here. Paging, because `Api::list` returns one page. Waiting for objects to go, because
-//! `watcher` retries for ever and cannot say when it last saw the truth. And the connection (`access`
-//! and `transport`), because kube's reads a kubeconfig only once, differs from kubectl, has no
-//! deadline for an answer or a credential plugin, and takes the process's default TLS provider.
+//! `watcher` retries for ever and cannot say when it last saw the truth. And the connection: `access`
+//! says what kube's lacks, and `transport` adds the deadline for an answer and one policy for retries.
 
 mod access;
 mod anonymous;
@@ -90,7 +89,7 @@ impl Cluster {
     /// A client for code that is not the harness's own, on any runtime. It shares this cluster's
     /// credential, its renewal and its retries. `namespace` is the client's default.
     pub fn client(&self, namespace: &str) -> Client {
-        self.link.client(Purpose::Test, namespace)
+        transport::client(&self.link, Purpose::Test, namespace)
     }
 
     /// A client that reaches and trusts the API server as this cluster does, but has no credential
@@ -107,7 +106,7 @@ impl Cluster {
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         let deadline = self.call_deadline();
-        let client = self.link.client(Purpose::Call(deadline), "default");
+        let client = transport::client(&self.link, Purpose::Call(deadline), "default");
         self.link.block(deadline, job(client)).map_err(|failure| self.failed(action, failure))
     }
 

@@ -8,7 +8,7 @@ use kube::api::{Api, ListParams, LogParams, ObjectList, ObjectMeta};
 use serde_json::Value;
 
 use super::failure::Failure;
-use super::transport::Purpose;
+use super::transport::{self, Purpose};
 use super::{Cluster, Select, api, to_json};
 use crate::Result;
 use crate::model::object::{Kind, Object, Owner};
@@ -76,7 +76,7 @@ impl Cluster {
     /// Whether the API server says that it is ready. It is asked only once.
     pub fn is_ready(&self) -> bool {
         let deadline = self.call_deadline().step(PROBE_TIMEOUT);
-        let client = self.link.client(Purpose::Probe(deadline), "default");
+        let client = transport::client(&self.link, Purpose::Probe(deadline), "default");
         self.link.block(deadline, async move { Ok(client.request_text(get("/readyz")?).await?) }).is_ok()
     }
 

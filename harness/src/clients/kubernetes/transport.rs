@@ -9,12 +9,13 @@ use http::header::AUTHORIZATION;
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
-use kube::client::Body;
+use kube::client::{Body, Client};
 use tokio::time::{sleep, timeout};
+use tower::{BoxError, service_fn};
 
 use super::access::Session;
-use super::failure::{Class, Failure};
-use super::link::Link;
+use super::failure::{Class, Failure, server_silence};
+use super::link::{Link, RUNTIME, Task};
 use super::retry::{is_repeatable, pause};
 use crate::util::deadline::{Deadline, brief};
 use crate::util::threads::lock;
@@ -28,7 +29,7 @@ const FIRST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A failure that lasted this long is reported with its duration.
 const NOTABLE: Duration = Duration::from_secs(1);
 
-pub(super) type Answer = Response<BoxBody<Bytes, hyper::Error>>;
+type Answer = Response<BoxBody<Bytes, hyper::Error>>;
 
 /// Whom a transport serves.
 #[derive(Clone)]
@@ -44,9 +45,9 @@ pub(super) enum Purpose {
 }
 
 #[derive(Clone)]
-pub(super) struct Transport {
-    pub(super) link: Arc<Link>,
-    pub(super) purpose: Purpose,
+struct Transport {
+    link: Arc<Link>,
+    purpose: Purpose,
 }
 
 /// A failed try, with the server's answer if there was one.
@@ -62,8 +63,23 @@ impl From<Failure> for Setback {
     }
 }
 
+/// A client that works on any runtime, because its requests run on the harness's.
+pub(super) fn client(link: &Arc<Link>, purpose: Purpose, namespace: &str) -> Client {
+    let transport = Transport { link: Arc::clone(link), purpose };
+    let send = move |request| {
+        let sending = RUNTIME.spawn(transport.clone().send(request));
+        let task = Task(sending.abort_handle());
+        async move {
+            let _ends_with_this_future = task;
+            Ok::<_, BoxError>(sending.await??)
+        }
+    };
+    let _entered = RUNTIME.enter();
+    Client::new(service_fn(send), namespace)
+}
+
 impl Transport {
-    pub(super) async fn send(self, request: Request<Body>) -> Result<Answer, Failure> {
+    async fn send(self, request: Request<Body>) -> Result<Answer, Failure> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect_bytes().await?);
         match self.persist(&request).await {
@@ -181,8 +197,4 @@ impl Transport {
             None => Ok(answer),
         }
     }
-}
-
-pub(super) fn server_silence(waited: Duration) -> String {
-    format!("the API server did not answer within {}", brief(waited))
 }

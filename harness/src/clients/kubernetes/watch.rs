@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::failure::Failure;
 use super::link::Task;
 use super::read::object_of;
-use super::transport::Purpose;
+use super::transport::{self, Purpose};
 use super::{Cluster, Select, api, to_json};
 use crate::Result;
 use crate::model::object::{Kind, Object};
@@ -90,7 +90,7 @@ impl Cluster {
         let (namespace, version) = (select.namespace.clone(), version.to_owned());
         let mut left: HashMap<_, _> = objects.iter().map(|object| (object.uid.clone(), object.clone())).collect();
         let deadline = deadline.step(LONGEST_WATCH);
-        let client = self.link.client(Purpose::Call(deadline), "default");
+        let client = transport::client(&self.link, Purpose::Call(deadline), "default");
         let watched = self.link.block(deadline, async move {
             let watch = async {
                 let mut events = pin!(api(client, kind, namespace.as_deref()).watch_metadata(&params, &version).await?);
@@ -125,7 +125,7 @@ impl Cluster {
                 on_failure(Change::Broken(failure.cause.clone()));
             }
         }));
-        let api = api(self.link.client(purpose, namespace), kind, Some(namespace));
+        let api = api(transport::client(&self.link, purpose, namespace), kind, Some(namespace));
         Task::spawn(async move {
             let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
             let mut uids = HashSet::new();

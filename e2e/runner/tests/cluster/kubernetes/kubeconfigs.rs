@@ -1,6 +1,9 @@
 //! With each kubeconfig, the server sees the same from the harness as from kubectl. Where the
 //! harness cannot connect, it names the field and the way out.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
@@ -166,7 +169,10 @@ fn a_plugin_is_told_what_kubectl_tells_it() {
     let mut login = user.plugin("plugin", r#"printf %s "$KUBERNETES_EXEC_INFO" > info; issue '{"token": "t"}'"#);
     login["exec"]["provideClusterInfo"] = true.into();
     let extension = json!({ "name": "client.authentication.k8s.io/exec", "extension": { "audience": "e2e" } });
-    user.configure(&json!({ "tls-server-name": "api.invalid", "extensions": [extension] }), &login);
+    user.configure(
+        &json!({ "tls-server-name": "api.invalid", "disable-compression": true, "extensions": [extension] }),
+        &login,
+    );
     let told = || serde_json::from_str::<Value>(&user.pki.read("info")).unwrap();
     user.kubectl("/version").unwrap();
     let control = told();
@@ -187,6 +193,28 @@ fn the_anonymous_client_shows_no_credential() {
 
 #[test]
 #[ignore = "needs kubectl: run `scripts/mise run test`"]
+fn a_request_keeps_its_own_credential_and_plain_http_gets_none() {
+    let user = User::new(None);
+    let client = user.cluster("20s").unwrap().client("default");
+    let request = http::Request::get("/version").header("authorization", "Bearer own").body(Vec::new()).unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(client.request_text(request)).unwrap();
+    assert_eq!(identity(&user, None), r#"["authorization: \"Bearer own\""] None None []"#);
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let plain = json!({ "server": format!("http://{}", listener.local_addr().unwrap()) });
+    let server = std::thread::spawn(move || {
+        let mut client = &listener.accept().unwrap().0;
+        let head = BufReader::new(client).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let head = head.collect::<String>();
+        client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").map(|()| head)
+    });
+    user.configure(&plain, &json!({ "token": "t", "username": "me", "password": "secret" }));
+    user.cluster("20s").unwrap().get("/version").unwrap();
+    assert!(!server.join().unwrap().unwrap().contains("authorization"));
+}
+
+#[test]
+#[ignore = "needs kubectl: run `scripts/mise run test`"]
 fn a_user_that_cannot_work_names_the_field_and_the_way_out() {
     let user = User::new(None);
     user.pki.issue("p521", "ecparam -name secp521r1 -genkey -noout", Some("ca"), CLIENT);
@@ -201,6 +229,7 @@ fn a_user_that_cannot_work_names_the_field_and_the_way_out() {
         key(""),
         json!({ "client-certificate-data": "-----BEGIN CERTIFICATE-----" }),
         json!({ "tokenFile": "missing" }),
+        json!({ "token": "two\nlines" }),
         json!({ "token": "wrong" }),
         json!({}),
         json!({ "token": "t", "as-groups": ["admins"] }),
@@ -217,6 +246,7 @@ fn a_user_that_cannot_work_names_the_field_and_the_way_out() {
     `client-certificate` has no key; set `client-key` or `client-key-data`
     `client-certificate-data` is not base64; it must hold the PEM file, encoded once more
     cannot read `tokenFile` missing: No such file or directory (os error 2)
+    the user's `token` holds a line break, or another character that cannot go into a header
     status 401: the server refuses the user's `token`; log in again
     status 401: no credential was sent; the context needs a user with one, and an https `server`
     `as-groups` needs `as`, the user to act as

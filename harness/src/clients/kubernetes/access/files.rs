@@ -1,7 +1,7 @@
 //! Parses the files of `KUBECONFIG`, and finds an entry in them by name.
 //!
-//! kube's parser is not used, because it refuses some files that kubectl writes, and takes an empty
-//! path for the file's folder.
+//! `Kubeconfig::read_from` is not used: its errors quote the file, tokens and all. It also takes an
+//! empty path for the file's folder, and fails on an entry that the context does not need.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ pub(super) fn find<T: DeserializeOwned>(files: &[File], kind: &str, name: &str) 
     let found =
         files.iter().find_map(|file| Some((file.entries(kind).find(|named| named["name"] == name)?, file.path)));
     let Some((named, path)) = found else { return Ok(None) };
-    let fields = without_nulls(named[kind].as_object().cloned().unwrap_or_default());
+    let fields = without_blanks(named[kind].as_object().cloned().unwrap_or_default());
     let entry = T::deserialize(&fields).map_err(|_| {
         // serde's message would quote the value, which may be a secret.
         let is_wrong = |(key, value): &(&String, &Value)| T::deserialize(json!({ *key: value })).is_err();
@@ -61,11 +61,11 @@ pub(super) fn find<T: DeserializeOwned>(files: &[File], kind: &str, name: &str) 
     Ok(Some((entry, path.parent().unwrap_or(path).into())))
 }
 
-/// kubectl writes `null` for a field that is not set.
-fn without_nulls(mut fields: Map<String, Value>) -> Map<String, Value> {
-    fields.retain(|_, value| !value.is_null());
+/// To kubectl, a field that is `null` or empty is not set.
+fn without_blanks(mut fields: Map<String, Value>) -> Map<String, Value> {
+    fields.retain(|_, value| !value.is_null() && value.as_str().is_none_or(|text| !text.trim().is_empty()));
     for inner in fields.values_mut().filter_map(Value::as_object_mut) {
-        *inner = without_nulls(std::mem::take(inner));
+        *inner = without_blanks(std::mem::take(inner));
     }
     fields
 }

@@ -1,82 +1,42 @@
-//! Reads one context's cluster and user from the files of `KUBECONFIG`, by kubectl's rules.
+//! One context's cluster and user, and the certificates and tokens that they point to.
+//!
+//! kube's `Config` is not made from them. It prefers `token` to `tokenFile` and a plugin to a
+//! certificate, unlike kubectl; it sends a token file's line break; and it refuses wrapped base64.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
-use serde_json::Value;
+use kube::config::{AuthInfo, Cluster};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
 
 use super::files::{find, read_files};
 use crate::{Error, Result};
 
-/// An entry of `clusters`. Here and in `users`, an empty string means that a field is not set.
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct ClusterEntry {
-    pub(super) server: String,
-    pub(super) tls_server_name: String,
-    pub(super) insecure_skip_tls_verify: bool,
-    pub(super) proxy_url: String,
-    pub(super) disable_compression: bool,
-    pub(super) extensions: Vec<Value>,
-    certificate_authority: String,
-    certificate_authority_data: String,
+/// What a context names.
+pub(super) struct Entries {
+    pub(super) cluster: Cluster,
+    pub(super) user: AuthInfo,
 }
 
-/// An entry of `users`.
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct UserEntry {
-    pub(super) username: String,
-    pub(super) password: String,
-    pub(super) r#as: String,
-    pub(super) as_uid: String,
-    pub(super) as_groups: Vec<String>,
-    pub(super) as_user_extra: BTreeMap<String, Vec<String>>,
-    pub(super) auth_provider: Option<AuthProvider>,
-    pub(super) exec: Option<Exec>,
-    token: String,
-    #[serde(rename = "tokenFile")]
-    token_file: String,
-    client_certificate: String,
-    client_certificate_data: String,
-    client_key: String,
-    client_key_data: String,
+/// What the entries hold or point to.
+#[derive(Clone, Default)]
+pub(super) struct Material {
+    pub(super) authority: Option<Pem>,
+    pub(super) credential: Credential,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(super) struct AuthProvider {
-    pub(super) name: String,
-    pub(super) config: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Exec {
-    pub(super) api_version: String,
-    pub(super) command: String,
-    pub(super) args: Vec<String>,
-    pub(super) env: Vec<Variable>,
-    pub(super) install_hint: String,
-    pub(super) provide_cluster_info: bool,
-}
-
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(super) struct Variable {
-    pub(super) name: String,
-    pub(super) value: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContextEntry {
-    cluster: String,
-    user: String,
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Credential {
+    /// The field of the user that it comes from. `None` is nobody.
+    pub(super) field: Option<&'static str>,
+    pub(super) token: Option<String>,
+    /// The client's certificate and its key.
+    pub(super) identity: Option<(Pem, Pem)>,
+    pub(super) expires: Option<SystemTime>,
 }
 
 /// PEM text, with the field that it came from, for messages.
@@ -86,20 +46,10 @@ pub(super) struct Pem {
     pub(super) text: Vec<u8>,
 }
 
-/// What a context names.
-#[derive(Clone, PartialEq)]
-pub(super) struct Entries {
-    pub(super) cluster: ClusterEntry,
-    pub(super) user: UserEntry,
-}
-
-/// The certificates, key and token that the entries hold or point to.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Material {
-    pub(super) authority: Option<Pem>,
-    /// The client's certificate and its key.
-    pub(super) identity: Option<(Pem, Pem)>,
-    pub(super) token: Option<String>,
+impl Credential {
+    pub(super) fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|at| at <= SystemTime::now())
+    }
 }
 
 impl Entries {
@@ -108,87 +58,111 @@ impl Entries {
     pub(super) fn read(paths: &[PathBuf], variable: &'static str, context: &str) -> Result<Self> {
         let files = read_files(paths)?;
         let invalid = |problem| Error::Setting { name: variable, problem };
-        let Some((names, _)) = find::<ContextEntry>(&files, "context", context)? else {
+        let Some((names, _)) = find::<Value>(&files, "context", context)? else {
             let contexts = files.iter().flat_map(|file| file.entries("context"));
             let known: Vec<_> = contexts.filter_map(|named| named["name"].as_str()).collect();
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
             return Err(invalid(format!("the kubeconfig has no context `{context}`; it has {known}")));
         };
-        let (mut cluster, folder) = find::<ClusterEntry>(&files, "cluster", &names.cluster)?.unwrap_or_default();
-        resolve(&folder, [&mut cluster.certificate_authority]);
-        let (mut user, folder) = find::<UserEntry>(&files, "user", &names.user)?.unwrap_or_default();
-        // A command with no slash is looked for on PATH.
-        let command = user.exec.as_mut().map(|exec| &mut exec.command).filter(|command| command.contains('/'));
-        resolve(
-            &folder,
-            [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().chain(command),
-        );
-        let entries = Self { cluster, user };
-        if entries.cluster.server.trim().is_empty() {
-            let cluster = &names.cluster;
-            return Err(invalid(format!("context `{context}` names the cluster `{cluster}`, which has no server")));
+        let [cluster_name, user_name] = ["cluster", "user"].map(|kind| names[kind].as_str().unwrap_or_default());
+        let (mut cluster, folder) = find::<Cluster>(&files, "cluster", cluster_name)?.unwrap_or_default();
+        if cluster.server.is_none() {
+            let problem = format!("context `{context}` names the cluster `{cluster_name}`, which has no server");
+            return Err(invalid(problem));
         }
-        Ok(entries)
+        resolve(&folder, &mut cluster.certificate_authority);
+        let (mut user, folder) = find::<AuthInfo>(&files, "user", user_name)?.unwrap_or_default();
+        let paths = [&mut user.client_certificate, &mut user.client_key, &mut user.token_file];
+        resolve(&folder, paths.into_iter().flatten());
+        // A command with no slash is looked for on PATH.
+        let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut());
+        resolve(&folder, command.filter(|command| command.contains('/')));
+        Ok(Self { cluster, user })
+    }
+
+    pub(super) fn server(&self) -> &str {
+        self.cluster.server.as_deref().unwrap_or_default()
     }
 
     /// The other files that the entries point to.
     pub(super) fn files(&self) -> impl Iterator<Item = PathBuf> {
         let Self { cluster, user } = self;
         let paths = [&cluster.certificate_authority, &user.client_certificate, &user.client_key, &user.token_file];
-        paths.into_iter().filter(|path| !path.is_empty()).map(PathBuf::from)
+        paths.into_iter().flatten().map(PathBuf::from)
     }
 
-    pub(super) fn authority(&self) -> Result<Option<Pem>, String> {
-        let cluster = &self.cluster;
-        pem("certificate-authority", &cluster.certificate_authority, &cluster.certificate_authority_data)
+    pub(super) fn has_same_plugin(&self, other: &Self) -> bool {
+        // kube's types cannot be compared.
+        json!(self.user.exec) == json!(other.user.exec)
     }
 
     pub(super) fn material(&self) -> Result<Material, String> {
-        let user = &self.user;
-        let identity = match pem("client-certificate", &user.client_certificate, &user.client_certificate_data)? {
-            Some(certificate) => {
-                let missing = || format!("`{}` has no key; set `client-key` or `client-key-data`", certificate.field);
-                let key = pem("client-key", &user.client_key, &user.client_key_data)?.ok_or_else(missing)?;
-                Some((certificate, key))
-            }
-            None => None,
+        let Self { cluster, user } = self;
+        let (token, identity) = (self.token()?, self.identity()?);
+        let by_precedence = [
+            ("token", token.is_some()),
+            ("password", user.username.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("client-certificate", identity.is_some()),
+        ];
+        let field = by_precedence.into_iter().find_map(|(field, is_set)| is_set.then_some(field));
+        let authority = pem(
+            "certificate-authority",
+            &cluster.certificate_authority,
+            cluster.certificate_authority_data.as_deref(),
+        )?;
+        Ok(Material { authority, credential: Credential { field, token, identity, expires: None } })
+    }
+
+    /// The token that kubectl has stored for an `auth-provider`.
+    pub(super) fn id_token(&self) -> Result<Option<String>, String> {
+        let Some(provider) = &self.user.auth_provider else { return Ok(None) };
+        let way_out = match provider.name.as_str() {
+            "oidc" => return Ok(provider.config.get("id-token").cloned()),
+            "gcp" => "install gke-gcloud-auth-plugin and run `gcloud container clusters get-credentials`",
+            "azure" => "install kubelogin and run `kubelogin convert-kubeconfig`",
+            _ => "use an `exec` plugin",
         };
-        Ok(Material { authority: self.authority()?, identity, token: self.token()? })
+        Err(format!("`auth-provider: {}` is no longer supported, by kubectl either; {way_out}", provider.name))
+    }
+
+    fn identity(&self) -> Result<Option<(Pem, Pem)>, String> {
+        let user = &self.user;
+        let certificate = pem("client-certificate", &user.client_certificate, user.client_certificate_data.as_deref())?;
+        let Some(certificate) = certificate else { return Ok(None) };
+        match pem("client-key", &user.client_key, user.client_key_data.as_ref().map(ExposeSecret::expose_secret))? {
+            Some(key) => Ok(Some((certificate, key))),
+            None => Err(format!("`{}` has no key; set `client-key` or `client-key-data`", certificate.field)),
+        }
     }
 
     /// `tokenFile` wins over `token` whenever it can be read.
     fn token(&self) -> Result<Option<String>, String> {
-        let (inline, path) = (self.user.token.trim(), &self.user.token_file);
-        let fallback = (!inline.is_empty()).then(|| inline.to_owned());
-        if path.is_empty() {
-            return Ok(fallback);
-        }
+        let inline = self.user.token.as_ref().map(|token| token.expose_secret().trim().to_owned());
+        let Some(path) = &self.user.token_file else { return Ok(inline) };
         let problem = match fs::read_to_string(path) {
             Ok(token) if !token.trim().is_empty() => return Ok(Some(token.trim().into())),
             Ok(_) => format!("`tokenFile` {path} is empty"),
             Err(cause) => format!("cannot read `tokenFile` {path}: {cause}"),
         };
-        fallback.map(Some).ok_or(problem)
+        inline.map(Some).ok_or(problem)
     }
 }
 
 fn resolve<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut String>) {
-    for path in paths.into_iter().filter(|path| !path.is_empty()) {
+    for path in paths {
         *path = folder.join(&*path).display().to_string();
     }
 }
 
 /// Reads a field that comes in two forms: `FIELD` is a path, and `FIELD-data` is base64.
-fn pem(field: &str, path: &str, data: &str) -> Result<Option<Pem>, String> {
-    let data: String = data.split_whitespace().collect();
-    if !data.is_empty() {
-        let field = format!("{field}-data");
+fn pem(field: &str, path: &Option<String>, data: Option<&str>) -> Result<Option<Pem>, String> {
+    if let Some(data) = data {
+        let (field, data) = (format!("{field}-data"), String::from_iter(data.split_whitespace()));
         let invalid = |_| format!("`{field}` is not base64; it must hold the PEM file, encoded once more");
         return Ok(Some(Pem { text: BASE64_STANDARD.decode(data).map_err(invalid)?, field }));
     }
-    if path.is_empty() {
-        return Ok(None);
-    }
+    let Some(path) = path else { return Ok(None) };
     let text = fs::read(path).map_err(|cause| format!("cannot read `{field}` {path}: {cause}"))?;
     Ok(Some(Pem { field: field.into(), text }))
 }
@@ -214,7 +188,7 @@ mod tests {
     fn a_list_may_hold_missing_empty_and_crlf_files() {
         let crlf = CONFIG.replace('\n', "\r\n");
         let entries = read(&[("missing", None), ("empty", Some("")), ("windows", Some(&crlf))], "e2e").unwrap();
-        assert_eq!(entries.cluster.server, "https://127.0.0.1:1");
+        assert_eq!(entries.server(), "https://127.0.0.1:1");
     }
 
     #[test]
@@ -222,7 +196,7 @@ mod tests {
         let first = "users:\n- name: u\n  user: {token: first}\n";
         let second = format!("{CONFIG}users:\n- name: u\n  user: {{token: second, as: other}}\n");
         let user = read(&[("first", Some(first)), ("second", Some(&second))], "e2e").unwrap().user;
-        assert_eq!((user.token.as_str(), user.r#as.as_str()), ("first", ""));
+        assert_eq!((user.token.unwrap().expose_secret(), user.impersonate), ("first", None));
     }
 
     #[test]
@@ -230,7 +204,7 @@ mod tests {
         let users = "preferences: {}\nusers:\n- name: old\n  user:\n    auth-provider:\n      config: null\n      \
                      name: gcp\n- name: u\n  user:\n    exec:\n      args: null\n      env: null\n      command: aws\n";
         let user = read(&[("config", Some(&format!("{CONFIG}{users}")))], "e2e").unwrap().user;
-        assert_eq!(user.exec.unwrap().command, "aws");
+        assert_eq!(user.exec.unwrap().command.unwrap(), "aws");
     }
 
     #[test]
@@ -238,7 +212,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, Vec::from_iter(format!("\u{feff}{CONFIG}").encode_utf16().flat_map(u16::to_le_bytes)))
             .unwrap();
-        assert_eq!(Entries::read(&[file.path().into()], "", "e2e").unwrap().cluster.server, "https://127.0.0.1:1");
+        assert_eq!(Entries::read(&[file.path().into()], "", "e2e").unwrap().server(), "https://127.0.0.1:1");
     }
 
     #[test]

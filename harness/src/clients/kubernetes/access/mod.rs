@@ -1,10 +1,11 @@
 //! From a kubeconfig context to connections with a current credential.
 //!
-//! The files and the server are fixed when the harness starts. Everything else is read again when a
-//! file changes or the server refuses the credential, because a long run outlives a short token.
+//! kube's types describe the kubeconfig, and kube's layers give a request its URL and its headers.
+//! Each file here says what kube lacks for the rest. This one reads the kubeconfig again when a file
+//! changes or the server refuses the credential: kube reads it once, and a long run outlives a short token.
 
 mod files;
-mod headers;
+mod impersonation;
 mod kubeconfig;
 mod plugin;
 mod route;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::Uri;
+use kube::config::{AuthInfo, ExecConfig};
 
-use self::kubeconfig::{AuthProvider, Entries, Exec, Material, UserEntry};
+use self::kubeconfig::{Credential, Entries, Material, Pem};
 pub(super) use self::plugin::silence as plugin_silence;
-use self::plugin::{Issued, Launcher, Pacing};
+use self::plugin::{Launcher, Pacing};
 pub(super) use self::session::Session;
 pub(super) use self::tls::advice as tls_advice;
 use crate::clients::environment::Environment;
@@ -35,16 +37,15 @@ pub(super) struct Access {
     launcher: Launcher,
 
     entries: Entries,
-    /// The state of the files when they were last read. Empty until the first request.
+    /// The state of the files when they were last read.
     stamps: Vec<Option<Stamp>>,
     material: Result<Material, String>,
-    /// The outcome of the plugin's last run, while it is of use.
-    issued: Option<Result<Issued, String>>,
+    /// The outcome of the plugin's last run.
+    issued: Option<Result<Credential, String>>,
     pacing: Pacing,
-    /// The session, with what it was made from.
-    session: Option<(Entries, Material, Arc<Session>)>,
-    /// Whether the server has refused the credential since the plugin last ran.
-    refused: bool,
+    session: Option<(Credential, Arc<Session>)>,
+    /// The credential that the server has refused since the plugin last ran.
+    refused: Option<Credential>,
 }
 
 /// A file's inode, size and time of change.
@@ -60,7 +61,7 @@ impl Access {
     ) -> Result<Self> {
         let kubeconfigs = environment.kubeconfigs();
         let entries = Entries::read(&kubeconfigs, variable, context)?;
-        let server = route::server_url(&entries.cluster.server).map_err(|problem| Error::Setting {
+        let server = route::server_url(entries.server()).map_err(|problem| Error::Setting {
             name: "KUBECONFIG",
             problem: format!("context `{context}`: {problem}"),
         })?;
@@ -73,7 +74,7 @@ impl Access {
             issued: None,
             pacing: Pacing::default(),
             session: None,
-            refused: false,
+            refused: None,
             kubeconfigs,
             variable,
             server,
@@ -83,7 +84,7 @@ impl Access {
 
     /// The server's URL, as the kubeconfig spells it.
     pub(super) fn server(&self) -> &str {
-        &self.entries.cluster.server
+        self.entries.server()
     }
 
     /// Whether getting a session may involve another program.
@@ -93,35 +94,29 @@ impl Access {
 
     /// The session to use now. This may run a credential plugin, and so may block.
     pub(super) fn session(&mut self) -> Result<Arc<Session>, String> {
-        let mut newly_refused = false;
-        if let Some((_, _, session)) = &self.session {
-            if session.take_accepted() {
-                (self.pacing, self.refused) = (Pacing::default(), false);
+        if let Some((credential, session)) = &self.session {
+            if session.was_accepted() {
+                (self.pacing, self.refused) = (Pacing::default(), None);
             }
-            newly_refused = session.take_refused();
+            if session.was_refused() {
+                self.refused = Some(credential.clone());
+            } else if !session.has_stalled() && !credential.has_expired() && self.stamps == self.stamp_files() {
+                return Ok(Arc::clone(session));
+            }
         }
-        self.refused |= newly_refused;
-        if newly_refused || self.stamps != self.stamp_files() {
-            self.read_again();
-        }
-        let (material, credential) = self.credential()?;
-        if let Some((entries, made_from, session)) = &self.session
-            && (entries, made_from) == (&self.entries, &material)
-            && !session.has_stalled()
-        {
-            return Ok(Arc::clone(session));
-        }
-        let session = Session::open(&self.server, &self.entries, &material, credential, &self.launcher.environment)?;
-        let session = Arc::new(session);
-        self.session = Some((self.entries.clone(), material, Arc::clone(&session)));
+        self.session = None;
+        self.read_again();
+        // Like kubectl, never send a credential in clear text.
+        let material = if self.server.scheme_str() == Some("http") { Material::default() } else { self.log_in()? };
+        let session = Arc::new(Session::open(&self.server, &self.entries, &material, &self.launcher.environment)?);
+        self.session = Some((material.credential, Arc::clone(&session)));
         Ok(session)
     }
 
     /// A session that trusts the server and reaches it the same way, but as nobody.
     pub(super) fn anonymous_session(&self) -> Result<Session, String> {
-        let entries = Entries { cluster: self.entries.cluster.clone(), user: UserEntry::default() };
-        let material = Material { authority: entries.authority()?, ..Material::default() };
-        Session::open(&self.server, &entries, &material, None, &self.launcher.environment)
+        let entries = Entries { cluster: self.entries.cluster.clone(), user: AuthInfo::default() };
+        Session::open(&self.server, &entries, &entries.material()?, &self.launcher.environment)
     }
 
     fn stamp_files(&self) -> Vec<Option<Stamp>> {
@@ -139,9 +134,9 @@ impl Access {
         // A pipe, as in `KUBECONFIG=<(...)`, can be read only once.
         if self.kubeconfigs.iter().all(|path| path.is_file() || !path.exists())
             && let Ok(entries) = Entries::read(&self.kubeconfigs, self.variable, &self.context)
-            && entries.cluster.server == self.entries.cluster.server
+            && entries.server() == self.entries.server()
         {
-            if entries.user.exec != self.entries.user.exec {
+            if !entries.has_same_plugin(&self.entries) {
                 (self.issued, self.pacing) = (None, Pacing::default());
             }
             self.entries = entries;
@@ -152,79 +147,43 @@ impl Access {
         }
     }
 
-    /// The credential that kubectl would use, and the field that it comes from. A token, a password
-    /// or a certificate in the kubeconfig wins over a plugin.
-    fn credential(&mut self) -> Result<(Material, Option<&'static str>), String> {
-        if self.server.scheme_str() == Some("http") {
-            return Ok((Material::default(), None));
+    /// The material, with the credential that kubectl would use. One in the kubeconfig wins over a plugin.
+    fn log_in(&mut self) -> Result<Material, String> {
+        let Material { authority, mut credential } = self.material.clone()?;
+        if credential.field == Some("auth-provider") {
+            credential.token = Some(self.renewed_id_token()?);
+        } else if let (None, Some(exec)) = (credential.field, self.entries.user.exec.clone()) {
+            credential = self.issue(&exec, authority.as_ref())?;
         }
-        let (mut material, user) = (self.material.clone()?, self.entries.user.clone());
-        let field = if material.token.is_some() {
-            "token"
-        } else if !user.username.is_empty() {
-            "password"
-        } else if let Some(provider) = &user.auth_provider {
-            material.token = Some(self.id_token(provider)?);
-            "auth-provider"
-        } else if material.identity.is_some() {
-            "client-certificate"
-        } else if let Some(exec) = &user.exec {
-            let issued = self.issue(exec, &material)?;
-            (material.token, material.identity) = (issued.token, issued.identity);
-            "exec"
-        } else {
-            return Ok((material, None));
-        };
-        Ok((material, Some(field)))
+        Ok(Material { authority, credential })
     }
 
-    fn issue(&mut self, exec: &Exec, material: &Material) -> Result<Issued, String> {
-        let is_good = matches!(&self.issued, Some(Ok(issued)) if !issued.has_expired()) && !self.refused;
-        if let Some(last) = self.issued.as_ref().filter(|_| is_good || !self.pacing.may_run()) {
+    fn issue(&mut self, exec: &ExecConfig, authority: Option<&Pem>) -> Result<Credential, String> {
+        let is_good = |issued: &Credential| !issued.has_expired() && self.refused.as_ref() != Some(issued);
+        if let Some(last) = &self.issued
+            && (last.as_ref().is_ok_and(is_good) || !self.pacing.may_run())
+        {
             return last.clone();
         }
-        let issued = self.launcher.issue(exec, &self.entries.cluster, material.authority.as_ref());
+        let issued = self.launcher.issue(exec, &self.entries.cluster, authority);
         self.pacing.ran(issued.is_ok());
-        self.forget_refusal();
+        self.refused = None;
         self.issued.insert(issued).clone()
     }
 
-    fn id_token(&mut self, provider: &AuthProvider) -> Result<String, String> {
-        let way_out = match provider.name.as_str() {
-            "oidc" => None,
-            "gcp" => Some("install gke-gcloud-auth-plugin and run `gcloud container clusters get-credentials`"),
-            "azure" => Some("install kubelogin and run `kubelogin convert-kubeconfig`"),
-            _ => Some("use an `exec` plugin"),
-        };
-        if let Some(way_out) = way_out {
-            return Err(format!(
-                "`auth-provider: {}` is no longer supported, by kubectl either; {way_out}",
-                provider.name
-            ));
-        }
-        let stored = |entries: &Entries| {
-            entries.user.auth_provider.as_ref()?.config.get("id-token").filter(|token| !token.is_empty()).cloned()
-        };
-        let token = stored(&self.entries);
-        let in_use = self.session.as_ref().and_then(|(_, material, _)| material.token.as_ref());
-        if (token.is_none() || self.refused && token.as_ref() == in_use) && self.pacing.may_run() {
+    fn renewed_id_token(&mut self) -> Result<String, String> {
+        let token = self.entries.id_token()?;
+        let is_refused = self.refused.as_ref().is_some_and(|refused| refused.token == token);
+        if (token.is_none() || is_refused) && self.pacing.may_run() {
             let renewed = self.launcher.renew_with_kubectl(&self.kubeconfigs, &self.context);
             self.pacing.ran(renewed.is_ok());
-            self.forget_refusal();
+            self.refused = None;
             self.read_again();
             // Another test's kubectl may have won the race to renew it.
-            if stored(&self.entries) == token {
+            if self.entries.id_token()? == token {
                 renewed?;
             }
         }
-        stored(&self.entries).ok_or_else(|| "`auth-provider: oidc` has no `id-token`; log in again".into())
-    }
-
-    /// Refusals that arrived while the plugin ran were of the credential before.
-    fn forget_refusal(&mut self) {
-        self.refused = false;
-        if let Some((_, _, session)) = &self.session {
-            session.take_refused();
-        }
+        self.entries.id_token()?.ok_or_else(|| "`auth-provider: oidc` has no `id-token`; log in again".into())
     }
 }

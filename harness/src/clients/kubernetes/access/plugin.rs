@@ -1,14 +1,16 @@
 //! Runs the program that issues a user's credential, under a deadline and no more often than needed.
+//!
+//! kube runs a plugin three times for each client, with the test's stdin and no deadline. It quotes
+//! the plugin's stdout in errors, and does not run it again when the server refuses a credential.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use kube::config::{Cluster, ExecAuthCluster, ExecConfig};
 use serde_json::{Value, json};
 
-use super::kubeconfig::{ClusterEntry, Exec, Pem};
+use super::kubeconfig::{Credential, Pem};
 use crate::Output;
 use crate::clients::environment::Environment;
 use crate::util::deadline::{Deadline, brief};
@@ -17,9 +19,6 @@ use crate::util::redact::redact;
 use crate::util::tether::Tether;
 use crate::util::text::strip_ansi;
 
-/// The cluster's extension that `provideClusterInfo` passes on.
-const EXTENSION: &str = "client.authentication.k8s.io/exec";
-
 /// How long a credential is used that had expired when it was issued, as when a clock is wrong.
 const USE_IF_EXPIRED: Duration = Duration::from_secs(5);
 
@@ -27,20 +26,6 @@ const USE_IF_EXPIRED: Duration = Duration::from_secs(5);
 const TIME_TO_KILL: Duration = Duration::from_millis(250);
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-
-/// What a plugin issued.
-#[derive(Clone, PartialEq)]
-pub(super) struct Issued {
-    pub(super) token: Option<String>,
-    pub(super) identity: Option<(Pem, Pem)>,
-    expires: Option<SystemTime>,
-}
-
-impl Issued {
-    pub(super) fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|at| at <= SystemTime::now())
-    }
-}
 
 /// Spaces out the runs of a plugin that fails, or whose credentials the server keeps refusing.
 #[derive(Default)]
@@ -72,24 +57,33 @@ pub(super) struct Launcher {
 
 impl Launcher {
     /// Runs an `exec` plugin. It never gets a terminal, whatever `interactiveMode` says.
-    pub(super) fn issue(&self, exec: &Exec, cluster: &ClusterEntry, authority: Option<&Pem>) -> Result<Issued, String> {
-        if exec.command.is_empty() {
-            return Err("`exec` has no `command`".into());
-        }
+    pub(super) fn issue(
+        &self,
+        exec: &ExecConfig,
+        cluster: &Cluster,
+        authority: Option<&Pem>,
+    ) -> Result<Credential, String> {
+        let program = exec.command.as_ref().ok_or("`exec` has no `command`")?;
         let mut request = json!({ "kind": "ExecCredential", "apiVersion": exec.api_version });
         request["spec"]["interactive"] = false.into();
         if exec.provide_cluster_info {
-            request["spec"]["cluster"] = cluster_info(cluster, authority);
+            request["spec"]["cluster"] = cluster_info(cluster, authority)?;
         }
-        let mut command = self.environment.command(&exec.command);
-        command.args(&exec.args).envs(exec.env.iter().map(|variable| (&variable.name, &variable.value)));
+        let mut command = self.environment.command(program);
+        command.args(exec.args.iter().flatten());
+        command.envs(
+            exec.env
+                .iter()
+                .flatten()
+                .filter_map(|variable| Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))),
+        );
         command.env("KUBERNETES_EXEC_INFO", request.to_string());
-        let output = self.run(command, &exec.install_hint)?;
-        parse(output.stdout()).map_err(|problem| format!("the credential plugin `{}` {problem}", exec.command))
+        let output = self.run(command, exec.install_hint.as_deref().unwrap_or_default())?;
+        parse(output.stdout()).map_err(|problem| format!("the credential plugin `{program}` {problem}"))
     }
 
     /// Has kubectl renew the `id-token` of an `oidc` auth provider and write it to the kubeconfig.
-    /// A refresh token may work only once, so whoever uses it must also store its successor.
+    /// A refresh token may work only once, so whoever uses it must also store its successor, and kube does not.
     pub(super) fn renew_with_kubectl(&self, kubeconfigs: &[PathBuf], context: &str) -> Result<(), String> {
         let mut command = self.environment.command("kubectl");
         command.args([&format!("--context={context}"), "get", "--raw=/version"]);
@@ -133,25 +127,19 @@ fn last_lines(stderr: &str) -> String {
     if lines.is_empty() { String::new() } else { format!(": {}", lines[lines.len().saturating_sub(5)..].join("\n  ")) }
 }
 
-fn cluster_info(cluster: &ClusterEntry, authority: Option<&Pem>) -> Value {
-    let extension = cluster.extensions.iter().find(|extension| extension["name"] == EXTENSION);
-    let mut info = json!({
-        "server": cluster.server,
-        "tls-server-name": cluster.tls_server_name,
-        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-        "certificate-authority-data": authority.map(|pem| BASE64_STANDARD.encode(&pem.text)),
-        "proxy-url": cluster.proxy_url,
-        "disable-compression": cluster.disable_compression,
-        "config": extension.map(|extension| &extension["extension"]),
-    });
-    if let Some(fields) = info.as_object_mut() {
-        fields.retain(|_, value| !value.is_null() && *value != "" && *value != false);
+/// kube's account of the cluster, with the authority that has been read already, and the one field that it lacks.
+fn cluster_info(cluster: &Cluster, authority: Option<&Pem>) -> Result<Value, String> {
+    let rest = Cluster { certificate_authority: None, certificate_authority_data: None, ..cluster.clone() };
+    let info = ExecAuthCluster::try_from(&rest).map_err(|cause| cause.to_string())?;
+    let mut info = json!(ExecAuthCluster { certificate_authority_data: authority.map(|pem| pem.text.clone()), ..info });
+    if cluster.disable_compression == Some(true) {
+        info["disable-compression"] = true.into();
     }
-    info
+    Ok(info)
 }
 
 /// Reads an ExecCredential. kubectl decodes it as YAML, but plugins print JSON.
-fn parse(stdout: &str) -> Result<Issued, &'static str> {
+fn parse(stdout: &str) -> Result<Credential, &'static str> {
     let credential: Value = serde_json::from_str(stdout).map_err(|_| "did not print an ExecCredential")?;
     let field = |name: &str| credential["status"][name].as_str().map(str::trim).filter(|text| !text.is_empty());
     let pem = |name: &str| field(name).map(|text| Pem { field: format!("exec: status.{name}"), text: text.into() });
@@ -165,5 +153,5 @@ fn parse(stdout: &str) -> Result<Issued, &'static str> {
     let expiry = expiry.map_err(|_| "printed an expirationTimestamp that is not an RFC 3339 time")?;
     let now = SystemTime::now();
     let expires = expiry.map(SystemTime::from).map(|at| if at > now { at } else { now + USE_IF_EXPIRED });
-    Ok(Issued { token: field("token").map(String::from), identity, expires })
+    Ok(Credential { field: Some("exec"), token: field("token").map(String::from), identity, expires })
 }

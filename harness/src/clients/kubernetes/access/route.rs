@@ -1,4 +1,7 @@
 //! The way to the API server: its URL, and the proxy in between, if any.
+//!
+//! kube's proxies come only with kube's TLS. They also send no login to a SOCKS proxy, apply `NO_PROXY`
+//! to `proxy-url`, and take loopback through the proxy. Its connections have no TCP keepalive.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,12 +15,12 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use kube::config::Cluster;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tower::{BoxError, Service, ServiceExt};
 
-use super::kubeconfig::ClusterEntry;
 use crate::clients::environment::Environment;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,19 +38,19 @@ pub(super) fn server_url(server: &str) -> Result<Uri, String> {
 }
 
 /// The proxy for `server`: the cluster's `proxy-url`, or else the one that the environment names.
-pub(super) fn proxy(server: &Uri, proxy_url: &str, environment: &Environment) -> Result<Option<Intercept>, String> {
+pub(super) fn proxy(server: &Uri, cluster: &Cluster, environment: &Environment) -> Result<Option<Intercept>, String> {
     let variable = |name: &str| environment.text(name).or_else(|| environment.text(&name.to_lowercase()));
-    let (source, url) = if proxy_url.trim().is_empty() {
+    let (source, url) = if let Some(url) = &cluster.proxy_url {
+        ("`proxy-url`", url.trim().to_owned())
+    } else {
         let name = if server.scheme_str() == Some("https") { "HTTPS_PROXY" } else { "HTTP_PROXY" };
         match variable(name).filter(|_| !is_exempt(server, &variable("NO_PROXY").unwrap_or_default())) {
             Some(url) => (name, url),
             None => return Ok(None),
         }
-    } else {
-        ("`proxy-url`", proxy_url.trim().to_owned())
     };
     // The URL is not quoted, because it may hold a password.
-    let found = Matcher::builder().all(url).build().intercept(server);
+    let found = Matcher::builder().all(url).build_lossy().intercept(server);
     let found = found.filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h")));
     found.map(Some).ok_or_else(|| format!("{source} is not a URL that starts with http://, https:// or socks5://"))
 }
@@ -64,7 +67,7 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
         match name.strip_prefix('*').unwrap_or(name) {
             "" => entry == "*",
             subdomains if subdomains.starts_with('.') => host.ends_with(subdomains),
-            name => Matcher::builder().all("http://proxy").no(name).build().intercept(server).is_none(),
+            name => Matcher::builder().all("http://proxy").no(name).build_lossy().intercept(server).is_none(),
         }
     })
 }
@@ -72,11 +75,7 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
 /// Opens connections to the API server.
 pub(super) type Connector = HttpsConnector<Dialer>;
 
-pub(super) fn connector(
-    cluster: &ClusterEntry,
-    proxy: Option<Intercept>,
-    tls: ClientConfig,
-) -> Result<Connector, String> {
+pub(super) fn connector(cluster: &Cluster, proxy: Option<Intercept>, tls: ClientConfig) -> Result<Connector, String> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     // Nagle's algorithm would cost the first request on each connection 40 ms.
@@ -88,9 +87,9 @@ pub(super) fn connector(
     let tls = Arc::new(tls);
     // As in kubectl, an HTTPS proxy is checked against the cluster's authority.
     let dialer = Dialer { first_hop: HttpsConnector::from((tcp, Arc::clone(&tls))), proxy };
-    Ok(match cluster.tls_server_name.trim() {
-        "" => HttpsConnector::new(dialer, tls, false, Arc::new(DefaultServerNameResolver::default())),
-        name => {
+    Ok(match cluster.tls_server_name.as_deref().map(str::trim) {
+        None => HttpsConnector::new(dialer, tls, false, Arc::new(DefaultServerNameResolver::default())),
+        Some(name) => {
             let invalid = |_| format!("`tls-server-name` {name} is not a host name or an address");
             let name = ServerName::try_from(name.to_owned()).map_err(invalid)?;
             HttpsConnector::new(dialer, tls, false, Arc::new(FixedServerNameResolver::new(name)))

@@ -2,17 +2,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::header::{AUTHORIZATION, HeaderMap, HeaderValue, USER_AGENT};
+use futures_util::future::BoxFuture;
+use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
 use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::Body;
-use tower::BoxError;
+use kube::client::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
+use kube::client::{Body, ConfigExt};
+use kube::config::{AuthInfo, Config};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use super::kubeconfig::{Entries, Material};
+use super::kubeconfig::{Credential, Entries, Material};
 use super::route::{self, Connector};
-use super::{headers, tls};
+use super::{impersonation, tls};
 use crate::clients::environment::Environment;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("sandbox-harness/", env!("CARGO_PKG_VERSION")));
@@ -21,9 +24,9 @@ const AGENT: HeaderValue = HeaderValue::from_static(concat!("sandbox-harness/", 
 /// was opened with.
 pub(crate) struct Session {
     http: Client<Connector, Body>,
-    /// The server's URL without a final slash.
-    base: String,
-    headers: HeaderMap,
+    base: BaseUriLayer,
+    authorization: Option<AuthLayer>,
+    headers: ExtraHeadersLayer,
     /// Where connections go, for messages.
     pub(crate) destination: String,
     /// The kubeconfig field that the credential came from, for messages.
@@ -38,31 +41,27 @@ impl Session {
         server: &Uri,
         entries: &Entries,
         material: &Material,
-        credential: Option<&'static str>,
         environment: &Environment,
     ) -> Result<Self, String> {
-        let Entries { cluster, user } = entries;
-        let is_plain = server.scheme_str() == Some("http");
-        let mut headers = headers::impersonation(user)?;
-        // Like kubectl, never send a credential in clear text.
-        if !is_plain {
-            headers.extend(headers::authorization(user, material.token.as_deref())?);
-        }
-        headers.insert(USER_AGENT, AGENT);
-        let skip_verification = cluster.insecure_skip_tls_verify || is_plain;
-        let tls = tls::config(material.authority.as_ref(), skip_verification, material.identity.as_ref())?;
-        let proxy = route::proxy(server, &cluster.proxy_url, environment)?;
+        let (Entries { cluster, user }, Material { authority, credential }) = (entries, material);
+        let mut config = Config::new(server.clone());
+        config.auth_info = login(user, credential)?;
+        config.headers = impersonation::headers(user)?;
+        config.headers.push((USER_AGENT, AGENT));
+        let skip_verification = cluster.insecure_skip_tls_verify == Some(true) || server.scheme_str() == Some("http");
+        let tls = tls::config(authority.as_ref(), skip_verification, credential.identity.as_ref())?;
+        let proxy = route::proxy(server, cluster, environment)?;
 
         let host = server.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
-        let origin = format!("{}://{host}", server.scheme_str().unwrap_or_default());
         let through = proxy.as_ref().and_then(|proxy| Some(format!(" through the proxy {}", proxy.uri().authority()?)));
         let mut http = Client::builder(TokioExecutor::new());
         Ok(Self {
             http: http.pool_timer(TokioTimer::new()).build(route::connector(cluster, proxy, tls)?),
-            base: format!("{origin}{}", server.path().trim_end_matches('/')),
-            destination: format!("{origin}{}", through.unwrap_or_default()),
-            headers,
-            credential,
+            base: config.base_uri_layer(),
+            authorization: config.auth_layer().map_err(|cause| cause.to_string())?,
+            headers: config.extra_headers_layer().map_err(|cause| cause.to_string())?,
+            destination: format!("{}://{host}{}", server.scheme_str().unwrap_or_default(), through.unwrap_or_default()),
+            credential: credential.field,
             accepted: AtomicBool::new(false),
             refused: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
@@ -70,15 +69,18 @@ impl Session {
     }
 
     /// Sends `request`, whose URL is only a path and a query. A header that it has already is kept.
-    pub(crate) async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-        *request.uri_mut() = format!("{}{path}", self.base).parse()?;
-        let given = std::mem::replace(request.headers_mut(), self.headers.clone());
-        request.headers_mut().extend(given);
-        if let Some(authorization) = request.headers_mut().get_mut(AUTHORIZATION) {
+    pub(crate) fn send(&self, mut request: Request<Body>) -> BoxFuture<'static, Result<Response<Incoming>, BoxError>> {
+        let mut given = std::mem::take(request.headers_mut());
+        if let Some(authorization) = given.get_mut(AUTHORIZATION) {
             authorization.set_sensitive(true);
         }
-        Ok(self.http.request(request).await?)
+        let http = self.http.clone().map_request(move |mut request: Request<Body>| {
+            request.headers_mut().extend(given.clone());
+            request
+        });
+        let layers =
+            ServiceBuilder::new().layer(&self.base).option_layer(self.authorization.as_ref()).layer(&self.headers);
+        Box::pin(layers.service(http.map_err(BoxError::from)).oneshot(request))
     }
 
     /// Notes that the server accepted the credential.
@@ -97,15 +99,29 @@ impl Session {
         self.stalled.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn take_accepted(&self) -> bool {
-        self.accepted.swap(false, Ordering::Relaxed)
+    pub(super) fn was_accepted(&self) -> bool {
+        self.accepted.load(Ordering::Relaxed)
     }
 
-    pub(super) fn take_refused(&self) -> bool {
-        self.refused.swap(false, Ordering::Relaxed)
+    pub(super) fn was_refused(&self) -> bool {
+        self.refused.load(Ordering::Relaxed)
     }
 
     pub(super) fn has_stalled(&self) -> bool {
         self.stalled.load(Ordering::Relaxed)
     }
+}
+
+/// Only the token or the password, so that kube reads no file and runs no plugin.
+fn login(user: &AuthInfo, credential: &Credential) -> Result<AuthInfo, String> {
+    // kube would panic.
+    if credential.token.as_deref().is_some_and(|token| HeaderValue::from_str(token).is_err()) {
+        return Err("the user's `token` holds a line break, or another character that cannot go into a header".into());
+    }
+    Ok(AuthInfo {
+        username: user.username.clone().filter(|_| credential.field == Some("password")),
+        password: Some(user.password.clone().unwrap_or_default()),
+        token: credential.token.clone().map(Into::into),
+        ..AuthInfo::default()
+    })
 }

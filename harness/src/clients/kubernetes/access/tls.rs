@@ -1,4 +1,7 @@
 //! The TLS configuration for an API server, which accepts the certificates that kubectl accepts.
+//!
+//! kube's installs a default provider for the whole process, or panics if the user's build has two. It
+//! also refuses an X.509 v1 client certificate, and a server whose own certificate is the trusted one.
 
 use std::sync::{Arc, LazyLock};
 
@@ -155,7 +158,7 @@ impl ServerCertVerifier for Verifier {
 
 /// rustls passes this error of its certificate library on without a variant of its own.
 fn is_authority_as_leaf(problem: &CertificateError) -> bool {
-    matches!(problem, CertificateError::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity"))
+    matches!(problem, CertificateError::Other(other) if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity))
 }
 
 /// Which field of the kubeconfig is behind a TLS error, and what to do. `None` for an error that
