@@ -59,22 +59,28 @@ fn a_run_goes_on_when_the_answer_to_its_lease_is_lost() {
     assert_eq!(world.list(Kind::LEASE).len(), 0);
 }
 
-/// Stops the API server of a lane of its own, at a moment that the seed chooses. `OUTAGE_SEEDS=1-20`
-/// makes that many runs, with 20 s of outage each.
+/// Stops the API server of a lane of its own, at a moment that the seed chooses, until a request has
+/// timed out. `OUTAGE_SEEDS=1-20` makes that many runs.
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_scenarios_ride_out_a_stopped_api_server() {
-    let (seeds, outage) = variable("OUTAGE_SEEDS").map_or(("1".into(), 3), |seeds| (seeds, 20));
+    // Every scenario may be waiting for the gateway at that moment, so one more test begins in the outage.
+    let script = r#"shift; "$0" scenarios & until [ -e "$SUBJECT_DIR/ready.go" ]; do sleep 0.1; done; "$@" && wait $!"#;
+    let seeds = variable("OUTAGE_SEEDS").unwrap_or("1".into());
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let world = World::new();
     for seed in first.parse::<u64>().unwrap()..=last.parse().unwrap() {
-        let mut run = world.e2e(["run"]).spawn();
+        let run = world.e2e(["run", "--", "sh", "-c", script, env!("CARGO_BIN_EXE_sandbox-e2e")]);
+        let mut run = run.running(&world.subject("ends::with_explicit_cleanup")).spawn();
         until("the first test", || run.folder.join("artifacts/tests").exists().then_some(()));
         thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(seed).u64(..3000)));
         let server = api_server_below(run.pid());
         kill_process(server, Signal::STOP).unwrap();
-        thread::sleep(Duration::from_secs(outage));
-        kill_process(server, Signal::CONT).unwrap();
+        let stopped = scopeguard::guard((), |()| kill_process(server, Signal::CONT).unwrap());
+        run.release();
+        let said = || std::fs::read_to_string(run.folder.join("stderr")).unwrap();
+        until("the warning", || said().contains("still trying to reach Kubernetes").then_some(()));
+        drop(stopped);
         run.may_reach("the end");
         let done = run.wait().passes().says("0 leaked");
         println!("seed {seed}:\n{}", done.text);
