@@ -1,4 +1,4 @@
-//! End-to-end scenarios for OpenShell sandboxes, one behaviour each, and a hunt for [`races`].
+//! End-to-end scenarios for OpenShell sandboxes, one behaviour each.
 //!
 //! They hold on either generation of OpenShell, and share a gateway with anything else: each looks
 //! only at its own sandboxes.
@@ -8,7 +8,6 @@ mod labels;
 mod lifecycle;
 mod main_process;
 mod network;
-pub mod races;
 mod restart;
 mod setup;
 

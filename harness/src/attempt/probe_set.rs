@@ -1,4 +1,4 @@
-//! One attempt that holds many sandboxes under test, for `sandbox-e2e explore`.
+//! One attempt that holds many sandboxes under test, for `sandbox-e2e explore` and `races`.
 
 use std::sync::Arc;
 
@@ -19,11 +19,14 @@ pub struct ProbeSet {
 }
 
 impl ProbeSet {
-    /// Begins an attempt with this name, which has the lane's gateway to itself.
+    /// Begins an attempt with this name.
     pub fn begin(name: String) -> Result<Self> {
-        let attempt = Attempt::begin(&Header::of_program(name), true)?;
-        attempt.context.be_alone()?;
-        Ok(Self { attempt, cancel: Cancel::default() })
+        Ok(Self { attempt: Attempt::begin(&Header::of_program(name), true)?, cancel: Cancel::default() })
+    }
+
+    /// Waits until no other test uses the lane's gateway, and keeps it so.
+    pub fn be_alone(&self) -> Result<()> {
+        self.attempt.context.be_alone().map(drop)
     }
 
     /// Claims a fresh name, for a sandbox that the probe is yet to create.

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use sandbox_harness::timeline::Timeline;
 use sandbox_harness::tooling::clients::Environment;
 
-use crate::explore::{self, Replay};
+use crate::explore::{self, Replay, Task};
 use crate::lane::{Lane, Target};
-use crate::report::findings::Findings;
+use crate::report::findings::{Finding, Findings};
 use crate::sys::tool::own_command;
 use crate::sys::{status, ui};
 
@@ -63,31 +64,47 @@ pub struct SearchArguments {
 
 pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
     let lane = target.lane()?;
-    target.faults = true;
     // A bad file is refused before the lane is set up.
-    options.files()?;
+    let (_, replay) = options.files()?;
+    let has_faults = replay.is_none_or(|replay| replay.has_faults());
+    target.faults |= has_faults || lane != Lane::Attach;
 
+    let mut environment = environment();
+    if has_faults {
+        // The simulator slows its steps down so that `races` can hit them. Here the faults do that.
+        environment.set("SANDBOX_SIM_SLOW_STEP", "0s");
+    }
+    crate::run::main_in(environment, target, own_command(options.for_lane(lane))?)
+}
+
+/// Every case's sandbox goes, and a resource that the gateway lost is a finding, not a failed removal.
+pub fn environment() -> Environment {
     let mut environment = Environment::default();
-    // The simulator slows its steps down so that `races` can hit them. Here the faults do that.
-    environment.set("SANDBOX_SIM_SLOW_STEP", "0s");
-    // Every case's sandbox goes, and a resource that the gateway lost is a finding, not a failed removal.
     environment.unset("SANDBOX_E2E_KEEP");
     environment.unset("SANDBOX_E2E_STRICT");
-    crate::run::main_in(environment, target, own_command(options.for_lane(lane))?)
+    environment
 }
 
 pub fn search(SearchArguments { options, simulated }: SearchArguments) -> Result<u8> {
     let (known, replay) = options.files()?;
-    let search = explore::Options {
-        seed: options.seed.unwrap_or_default(),
-        duration: options.duration,
-        settle: options.settle.unwrap_or(if simulated { SIMULATED_SETTLE } else { REAL_SETTLE }),
-        folder: Environment::default().path("SANDBOX_E2E_ARTIFACTS").context("this runs only under `explore`")?,
-        known,
-        replay,
+    let task = replay.map_or(Task::Search(options.duration), Task::Replay);
+    perform(explore::Options { known, ..on_lane(task, options.seed, options.settle, simulated)? }, options.json)
+}
+
+pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulated: bool) -> Result<explore::Options> {
+    Ok(explore::Options {
+        task,
+        seed: seed.unwrap_or_default(),
+        settle: settle.unwrap_or(if simulated { SIMULATED_SETTLE } else { REAL_SETTLE }),
+        folder: Environment::default().path("SANDBOX_E2E_ARTIFACTS").context("this runs only on a lane")?,
+        known: Vec::new(),
         simulated,
-    };
-    let findings = explore::run(search, |findings| match options.json {
+    })
+}
+
+/// Runs the explorer, prints its result, and returns the exit status.
+pub fn perform(options: explore::Options, json: bool) -> Result<u8> {
+    let findings = explore::run(options, |findings| match json {
         true => ui::result(serde_json::to_string_pretty(findings).unwrap_or_default()),
         false => ui::result(describe(findings)),
     })?;
@@ -99,7 +116,7 @@ pub fn search(SearchArguments { options, simulated }: SearchArguments) -> Result
 }
 
 impl Options {
-    fn files(&self) -> Result<(Vec<crate::report::findings::Finding>, Option<Replay>)> {
+    fn files(&self) -> Result<(Vec<Finding>, Option<Replay>)> {
         let known = self.known.as_deref().map(explore::read_known).transpose().context("--known")?;
         Ok((known.unwrap_or_default(), self.replay.as_deref().map(Replay::read).transpose().context("--replay")?))
     }
@@ -122,7 +139,7 @@ impl Options {
     }
 }
 
-fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     let duration = humantime::parse_duration(&text.trim().to_lowercase())?;
     ensure!(!duration.is_zero() && duration <= LONGEST, "it must be above zero and at most 24h");
     Ok(duration)
@@ -137,6 +154,11 @@ fn describe(findings: &Findings) -> String {
             if finding.known { " (known)" } else { "" },
             finding.describe()
         ));
+        // A race may not show again, so its events are the evidence.
+        if findings.rounds.is_some() {
+            let events = Timeline::from_iter(finding.timeline.iter().cloned());
+            lines.push(format!("what led to it in sandbox {}:\n{events}", finding.sandbox));
+        }
     }
     lines.extend(findings.remarks());
     lines.extend(findings.errors.iter().map(|error| format!("error: {error}")));

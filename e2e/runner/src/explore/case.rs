@@ -24,6 +24,9 @@ pub struct Step {
     /// If set, the call begins this long after the previous one began, and does not wait for it.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub overlap: Option<Duration>,
+    /// If set, the call begins this long after the previous one returned, whatever the controller is doing.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Duration>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Placement>,
 }
@@ -45,7 +48,7 @@ pub enum Disruption {
 
 impl Step {
     pub fn new(call: Verb) -> Self {
-        Self { call, overlap: None, faults: Vec::new() }
+        Self { call, overlap: None, pause: None, faults: Vec::new() }
     }
 }
 
@@ -71,6 +74,10 @@ impl Case {
 
     pub fn placements(&self) -> impl Iterator<Item = &Placement> {
         self.steps.iter().flat_map(|step| &step.faults)
+    }
+
+    pub fn has_faults(&self) -> bool {
+        self.placements().next().is_some()
     }
 
     /// The same calls with no fault.
@@ -121,9 +128,9 @@ impl Case {
         Some((placed.fault, placed.at.as_ref()?))
     }
 
-    /// How many steps at the start only set the scene: they have no fault, and nothing overlaps them.
+    /// How many steps at the start only set the scene: they have no fault, and the next is not timed by them.
     pub fn set_up_steps(&self) -> usize {
-        let is_plain = |pair: &&[Step]| pair[0].faults.is_empty() && pair[1].overlap.is_none();
+        let is_plain = |pair: &&[Step]| pair[0].faults.is_empty() && pair[1].overlap.or(pair[1].pause).is_none();
         self.steps.windows(2).take_while(|pair| is_plain(pair)).count()
     }
 
@@ -141,6 +148,7 @@ impl Case {
             let (during, after): (Vec<_>, Vec<_>) = step.faults.iter().partition(|placed| placed.at.is_some());
             let mut line = step.call.to_string();
             line.extend(step.overlap.map(|time| format!(", {} into the previous call", brief(time))));
+            line.extend(step.pause.map(|time| format!(" after {}", brief(time))));
             line.extend(during.iter().map(|placed| format!(", and {}", placed.describe())));
             lines.push(line);
             lines.extend(after.iter().map(|placed| placed.describe()));
@@ -154,10 +162,18 @@ impl Case {
         for (index, step) in self.steps.iter().enumerate() {
             let is_later_call = matches!(step.call, Verb::Stop | Verb::Start | Verb::Delete);
             ensure!(
-                if index == 0 { step.call == Verb::Create && step.overlap.is_none() } else { is_later_call },
+                if index == 0 {
+                    step.call == Verb::Create && step.overlap.or(step.pause).is_none()
+                } else {
+                    is_later_call
+                },
                 "a case is a create, followed by stops, starts and deletes"
             );
-            ensure!(step.overlap <= Some(LONGEST_OVERLAP), "an overlap is at most {}", brief(LONGEST_OVERLAP));
+            ensure!(
+                step.overlap.max(step.pause) <= Some(LONGEST_OVERLAP),
+                "an overlap or a pause is at most {}",
+                brief(LONGEST_OVERLAP)
+            );
             for Placement { fault, at } in &step.faults {
                 match at {
                     Some(point) => fault.check(point).map_err(anyhow::Error::msg)?,

@@ -9,14 +9,16 @@ use std::thread::Scope;
 
 use sandbox_harness::tooling::util::lock;
 
-use super::Explorer;
 use super::case::Case;
 use super::finding::Evidence;
-use super::scheduler::{Scrutiny, Verdict};
-use super::search::{Suspect, receive};
+use super::scheduler::{Scrutiny, Verdict, receive};
 use super::trial::Outcome;
+use super::{Explorer, Task};
 
 const TRIES: usize = 3;
+
+/// A case that looked wrong, and how.
+pub type Suspect = (Case, Outcome);
 
 /// The outcome of some calls with no fault, once they have been run.
 type Control = OnceLock<Option<Outcome>>;
@@ -118,7 +120,7 @@ impl Explorer {
                 let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(broken.rule)).count();
                 let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(broken.rule));
                 // A replay asks whether a defect is still there, and once is enough to say that.
-                let is_finding = reproduced == TRIES || self.options.replay.is_some();
+                let is_finding = reproduced == TRIES || matches!(self.options.task, Task::Replay(_));
                 self.record(&Evidence { case, outcome, broken, needs_fault }, reproduced, outcomes.len(), is_finding);
             }
         }

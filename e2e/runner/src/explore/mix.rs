@@ -1,4 +1,4 @@
-//! Seeded mixes of overlapping calls and several faults, and shrinking one that fails.
+//! Seeded mixes of calls, with overlaps and faults or with pauses, and shrinking one that fails.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::case::{Case, Placement, Step};
 use super::plan::{Points, faults_at};
 
 const LONGEST_OVERLAP_MS: u64 = 1000;
+const LONGEST_PAUSE_MS: u64 = 400;
 
 /// A create and two to four more calls, with two or three faults.
 ///
@@ -41,6 +42,16 @@ pub fn generate(rng: &mut Rng, points: &Points, hold: Duration, excluded: impl F
     let count = rng.usize(2..=3);
     for (index, placed) in rng.choose_multiple(choices, count) {
         case.steps[index].faults.push(placed);
+    }
+    case
+}
+
+/// A create, so many stops and starts, and a delete, with no fault. The pauses make each call meet
+/// the gateway's background work at a different moment.
+pub fn restarts(rng: &mut Rng, rounds: usize) -> Case {
+    let mut case = Case::of(&[Create]);
+    for call in [Stop, Start].repeat(rounds).into_iter().chain([Delete]) {
+        case.steps.push(Step { pause: Some(Duration::from_millis(rng.u64(..LONGEST_PAUSE_MS))), ..Step::new(call) });
     }
     case
 }
@@ -90,6 +101,14 @@ mod tests {
             assert_eq!((&case, case.disruption()), (&mix(seed), None));
             assert!((2..=3).contains(&case.placements().count()) && !case.fault().contains("evict"), "{case:?}");
         }
+    }
+
+    #[test]
+    fn no_restart_waits_for_the_controller_as_a_set_up_does() {
+        let case = restarts(&mut Rng::with_seed(1), 2);
+        case.check().unwrap();
+        assert_eq!(case, restarts(&mut Rng::with_seed(1), 2));
+        assert_eq!((case.steps.len(), case.set_up_steps(), case.id_prefix().as_str()), (6, 0, "delete.none."));
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! The fault explorer. It traces what the gateway asks of Kubernetes, places every fault at every
 //! point of that, and reports the states that the gateway does not recover from.
+//! `sandbox-e2e races` runs on it too, with no fault.
 
 mod batch;
 mod case;
 mod confirm;
 mod finding;
+mod hunt;
 mod mix;
 mod plan;
 mod progress;
@@ -27,6 +29,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::case::Case;
+pub use self::hunt::Hunt;
 use self::scheduler::Scheduler;
 use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
 use crate::sys::ui;
@@ -36,17 +39,21 @@ const TRIALS_PER_CORE: usize = 4;
 const MOST_TRIALS_AT_ONCE: usize = 24;
 
 pub struct Options {
+    pub task: Task,
     pub seed: u64,
-    /// How long to run mixes for.
-    pub duration: Option<Duration>,
     /// How long a wrong state has to last to be a finding.
     pub settle: Duration,
     pub known: Vec<Finding>,
-    /// The only case to run.
-    pub replay: Option<Replay>,
     pub simulated: bool,
     /// The run's folder.
     pub folder: PathBuf,
+}
+
+pub enum Task {
+    /// Every single fault, and then mixes of faults for so long.
+    Search(Option<Duration>),
+    Replay(Replay),
+    Hunt(Hunt),
 }
 
 /// The file that `--replay` takes.
@@ -66,6 +73,10 @@ impl Replay {
             replay.case.check().map(|()| replay)
         };
         read().with_context(|| format!("could not read {}", path.display()))
+    }
+
+    pub fn has_faults(&self) -> bool {
+        self.case.has_faults()
     }
 }
 
@@ -90,10 +101,8 @@ struct Explorer {
 /// Explores the lane that this process runs on. `announce` gets the result as soon as there is one,
 /// which may be minutes before the last sandbox has gone.
 pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Findings> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (at_once, period) = (MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), plan::longest_period(options.settle));
     let explorer = Explorer {
-        scheduler: Scheduler::new(ProbeSet::begin("explore".into())?, at_once, period),
+        scheduler: scheduler(&options)?,
         findings: Mutex::new(Findings {
             format: FORMAT,
             simulated: options.simulated,
@@ -116,7 +125,11 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
             explorer.scheduler.progress.end();
         }
         std::thread::scope(|trials| {
-            let searched = explorer.search(trials);
+            let searched = match &explorer.options.task {
+                Task::Search(mix_for) => explorer.search(trials, *mix_for),
+                Task::Replay(replay) => explorer.replay(trials, &replay.case),
+                Task::Hunt(hunt) => explorer.hunt(trials, *hunt),
+            };
             explorer.confirmations.await_all();
             explorer.scheduler.progress.end();
             explorer.complete(searched);
@@ -129,6 +142,19 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
         explorer.update(|findings| findings.errors.push(error.to_string()));
     }
     Ok(lock(&explorer.findings).clone())
+}
+
+fn scheduler(options: &Options) -> Result<Scheduler> {
+    let period = plan::longest_period(options.settle);
+    // A hunt disturbs no other test, so it shares the gateway with them.
+    if let Task::Hunt(hunt) = options.task {
+        let probes = ProbeSet::begin(format!("races with seed {}", options.seed))?;
+        return Ok(Scheduler::new(probes, hunt.sandboxes, period));
+    }
+    let probes = ProbeSet::begin("explore".into())?;
+    probes.be_alone()?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(Scheduler::new(probes, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), period))
 }
 
 impl Explorer {
@@ -174,7 +200,7 @@ impl Explorer {
             if findings.complete && findings.errors.is_empty() && findings.notes.is_empty() {
                 let seen =
                     |id: &String| findings.findings.iter().chain(&findings.unconfirmed).any(|found| found.id == *id);
-                let looked_for = |id: &String| self.options.replay.as_ref().is_none_or(|replay| replay.id == *id);
+                let looked_for = |id: &String| !matches!(&self.options.task, Task::Replay(replay) if replay.id != *id);
                 let known = self.options.known.iter().map(|known| known.id.clone());
                 findings.no_longer_occur = known.filter(|id| looked_for(id) && !seen(id)).collect();
             }

@@ -21,6 +21,7 @@ pub fn source(id: &str, case: &Case, settle: Duration) -> String {
         body.push(format!("faults.await_resync(&sandbox, {}).await?;", duration(longest_period(settle))));
     }
     for together in rest.chunk_by(|_, next| next.overlap.is_some()) {
+        body.extend(together[0].pause.map(|time| format!("tokio::time::sleep({}).await;", duration(time))));
         let placements = || together.iter().flat_map(|step| &step.faults);
         body.extend(placements().filter_map(|placed| {
             Some(format!("faults.place(&sandbox, {}, {}).await?;", fault(placed.fault), point(placed.at.as_ref()?)))

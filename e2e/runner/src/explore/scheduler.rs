@@ -9,13 +9,13 @@ use std::sync::{Mutex, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use sandbox_harness::Phase;
 use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness::tooling::faults::{Order, Probe, ProbeSet};
-use sandbox_harness::tooling::util::{Deadline, lock};
+use sandbox_harness::tooling::util::{Deadline, lock, parallel};
 
-use super::batch;
+use super::batch::{self, Manner};
 use super::case::Case;
 use super::progress::Progress;
 use super::slots::Slots;
@@ -42,16 +42,20 @@ pub struct Scrutiny {
 /// What came of a trial. `None` means that the gateway never came to the point of one of its faults.
 pub type Verdict = Result<Option<Outcome>>;
 
+pub fn receive(verdict: &Receiver<Verdict>) -> Verdict {
+    verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
+}
+
 /// A trial whose sandbox has to be removed, however far it came.
-pub(super) struct Performed {
-    pub trial: Trial,
+struct Performed {
+    trial: Trial,
     /// Whether its faults have all struck.
-    pub struck: Result<bool>,
+    struck: Result<bool>,
 }
 
 impl Performed {
     /// Places the faults, makes the remaining calls and lifts the faults, unless the set-up has failed.
-    pub fn go_on(self) -> Self {
+    fn go_on(self) -> Self {
         let Self { trial, struck } = self;
         Self { struck: struck.and_then(|_| trial.perform()).and_then(|()| trial.lift()), trial }
     }
@@ -66,7 +70,7 @@ pub struct Scheduler {
     /// The steps and the broken rules of each trial that has been examined.
     examined: Mutex<HashSet<(Vec<String>, Vec<&'static str>)>>,
     /// Shared by whoever asks the gateway to change something, and held alone for a batch.
-    pub(super) gateway: RwLock<()>,
+    gateway: RwLock<()>,
 }
 
 impl Scheduler {
@@ -114,7 +118,7 @@ impl Scheduler {
     }
 
     /// Runs `job` in one of the limited slots, while the gateway is left in peace.
-    pub fn while_busy<T>(&self, job: impl FnOnce() -> T) -> T {
+    fn while_busy<T>(&self, job: impl FnOnce() -> T) -> T {
         self.slots.run(|| self.undisturbed(job))
     }
 
@@ -124,9 +128,9 @@ impl Scheduler {
     }
 
     /// Claims a sandbox, and makes the calls that come before any fault.
-    pub(super) fn set_up(&self, case: Case) -> Result<Performed> {
+    fn set_up(&self, case: Case) -> Result<Performed> {
         self.progress.update(|counts| (counts.begun, counts.last_begun) = (counts.begun + 1, Some(Instant::now())));
-        let trial = Trial { case, probe: self.probes.probe()? };
+        let trial = Trial::new(case, self.probes.probe()?);
         Ok(Performed { struck: trial.set_up().map(|()| false), trial })
     }
 
@@ -142,6 +146,21 @@ impl Scheduler {
             performed.struck = Err(error.into());
         }
         Ok(self.undisturbed(|| performed.go_on()))
+    }
+
+    fn perform_batch(&self, manner: Manner, cases: Vec<Case>) -> Vec<Result<Performed>> {
+        let mut batch = parallel(cases, |case| self.while_busy(|| self.set_up(case)));
+        let _alone = self.gateway.write();
+        let Manner::Together(kind) = manner else {
+            let perform = |set_up: Result<Performed>| set_up.map(Performed::go_on);
+            let await_quiet = |performed: &Performed| performed.trial.probe.await_quiet();
+            return batch.into_iter().map(|set_up| perform(set_up).inspect(await_quiet)).collect();
+        };
+        let mut ready: Vec<_> = batch.iter_mut().flatten().filter(|performed| performed.struck.is_ok()).collect();
+        let results =
+            batch::perform_together(&self.probes, kind, ready.iter().map(|performed| &performed.trial).collect());
+        ready.iter_mut().zip(results).for_each(|(performed, struck)| performed.struck = struck);
+        batch
     }
 
     /// Judges a trial, reports that, and then removes its sandbox.

@@ -1,11 +1,10 @@
 //! The search: trace, try every single fault, then mixes. What looks wrong goes on to be confirmed.
 
 use std::collections::HashSet;
-use std::sync::mpsc::Receiver;
 use std::thread::Scope;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use fastrand::Rng;
 use sandbox_harness::faults::Point;
 use sandbox_harness::timeline::Verb;
@@ -14,9 +13,10 @@ use sandbox_harness::tooling::util::{Deadline, lock, parallel};
 use serde::Deserialize;
 
 use super::case::{Case, Step};
+use super::confirm::Suspect;
 use super::plan::{self, Points, TRACED};
-use super::scheduler::{Scrutiny, Verdict};
-use super::trial::{Outcome, SET_UP_TIMEOUT};
+use super::scheduler::{Scrutiny, Verdict, receive};
+use super::trial::SET_UP_TIMEOUT;
 use super::{Explorer, mix};
 use crate::sys::ui;
 
@@ -24,19 +24,17 @@ use crate::sys::ui;
 const TRACES: usize = 3;
 const MIXES_AT_ONCE: usize = 12;
 
-/// A case that looked wrong, and how.
-pub type Suspect = (Case, Outcome);
-
 impl Explorer {
-    pub(super) fn search<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<()> {
-        if let Some(replay) = &self.options.replay {
-            if replay.case.placements().any(|placed| placed.at.is_some()) {
-                self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
-            }
-            self.update(|findings| findings.cases = 1);
-            self.confirm(scope, vec![replay.case.clone()]);
-            return Ok(());
+    pub(super) fn replay<'s>(&'s self, scope: &'s Scope<'s, '_>, case: &Case) -> Result<()> {
+        if case.placements().any(|placed| placed.at.is_some()) {
+            self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
         }
+        self.update(|findings| findings.cases = 1);
+        self.confirm(scope, vec![case.clone()]);
+        Ok(())
+    }
+
+    pub(super) fn search<'s>(&'s self, scope: &'s Scope<'s, '_>, mix_for: Option<Duration>) -> Result<()> {
         let (points, has_interposer) = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
             Ok(()) => (self.trace()?, true),
             Err(why) => {
@@ -51,7 +49,7 @@ impl Explorer {
                 cases.push(known);
             }
         }
-        let (progress, mix_for) = (&self.scheduler.progress, self.options.duration.filter(|_| has_interposer));
+        let (progress, mix_for) = (&self.scheduler.progress, mix_for.filter(|_| has_interposer));
         progress.say(format_args!("try {} at {}", ui::count(cases.len(), "case"), ui::count(points.count(), "point")));
         progress.update(|counts| (counts.upcoming, counts.mix_for) = (cases.len(), mix_for.unwrap_or_default()));
 
@@ -177,8 +175,4 @@ impl Explorer {
             })
         })
     }
-}
-
-pub(super) fn receive(verdict: &Receiver<Verdict>) -> Verdict {
-    verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
 }

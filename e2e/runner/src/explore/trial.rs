@@ -1,14 +1,18 @@
 //! One run of one case, on a sandbox of its own.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use sandbox_harness::faults::Fault;
+use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::timeline::{Timeline, Verb, What};
 use sandbox_harness::tooling::faults::{Probe, Settled};
 
 use super::case::{Case, Step};
+use super::plan::TRACED;
 
 /// A call under a fault that takes longer counts as failed.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -22,6 +26,10 @@ const TRAILING: Duration = Duration::from_secs(2);
 pub struct Trial {
     pub case: Case,
     pub probe: Probe,
+    /// The first call that failed, and its error.
+    failure: OnceLock<(Verb, String)>,
+    /// Whether it stopped at a pause, because an invariant had been violated.
+    is_decided: AtomicBool,
 }
 
 /// What came of a trial.
@@ -30,6 +38,8 @@ pub struct Outcome {
     pub sandbox: String,
     pub settled: Settled,
     pub history: Timeline,
+    /// The error of the first call that failed.
+    pub failure: Option<String>,
     /// Whether repeating the last call mends it, if that was tried.
     pub mended: Option<bool>,
     pub log: Vec<String>,
@@ -39,9 +49,19 @@ impl Outcome {
     pub fn breaks(&self, rule: &str) -> bool {
         self.settled.broken.iter().any(|broken| broken.rule == rule)
     }
+
+    /// How many of its case's calls were made.
+    pub fn calls(&self) -> usize {
+        let is_call = |what: &What| matches!(what, What::Called { verb, .. } if TRACED.contains(verb));
+        self.history.events().iter().filter(|event| is_call(&event.what)).count()
+    }
 }
 
 impl Trial {
+    pub fn new(case: Case, probe: Probe) -> Self {
+        Self { case, probe, failure: OnceLock::new(), is_decided: AtomicBool::new(false) }
+    }
+
     /// Makes the calls that come before any fault.
     pub fn set_up(&self) -> Result<()> {
         for step in &self.case.steps[..self.case.set_up_steps()] {
@@ -64,6 +84,11 @@ impl Trial {
                     Some(time) => self.probe.sleep(time)?,
                     None => finish(&mut under_way)?,
                 }
+                if let Some(time) = step.pause
+                    && self.has_gone_wrong_after(time)?
+                {
+                    break;
+                }
                 for (fault, point) in step.faults.iter().filter_map(|placed| Some((placed.fault, placed.at.clone()?))) {
                     self.probe.place(fault, point, true)?;
                 }
@@ -73,8 +98,24 @@ impl Trial {
         })
     }
 
+    /// Whether a call has failed or an invariant is violated, after a pause. A further call would hide that.
+    fn has_gone_wrong_after(&self, pause: Duration) -> Result<bool> {
+        self.probe.sleep(pause)?;
+        self.probe.sample()?;
+        let is_violated = matches!(self.probe.history().check(invariants::ALL), Verdict::Violated(_));
+        self.is_decided.store(is_violated, Ordering::Relaxed);
+        match self.failure.get() {
+            // A bad image is likelier than a race, and the wait for it to settle would only delay that news.
+            Some((Verb::Create, error)) if !is_violated => bail!("{error}"),
+            failure => Ok(is_violated || failure.is_some()),
+        }
+    }
+
     fn call(&self, step: &Step) -> Result<()> {
-        let called = self.probe.call(step.call, CALL_TIMEOUT)?;
+        let called = self.probe.call(step.call, if self.case.has_faults() { CALL_TIMEOUT } else { SET_UP_TIMEOUT })?;
+        if let Err(error) = &called {
+            self.failure.get_or_init(|| (step.call, error.to_string()));
+        }
         self.probe.await_strikes(TRAILING)?;
         for placed in step.faults.iter().filter(|placed| placed.at.is_none()) {
             called.clone().with_context(|| format!("the {} failed before any fault was placed", step.call))?;
@@ -103,13 +144,19 @@ impl Trial {
 
     /// Watches the sandbox until it is sound, or has been in one state for `patience`.
     pub fn judge(&self, patience: Duration) -> Result<Outcome> {
-        let (settled, history) = (self.probe.settle(patience)?, self.probe.history());
+        let is_decided = self.is_decided.load(Ordering::Relaxed);
+        let mut settled = self.probe.settle(if is_decided { Duration::ZERO } else { patience })?;
+        if is_decided && !settled.is_sound {
+            // The state's own rule comes first. It has not been broken for long enough to count.
+            settled.broken.remove(0);
+        }
+        let (history, failure) = (self.probe.history(), self.failure.get().map(|(_, error)| error.clone()));
         for event in history.events() {
             if let What::Gap { why } = &event.what {
                 bail!("{why}");
             }
         }
-        Ok(Outcome { sandbox: self.probe.key().name, settled, history, mended: None, log: Vec::new() })
+        Ok(Outcome { sandbox: self.probe.key().name, settled, history, failure, mended: None, log: Vec::new() })
     }
 }
 

@@ -1,4 +1,4 @@
-//! `findings.json`: what `sandbox-e2e explore` found.
+//! `findings.json`: what `sandbox-e2e explore` or `races` found.
 
 use std::path::Path;
 use std::time::Duration;
@@ -32,6 +32,9 @@ pub struct Findings {
     pub cases: usize,
     /// Those of them that were seeded mixes.
     pub mixes: usize,
+    /// The stops and starts in those, if the run was a hunt for races.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<usize>,
     pub findings: Vec<Finding>,
     /// Defects that showed in some reruns but not in all. They fail nothing.
     pub unconfirmed: Vec<Finding>,
@@ -110,14 +113,19 @@ impl Findings {
         unconfirmed.chain(gone).chain(not_reached).chain(self.notes.iter().cloned()).collect()
     }
 
-    /// Such as `3 findings (1 known) in 61 cases`.
+    /// Such as `3 findings (1 known) in 61 cases`, or after a hunt `not observed in 60 rounds`.
     pub fn headline(&self) -> String {
-        let found =
-            if self.findings.is_empty() { "no finding".into() } else { ui::count(self.findings.len(), "finding") };
+        let (nothing, extent) = match self.rounds {
+            Some(rounds) => {
+                (if self.errors.is_empty() { "not observed" } else { "inconclusive" }, ui::count(rounds, "round"))
+            }
+            None => ("no finding", ui::count(self.cases, "case")),
+        };
+        let found = if self.findings.is_empty() { nothing.into() } else { ui::count(self.findings.len(), "finding") };
         let known = self.findings.len() - self.new_findings();
         let known = if known > 0 { format!(" ({known} known)") } else { String::new() };
         let cut_short = if self.complete { "" } else { ", before the search was cut short" };
-        format!("{found}{known} in {}{cut_short}", ui::count(self.cases, "case"))
+        format!("{found}{known} in {extent}{cut_short}")
     }
 }
 

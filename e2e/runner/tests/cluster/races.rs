@@ -1,27 +1,33 @@
 //! Each of the simulator's missing safeguards is found by its own invariant, and none is made up.
 
+use serde_json::Value;
+
 use crate::support::{Job, World};
 
 fn races(world: &World) -> Job {
     world.e2e(["races", "--lane", "attach", "--seed", "1"])
 }
 
+/// The slow step lasts until the next start, so a busy machine cannot make the hunt miss it.
+fn hunt_with(world: &World, fault: &str) -> Job {
+    races(world).args(["--rounds", "60"]).faults(fault).env("SANDBOX_SIM_SLOW_STEP", "10m")
+}
+
+/// Each finding breaks `rule`, and the report marks where `invariant` was violated.
+#[track_caller]
+fn assert_finds(hunt: Job, rule: &str, invariant: &str) -> Value {
+    let done = hunt.run().exits(1).says("what led to it");
+    let read = |name| std::fs::read_to_string(done.artifacts().join(name)).unwrap();
+    let findings = serde_json::from_str::<Value>(&read("findings.json")).unwrap()["findings"].take();
+    let mut ids = findings.as_array().unwrap().iter().map(|finding| finding["id"].as_str().unwrap());
+    assert!(ids.len() > 0 && ids.all(|id| id.ends_with(rule) && done.stdout.contains(id)), "{}", done.stdout);
+    assert!(read("report.html").contains(&format!("<span>{invariant}</span>")));
+    findings[0].clone()
+}
+
 fn is_found(fault: &str, version: &str, invariant: &str) {
     let world = World::new();
-    let done = races(&world)
-        .args(["--rounds", "60"])
-        .faults(fault)
-        .env("SANDBOX_SIM_VERSION", version)
-        .run()
-        .exits(1)
-        .says("what led to it");
-    let mut findings = done.stdout.lines().filter(|line| line.contains(" violates "));
-    assert!(findings.clone().count() > 0 && findings.all(|line| line.contains(invariant)), "{}", done.stdout);
-    assert!(
-        std::fs::read_to_string(done.artifacts().join("report.html"))
-            .unwrap()
-            .contains(&format!("<span>{invariant}</span>"))
-    );
+    assert_finds(hunt_with(&world, fault).env("SANDBOX_SIM_VERSION", version), invariant, invariant);
     world.assert_ends_empty();
 }
 
@@ -51,8 +57,24 @@ fn poll_during_start() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn lost_resource() {
-    is_found("delete-loses-resource", "0.0.111", "delete-removes-resource")
+fn a_lost_resource_is_found_and_can_be_replayed() {
+    let (world, fault) = (World::new(), "delete-loses-resource");
+    let id = "delete.none.agrees";
+    let found = assert_finds(hunt_with(&world, fault).args(["--settle", "2s"]), id, "delete-removes-resource");
+    let replay = ["explore", "--lane", "attach", "--settle", "2s", "--replay", found["replay"].as_str().unwrap()];
+    world.e2e(replay).faults(fault).run().exits(1).says(id);
+    world.assert_ends_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_call_that_fails_is_not_a_clean_hunt() {
+    let world = World::new();
+    for (fault, call) in [("create-fails", "sandbox create"), ("delete-refused", "sandbox delete")] {
+        let done = races(&world).args(["--rounds", "1"]).faults(fault).run().exits(2);
+        done.says("error: could not judge `create; stop after").says(call).says("inconclusive in");
+    }
+    world.assert_ends_empty();
 }
 
 #[test]

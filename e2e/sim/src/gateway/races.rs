@@ -40,7 +40,9 @@ impl Gateway {
     async fn clean_up(&self, sandbox: &Sandbox, stopped_at: u64) -> Result<()> {
         let names = sandbox.supervisor().into_iter().chain([sandbox.resource.clone()]);
         if sandbox.behaviour.faults.stale_cleanup {
-            tokio::time::sleep(sandbox.behaviour.slow_step).await;
+            // The slow step ends early with the next start, so that a long one still meets that start's Pod.
+            let started = sandbox.until(|state| state.erased || state.phase == Phase::Ready);
+            let _ = tokio::time::timeout(sandbox.behaviour.slow_step, started).await;
             for name in names {
                 let pods = self.kube.within::<Pod>(&sandbox.namespace);
                 pods.delete_opt(&name, &DeleteParams::default().grace_period(0)).await?;

@@ -53,6 +53,12 @@ impl Probe {
         self.sandbox.context.cli.recorder.history(&self.sandbox.name)
     }
 
+    /// Adds to its history what no watch shows: its phase now, and the writes in the audit log.
+    pub fn sample(&self) -> Result<()> {
+        self.sandbox.context.observer.read_audit_log();
+        self.sandbox.find_record(&self.cli(LOOK_TIMEOUT)).map(drop)
+    }
+
     /// Places `fault`. See [`Order::Place`] for `shared`.
     pub fn place(&self, fault: Fault, point: Point, shared: bool) -> Result<()> {
         self.check_present()?;
