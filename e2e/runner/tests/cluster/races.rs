@@ -8,7 +8,8 @@ fn races(world: &World) -> Job {
     world.e2e(["races", "--lane", "attach", "--seed", "1"])
 }
 
-/// The slow step lasts until the next start, so a busy machine cannot make the hunt miss it.
+/// Every step that has a race is slow, with or without its safeguard. The cleanup after a stop lasts until
+/// the next start, so a busy machine cannot make the hunt miss it.
 fn hunt_with(world: &World, fault: &str) -> Job {
     races(world).args(["--rounds", "60"]).faults(fault).env("SANDBOX_SIM_SLOW_STEP", "10m")
 }
@@ -80,7 +81,7 @@ fn a_call_that_fails_is_not_a_clean_hunt() {
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn nothing_is_found_with_the_safeguards_in_place() {
-    assert_eq!(races(&World::new()).args(["--rounds", "60"]).run().passes().stdout, "not observed in 60 rounds\n");
+    assert_eq!(hunt_with(&World::new(), "").run().passes().stdout, "not observed in 60 rounds\n");
 }
 
 #[test]

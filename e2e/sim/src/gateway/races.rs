@@ -21,6 +21,9 @@ use crate::scratch::Ending;
 
 const BOOTSTRAP_DEADLINE: Duration = Duration::from_secs(300);
 
+/// A `SANDBOX_SIM_SLOW_STEP` this long slows the steps with no race fault too, which puts the safeguards to the test.
+const ALWAYS_SLOW: Duration = Duration::from_secs(1);
+
 impl Gateway {
     /// After each stop, removes any Pod that the stop has left.
     pub(super) async fn clean_up_after_stops(self: Arc<Self>, sandbox: Arc<Sandbox>) -> Result<()> {
@@ -39,10 +42,12 @@ impl Gateway {
     /// The safeguard: it deletes only a Pod that it saw before any start, and by UID. `stale-cleanup` deletes by name.
     async fn clean_up(&self, sandbox: &Sandbox, stopped_at: u64) -> Result<()> {
         let names = sandbox.supervisor().into_iter().chain([sandbox.resource.clone()]);
-        if sandbox.behaviour.faults.stale_cleanup {
+        if sandbox.is_slow(sandbox.behaviour.faults.stale_cleanup) {
             // The slow step ends early with the next start, so that a long one still meets that start's Pod.
             let started = sandbox.until(|state| state.erased || state.phase == Phase::Ready);
             let _ = tokio::time::timeout(sandbox.behaviour.slow_step, started).await;
+        }
+        if sandbox.behaviour.faults.stale_cleanup {
             for name in names {
                 let pods = self.kube.within::<Pod>(&sandbox.namespace);
                 pods.delete_opt(&name, &DeleteParams::default().grace_period(0)).await?;
@@ -78,7 +83,7 @@ impl Gateway {
 impl Sandbox {
     /// Whether a call should leave its next step to the reconciler, whose checks then run in the middle of it.
     pub(super) fn is_slow(&self, has_race_fault: bool) -> bool {
-        has_race_fault && !self.behaviour.slow_step.is_zero()
+        has_race_fault && !self.behaviour.slow_step.is_zero() || self.behaviour.slow_step >= ALWAYS_SLOW
     }
 
     /// Notices a main process that has ended.
