@@ -1,7 +1,7 @@
 //! One context's cluster and user, and the certificates and tokens that they point to.
 //!
 //! kube's `Config` is not made from them. It prefers `token` to `tokenFile` and a plugin to a
-//! certificate, unlike kubectl; it sends a token file's line break; and it refuses wrapped base64.
+//! certificate, unlike kubectl; it keeps a token file's line break; and it refuses wrapped base64.
 
 use std::fs;
 use std::path::{Path, PathBuf};
