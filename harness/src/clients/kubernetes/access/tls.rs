@@ -158,7 +158,8 @@ impl ServerCertVerifier for Verifier {
 
 /// rustls passes this error of its certificate library on without a variant of its own.
 fn is_authority_as_leaf(problem: &CertificateError) -> bool {
-    matches!(problem, CertificateError::Other(other) if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity))
+    let CertificateError::Other(other) = problem else { return false };
+    other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
 }
 
 /// Which field of the kubeconfig is behind a TLS error, and what to do. `None` for an error that
