@@ -44,6 +44,12 @@ pub mod kubernetes {
     pub use crate::model::object::{Kind, Object};
 }
 
+/// Permits for what a lane makes.
+pub mod policy {
+    pub use crate::policy::lane::*;
+    pub use crate::policy::{Permit, Refusal};
+}
+
 /// What a run stores: its Lease, its ledgers and its folder.
 pub mod store {
     pub use crate::model::names::RunId;

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::sandbox::TrackedSandbox;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::agreement::disagreement;
+use crate::model::claim::Place;
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::describe::asks_to_suspend;
 use crate::util::deadline::Deadline;
@@ -17,10 +18,15 @@ impl TrackedSandbox {
     /// The Sandbox resource, or `None` if there is none now.
     pub(crate) fn resource(&self, deadline: Deadline) -> Result<Option<Value>> {
         let cluster = self.context.cluster()?.by(deadline);
-        match self.context.process.backends.resource(&mut self.claim(), deadline).known()? {
-            Some(resource) => read_whole(&cluster, &resource),
-            None => Ok(None),
+        let mut claim = self.claim();
+        if claim.resource.is_none() {
+            self.context.process.backends.resource(&mut claim, deadline).known()?;
         }
+        let Some(Place { namespace, name, uid }) = claim.resource else { return Ok(None) };
+        read_whole(
+            &cluster,
+            &Object { kind: cluster.sandbox_kind()?, namespace: Some(namespace), name, uid, ..Object::default() },
+        )
     }
 
     /// The Pods that `resource` owns.

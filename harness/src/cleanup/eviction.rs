@@ -3,15 +3,16 @@
 use crate::Result;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::object::{Kind, Object};
+use crate::policy::Permit;
+use crate::policy::warrant::for_eviction;
 
 /// The Pods that the Sandbox `resource` owns, by UID, and that nobody has deleted yet.
-pub fn pods_of(cluster: &Cluster, resource: &Object) -> Result<Vec<Object>> {
-    let mut pods = cluster.list(Kind::POD, &Select::beside(resource))?;
-    pods.retain(|pod| !pod.is_terminating() && pod.owner_references.iter().any(|owner| owner.uid == resource.uid));
-    Ok(pods)
+pub fn pods_of(cluster: &Cluster, resource: &Object) -> Result<Vec<Permit<Object>>> {
+    let pods = cluster.list(Kind::POD, &Select::beside(resource))?.into_iter().filter(|pod| !pod.is_terminating());
+    Ok(pods.filter_map(|pod| for_eviction(resource, pod)).collect())
 }
 
 /// Evicts each of `pods` by UID, so never a successor of the same name.
-pub fn evict_pods(cluster: &Cluster, pods: &[Object]) -> Result<()> {
+pub fn evict_pods(cluster: &Cluster, pods: &[Permit<Object>]) -> Result<()> {
     pods.iter().try_for_each(|pod| cluster.evict(pod))
 }

@@ -106,15 +106,16 @@ impl<'a> Removal<'a> {
 
     /// Saves a CLI call: while our resource exists, no other sandbox can have its generated name.
     fn name_is_surely_ours(&mut self) -> bool {
-        if self.claim.proof == Proof::Generated
-            && self.claim.resource.is_some()
-            && let Look::There(resource) = self.resource(self.deadline.step(self.step))
-            && !resource.is_terminating()
-            && self.warrant.for_resource(&resource, None).is_ok()
-        {
-            self.permit = self.warrant.for_item(Item::from(&resource)).ok();
+        if self.claim.proof == Proof::Generated {
+            self.permit = self.permit_from_resource();
         }
         self.permit.is_some()
+    }
+
+    fn permit_from_resource(&mut self) -> Option<Permit<Item>> {
+        self.claim.resource.as_ref()?;
+        let resource = self.resource(self.deadline.step(self.step)).known().ok()??;
+        Some(self.warrant.for_resource(&resource, None).ok().filter(|_| !resource.is_terminating())?.for_its_record())
     }
 
     fn check_gateway(&mut self, cli: &RecordingCli, deadline: Deadline) -> Result<GatewayStep> {
@@ -126,7 +127,11 @@ impl<'a> Removal<'a> {
         let mut seen = self.claim.clone();
         let has_record = match cli.record(&mut seen)? {
             Some(record) => {
-                self.permit = Some(self.warrant.for_item(Item::from(&record)).map_err(spared)?);
+                let permit = self.warrant.for_item(Item::from(&record));
+                let permit = permit.or_else(|refusal| {
+                    self.permit_from_resource().filter(|permit| permit.id == record.id).ok_or(refusal)
+                });
+                self.permit = Some(permit.map_err(spared)?);
                 self.claim.id = seen.id;
                 true
             }
@@ -166,7 +171,7 @@ impl<'a> Removal<'a> {
                 ResourceStep::Wait(resource) => resource,
                 ResourceStep::DeleteByUid(resource) => {
                     match self.warrant.for_resource(&resource, self.permit.as_ref()) {
-                        Ok(permit) => cluster.by(deadline).delete_by_uid(&permit)?,
+                        Ok(permit) => cluster.by(deadline).delete(&permit)?,
                         Err(refusal) => return Ok(Some(Err(spared(refusal)))),
                     }
                     removed = Removed::Rescued;

@@ -35,4 +35,7 @@ pub enum Refusal {
     /// It is outside the namespace of the record that names it.
     #[error("it is in another namespace than the record that names it")]
     OutOfReach,
+    /// Deleting it would delete what it holds.
+    #[error("it holds what is not this run's")]
+    InUse,
 }

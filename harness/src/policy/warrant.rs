@@ -44,7 +44,7 @@ impl Warrant {
         self.check(&item).map(|()| Permit(item))
     }
 
-    /// Leave to delete a Sandbox resource, or to evict its Pods. A `record` that has a permit
+    /// Leave to delete a Sandbox resource. A `record` that has a permit
     /// vouches for the resource with its id, wherever the gateway has put that.
     pub(crate) fn for_resource(
         &self,
@@ -95,6 +95,19 @@ impl Warrant {
     fn takes_the_tests_word(&self) -> bool {
         self.source == Source::Run && self.claim.proof == Proof::Vouched && self.claim.state == State::Open
     }
+}
+
+impl Permit<Object> {
+    /// Leave to delete the record of a Sandbox resource that has a permit. An adopted sandbox has its
+    /// label only on the resource.
+    pub(crate) fn for_its_record(&self) -> Permit<Item> {
+        Permit(Item::from(&self.0))
+    }
+}
+
+/// Leave to evict `pod`, if it is one of the Sandbox `resource` that a test has asked to disturb.
+pub(crate) fn for_eviction(resource: &Object, pod: Object) -> Option<Permit<Object>> {
+    pod.owner_references.iter().any(|owner| owner.uid == resource.uid).then(|| Permit(pod))
 }
 
 #[cfg(test)]

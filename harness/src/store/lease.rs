@@ -90,7 +90,7 @@ impl Lease {
 
     /// Deletes the Lease, and not a later one of the same name.
     pub fn delete(&self, cluster: &Cluster) -> Result<()> {
-        lane::lease(&self.run, &self.object).map_or(Ok(()), |permit| cluster.delete_by_uid(&permit))
+        lane::lease(&self.run, &self.object).map_or(Ok(()), |permit| cluster.delete(&permit))
     }
 
     /// Lists `claim` in the Lease of `run`, or takes it off once it is gone.

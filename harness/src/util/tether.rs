@@ -117,8 +117,8 @@ pub(crate) struct Tether(Pid);
 
 impl Tether {
     /// The CLI runs in the process group `group`, and `creates` something of that name.
-    pub(crate) fn new(group: Pid, creates: &[String]) -> Self {
-        publish(Message::Started { group: group.as_raw_pid(), creates: creates.first().cloned() });
+    pub(crate) fn new(group: Pid, creates: Option<String>) -> Self {
+        publish(Message::Started { group: group.as_raw_pid(), creates });
         Self(group)
     }
 }

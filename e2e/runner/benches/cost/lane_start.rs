@@ -52,8 +52,9 @@ fn servers(copy: &Path) -> Result<Duration> {
     });
     for line in fs::read_to_string(copy.join("servers"))?.lines() {
         let words: Vec<_> = line.split_whitespace().collect();
-        let folder = if words[0] == "etcd" { data.path() } else { copy };
-        running.push(Command::new(words[0]).args(&words[1..]).current_dir(folder).stderr(Stdio::null()).spawn()?);
+        let fresh = format!("--data-dir={}", data.path().display());
+        let arguments = words[1..].iter().map(|word| if word.starts_with("--data-dir=") { &fresh } else { *word });
+        running.push(Command::new(words[0]).args(arguments).current_dir(copy).stderr(Stdio::null()).spawn()?);
     }
     while !cluster.is_ready() {
         ensure!(!deadline.passed(), "the API server did not start");

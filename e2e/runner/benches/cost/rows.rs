@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::tooling::clients::{Cli, Environment, RecordingCli, Settings};
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::LaneWarrant;
+use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::{Deadline, parallel};
 use sandbox_harness::{Fixture, SandboxGuard};
@@ -103,8 +105,10 @@ pub fn finish() -> Result<()> {
 pub fn waiter() -> Result<()> {
     let Lane { settings, cluster } = Lane::new()?;
     let doomed = || {
-        let metadata = json!({ "generateName": "bench-", "namespace": settings.namespace });
-        anyhow::Ok(Object::of(Kind::LEASE, &cluster.create(Kind::LEASE, json!({ "metadata": metadata }))?))
+        let warrant = LaneWarrant::private(&RunId::random(), &settings.namespace);
+        let metadata = json!({ "generateName": "bench-", "namespace": settings.namespace, "labels": warrant.labels() });
+        let lease = Object::of(Kind::LEASE, &cluster.create(Kind::LEASE, json!({ "metadata": metadata }))?);
+        anyhow::Ok(warrant.for_object(&lease)?)
     };
     let mut awaited = || {
         let object = doomed()?;
@@ -114,7 +118,7 @@ pub fn waiter() -> Result<()> {
                 let sent = Instant::now();
                 cluster.delete(&object).map(|()| sent)
             });
-            ensure!(cluster.await_gone(vec![object.clone()], Deadline::after(PATIENCE))?.is_empty());
+            ensure!(cluster.await_gone(vec![Object::clone(&object)], Deadline::after(PATIENCE))?.is_empty());
             let returned = Instant::now();
             Ok(returned - sent.join().ok().context("the delete panicked")??)
         })

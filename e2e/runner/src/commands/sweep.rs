@@ -8,7 +8,7 @@ use sandbox_harness::tooling::store::RunId;
 use serde_json::json;
 
 use super::sandbox_table;
-use crate::lane::agent_sandbox;
+use crate::lane::leftovers;
 use crate::run::dead_lanes::{LaneRow, LaneSweep};
 use crate::sys::{status, ui};
 
@@ -33,7 +33,7 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
     let is_done = match Cluster::new(&settings)? {
         Some(cluster) => {
             lanes.iter().any(|lane| lane.namespace.as_ref() == Some(&settings.namespace) && lane.is_dead())
-                && (dry_run || agent_sandbox::sandboxes(&cluster, &Select::within(&settings.namespace))?.is_empty())
+                && (dry_run || leftovers::sandboxes(&cluster, &Select::within(&settings.namespace))?.is_empty())
         }
         None => !lanes.is_empty(),
     };

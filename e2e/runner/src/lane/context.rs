@@ -10,10 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sandbox_harness::tooling::clients::{Cli, Environment, Settings};
-use sandbox_harness::tooling::kubernetes::Cluster;
+use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::LaneWarrant;
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::lock;
 
+use super::ROLE_BINDING;
 use super::gateway::Forward;
 use super::state::in_cluster::{self, Renewal};
 use super::state::{LaneFolder, Record, is_private};
@@ -137,6 +139,23 @@ impl LaneContext {
             record.store_variables(&self.environment);
             record.undo.push(step);
         })
+    }
+
+    /// What gives permits for this lane's objects. A record from the cluster is believed only as far as they bear it out.
+    pub fn warrant(&self) -> Result<LaneWarrant> {
+        let record = self.record();
+        if self.folder.is_some() {
+            return Ok(LaneWarrant::private(&self.run, &record.namespace));
+        }
+        let (cluster, mut bindings) = (self.cluster()?, Vec::new());
+        for step in &record.undo {
+            if let Undo::Release(release) = step {
+                bindings.extend(cluster.list_whole(ROLE_BINDING, &Select::within(&release.layout.sandbox_namespace))?);
+            }
+        }
+        let home = cluster.get(&format!("/api/v1/namespaces/{}", record.namespace)).unwrap_or_default();
+        let home = Object { name: record.namespace, ..Object::of(Kind::NAMESPACE, &home) };
+        Ok(LaneWarrant::from_cluster(&self.run, &home, &bindings))
     }
 
     /// Whether the cluster goes with the lane.

@@ -22,16 +22,17 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::tooling::kubernetes::{Kind, Object};
+use sandbox_harness::tooling::policy::RUN_LABEL;
 use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 
 pub use self::choice::Choice;
-pub use self::cluster::agent_sandbox;
 pub use self::cluster::provider::Provider;
 use self::cluster::{control_plane, kubeconfig};
 pub use self::context::LaneContext;
 pub use self::diagnosis::{CONTROLLER_NAMESPACE, gateway_pods};
 pub use self::gateway::connect::reconnect;
+pub use self::gateway::leftovers;
 use self::gateway::{helm, install, simulator};
 pub use self::options::{Lane, SandboxApi, Target};
 pub use self::standing::StandingLane;
@@ -41,12 +42,10 @@ pub use self::users::refuse_if_used;
 pub use self::variables::Variables;
 use crate::sys::ui;
 
-/// Marks what a run has installed, so that teardown can tell it from another run's.
-const RUN_LABEL: &str = "sandbox-e2e-run";
-
 const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
 
+const ROLE_BINDING: Kind = Kind::new("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings");
 const CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT";
 const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
 

@@ -59,7 +59,7 @@ impl Undo {
     /// The step as a phrase, for progress lines and errors.
     fn describe(&self, run: &RunId) -> String {
         match self {
-            Self::Cluster { .. } => format!("delete cluster {}", Provider::cluster_name(run)),
+            Self::Cluster { .. } => format!("delete cluster {}", run.resource_name()),
             Self::Namespace { name } => format!("delete namespace {name}"),
             Self::ClusterRecord { .. } => "delete the lane's record".into(),
             Self::AgentSandbox(_) => "uninstall Agent Sandbox".into(),
@@ -97,7 +97,7 @@ impl Undo {
         match self {
             Self::Cluster { provider } => provider.delete(lane),
             Self::Namespace { name } => namespace::remove(lane, name),
-            Self::ClusterRecord { lease } => in_cluster::remove(&lane.cluster()?, &lane.record(), lease),
+            Self::ClusterRecord { lease } => in_cluster::remove(lane, lease),
             Self::AgentSandbox(installed) => installed.remove(lane),
             Self::Grant(grant) => grant.revoke(lane),
             Self::Release(release) => release.uninstall(lane),

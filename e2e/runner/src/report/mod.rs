@@ -32,7 +32,9 @@ impl<'a> Report<'a> {
     pub fn read(folder: &'a Path, summary: &mut Summary) -> Self {
         let attempts = Attempt::read_all(folder, summary);
         (summary.tests, summary.flaky) = (tally(&attempts), attempt::flaky(&attempts));
-        summary.sandboxes.peak = chart::peak(&attempts);
+        if summary.status.is_none() {
+            summary.sandboxes.peak = chart::peak(&attempts);
+        }
         Self { folder, attempts }
     }
 

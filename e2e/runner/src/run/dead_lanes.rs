@@ -153,7 +153,7 @@ impl LaneSweep<'_> {
                     Some(_) => "its run is over",
                     None => "no run in this state folder holds it",
                 };
-                let what = format!("{} cluster {}", provider.program(), Provider::cluster_name(&run));
+                let what = format!("{} cluster {}", provider.program(), run.resource_name());
                 let why = format!("{state}; remove it with `{}`", provider.delete_command(&run));
                 rows.push(LaneRow { run, what, namespace: None, verdict: RowVerdict::Left, why });
             }
@@ -184,7 +184,7 @@ fn row(record: &Record, verdict: RowVerdict, why: String) -> LaneRow {
     let namespace = matches!(record.plan.cluster, ClusterSource::Context(_)).then(|| record.namespace.clone());
     let what = match &namespace {
         Some(namespace) => format!("release in namespace {namespace}"),
-        None => format!("cluster {}", Provider::cluster_name(&record.run)),
+        None => format!("cluster {}", record.run.resource_name()),
     };
     LaneRow { run: record.run.clone(), what, namespace, verdict, why }
 }

@@ -145,7 +145,7 @@ async fn the_drop_in() -> Result<(), Box<dyn std::error::Error>> {
     );
     Guard::create_detached_main(&["sleep", "300"]).await?.delete().await?;
 
-    let _existing = Guard::manage_existing("by-hand".into());
+    let _existing = Guard::take_over("by-hand".into());
     let early = Guard::manage_existing(compat::unique_sandbox_name());
     let mut create = tokio::process::Command::new(setting("OPENSHELL_BIN").unwrap());
     assert!(create.args(["sandbox", "create", "--name", &early.name]).status().await?.success());

@@ -8,6 +8,7 @@ use std::time::Duration;
 pub use self::settle::Settled;
 use super::sandbox::TrackedSandbox;
 use crate::cleanup::eviction::{evict_pods, pods_of};
+use crate::clients::cli::Launch;
 use crate::model::claim::Proof;
 use crate::model::faults::protocol::{Order, SandboxKey};
 use crate::model::faults::{Fault, Point};
@@ -115,7 +116,7 @@ impl Probe {
             Verb::Delete => arguments.extend(["delete", name]),
             _ => return Err(Error::Invalid(format!("{verb} is not one of create, stop, start, delete"))),
         }
-        let result = self.cli(timeout).run(arguments).map(drop);
+        let result = self.cli(timeout).with(|client| client.launched(Launch::default())).run(arguments).map(drop);
         if verb == Verb::Create && result.is_ok() {
             let resource = self.resource()?;
             let id = resource.as_ref().and_then(Object::sandbox_id).map(String::from);
@@ -142,7 +143,7 @@ impl Probe {
             self.note(Fault::Evict, "the Pod is evicted");
             evict_pods(cluster, &pods)?;
         }
-        Ok(pods)
+        Ok(pods.iter().map(|pod| Object::clone(pod)).collect())
     }
 
     /// Removes the sandbox as the end of a passed test does. After a failure it may be called again.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::FinalAudit;
 use crate::cleanup::inventory::Found;
+use crate::model::item::Noun;
 use crate::model::object::Object;
 use crate::policy::ownership::OwnerStatus;
 use crate::util::deadline::{Deadline, brief};
@@ -13,7 +14,10 @@ use crate::{Phase, Result};
 impl FinalAudit<'_> {
     /// Reports the providers and workspaces that are new and nobody's.
     pub(super) fn check_for_other_strays(&mut self, others: &[Found]) {
-        for Found { item, resource, owner } in others {
+        // The gateway makes its default workspace itself.
+        for Found { item, resource, owner } in
+            others.iter().filter(|found| found.item.noun != Noun::Workspace || found.item.name != "default")
+        {
             if self.first_others.as_ref().is_some_and(|first| !first.contains(&item.id)) && owner.is_unproven(resource)
             {
                 let why = format!("{item} appeared during the run and is nobody's, so it was not removed");

@@ -15,6 +15,8 @@ use crate::clients::environment::Environment;
 use crate::clients::gateway::{self, PinnedGateway};
 use crate::clients::settings::Settings;
 use crate::model::command_line::CommandLine;
+use crate::model::item::Item;
+use crate::policy::Permit;
 use crate::util::deadline::Deadline;
 use crate::util::process::{Process, quote_under, shell_line};
 use crate::util::redact::redact_arguments;
@@ -29,6 +31,8 @@ pub struct Cli {
     environment: Environment,
     gateway: PinnedGateway,
     launch: Launch,
+    /// Whether a call has a permit, or is in a test's own words.
+    may_delete: bool,
     timeout: Duration,
     deadline: Option<Deadline>,
     pub(crate) cancel: Cancel,
@@ -54,6 +58,7 @@ impl Cli {
             environment,
             gateway: settings.gateway.clone(),
             launch: Launch::default(),
+            may_delete: false,
             timeout: settings.operation_timeout,
             deadline: None,
             cancel: Cancel::default(),
@@ -72,8 +77,14 @@ impl Cli {
         Self { deadline: Some(deadline), ..self.clone() }
     }
 
+    /// The same CLI, for a call that a test has worded itself.
     pub(crate) fn launched(&self, launch: Launch) -> Self {
-        Self { launch, ..self.clone() }
+        Self { launch, may_delete: true, ..self.clone() }
+    }
+
+    /// The same CLI, for the delete of what has this permit.
+    pub(crate) fn permitted(&self, _: &Permit<Item>) -> Self {
+        Self { may_delete: true, ..self.clone() }
     }
 
     /// The same CLI, whose calls are killed once `cancel` is raised.
@@ -159,11 +170,15 @@ pub(crate) struct Invocation {
 impl Invocation {
     pub(crate) fn spawn(self) -> Result<Call> {
         let Self { command, line, cli, words } = self;
-        let creates = CommandLine::parse(&words).created_name().map(String::from);
+        let parsed = CommandLine::parse(&words);
+        if matches!(parsed.subject(), Some((_, "delete", _))) && !cli.may_delete {
+            return Err(Error::Invalid(format!("`{line}` has no permit")));
+        }
+        let creates = parsed.created_name().map(String::from);
         let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
         let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;
-        Ok(Call { _tether: Tether::new(process.group(), creates.as_slice()), process, line, cli })
+        Ok(Call { _tether: Tether::new(process.group(), creates), process, line, cli })
     }
 }
 

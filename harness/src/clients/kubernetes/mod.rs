@@ -75,6 +75,11 @@ impl Cluster {
         &self.link.server
     }
 
+    /// The plural of a kind's name, as URLs have it.
+    pub fn plural_of(kind: &str) -> String {
+        ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural
+    }
+
     /// The kubectl command that applies `verb` to `object`.
     pub fn kubectl(&self, verb: &str, object: &Object) -> String {
         let kind = object.kind.name.to_lowercase();

@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::failure::{Class, Failure};
 use super::retry::pause;
 use super::{Cluster, api, to_json};
+use crate::Result;
 use crate::model::object::{Kind, Object};
 use crate::policy::Permit;
-use crate::{Error, Result};
 
 impl Cluster {
     /// Creates `object`, filling in its kind, and returns it as stored.
@@ -47,41 +47,33 @@ impl Cluster {
     }
 
     /// Deletes `object` by UID, so never a successor of the same name. It may be gone already.
-    ///
-    /// A Sandbox is refused: only the library's cleanup layer may decide to delete one.
-    pub fn delete(&self, object: &Object) -> Result<()> {
-        if Kind::SANDBOXES.contains(&object.kind) {
-            return Err(Error::Invalid(format!("{object} can be deleted only through its claim")));
-        }
-        self.delete_now(object)
+    pub fn delete(&self, object: &Permit<Object>) -> Result<()> {
+        unless_gone(self.send_delete(object, only(object)))
     }
 
-    pub(crate) fn delete_by_uid(&self, object: &Permit<Object>) -> Result<()> {
-        self.delete_now(object)
+    /// Like [`delete`](Self::delete), but gives a Pod one second: the least that leaves it in place until
+    /// its process is dead.
+    pub fn kill(&self, pod: &Permit<Object>) -> Result<()> {
+        unless_gone(self.send_delete(pod, only(pod).grace_period(1)))
     }
 
     /// Asks, by a dry run, whether `object` could be deleted. An error gives the API server's refusal.
     pub(super) fn try_out_delete(&self, object: &Object) -> Result<()> {
+        self.send_delete(object, only(object).dry_run())
+    }
+
+    fn send_delete(&self, object: &Object, params: DeleteParams) -> Result<()> {
         let (action, object) = (format!("delete {object}"), object.clone());
         self.call(&action, |client| async move {
-            api(client, object.kind, object.namespace.as_deref())
-                .delete(&object.name, &only(&object).dry_run())
-                .await?;
+            api(client, object.kind, object.namespace.as_deref()).delete(&object.name, &params).await?;
             Ok(())
         })
     }
 
-    fn delete_now(&self, object: &Object) -> Result<()> {
-        let (action, object) = (format!("delete {object}"), object.clone());
-        unless_gone(self.call(&action, |client| async move {
-            api(client, object.kind, object.namespace.as_deref()).delete(&object.name, &only(&object)).await?;
-            Ok(())
-        }))
-    }
-
     /// Evicts `pod` by UID, as a node drain would. It may be gone already.
-    pub fn evict(&self, pod: &Object) -> Result<()> {
-        let (action, pod) = (format!("evict {pod}"), pod.clone());
+    pub fn evict(&self, pod: &Permit<Object>) -> Result<()> {
+        let pod = Object::clone(pod);
+        let action = format!("evict {pod}");
         unless_gone(self.call(&action, |client| async move {
             let params = EvictParams { delete_options: Some(only(&pod)), ..EvictParams::default() };
             Api::<Pod>::namespaced(client, pod.namespace.as_deref().unwrap_or_default())

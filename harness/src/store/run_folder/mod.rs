@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::clients::environment::Environment;
 use crate::model::timeline::{Event, Timeline, What};
 use crate::util::process::shell_line;
-use crate::util::redact::{redact, redact_arguments};
+use crate::util::redact::{redact, redact_arguments, redact_name};
 use crate::util::tether;
 use crate::util::text::{shorten, tail};
 use crate::{Error, Result};
@@ -141,6 +141,7 @@ pub(crate) fn note_exit(folder: &Path, status: Option<i32>) {
 }
 
 fn append_event(mut timeline: &File, mut event: Event) {
+    event.sandbox = event.sandbox.map(redact_name);
     if let Some(text) = event.what.text_mut() {
         *text = shorten(&redact(text), MOST_MESSAGE_BYTES).into_owned();
     }

@@ -78,7 +78,7 @@ impl RecordingCli {
 
     /// Asks the gateway to delete something. The CLI goes by the name, so the permit must be fresh.
     pub(crate) fn delete(&self, item: &Permit<Item>) -> Result<()> {
-        self.around(item).run(item.noun.arguments("delete", &item.name)).map(drop)
+        self.around(item).with(|client| client.permitted(item)).run(item.noun.arguments("delete", &item.name)).map(drop)
     }
 
     /// The provider, profile or workspace that now has the name of `wanted`, whoever owns it.

@@ -97,6 +97,10 @@ pub fn take_notice(notice: Notice) {
     }
 }
 
+pub(super) fn is_name(text: &str) -> bool {
+    lock(&KNOWN).values.get(text) == Some(&Sensitivity::Name)
+}
+
 /// Where `text` has a known value that is at least this sensitive.
 pub(super) fn find(text: &str, least: Sensitivity) -> Vec<Range<usize>> {
     let searcher = lock(&KNOWN).searcher(least);

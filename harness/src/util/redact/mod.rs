@@ -23,6 +23,11 @@ pub fn redact(text: &str) -> String {
     mask(text, [known::find(text, Sensitivity::Unknown), shapes::find(text)].concat())
 }
 
+/// The name of one of the test's own things as it is, and any other word that stands for a name masked.
+pub(crate) fn redact_name(name: String) -> String {
+    if known::is_name(&name) { name } else { redact(&name) }
+}
+
 fn mask(text: &str, found: Vec<Range<usize>>) -> String {
     String::from_utf8_lossy(&known::mask(text.as_bytes(), found)).into_owned()
 }

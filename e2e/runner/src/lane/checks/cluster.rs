@@ -9,7 +9,7 @@ use sandbox_harness::tooling::util::{Deadline, parallel};
 use serde_json::json;
 
 use super::{Checks, refuse_existing_release};
-use crate::lane::cluster::agent_sandbox;
+use crate::lane::gateway::leftovers;
 use crate::lane::gateway::openshift::is_openshift;
 use crate::lane::state::in_cluster;
 use crate::lane::{GatewaySource, Lane, Plan};
@@ -124,7 +124,7 @@ impl Checks {
 }
 
 fn sandbox_api(cluster: &Cluster, plan: &Plan) -> Result<String> {
-    if plan.gateway == GatewaySource::Chart && !agent_sandbox::is_installed(cluster)? {
+    if plan.gateway == GatewaySource::Chart && !leftovers::serves_sandboxes(cluster)? {
         return Ok("not served; Agent Sandbox will be installed".into());
     }
     let served = cluster.sandbox_kind()?.group_and_version().1;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::lane::diagnosis::{self, CONTROLLER_NAMESPACE};
-use crate::lane::gateway::leftovers;
-use crate::lane::{CRD, LaneContext, RUN_LABEL, SandboxApi, Spared, Undo, install_timeout};
+use crate::lane::gateway::leftovers::{self, sandboxes, serves_sandboxes};
+use crate::lane::{LaneContext, SandboxApi, Spared, Undo, install_timeout};
 use crate::sys::tool::{Tool, until};
 use crate::sys::ui;
 
@@ -48,22 +48,9 @@ impl Manifest {
     }
 }
 
-/// Whether the cluster serves Agent Sandbox's API group, in any version.
-pub fn is_installed(cluster: &Cluster) -> Result<bool> {
-    match cluster.get("/apis/agents.x-k8s.io") {
-        Err(error) if error.http_status() == Some(404) => Ok(false),
-        group => Ok(group.map(|_| true)?),
-    }
-}
-
-/// The selected Sandboxes, of which there are none if Agent Sandbox is not installed.
-pub fn sandboxes(cluster: &Cluster, select: &Select) -> Result<Vec<Object>> {
-    Ok(if is_installed(cluster)? { cluster.sandboxes(select)? } else { Vec::new() })
-}
-
 pub fn ensure(lane: &LaneContext, api: Option<SandboxApi>) -> Result<()> {
     let cluster = lane.cluster()?;
-    if is_installed(&cluster)? {
+    if serves_sandboxes(&cluster)? {
         return Ok(cluster.sandbox_kind().map(drop)?);
     }
     let Manifest { source, warning } = Manifest::new(&lane.environment, api)?;
@@ -73,13 +60,15 @@ pub fn ensure(lane: &LaneContext, api: Option<SandboxApi>) -> Result<()> {
         // Fetched once, so that teardown deletes exactly what was created, with or without a network.
         let fetch = lane.kubectl().args(["create", "--dry-run=client", "--output=json", "--filename", &source]);
         let mut objects = items(&fetch.within(ROLLOUT).run()?)?;
-        objects.iter_mut().for_each(|object| object["metadata"]["labels"][RUN_LABEL] = json!(lane.run));
+        for (key, value) in lane.warrant()?.labels().as_object().into_iter().flatten() {
+            objects.iter_mut().for_each(|object| object["metadata"]["labels"][key] = value.clone());
+        }
         let installed = Installed { source: redact(&source), objects: objects.iter().map(reference).collect() };
         installed.await_absence(lane)?;
         lane.will_undo(Undo::AgentSandbox(installed))?;
         kubectl(lane, "create", objects)?.run()?;
 
-        until("the Sandbox API to be served", ROLLOUT, || Ok(is_installed(&cluster)?.then_some(())))?;
+        until("the Sandbox API to be served", ROLLOUT, || Ok(serves_sandboxes(&cluster)?.then_some(())))?;
         cluster.sandbox_kind()?;
         let rollout = ["rollout", "status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"];
         diagnosis::run_watching_pods(lane.kubectl().args(rollout).within(ROLLOUT * 2), lane, CONTROLLER_NAMESPACE)
@@ -100,13 +89,16 @@ impl Installed {
     pub fn remove(&self, lane: &LaneContext) -> Result<()> {
         let (cluster, timeout) = (lane.cluster()?, install_timeout(&lane.environment)?);
         // Another run may have won the race to create them.
-        let mut ours = self.present(lane)?;
-        ours.retain(|object| object["metadata"]["labels"][RUN_LABEL] == json!(lane.run));
+        let (warrant, present) = (lane.warrant()?, self.present(lane)?);
+        let ours = present.iter().filter_map(|whole| leftovers::if_ours(&warrant, &object(whole)).transpose());
+        let ours: Vec<_> = ours.collect::<Result<_>>()?;
         if ours.is_empty() {
             return Ok(());
         }
-        let left = sandboxes(&cluster, &Select::everywhere())?.len();
-        ensure!(left == 0, Spared(format!("that would delete {} with it", ui::count(left, "sandbox"))));
+        let left = Vec::from_iter(sandboxes(&cluster, &Select::everywhere())?.iter().map(Object::to_string));
+        let ours: Result<Vec<_>, _> = ours.into_iter().map(|permit| permit.unless_it_holds(&left)).collect();
+        let ours =
+            ours.map_err(|_| Spared(format!("that would delete {} with it", ui::count(left.len(), "sandbox"))))?;
 
         // Once the CRD is gone, the garbage collector can no longer remove what Sandboxes owned.
         let mut orphans =
@@ -114,23 +106,20 @@ impl Installed {
         orphans.retain(|object| object.owner_references.iter().any(|owner| owner.kind == "Sandbox"));
         leftovers::await_gone(&cluster, orphans, timeout)?;
 
-        kubectl(lane, "delete", ours.iter().map(reference).collect())?
-            .args(["--ignore-not-found", "--wait=false"])
-            .run()?;
-        await_gone(&cluster, &ours, timeout)
+        leftovers::remove(&cluster, ours.into_iter().map(Ok).collect(), timeout)
     }
 
     /// Fails if parts of the manifest exist already. Those of an uninstall that is under way are waited for.
     fn await_absence(&self, lane: &LaneContext) -> Result<()> {
-        let mut terminating = self.present(lane)?;
+        let present = || anyhow::Ok(Vec::from_iter(self.present(lane)?.iter().map(object)));
+        let mut terminating = present()?;
         if terminating.is_empty() {
             return Ok(());
         }
-        terminating.retain(|object| !object["metadata"]["deletionTimestamp"].is_null());
-        await_gone(&lane.cluster()?, &terminating, install_timeout(&lane.environment)?)?;
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let name = |object: &Value| format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]));
-        let present: Vec<_> = self.present(lane)?.iter().map(name).collect();
+        terminating.retain(Object::is_terminating);
+        leftovers::await_gone(&lane.cluster()?, terminating, install_timeout(&lane.environment)?)?;
+
+        let present: Vec<_> = present()?.iter().map(Object::to_string).collect();
         ensure!(
             present.is_empty(),
             "parts of it are there already, and are not this run's to overwrite; finish or remove that \
@@ -145,13 +134,10 @@ impl Installed {
     }
 }
 
-/// Waits for the namespaces and CRDs among `objects`. The other kinds go at once.
-fn await_gone(cluster: &Cluster, objects: &[Value], timeout: Duration) -> Result<()> {
-    let slow = |object: &Value| {
-        let kind = [Kind::NAMESPACE, CRD].into_iter().find(|kind| object["kind"] == kind.name)?;
-        Some(Object::of(kind, object))
-    };
-    leftovers::await_gone(cluster, objects.iter().filter_map(slow).collect(), timeout)
+/// The metadata of an object of any kind. A manifest has few, so the names of their kinds may leak.
+fn object(whole: &Value) -> Object {
+    let [name, version] = ["kind", "apiVersion"].map(|key| &*whole[key].as_str().unwrap_or_default().to_owned().leak());
+    Object::of(Kind::new(name, version, Cluster::plural_of(name).leak()), whole)
 }
 
 /// `kubectl VERB` for a list of objects.

@@ -31,7 +31,7 @@ impl Provider {
                 let output = ["--output".as_ref(), archive.as_os_str()];
                 docker().args(["image", "save"]).args(platform).args(output).args(["--", image]).run()?;
 
-                let name = Self::cluster_name(&lane.run);
+                let name = lane.run.resource_name();
                 let load = match self {
                     Self::Kind => vec!["load", "image-archive", "--name", &name],
                     // In its default mode, k3d only logs a failed import and exits 0.

@@ -1,12 +1,12 @@
 //! The namespaces that a chart lane needs. One that was there before stays.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::RECORD_LABEL;
 use serde_json::json;
 
 use crate::lane::gateway::{Helm, leftovers};
-use crate::lane::state::in_cluster;
-use crate::lane::{CONFIG_MAP, LaneContext, RUN_LABEL, Spared, Undo, install_timeout, is_labelled};
+use crate::lane::{CONFIG_MAP, LaneContext, Spared, Undo, install_timeout};
 use crate::sys::ui;
 
 /// Creates the namespace unless it exists. One that is still Terminating is waited for first.
@@ -26,7 +26,7 @@ pub fn ensure(lane: &LaneContext, name: &str) -> Result<()> {
         Err(error) => return Err(error.into()),
     }
     lane.will_undo(Undo::Namespace { name: name.into() })?;
-    match cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": name, "labels": { RUN_LABEL: lane.run } } })) {
+    match cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": name, "labels": lane.warrant()?.labels() } })) {
         Err(error) if error.http_status() != Some(409) => Err(error.into()),
         _ => Ok(()),
     }
@@ -35,18 +35,21 @@ pub fn ensure(lane: &LaneContext, name: &str) -> Result<()> {
 /// Deletes the namespace if this lane created it, and if nobody else has moved in since.
 pub fn remove(lane: &LaneContext, name: &str) -> Result<()> {
     let cluster = lane.cluster()?;
-    let Some(namespace) = find(&cluster, name)?.filter(|found| is_labelled(found, &lane.run)) else { return Ok(()) };
-
+    let (warrant, found) = (lane.warrant()?, find(&cluster, name)?);
+    let Some(permit) = found.map(|found| leftovers::if_ours(&warrant, &found)).transpose()?.flatten() else {
+        return Ok(());
+    };
     let helm = Helm::of(lane, name)?;
     let ours = helm.releases(Some(&lane.run))?;
-    let others: Vec<_> = helm.releases(None)?.into_iter().filter(|release| !ours.contains(release)).collect();
-    ensure!(others.is_empty(), Spared(format!("somebody else has installed {} there since", others.join(", "))));
+    let releases = helm.releases(None)?.into_iter().filter(|release| !ours.contains(release));
+    let lanes = cluster
+        .list(CONFIG_MAP, &Select::within(name).labelled(&format!("{RECORD_LABEL},{RECORD_LABEL}!={}", lane.run)))?;
 
-    let lanes = Select::within(name).labelled(&format!("{0},{0}!={1}", in_cluster::LABEL, lane.run));
-    if let Some(other) = cluster.list(CONFIG_MAP, &lanes)?.first() {
-        bail!(Spared(format!("run {} is using it", other.label(in_cluster::LABEL).unwrap_or_default())));
-    }
-    leftovers::remove(&cluster, vec![namespace], helm.timeout)
+    let releases = releases.map(|release| format!("somebody else has installed {release} there since"));
+    let lanes = lanes.iter().map(|other| format!("run {} is using it", other.label(RECORD_LABEL).unwrap_or_default()));
+    let others: Vec<_> = releases.chain(lanes).collect();
+    let permit = permit.unless_it_holds(&others).map_err(|_| Spared(others.join("; ")))?;
+    leftovers::remove(&cluster, vec![Ok(permit)], helm.timeout)
 }
 
 fn find(cluster: &Cluster, name: &str) -> sandbox_harness::Result<Option<Object>> {

@@ -34,12 +34,8 @@ impl Provider {
         }
     }
 
-    pub fn cluster_name(run: &RunId) -> String {
-        format!("{NAME_PREFIX}{run}")
-    }
-
     pub fn create(self, lane: &mut LaneContext) -> Result<()> {
-        let name = Self::cluster_name(&lane.run);
+        let name = lane.run.resource_name();
         // Both programs edit the file in `KUBECONFIG`, even when they delete.
         lane.use_context(lane.path("kubeconfig"), &format!("{}-{name}", self.program()));
         if self == Self::Kind {
@@ -73,19 +69,18 @@ impl Provider {
     pub fn delete(self, lane: &LaneContext) -> Result<()> {
         let mut environment = lane.environment.clone();
         environment.set("KUBECONFIG", lane.path("kubeconfig"));
-        self.tool(&environment).args(self.delete_arguments(&lane.run)).run().map(drop)
+        self.tool(&environment).args(self.delete_arguments(&lane.warrant()?.for_cluster()?)).run().map(drop)
     }
 
     pub fn delete_command(self, run: &RunId) -> String {
-        format!("{} {}", self.program(), shell_line(self.delete_arguments(run)))
+        format!("{} {}", self.program(), shell_line(self.delete_arguments(&run.resource_name())))
     }
 
-    fn delete_arguments(self, run: &RunId) -> Vec<String> {
-        let words: &[&str] = match self {
-            Self::Kind => &["delete", "cluster", "--name"],
-            Self::K3d => &["cluster", "delete"],
-        };
-        words.iter().map(ToString::to_string).chain([Self::cluster_name(run)]).collect()
+    fn delete_arguments(self, cluster: &str) -> Vec<&str> {
+        match self {
+            Self::Kind => vec!["delete", "cluster", "--name", cluster],
+            Self::K3d => vec!["cluster", "delete", cluster],
+        }
     }
 
     /// The runs that have a cluster of this provider on this machine's Docker engine.
@@ -106,7 +101,7 @@ impl Provider {
             // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
             Self::K3d => match k3d_host_record(lane)? {
                 Some(address) => return Ok(address),
-                None => format!("k3d-{}", Self::cluster_name(&lane.run)),
+                None => format!("k3d-{}", lane.run.resource_name()),
             },
         };
         let inspect = ["network", "inspect", &network, "--format", "{{range .IPAM.Config}}{{.Gateway}} {{end}}"];

@@ -9,9 +9,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sandbox_harness::tooling::clients::Settings;
 use sandbox_harness::tooling::faults::{evict_pods, pods_of};
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object};
+use sandbox_harness::tooling::policy::LaneWarrant;
+use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::{lock, redact, strip_ansi};
 use serde_json::{Value, json};
 
+use crate::lane::gateway::Helm;
 use crate::lane::gateway_pods;
 use crate::lane::interposer::{Actions, Endpoint};
 use crate::sys::tool::{Tool, own_program, until};
@@ -26,7 +29,7 @@ pub enum Source {
     /// The simulator, as a child of this process
     Simulated { api: String, scratch: PathBuf },
     /// The Helm chart
-    Chart { namespace: String },
+    Chart { namespace: String, run: RunId },
 }
 
 pub struct Gateway {
@@ -95,7 +98,7 @@ impl Gateway {
     pub fn log_lines(&self, words: &[String]) -> Result<Vec<String>> {
         let log = match &self.source {
             Source::Simulated { .. } => String::from_utf8_lossy(&std::fs::read(&self.log)?).into_owned(),
-            Source::Chart { namespace } => {
+            Source::Chart { namespace, .. } => {
                 let state = lock(&self.state);
                 format!("{}{}", state.earlier_logs, self.logs_of(namespace, &serving_pods(&self.cluster, namespace)?)?)
             }
@@ -119,14 +122,12 @@ impl Gateway {
                 state.simulator = Some(command.spawn().context("could not start the simulated gateway")?);
                 Ok(())
             }
-            Source::Chart { namespace } => {
+            Source::Chart { namespace, run } => {
                 let old = serving_pods(&self.cluster, namespace)?;
                 ensure!(!old.is_empty(), "the gateway has no Pod in namespace {namespace}");
                 state.earlier_logs += &self.logs_of(namespace, &old).unwrap_or_default();
-                // One second is the least that leaves a Pod in place until its process is dead.
-                let delete = self.kubectl(namespace).args(["delete", "pod", "--grace-period=1", "--wait=false"]);
-                delete.args(old.iter().map(|pod| Object::of(Kind::POD, pod).name)).run()?;
-                await_replacement(&self.cluster, namespace, &old)
+                let helm = Helm::new(self.settings.environment.clone(), namespace)?;
+                kill_pods(&self.cluster, &helm, &LaneWarrant::private(run, namespace), &old)
             }
         }
     }
@@ -167,6 +168,15 @@ pub(super) fn serving_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Val
     let mut pods = gateway_pods(cluster, namespace)?;
     pods.retain(|pod| Object::of(Kind::POD, pod).owner_references.iter().all(|owner| owner.kind != "Job"));
     Ok(pods)
+}
+
+/// Kills the gateway's `pods`, provided that it is still the lane's own, and waits for new ones.
+pub(super) fn kill_pods(cluster: &Cluster, helm: &Helm, warrant: &LaneWarrant, pods: &[Value]) -> Result<()> {
+    let release = helm.own_gateway(warrant)?.context("the gateway there is not this lane's")?;
+    for pod in pods.iter().map(|pod| Object::of(Kind::POD, pod)) {
+        cluster.kill(&warrant.for_part(&release, &pod, &[]).with_context(|| format!("{pod} was left alone"))?)?;
+    }
+    await_replacement(cluster, &helm.namespace, pods)
 }
 
 /// Waits until the `old` Pods are gone, and those that took their place are ready.

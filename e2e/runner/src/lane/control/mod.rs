@@ -45,8 +45,9 @@ pub fn start_simulated(lane: &mut LaneContext, api: SandboxApi, scratch: &Path, 
 /// Takes control of the chart's gateway in `namespace`. With `faults`, it is also rerouted through
 /// the interposer, provided that its Pod can reach `host`.
 pub fn start_for_chart(lane: &mut LaneContext, namespace: &str, host: Option<IpAddr>, faults: bool) -> Result<()> {
+    let run = lane.run.to_string();
     let option = faults.then(|| host.map_or("--no-host-address".into(), |host| format!("--interpose={host}").into()));
-    let started = start(lane, "control", option.into_iter().chain(["chart".into(), namespace.into()]))?;
+    let started = start(lane, "control", option.into_iter().chain(["chart".into(), namespace.into(), run.into()]))?;
     match started.interposer {
         Some(endpoint) => ui::step("put the interposer between the gateway and the API server", || {
             reroute::through(lane, &lane.path(FOLDER), namespace, &endpoint)

@@ -8,9 +8,9 @@ use sandbox_harness::tooling::faults::{Control, Order};
 use sandbox_harness::tooling::kubernetes::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::gateway::{await_replacement, serving_pods};
+use super::gateway::{await_replacement, kill_pods, serving_pods};
 use crate::lane::LaneContext;
-use crate::lane::gateway::chart::RELEASE;
+use crate::lane::gateway::{Helm, RELEASE};
 use crate::lane::interposer::Endpoint;
 use crate::sys::tool::until;
 use crate::sys::{interrupt, ui};
@@ -60,12 +60,7 @@ fn undo(lane: &LaneContext, namespace: &str, workload: &str) -> Result<()> {
     // A StatefulSet does not replace a Pod that never became ready.
     let mut patched = serving_pods(&cluster, namespace)?;
     patched.retain(is_patched);
-    for pod in &patched {
-        kubectl()
-            .args(["delete", "pod", "--ignore-not-found", "--wait=false", &Object::of(Kind::POD, pod).name])
-            .run()?;
-    }
-    await_replacement(&cluster, namespace, &patched)
+    kill_pods(&cluster, &Helm::of(lane, namespace)?, &lane.warrant()?, &patched)
 }
 
 fn workload(pod: &Value) -> String {

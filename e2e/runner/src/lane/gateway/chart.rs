@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness::tooling::policy::RELEASE;
 use semver::Version;
 use serde_json::{Value, json};
 
 use super::helm::values_flags;
 use crate::sys::tool::Tool;
-
-pub const RELEASE: &str = "openshell";
 
 const MODERN: Version = Version::new(0, 1, 0);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sandbox_harness::tooling::util::Deadline;
 use serde_json::json;
 
@@ -54,6 +54,11 @@ pub fn reconnect(lane: &mut LaneContext) -> Result<bool> {
     }
     for step in &record.undo {
         if let Undo::Release(release) = step {
+            let namespace = &release.layout.sandbox_namespace;
+            ensure!(
+                lane.warrant()?.reaches(namespace),
+                "its record names namespace {namespace}, where nothing is its release's, so no sandbox there was touched"
+            );
             lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &release.layout.sandbox_namespace);
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness::tooling::clients::{Environment, Settings};
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::{LaneWarrant, Permit};
 use sandbox_harness::tooling::store::RunId;
 use sandbox_harness::tooling::util::shell_line;
 
@@ -74,6 +75,19 @@ impl Helm {
     /// Whether the gateway's release is here, or, given `run`, whether that run installed it.
     pub fn has_gateway(&self, run: Option<&RunId>) -> Result<bool> {
         Ok(self.releases(run)?.iter().any(|name| name == RELEASE))
+    }
+
+    /// The permit for the gateway's release, if the lane installed it. It is that of the first revision
+    /// that Helm still has, which is no younger than any part of the release.
+    pub fn own_gateway(&self, warrant: &LaneWarrant) -> Result<Option<Permit<Object>>> {
+        let Some(latest) = self.gateway()?.and_then(|stored| warrant.for_object(&stored).ok()) else { return Ok(None) };
+        let revisions =
+            self.cluster.list(latest.kind, &Select::beside(&latest).labelled(&format!("owner=helm,name={RELEASE}")))?;
+        Ok(revisions.iter().filter_map(|stored| warrant.for_object(stored).ok()).min_by_key(|stored| revision(stored)))
+    }
+
+    pub fn uninstall(&self, release: &Permit<Object>) -> Result<()> {
+        self.waiting(&["uninstall", release.label("name").unwrap_or(RELEASE)]).run().map(drop)
     }
 
     /// Fails unless the gateway's release is just as `run` installed it.

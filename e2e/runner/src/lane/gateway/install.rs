@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use sandbox_harness::tooling::policy::own_gateway_id;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
@@ -53,7 +54,7 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
         let values = json!({ "server": { "auth": { "allowUnauthenticatedUsers": true } } });
         files.insert(1, lane.write("values/plaintext.json", values.to_string())?);
     }
-    if layout.gateway_id == Layout::own_gateway_id(&lane.run) {
+    if layout.gateway_id == own_gateway_id(&lane.run) {
         let values = json!({ "server": { "sandboxJwt": { "gatewayId": layout.gateway_id } } });
         files.push(lane.write("values/gateway-id.json", values.to_string())?);
     }

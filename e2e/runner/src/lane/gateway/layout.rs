@@ -1,6 +1,7 @@
 //! Where a release will put things, read from a dry run of its install.
 
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness::tooling::policy::own_gateway_id;
 use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,39 +42,28 @@ impl Layout {
             sandbox_namespace: text("/server/sandboxNamespace").unwrap_or(namespace.into()),
             sandbox_account: text("/sandboxServiceAccount/name").unwrap_or(account),
             gateway_id: text("/server/sandboxJwt/gatewayId")
-                .unwrap_or_else(|| if needs_own_id { Self::own_gateway_id(run) } else { RELEASE.into() }),
+                .unwrap_or_else(|| if needs_own_id { own_gateway_id(run) } else { RELEASE.into() }),
             generated_secrets: secrets.map(|(_, name)| name.into()).collect(),
             workspace_mode,
         }
-    }
-
-    /// An id that no other gateway has.
-    pub fn own_gateway_id(run: &RunId) -> String {
-        format!("e2e-{run}")
     }
 
     pub fn is_managed(&self) -> bool {
         self.workspace_mode == "managed"
     }
 
-    /// Whether this gateway made a managed namespace, and not another one with the same id. `None` if
-    /// nothing in it says.
-    ///
-    /// A gateway gives each of its namespaces a NetworkPolicy that admits SSH from its own namespace.
-    pub fn made(&self, cluster: &Cluster, namespace: &str, run: &RunId) -> sandbox_harness::Result<Option<bool>> {
-        if self.gateway_id == Self::own_gateway_id(run) {
-            return Ok(Some(true));
-        }
-        let by_a_gateway = Select::within(namespace).labelled("openshell.ai/managed-by=openshell");
-        let policies = cluster.list_whole(Kind::NETWORK_POLICY, &by_a_gateway)?;
-        let peer = "/spec/ingress/0/from/0/namespaceSelector/matchLabels/kubernetes.io~1metadata.name";
-        Ok(policies.iter().find_map(|policy| policy.pointer(peer)).map(|gateway| *gateway == *self.namespace))
-    }
-
     /// The label selector for the managed namespaces of every gateway with this id.
     pub fn managed_selector(&self) -> String {
         format!("openshell.ai/managed-by=openshell,openshell.ai/gateway-id={}", self.gateway_id)
     }
+}
+
+/// The namespace of the gateway that made the managed `namespace`, which its NetworkPolicy admits SSH from.
+pub fn admitted_by(cluster: &Cluster, namespace: &str) -> sandbox_harness::Result<Option<String>> {
+    let by_a_gateway = Select::within(namespace).labelled("openshell.ai/managed-by=openshell");
+    let policies = cluster.list_whole(Kind::NETWORK_POLICY, &by_a_gateway)?;
+    let peer = "/spec/ingress/0/from/0/namespaceSelector/matchLabels/kubernetes.io~1metadata.name";
+    Ok(policies.iter().find_map(|policy| policy.pointer(peer)?.as_str()).map(String::from))
 }
 
 /// The Secret with the client certificate, or `None` if the values ask for plaintext.

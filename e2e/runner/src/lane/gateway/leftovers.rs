@@ -4,16 +4,28 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::{LaneWarrant, Permit, Refusal};
 use sandbox_harness::tooling::util::{Deadline, brief, parallel};
 
 use crate::lane::Spared;
-use crate::lane::cluster::agent_sandbox;
 use crate::sys::{interrupt, ui};
 
+/// The permit for `object` if it carries the lane's label. Without that, it was never the lane's.
+pub fn if_ours(warrant: &LaneWarrant, object: &Object) -> Result<Option<Permit<Object>>> {
+    match warrant.for_object(object) {
+        Err(Refusal::Unmarked) => Ok(None),
+        permit => Ok(Some(permit.map_err(|refusal| spared(object, refusal))?)),
+    }
+}
+
+pub fn spared(object: &Object, refusal: Refusal) -> Spared {
+    Spared(format!("{object} was left alone, because {refusal}"))
+}
+
 /// Deletes `objects` by UID, and waits for them to go. One failure never stops the next.
-pub fn remove(cluster: &Cluster, objects: Vec<Object>, timeout: Duration) -> Result<()> {
+pub fn remove(cluster: &Cluster, objects: Vec<Result<Permit<Object>>>, timeout: Duration) -> Result<()> {
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
-    for result in parallel(objects, |object| delete(cluster, &object).map(|()| object)) {
+    for result in parallel(objects, |permit| delete(cluster, permit?)) {
         match result {
             Ok(object) => deleted.push(object),
             Err(error) => errors.push(error),
@@ -44,16 +56,28 @@ pub fn await_gone(cluster: &Cluster, mut objects: Vec<Object>, timeout: Duration
 }
 
 /// The lane's own sandboxes have been deleted by now, so any other in a namespace keeps that alive.
-fn delete(cluster: &Cluster, object: &Object) -> Result<()> {
-    if object.kind == Kind::NAMESPACE {
-        let sandboxes = agent_sandbox::sandboxes(cluster, &Select::within(&object.name))?;
-        let names: Vec<_> =
-            sandboxes.iter().filter(|found| !found.is_terminating()).map(Object::sandbox_name).collect();
-        let names = names.join(", ");
-        ensure!(
-            names.is_empty(),
-            Spared(format!("{object} holds sandboxes that are not this run's to delete: {names}"))
-        );
+fn delete(cluster: &Cluster, permit: Permit<Object>) -> Result<Object> {
+    let object = Object::clone(&permit);
+    let inside =
+        if object.kind == Kind::NAMESPACE { sandboxes(cluster, &Select::within(&object.name))? } else { Vec::new() };
+    let names = Vec::from_iter(
+        inside.iter().filter(|found| !found.is_terminating()).map(|found| found.sandbox_name().to_owned()),
+    );
+    let in_use =
+        |_| Spared(format!("{object} holds sandboxes that are not this run's to delete: {}", names.join(", ")));
+    cluster.delete(&permit.unless_it_holds(&names).map_err(in_use)?)?;
+    Ok(object)
+}
+
+/// Whether the cluster serves Agent Sandbox's API group, in any version.
+pub fn serves_sandboxes(cluster: &Cluster) -> Result<bool> {
+    match cluster.get("/apis/agents.x-k8s.io") {
+        Err(error) if error.http_status() == Some(404) => Ok(false),
+        group => Ok(group.map(|_| true)?),
     }
-    Ok(cluster.delete(object)?)
+}
+
+/// The selected Sandboxes, of which there are none if Agent Sandbox is not installed.
+pub fn sandboxes(cluster: &Cluster, select: &Select) -> Result<Vec<Object>> {
+    Ok(if serves_sandboxes(cluster)? { cluster.sandboxes(select)? } else { Vec::new() })
 }

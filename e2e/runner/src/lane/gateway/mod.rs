@@ -13,6 +13,7 @@ pub mod simulator;
 mod tunnels;
 pub mod uninstall;
 
-pub use self::chart::RELEASE;
+pub use sandbox_harness::tooling::policy::RELEASE;
+
 pub use self::forward::{Forward, Ports};
 pub use self::helm::Helm;

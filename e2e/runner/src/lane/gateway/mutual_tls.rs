@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::RELEASE;
 use super::layout::Layout;
-use crate::lane::{LaneContext, RUN_LABEL};
+use crate::lane::LaneContext;
 
 /// The keys of the Secret, which are also the names of the CLI's files.
 const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
@@ -38,7 +38,8 @@ pub fn store(lane: &LaneContext, secret: &str, folder: &str) -> Result<()> {
 pub fn share_with_sandboxes(lane: &LaneContext, secret: &str, layout: &Layout) -> Result<()> {
     let (cluster, namespace) = (lane.cluster()?, &layout.sandbox_namespace);
     let original = read(&cluster, &layout.namespace, secret)?;
-    let labels = json!({ "app.kubernetes.io/instance": RELEASE, RUN_LABEL: lane.run });
+    let mut labels = lane.warrant()?.labels();
+    labels["app.kubernetes.io/instance"] = RELEASE.into();
     let metadata = json!({ "name": secret, "namespace": namespace, "labels": labels });
     match cluster
         .create(Kind::SECRET, json!({ "metadata": metadata, "type": original["type"], "data": original["data"] }))

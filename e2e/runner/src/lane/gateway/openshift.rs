@@ -9,11 +9,12 @@ use sandbox_harness::tooling::store::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::layout::Layout;
-use crate::lane::{LaneContext, RUN_LABEL, Undo, is_labelled};
+use super::layout::{Layout, admitted_by};
+use super::leftovers;
+use crate::lane::{LaneContext, ROLE_BINDING, Undo, install_timeout};
 use crate::sys::ui;
+use sandbox_harness::tooling::policy::LaneWarrant;
 
-pub const ROLE_BINDING: Kind = Kind::new("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings");
 const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings");
 const REVIEW: Kind = Kind::new("LocalSubjectAccessReview", "authorization.k8s.io/v1", "localsubjectaccessreviews");
@@ -57,8 +58,9 @@ pub fn grant(lane: &LaneContext, layout: &Layout) -> Result<()> {
     };
     ui::step(&format!("grant the privileged SCC to {}", grant.account), || {
         lane.will_undo(Undo::Grant(grant.clone()))?;
+        let labels = lane.warrant()?.labels();
         let binding = json!({
-            "metadata": { "name": binding_name(&lane.run), "namespace": grant.namespace, "labels": { RUN_LABEL: lane.run } },
+            "metadata": { "name": binding_name(&lane.run), "namespace": grant.namespace, "labels": labels },
             "roleRef": {
                 "apiGroup": "rbac.authorization.k8s.io",
                 "kind": "ClusterRole",
@@ -99,8 +101,14 @@ pub fn follow_managed_namespaces(lane: &LaneContext) -> Result<()> {
         }
     }
     let (Some(grant), Some(layout)) = (grant, layout) else { return Ok(()) };
-    let mut follower =
-        Follower { cluster: lane.cluster()?, run: lane.run.clone(), grant, layout, granted: BTreeMap::new() };
+    let mut follower = Follower {
+        cluster: lane.cluster()?,
+        run: lane.run.clone(),
+        warrant: lane.warrant()?,
+        grant,
+        layout,
+        granted: BTreeMap::new(),
+    };
     std::thread::spawn(move || {
         loop {
             match follower.update() {
@@ -117,6 +125,7 @@ pub fn follow_managed_namespaces(lane: &LaneContext) -> Result<()> {
 struct Follower {
     cluster: Cluster,
     run: RunId,
+    warrant: LaneWarrant,
     grant: Grant,
     layout: Layout,
     /// The names of the namespaces in the grant, by UID.
@@ -128,9 +137,10 @@ impl Follower {
         let managed = Select::everywhere().labelled(&self.layout.managed_selector());
         let mut ours = BTreeMap::new();
         for whole in self.cluster.list_whole(Kind::NAMESPACE, &managed)? {
-            let Object { uid, name, .. } = Object::of(Kind::NAMESPACE, &whole);
+            let namespace = Object::of(Kind::NAMESPACE, &whole);
+            let Object { uid, name, .. } = namespace.clone();
             if !self.granted.contains_key(&uid) {
-                if self.layout.made(&self.cluster, &name, &self.run)? != Some(true) {
+                if !self.warrant.made_workspace(&namespace, admitted_by(&self.cluster, &name)?.as_deref()) {
                     continue;
                 }
                 self.complete_annotations(&name, &whole["metadata"]["annotations"])?;
@@ -163,7 +173,9 @@ impl Grant {
         let (cluster, select) =
             (lane.cluster()?, self.namespace.as_deref().map_or(Select::everywhere(), Select::within));
         let bindings = cluster.list(self.kind(), &select.named(&binding_name(&lane.run)))?;
-        Ok(bindings.iter().filter(|found| is_labelled(found, &lane.run)).try_for_each(|found| cluster.delete(found))?)
+        let warrant = lane.warrant()?;
+        let ours = bindings.iter().filter_map(|found| leftovers::if_ours(&warrant, found).transpose());
+        leftovers::remove(&cluster, ours.collect(), install_timeout(&lane.environment)?)
     }
 
     fn kind(&self) -> Kind {

@@ -1,20 +1,21 @@
 //! Removes the lane's Helm release, and what `helm uninstall` leaves: hooks, generated Secrets, the
 //! gateway's volume, and the namespaces of managed workspaces.
 //!
-//! An object goes only if it is new since the install **and** is marked as the release's.
+//! Once the release has gone, nothing on those objects says whose they were. So they get the lane's
+//! label first, and a later try at this step goes by that label alone.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness::tooling::policy::{LaneWarrant, Permit, Refusal, looks_like_part};
 use sandbox_harness::tooling::util::parallel;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::layout::Layout;
-use super::openshift::ROLE_BINDING;
-use super::{Helm, RELEASE, leftovers};
-use crate::lane::{CONFIG_MAP, LaneContext, Undo};
+use super::layout::{Layout, admitted_by};
+use super::{Helm, leftovers};
+use crate::lane::{CONFIG_MAP, LaneContext, ROLE_BINDING, Undo};
 use crate::sys::ui;
 
 const JOB: Kind = Kind::new("Job", "batch/v1", "jobs");
@@ -37,7 +38,7 @@ pub struct Release {
     pub layout: Layout,
     /// The UIDs of the objects that looked like the release's before it was installed.
     there_before: BTreeSet<String>,
-    /// Set once the release has proved to be this lane's. After `helm uninstall` nothing else shows that.
+    /// Set once the release has proved to be this lane's, so that leftovers are worth looking for.
     uninstalling: bool,
 }
 
@@ -48,8 +49,11 @@ impl Release {
     }
 
     pub fn uninstall(&self, lane: &LaneContext) -> Result<()> {
-        let (cluster, helm) = (lane.cluster()?, Helm::of(lane, &self.layout.namespace)?);
-        if helm.has_gateway(Some(&lane.run))? {
+        let (cluster, helm) = (lane.cluster()?, Helm::of(lane, &lane.record().namespace)?);
+        let warrant = lane.warrant()?;
+        let release = helm.own_gateway(&warrant)?;
+        let parts = || self.parts(&cluster, &warrant, release.as_ref());
+        if let Some(release) = &release {
             // Teardown goes on even if this cannot be stored.
             let _ = lane.update(|record| {
                 for step in &mut record.undo {
@@ -58,42 +62,58 @@ impl Release {
                     }
                 }
             });
-            helm.waiting(&["uninstall", RELEASE]).run()?;
+            parallel(parts()?.into_iter().filter_map(|(_, permit)| permit.ok()), |part| {
+                let label = json!({ "metadata": { "uid": part.uid, "labels": warrant.labels() } });
+                drop(cluster.patch(part.kind, part.namespace.as_deref(), &part.name, label));
+            });
+            helm.uninstall(release)?;
         } else if !self.uninstalling || helm.has_gateway(None)? {
             // The install never began, or the name is somebody else's.
             return Ok(());
         }
 
-        let leftovers = self.leftovers(&cluster, &lane.run)?;
-        let had_job = leftovers.iter().any(|object| object.kind == JOB);
-        leftovers::remove(&cluster, leftovers, helm.timeout)?;
-        if had_job {
-            // The hook of an interrupted install was still running, and may have made more.
-            leftovers::remove(&cluster, self.leftovers(&cluster, &lane.run)?, helm.timeout)?;
-        }
-        Ok(())
+        let remove = |parts: Parts| {
+            let permits = parts
+                .into_iter()
+                .filter_map(|(part, permit)| permit.inspect_err(|why| tell_spared(&cluster, &part, *why)).ok());
+            leftovers::remove(&cluster, permits.map(Ok).collect(), helm.timeout)
+        };
+        let left = parts()?;
+        let had_job = left.iter().any(|(part, permit)| part.kind == JOB && permit.is_ok());
+        remove(left)?;
+        // The hook of an interrupted install was still running, and may have made more.
+        if had_job { remove(parts()?) } else { Ok(()) }
     }
 
-    fn leftovers(&self, cluster: &Cluster, run: &RunId) -> Result<Vec<Object>> {
-        let mut leftovers = Vec::new();
-        for object in list_marked(cluster, &self.layout)? {
-            let is_new = !self.there_before.contains(&object.uid);
-            if is_new && (object.kind != Kind::NAMESPACE || self.made_namespace(cluster, &object, run)?) {
-                leftovers.push(object);
-            }
+    fn parts(&self, cluster: &Cluster, warrant: &LaneWarrant, release: Option<&Permit<Object>>) -> Result<Parts> {
+        let mut parts = Vec::new();
+        for part in
+            list_marked(cluster, &self.layout)?.into_iter().filter(|part| !self.there_before.contains(&part.uid))
+        {
+            let permit = match (warrant.for_object(&part), release) {
+                (Err(_), Some(release)) if part.kind == Kind::NAMESPACE => {
+                    let admitted = admitted_by(cluster, &part.name)?;
+                    match warrant.for_workspace(release, &part, admitted.as_deref()) {
+                        // It is another gateway's, and no news.
+                        Err(_) if admitted.is_some() || !self.layout.is_managed() => continue,
+                        permit => permit,
+                    }
+                }
+                (Err(_), Some(release)) => warrant.for_part(release, &part, &self.layout.generated_secrets),
+                (permit, _) => permit,
+            };
+            parts.push((part, permit));
         }
-        Ok(leftovers)
+        Ok(parts)
     }
+}
 
-    fn made_namespace(&self, cluster: &Cluster, namespace: &Object, run: &RunId) -> Result<bool> {
-        let made = self.layout.made(cluster, &namespace.name, run)?;
-        if made.is_none() && self.layout.is_managed() && !namespace.is_terminating() {
-            ui::warn(format_args!(
-                "{namespace} stays, because nothing in it says which gateway made it\n  remove: {}",
-                cluster.kubectl("delete", namespace)
-            ));
-        }
-        Ok(made == Some(true))
+/// What looks like the release's and is new, each with its permit.
+type Parts = Vec<(Object, Result<Permit<Object>, Refusal>)>;
+
+fn tell_spared(cluster: &Cluster, part: &Object, why: Refusal) {
+    if !part.is_terminating() {
+        ui::warn(format_args!("{part} stays, because {why}\n  remove: {}", cluster.kubectl("delete", part)));
     }
 }
 
@@ -103,7 +123,7 @@ fn list_marked(cluster: &Cluster, layout: &Layout) -> Result<Vec<Object>> {
     let lists = namespaces.into_iter().flat_map(|namespace| KINDS.map(|kind| (kind, Select::within(namespace))));
     let lists = parallel(lists, |(kind, select)| cluster.list(kind, &select));
     let mut objects = lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-    objects.retain(|object| is_marked(object, layout));
+    objects.retain(|object| looks_like_part(object, &layout.generated_secrets));
 
     match cluster.list(Kind::NAMESPACE, &Select::everywhere().labelled(&layout.managed_selector())) {
         // In the other modes the chart gives the gateway no right to create a namespace.
@@ -113,23 +133,9 @@ fn list_marked(cluster: &Cluster, layout: &Layout) -> Result<Vec<Object>> {
     Ok(objects)
 }
 
-fn is_marked(object: &Object, layout: &Layout) -> bool {
-    // A sandbox's parts go with their sandbox, or not at all.
-    if object.owner_references.iter().any(|owner| owner.kind == "Sandbox") || object.sandbox_id().is_some() {
-        return false;
-    }
-    match object.kind {
-        _ if object.label("app.kubernetes.io/instance") == Some(RELEASE) => true,
-        Kind::NETWORK_POLICY => {
-            ["openshell-sandbox-workloads", "openshell-sandbox-supervisors"].contains(&object.name.as_str())
-        }
-        Kind::SECRET => layout.generated_secrets.contains(&object.name),
-        _ => false,
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use sandbox_harness::tooling::store::RunId;
     use serde_json::json;
 
     use super::*;
@@ -148,7 +154,7 @@ mod tests {
             (Kind::NETWORK_POLICY, "openshell-sandbox-workloads", json!({}), true),
         ] {
             let object = Object::of(kind, &json!({ "metadata": { "name": name, "labels": labels } }));
-            assert_eq!(is_marked(&object, &layout), expected, "{object} {labels}");
+            assert_eq!(looks_like_part(&object, &layout.generated_secrets), expected, "{object} {labels}");
         }
     }
 }

@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::RECORD_LABEL as LABEL;
 use sandbox_harness::tooling::store::{Lease, RunId};
 use sandbox_harness::tooling::util::Deadline;
 use serde_json::{Value, json};
@@ -17,7 +18,6 @@ use crate::lane::{CONFIG_MAP, LaneContext, Undo};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
-pub const LABEL: &str = "sandbox-e2e-lane";
 const KEY: &str = "lane.json";
 const RENEWALS_PER_DURATION: u32 = 6;
 
@@ -72,20 +72,27 @@ pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Record>> {
         record.local = Default::default();
         record.undo.retain(|step| !matches!(step, Undo::Cluster { .. }));
         record.namespace = namespace.into();
-        Ok(record)
+        // Otherwise a second ConfigMap could speak for a lane that has one of its own.
+        Ok((config_map["metadata"]["name"] == name(&record)).then_some(record))
     };
-    cluster.list_whole(CONFIG_MAP, &Select::within(namespace).labelled(LABEL))?.iter().map(read).collect()
+    cluster
+        .list_whole(CONFIG_MAP, &Select::within(namespace).labelled(LABEL))?
+        .iter()
+        .map(read)
+        .filter_map(Result::transpose)
+        .collect()
 }
 
 /// Deletes the ConfigMap, and then the Lease.
-pub fn remove(cluster: &Cluster, record: &Record, id: &RunId) -> Result<()> {
+pub fn remove(lane: &LaneContext, id: &RunId) -> Result<()> {
+    let (cluster, record) = (&lane.cluster()?, &lane.record());
     for config_map in cluster.list(CONFIG_MAP, &Select::within(&record.namespace).named(&name(record)))? {
-        cluster.delete(&config_map)?;
+        cluster.delete(&lane.warrant()?.for_object(&config_map)?)?;
     }
     match find_lease(cluster, &record.namespace, id) {
         // Then `create` could not make one either, and has warned.
         Err(error) if error.http_status() == Some(403) => Ok(()),
-        lease => Ok(lease?.map_or(Ok(()), |lease| cluster.delete(&lease.object))?),
+        lease => Ok(lease?.map_or(Ok(()), |lease| lease.delete(cluster))?),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The lanes that install the chart into a cluster that is already there.
 
 mod closed;
+mod forged;
 mod inputs;
 mod killed;
 mod named;

@@ -118,7 +118,7 @@ fn agent_sandbox_is_installed_only_where_it_is_missing_and_goes_again() {
     serve(&["v1", "v1beta1"]);
     assert_eq!(run().passes().summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1beta1");
 
-    lane.cluster.delete(&lane.cluster.list(STORAGE_CLASS, &Select::everywhere()).unwrap()[0]).unwrap();
+    lane.kubectl(["delete", STORAGE_CLASS.plural, "standard"]);
     run().exits(2).says("no default StorageClass").says("is-default-class=true");
     let volume = json!({
         "metadata": { "name": "by-hand" },

@@ -90,7 +90,7 @@ fn a_refused_pod_counts_only_while_its_controller_exists() {
     let causes =
         || Vec::from_iter(world.cluster.why_not_up(&Select::within(&world.namespace)).iter().map(Cause::to_string));
     assert_eq!(causes(), ["Job install: pods is forbidden"]);
-    world.cluster.delete(&job).unwrap();
+    world.kubectl(["delete", "job", &job.name]);
     eventually_equals(causes, NOTHING);
 }
 

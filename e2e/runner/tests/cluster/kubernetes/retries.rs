@@ -5,6 +5,7 @@ use std::time::Duration;
 use insta::assert_snapshot;
 use sandbox_harness::Result;
 use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
+use sandbox_harness::tooling::policy::{LaneWarrant, RUN_LABEL};
 use sandbox_harness::tooling::util::Deadline;
 use serde_json::json;
 
@@ -33,7 +34,10 @@ fn a_request_is_repeated_only_if_that_is_safe() {
     let create: Call = |cluster| cluster.create(Kind::POD, json!({ "metadata": { "name": "p" } })).map(drop);
     let generate: Call = |cluster| cluster.create(Kind::POD, json!({ "metadata": { "generateName": "p" } })).map(drop);
     let patch: Call = |cluster| cluster.patch(Kind::POD, Some("n"), "p", json!({})).map(drop);
-    let delete: Call = |cluster| cluster.delete(&pod());
+    let delete: Call = |cluster| {
+        let ours = Object { labels: [(RUN_LABEL.into(), "aaaaaa".into())].into(), ..pod() };
+        cluster.delete(&LaneWarrant::private(&"aaaaaa".parse().unwrap(), "n").for_object(&ours).unwrap())
+    };
     let user = User::new(None);
     let cluster = user.cluster("60s").unwrap();
     for (call, replies, succeeds, sent) in [

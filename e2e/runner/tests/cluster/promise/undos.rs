@@ -40,7 +40,7 @@ fn any_deferred_command_outlives_the_process() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn what_stays_fails_the_test_and_counts_as_leaked() {
     let world = World::new();
-    let (run, _) = paused(world.attach("undos::nested").delete_timeout("4s"));
+    let (run, _) = paused(world.attach("undos::nested").delete_timeout("4s").env("SANDBOX_E2E_AUDIT", "owned"));
     let foreign =
         ["--workspace", "team", "provider", "create", "--name", "theirs", "--type", "generic", "--credential", "A=b"];
     world.openshell(foreign).run().passes();

@@ -101,7 +101,7 @@ impl Launcher {
             let hint = strip_ansi(install_hint.trim());
             format!("could not run {plugin}: {cause}\n  {}", hint.replace('\n', "\n  ")).trim_end().to_owned()
         })?;
-        let _tether = Tether::new(process.group(), &[]);
+        let _tether = Tether::new(process.group(), None);
         let unreadable = |cause| format!("{plugin} failed: {cause}");
         let deadline = Deadline::after(self.timeout.saturating_sub(TIME_TO_KILL));
         let ended = process.wait(deadline, || false).map_err(unreadable)?;
