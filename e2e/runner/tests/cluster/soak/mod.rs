@@ -1,5 +1,7 @@
 //! Many tests with random steps, endings and faults, beside things that are none of theirs.
 
+mod two_users;
+
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -48,6 +50,17 @@ const SLOW_FAULTS: [&str; 3] = ["delete-hangs", "delete-fails", "gateway-down"];
 /// Half have names that a run could have generated.
 fn bystander(index: usize) -> String {
     if index.is_multiple_of(2) { format!("bystander-{index}") } else { format!("e2e-others-{index:08}") }
+}
+
+fn number(name: &str, default: u64) -> u64 {
+    variable(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// All that exists, so that any change shows.
+fn state(world: &World) -> BTreeSet<String> {
+    let objects = world.resources().into_iter().chain(world.list(Kind::POD));
+    let versions = objects.map(|found| format!("{found} at {}", found.resource_version));
+    versions.chain(world.remains()).chain(world.extras()).collect()
 }
 
 fn script(world: &World, steps: &str, rng: &mut Rng) -> Job {
@@ -104,7 +117,6 @@ fn one_test(world: &World, index: u64, mut rng: Rng) {
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn nothing_leaks_and_no_bystander_is_touched() {
-    let number = |name, default| variable(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let (tests, seed) = (number("SOAK_TESTS", 60), number("SOAK_SEED", 1));
     let world = World::new();
     parallel(0..BYSTANDERS, |index| world.by_hand(&bystander(index)));
@@ -113,12 +125,7 @@ fn nothing_leaks_and_no_bystander_is_touched() {
         world.subject("waits::with_a_sandbox").env("SUBJECT_NAME", "held").env("SANDBOX_E2E_AUDIT", "owned");
     let mut other_run = other_run.env("SANDBOX_E2E_STATE_DIR", world.path("elsewhere")).spawn();
     other_run.reaches("ready");
-    let state = || {
-        let objects = world.resources().into_iter().chain(world.list(Kind::POD));
-        let versions = objects.map(|found| format!("{found} at {}", found.resource_version));
-        versions.chain(world.remains()).chain(world.extras()).collect::<BTreeSet<_>>()
-    };
-    let before = state();
+    let before = state(&world);
 
     let next = AtomicU64::new(0);
     parallel(0..AT_ONCE, |_| {
@@ -129,6 +136,6 @@ fn nothing_leaks_and_no_bystander_is_touched() {
         }
     });
     world.await_watchdogs();
-    eventually_equals(|| state().symmetric_difference(&before).cloned().collect::<Vec<_>>(), NOTHING);
+    eventually_equals(|| state(&world).symmetric_difference(&before).cloned().collect::<Vec<_>>(), NOTHING);
     println!("soak with seed {seed}: {tests} tests, {AT_ONCE} at a time, left nothing and changed no bystander");
 }
