@@ -24,9 +24,8 @@
 //!
 //! # When cleanup cannot happen
 //!
-//! - **The test and its watchdog are both killed**, as when the machine vanishes. Under
-//!   `sandbox-e2e run`, the next run or `sandbox-e2e sweep` removes what is left. Otherwise use
-//!   `sandbox-e2e sweep --run ID`.
+//! - **The test and its watchdog are both killed.** The next run on that machine removes what is left.
+//!   If the machine has vanished, `sandbox-e2e sweep` does.
 //! - **A finalizer holds the sandbox.** The test fails and names it. Finalizers are left alone.
 //! - **The gateway or the API server does not answer** within `SANDBOX_E2E_DELETE_TIMEOUT`. The
 //!   test fails and says what could not be confirmed.
@@ -40,29 +39,13 @@
 //! never used unasked: with none named, removal is confirmed through the CLI alone and nothing is
 //! audited. `docs/settings.md` lists the rest.
 
-// Each layer imports only from those below it here. `tests/layers.rs` checks that.
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod api;
 
-mod attempt;
+#[doc(inline)]
+pub use sandbox_harness_core::model::{invariants, timeline};
+#[doc(inline)]
+pub use sandbox_harness_core::{Error, Leak, Output, Phase, Record, Result};
 
-mod cleanup;
-
-mod store;
-
-mod clients;
-
-mod policy;
-
-mod model;
-
-mod util;
-
-#[doc(hidden)]
-pub mod tooling;
-
-pub use api::*;
-pub use model::error::{Error, Result};
-pub use model::leak::Leak;
-pub use model::record::{Phase, Record};
-pub use model::{invariants, timeline};
-pub use util::process::Output;
+pub use self::api::*;

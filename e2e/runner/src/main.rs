@@ -1,5 +1,7 @@
 //! `sandbox-e2e`: runs OpenShell end-to-end tests on a lane, then audits, sweeps and reports.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 // Each layer imports only from those below it here. The library's `tests/layers.rs` checks that.
 mod commands;
 
@@ -10,6 +12,8 @@ mod run;
 mod lane;
 
 mod report;
+
+mod audit;
 
 mod sys;
 

@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::util::{Deadline, Process};
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::process::Process;
 use serde_json::{Value, json};
 
 /// Reads the page as a user sees it, clicks the marked swimlane, and prints what it found.

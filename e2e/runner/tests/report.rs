@@ -13,7 +13,7 @@ fn format_1_opens_whole() -> Result<()> {
     assert!(report(run.path())?.status.success());
 
     let stored = fs::read_to_string(run.path().join("tests/race-a1/timeline.jsonl"))?;
-    let (_, timeline) = sandbox_harness::tooling::store::read_timeline(&run.path().join("tests/race-a1"))?;
+    let (_, timeline) = sandbox_harness_core::store::run_folder::read_timeline(&run.path().join("tests/race-a1"))?;
     assert_eq!(timeline.events().len(), stored.lines().count() - 1);
 
     let page = fs::read_to_string(run.path().join("report.html"))?;

@@ -3,6 +3,8 @@
 //! They hold on either generation of OpenShell, and share a gateway with anything else: each looks
 //! only at its own sandboxes.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod commands;
 mod labels;
 mod lifecycle;

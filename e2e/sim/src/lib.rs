@@ -7,6 +7,8 @@
 //! The [`cli`] reads its settings from the environment and sends them with each request, so one
 //! gateway can serve clients that ask for different faults. See [`Behaviour`].
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 /// Writes a line with a timestamp to the server's log, which is its stderr.
 macro_rules! log {
     ($($message:tt)*) => {

@@ -1,5 +1,7 @@
 //! The test attribute of `sandbox-harness`, which re-exports and documents it.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::parse::Parser;

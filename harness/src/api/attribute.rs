@@ -2,7 +2,9 @@
 //! to a call of this module, and the scenario runner uses it too.
 
 use std::fmt::Display;
+use std::future::poll_fn;
 use std::panic::resume_unwind;
+use std::pin::pin;
 
 use super::panics::catch_panic;
 use crate::{Error, Fixture, FixtureBuilder, Result};
@@ -33,7 +35,19 @@ pub fn run<R: TestResult>(builder: FixtureBuilder, body: impl AsyncFnOnce(&Fixtu
 
 /// Runs `body` and then finishes the fixture. A panic is recorded, and returned as an error.
 pub(super) async fn run_body<R: TestResult>(fixture: Fixture, body: impl AsyncFnOnce(&Fixture) -> R) -> Result<()> {
-    let result = catch_panic(async { body(&fixture).await }).await;
+    let result = catch_panic(async {
+        let mut body = pin!(body(&fixture));
+        // A body that waits is not on its way out with an error.
+        poll_fn(|task| {
+            let polled = body.as_mut().poll(task);
+            if polled.is_pending() {
+                fixture.attempt.shared.catch_up();
+            }
+            polled
+        })
+        .await
+    })
+    .await;
     fixture.finish_with(result.map_or_else(|panic| Err(panic.into()), R::into_result)).await
 }
 

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_harness_core::attempt::{Attempt, create, main_process, startup};
+use sandbox_harness_core::clients::cli::{env_flag, not_a_flag, words};
+use sandbox_harness_core::util::threads::off_thread;
+
 use super::condition::Condition;
 use super::create_flags::{Identity, take_identity};
 use super::guard::SandboxGuard;
 use super::policy::Policy;
-use crate::attempt::Attempt;
-use crate::clients::cli::{env_flag, not_a_flag, words};
-use crate::util::threads::off_thread;
 use crate::{Error, Output, Result};
 
 /// A sandbox to be created. Start with [`Fixture::sandbox`](crate::Fixture::sandbox).
@@ -209,12 +210,12 @@ impl SandboxBuilder {
 
         let sandbox = Arc::clone(&guard.sandbox);
         self.labels.extend(sandbox.ownership_label());
-        let call = sandbox.start_create(self.arguments(&sandbox.name), self.timeout)?;
+        let call = create::start(&sandbox, self.arguments(&sandbox.name), self.timeout)?;
         let created = off_thread(move |_| {
             let _kept_for_the_cli = policy_file;
-            sandbox.coming_up(&sandbox.background, || sandbox.await_create(call)).map_err(|error| {
+            startup::coming_up(&sandbox, &sandbox.background, || create::finish(&sandbox, call)).map_err(|error| {
                 match sandbox.claim().id {
-                    Some(_) => sandbox.blame_main_process(error),
+                    Some(_) => main_process::blame(&sandbox, error),
                     None => error,
                 }
             })

@@ -3,18 +3,15 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::Path;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use sandbox_harness_core::attempt::command::{Expect, Input, Request};
+use sandbox_harness_core::clients::cli::words;
+use sandbox_harness_core::util::redact::redact_arguments;
 
 use super::running::Running;
-use crate::attempt::command::{Expect, Input, Request};
-use crate::clients::cli::words;
-use crate::util::redact::redact_arguments;
-use crate::util::threads::{lock, off_thread};
 use crate::{Output, Result};
 
 /// A command in a sandbox, from [`SandboxGuard::exec`](crate::SandboxGuard::exec), or a call of the
@@ -37,13 +34,11 @@ use crate::{Output, Result};
 #[must_use = "nothing runs until the command is awaited or spawned"]
 pub struct Command {
     request: Request,
-    /// Set by the first poll. The mutex only makes the command `Sync`.
-    started: Mutex<Option<BoxFuture<'static, Result<Output>>>>,
 }
 
 impl Command {
     pub(super) fn new(request: Request) -> Self {
-        Self { request, started: Mutex::new(None) }
+        Self { request }
     }
 
     /// Adds one argument, which may be a path.
@@ -63,9 +58,10 @@ impl Command {
         self
     }
 
-    /// Keeps the CLI's input open, for [`Running::send`].
+    /// Keeps the input open, for [`Running::send`].
     ///
-    /// A command in a sandbox cannot have this, because `sandbox exec` reads all input before it starts.
+    /// OpenShell gives a command in a sandbox all its input at once. So there the first read of the
+    /// output ends the input, and starts the command.
     pub fn open_stdin(mut self) -> Self {
         self.request.input = Input::Open;
         self
@@ -116,7 +112,7 @@ impl Command {
 
     /// Starts the command, and returns while it runs.
     pub async fn spawn(self) -> Result<Running> {
-        off_thread(move |_| Running::start(self.request)).await
+        Arc::clone(self.request.shared()).step(move |_| Running::start(self.request)).await
     }
 
     fn variable(mut self, name: &OsStr, value: Option<OsString>) -> Self {
@@ -126,16 +122,12 @@ impl Command {
     }
 }
 
-/// Options that are set after the first poll have no effect.
-impl Future for Command {
+impl IntoFuture for Command {
     type Output = Result<Output>;
+    type IntoFuture = BoxFuture<'static, Result<Output>>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let start = || {
-            let request = self.request.clone();
-            Box::pin(off_thread(move |cancel| request.run(cancel))) as BoxFuture<'static, _>
-        };
-        lock(&self.started).get_or_insert_with(start).as_mut().poll(context)
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async { Arc::clone(self.request.shared()).step(move |cancel| self.request.run(cancel)).await })
     }
 }
 

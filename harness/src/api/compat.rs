@@ -10,17 +10,18 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::{Arc, Weak};
 
+use sandbox_harness_core::attempt::sandbox::TrackedSandbox;
+use sandbox_harness_core::attempt::{Attempt, process_state};
+use sandbox_harness_core::clients::cli::{Launch, Reply, words};
+use sandbox_harness_core::store::run_folder::Header;
+use sandbox_harness_core::store::run_folder::recording_cli::{RecordedCall, RecordingCli};
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::text::strip_ansi;
+
 use super::builder::SandboxBuilder;
 use super::guard;
 use super::panics::mask_panics;
 use crate::Error;
-use crate::attempt::sandbox::TrackedSandbox;
-use crate::attempt::{Attempt, process_state};
-use crate::clients::cli::{Launch, Reply, words};
-use crate::store::run_folder::Header;
-use crate::store::run_folder::recording_cli::{RecordedCall, RecordingCli};
-use crate::util::deadline::Deadline;
-use crate::util::text::strip_ansi;
 
 /// A guard with the methods and `String` errors of OpenShell's. Dropping it removes the sandbox.
 pub struct SandboxGuard {

@@ -4,9 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::time::Duration;
 
-use crate::clients::cli::words;
-use crate::util::process::shell_line;
-use crate::util::redact::redact_arguments;
+use sandbox_harness_core::clients::cli::words;
+use sandbox_harness_core::util::process::shell_line;
+use sandbox_harness_core::util::redact::redact_arguments;
 
 /// Something to wait for, with [`SandboxGuard::wait_until`](crate::SandboxGuard::wait_until) or
 /// [`SandboxBuilder::ready_when`](crate::SandboxBuilder::ready_when).

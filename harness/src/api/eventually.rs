@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::off_thread;
+
 use super::panics::catch_panic_quietly;
-use crate::util::deadline::Deadline;
-use crate::util::threads::off_thread;
 use crate::{Error, Fixture, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -34,7 +35,7 @@ impl Fixture {
     pub fn eventually<T, E, F>(&self, timeout: Duration, check: impl FnMut() -> F) -> impl Future<Output = Result<T>>
     where
         E: Display + 'static,
-        F: Future<Output = Result<T, E>>,
+        F: IntoFuture<Output = Result<T, E>>,
     {
         repeat(format!("the check at {} to pass", std::panic::Location::caller()), timeout, check)
     }
@@ -43,7 +44,7 @@ impl Fixture {
 async fn repeat<T, E, F>(goal: String, timeout: Duration, mut check: impl FnMut() -> F) -> Result<T>
 where
     E: Display + 'static,
-    F: Future<Output = Result<T, E>>,
+    F: IntoFuture<Output = Result<T, E>>,
 {
     let deadline = Deadline::after(timeout);
     let mut last_failure = None;

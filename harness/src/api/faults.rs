@@ -20,14 +20,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::attempt::context::Context;
-use crate::attempt::probe::Probe;
-use crate::clients::environment::Environment;
-use crate::model::faults::protocol::{CONTROL_VARIABLE, Order};
-pub use crate::model::faults::{Fault, Point};
-use crate::model::timeline::Verb;
-use crate::util::deadline::{Deadline, brief};
-use crate::util::threads::off_thread;
+use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::shared::Shared;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, Order};
+pub use sandbox_harness_core::model::faults::{Fault, Point};
+use sandbox_harness_core::model::timeline::Verb;
+use sandbox_harness_core::util::deadline::{Deadline, brief};
+
 use crate::{Error, Fixture, Result, SandboxGuard};
 
 /// How long after a call a request that the gateway makes in the background may still reach its fault.
@@ -45,13 +45,13 @@ pub fn can_restart_gateway() -> bool {
 /// process ends, whichever comes first.
 #[derive(Clone)]
 pub struct Faults {
-    context: Arc<Context>,
+    shared: Arc<Shared>,
 }
 
 impl Fixture {
     /// Places faults, evicts Pods and restarts the gateway. See [`faults`](crate::faults).
     pub fn faults(&self) -> Faults {
-        Faults { context: Arc::clone(&self.attempt.context) }
+        Faults { shared: Arc::clone(&self.attempt.shared) }
     }
 }
 
@@ -64,10 +64,10 @@ impl Faults {
     pub async fn place(&self, sandbox: &SandboxGuard, fault: Fault, point: Point) -> Result<()> {
         fault.check(&point).map_err(Error::Invalid)?;
         self.with_probe(sandbox, move |probe| {
-            let context = &probe.sandbox.context;
-            context.lane.ask::<()>(&Order::CheckInterposer)?;
+            let shared = &probe.sandbox.shared;
+            shared.lane.ask::<()>(&Order::CheckInterposer)?;
             if fault.affects_others() {
-                context.be_alone()?;
+                shared.lane.be_alone()?;
             }
             // Otherwise the last events of the previous call could count towards the point.
             probe.await_controller();
@@ -81,7 +81,7 @@ impl Faults {
     /// A call may fail under a fault, so that is no error. Unlike [`SandboxGuard::delete`], this
     /// neither retries nor removes what the gateway leaves.
     pub async fn call(&self, sandbox: &SandboxGuard, verb: Verb) -> Result<bool> {
-        let timeout = self.context.settings().operation_timeout;
+        let timeout = self.shared.settings().operation_timeout;
         self.with_probe(sandbox, move |probe| Ok(probe.call(verb, timeout)?.is_ok())).await
     }
 
@@ -97,7 +97,7 @@ impl Faults {
     /// that is placed next has a whole period to itself.
     pub async fn await_resync(&self, sandbox: &SandboxGuard, limit: Duration) -> Result<bool> {
         self.with_probe(sandbox, move |probe| {
-            probe.sandbox.context.lane.ask::<()>(&Order::CheckInterposer)?;
+            probe.sandbox.shared.lane.ask::<()>(&Order::CheckInterposer)?;
             probe.await_controller();
             probe.await_resync(limit)
         })
@@ -112,7 +112,7 @@ impl Faults {
             probe.lift()?;
             if waiting.is_empty() {
                 // One of them may have killed the gateway.
-                return probe.sandbox.context.await_gateway();
+                return probe.sandbox.shared.await_gateway();
             }
             let (name, waiting, history) = (&probe.sandbox.name, waiting.join(", "), probe.history().to_string());
             Err(Error::Failed(format!("a fault on sandbox {name} never struck: {waiting}\n{}", history.trim_end())))
@@ -143,13 +143,13 @@ impl Faults {
 
     /// Evicts the sandbox's Pods, as a node drain does, and waits until they are gone.
     pub async fn evict(&self, sandbox: &SandboxGuard) -> Result<()> {
-        let deadline = Deadline::after(self.context.settings().operation_timeout);
+        let deadline = Deadline::after(self.shared.settings().operation_timeout);
         self.with_probe(sandbox, move |probe| {
             let pods = probe.evict()?;
             if pods.is_empty() {
                 return Err(Error::Invalid(format!("sandbox {} has no Pod to evict", probe.sandbox.name)));
             }
-            match probe.sandbox.context.cluster()?.await_gone(pods, deadline)?.first() {
+            match probe.sandbox.shared.cluster()?.await_gone(pods, deadline)?.first() {
                 Some(pod) => Err(deadline.missed(format!("the evicted {pod} to go")).into()),
                 None => Ok(()),
             }
@@ -162,8 +162,8 @@ impl Faults {
     /// It first waits, for at most `SANDBOX_E2E_OPERATION_TIMEOUT`, until the lane's other tests
     /// have ended or are waiting here too. New tests wait for the restart.
     pub async fn restart_gateway(&self) -> Result<()> {
-        let context = Arc::clone(&self.context);
-        off_thread(move |_| context.restart_gateway_alone()).await
+        let shared = Arc::clone(&self.shared);
+        self.shared.step(move |_| shared.restart_gateway_alone()).await
     }
 
     async fn with_probe<T: Send + 'static>(
@@ -172,18 +172,19 @@ impl Faults {
         job: impl FnOnce(Probe) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let sandbox = Arc::clone(&guard.sandbox);
-        if !Arc::ptr_eq(&sandbox.context, &self.context) {
+        if !Arc::ptr_eq(&sandbox.shared, &self.shared) {
             return Err(Error::Invalid(format!("sandbox {} belongs to another fixture", sandbox.name)));
         }
-        let deadline = Deadline::after(self.context.settings().step_timeout());
-        off_thread(move |cancel| {
-            // Under a fault the gateway may not answer, and the job then finds that out for itself.
-            match sandbox.check_name(deadline) {
-                Err(reused @ Error::NameReused(_)) => Err(reused),
-                _ => job(Probe { sandbox, cancel }),
-            }
-        })
-        .await
+        let deadline = Deadline::after(self.shared.settings().step_timeout());
+        self.shared
+            .step(move |cancel| {
+                // Under a fault the gateway may not answer, and the job then finds that out for itself.
+                match sandbox.check_name(deadline) {
+                    Err(reused @ Error::NameReused(_)) => Err(reused),
+                    _ => job(Probe { sandbox, cancel }),
+                }
+            })
+            .await
     }
 }
 

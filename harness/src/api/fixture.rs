@@ -5,23 +5,24 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use sandbox_harness_core::attempt::Attempt;
+use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::deferred::Deferred;
+use sandbox_harness_core::clients::cli::words;
+use sandbox_harness_core::clients::settings::Overrides;
+use sandbox_harness_core::model::invariants::{Invariant, Verdict};
+use sandbox_harness_core::model::names;
+use sandbox_harness_core::model::timeline::describe::last_call;
+use sandbox_harness_core::model::timeline::{Outcome, Timeline, What};
+use sandbox_harness_core::store::run_folder::Header;
+use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
+use sandbox_harness_core::util::threads::off_thread;
+
 use super::builder::SandboxBuilder;
 use super::command::Command;
 use super::fixture_builder::FixtureBuilder;
 use super::guard::{self, SandboxGuard};
 use super::panics::mask_panics;
-use crate::attempt::Attempt;
-use crate::attempt::command::{Request, Target};
-use crate::attempt::deferred::Deferred;
-use crate::clients::cli::words;
-use crate::clients::environment::Environment;
-use crate::model::invariants::{Invariant, Verdict};
-use crate::model::names;
-use crate::model::timeline::describe::last_call;
-use crate::model::timeline::{Outcome, Timeline, What};
-use crate::store::run_folder::Header;
-use crate::store::run_folder::recording_cli::RecordingCli;
-use crate::util::threads::off_thread;
 use crate::{Error, Record, Result};
 
 /// One test's sandboxes, and the audit that follows it.
@@ -45,17 +46,12 @@ impl Fixture {
         Self::builder().start().await
     }
 
-    /// Like [`start`](Self::start), for code that no test runner has named.
-    pub async fn named(test: impl Into<String>) -> Result<Self> {
-        Self::builder().name(test).start().await
-    }
-
     /// Describes a fixture with settings of its own.
     pub fn builder() -> FixtureBuilder {
         FixtureBuilder::default()
     }
 
-    pub(crate) async fn start_as(header: Header, overrides: Environment) -> Result<Self> {
+    pub(crate) async fn start_as(header: Header, overrides: Overrides) -> Result<Self> {
         mask_panics();
         let attempt = off_thread(move |_| Attempt::begin_with(&header, true, &overrides)).await?;
         Ok(Self { attempt, finished: false })
@@ -126,7 +122,7 @@ impl Fixture {
     where
         I: IntoIterator<Item: AsRef<OsStr>>,
     {
-        let target = Target::Cli(Arc::clone(&self.attempt.context));
+        let target = Target::Cli(Arc::clone(&self.attempt.shared));
         Command::new(Request::new(target, words(args), self.attempt.settings().operation_timeout))
     }
 
@@ -134,7 +130,7 @@ impl Fixture {
     ///
     /// It works on any runtime. What the test creates through it is the test's to remove.
     pub fn kube(&self) -> Result<kube::Client> {
-        Ok(self.attempt.context.cluster()?.client(&self.attempt.settings().namespace))
+        Ok(self.attempt.shared.cluster()?.client(&self.attempt.settings().namespace))
     }
 
     /// The namespace of the gateway's sandboxes. In a managed workspace, a sandbox's
@@ -148,15 +144,7 @@ impl Fixture {
     /// A lane sets it as `OPENSHELL_E2E_HOST_GATEWAY_IP`, and makes `host.openshell.internal` resolve
     /// to it in sandboxes. The sandbox's policy must still allow the request.
     pub fn host_address(&self) -> Result<IpAddr> {
-        let name = "OPENSHELL_E2E_HOST_GATEWAY_IP";
-        let problem = match self.attempt.settings().environment.text(name) {
-            None => "not set; set it to the address at which the cluster's Pods reach this machine".into(),
-            Some(text) => match text.parse() {
-                Ok(address) => return Ok(address),
-                Err(_) => format!("`{text}` is not an IP address"),
-            },
-        };
-        Err(Error::Setting { name, problem })
+        self.attempt.settings().host_address()
     }
 
     /// Runs `cleanup` when the test ends: after its sandboxes have gone, latest first, each within
@@ -168,21 +156,22 @@ impl Fixture {
     pub fn defer<T, E: fmt::Display>(
         &self,
         what: impl Into<String>,
-        cleanup: impl Future<Output = Result<T, E>> + Send + 'static,
+        cleanup: impl IntoFuture<Output = Result<T, E>, IntoFuture: Send + 'static>,
     ) {
-        self.attempt.defer(Deferred::new(what.into(), cleanup));
+        self.attempt.defer(Deferred::new(what.into(), cleanup.into_future()));
     }
 
     /// What has happened to the test's sandboxes so far.
     pub fn timeline(&self) -> Timeline {
+        self.attempt.shared.catch_up();
         self.attempt.timeline()
     }
 
     /// Fails unless `invariants` hold on the timeline so far. A gap in the timeline fails it too.
     pub fn assert(&self, invariants: &[Invariant]) -> Result<()> {
         let verdict = self.timeline().check(invariants);
-        if let Verdict::Violated(findings) = &verdict {
-            findings.iter().for_each(|found| self.attempt.cli().recorder.note(Some(&found.sandbox), What::from(found)));
+        if let Verdict::Violated(breaches) = &verdict {
+            breaches.iter().for_each(|found| self.attempt.cli().recorder.note(Some(&found.sandbox), What::from(found)));
         }
         if verdict == Verdict::Holds { Ok(()) } else { Err(Error::Invariant(verdict)) }
     }
@@ -203,13 +192,12 @@ impl Fixture {
         off_thread(move |_| attempt.end(outcome, result.err())).await
     }
 
-    fn with_cli<T, F>(&self, job: F) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnOnce(&RecordingCli) -> Result<T> + Send + 'static,
-    {
+    async fn with_cli<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&RecordingCli) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let cli = self.attempt.cli().clone();
-        async move { off_thread(move |cancel| job(&cli.until(cancel))).await }
+        self.attempt.shared.step(move |cancel| job(&cli.until(cancel))).await
     }
 }
 

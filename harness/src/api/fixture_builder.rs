@@ -5,8 +5,10 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::clients::environment::Environment;
-use crate::store::run_folder::Header;
+use sandbox_harness_core::clients::settings::Overrides;
+use sandbox_harness_core::policy::sweep::Scope;
+use sandbox_harness_core::store::run_folder::Header;
+
 use crate::{Fixture, Result};
 
 /// Settings for one [`Fixture`]. Start with [`Fixture::builder`].
@@ -32,11 +34,11 @@ use crate::{Fixture, Result};
 #[must_use = "nothing happens until `start` is awaited"]
 pub struct FixtureBuilder {
     name: Option<String>,
-    overrides: Environment,
+    overrides: Overrides,
 }
 
 impl FixtureBuilder {
-    /// Names the test, as [`Fixture::named`] does.
+    /// Names the test, for code that no test runner has named.
     pub fn name(self, test: impl Into<String>) -> Self {
         Self { name: Some(test.into()), ..self }
     }
@@ -49,7 +51,7 @@ impl FixtureBuilder {
     /// A gateway that the CLI knows by name (`OPENSHELL_GATEWAY`).
     pub fn gateway(mut self, name: &str) -> Self {
         // The CLI prefers an endpoint to a name.
-        self.overrides.unset("OPENSHELL_GATEWAY_ENDPOINT");
+        self.overrides.environment.unset("OPENSHELL_GATEWAY_ENDPOINT");
         self.set("OPENSHELL_GATEWAY", name)
     }
 
@@ -66,7 +68,7 @@ impl FixtureBuilder {
     /// The kubeconfig context of the gateway's cluster (`OPENSHELL_E2E_KUBE_CONTEXT`).
     pub fn context(mut self, context: &str) -> Self {
         // A lane sets this variable, which would take precedence.
-        self.overrides.unset("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE");
+        self.overrides.environment.unset("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE");
         self.set("OPENSHELL_E2E_KUBE_CONTEXT", context)
     }
 
@@ -86,38 +88,45 @@ impl FixtureBuilder {
     }
 
     /// The address at which a sandbox reaches this machine (`OPENSHELL_E2E_HOST_GATEWAY_IP`).
-    pub fn host_address(self, address: IpAddr) -> Self {
-        self.set("OPENSHELL_E2E_HOST_GATEWAY_IP", address.to_string())
+    pub fn host_address(mut self, address: IpAddr) -> Self {
+        self.overrides.host_address = Some(address);
+        self
     }
 
     /// The deadline of each create, command and wait (`SANDBOX_E2E_OPERATION_TIMEOUT`).
-    pub fn operation_timeout(self, timeout: Duration) -> Self {
-        self.set_duration("SANDBOX_E2E_OPERATION_TIMEOUT", timeout)
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.overrides.operation_timeout = Some(timeout);
+        self
     }
 
     /// The deadline of each removal (`SANDBOX_E2E_DELETE_TIMEOUT`).
-    pub fn delete_timeout(self, timeout: Duration) -> Self {
-        self.set_duration("SANDBOX_E2E_DELETE_TIMEOUT", timeout)
+    pub fn delete_timeout(mut self, timeout: Duration) -> Self {
+        self.overrides.delete_timeout = Some(timeout);
+        self
     }
 
     /// How long the audit waits for Pods and volume claims to go (`SANDBOX_E2E_AUDIT_TIMEOUT`).
-    pub fn audit_timeout(self, timeout: Duration) -> Self {
-        self.set_duration("SANDBOX_E2E_AUDIT_TIMEOUT", timeout)
+    pub fn audit_timeout(mut self, timeout: Duration) -> Self {
+        self.overrides.audit_timeout = Some(timeout);
+        self
     }
 
     /// Whether the audit ignores sandboxes that are not the test's own (`SANDBOX_E2E_AUDIT`).
-    pub fn audit_owned_only(self, owned_only: bool) -> Self {
-        self.set("SANDBOX_E2E_AUDIT", if owned_only { "owned" } else { "namespace" })
+    pub fn audit_owned_only(mut self, owned_only: bool) -> Self {
+        self.overrides.scope = Some(if owned_only { Scope::Owned } else { Scope::Namespace });
+        self
     }
 
     /// Whether a failed test's sandboxes stay (`SANDBOX_E2E_KEEP`).
-    pub fn keep_failed(self, keep: bool) -> Self {
-        self.set("SANDBOX_E2E_KEEP", if keep { "failed" } else { "never" })
+    pub fn keep_failed(mut self, keep: bool) -> Self {
+        self.overrides.keep_failed = Some(keep);
+        self
     }
 
     /// Whether warnings about the gateway fail the test (`SANDBOX_E2E_STRICT`).
-    pub fn strict(self, strict: bool) -> Self {
-        self.set("SANDBOX_E2E_STRICT", strict.to_string())
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.overrides.strict = Some(strict);
+        self
     }
 
     /// The folder for evidence (`SANDBOX_E2E_ARTIFACTS`). A run reports only the tests in its own.
@@ -132,11 +141,7 @@ impl FixtureBuilder {
     }
 
     fn set(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
-        self.overrides.set(variable, value);
+        self.overrides.environment.set(variable, value);
         self
-    }
-
-    fn set_duration(self, variable: &'static str, duration: Duration) -> Self {
-        self.set(variable, humantime::format_duration(duration).to_string())
     }
 }

@@ -6,17 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::sandbox::TrackedSandbox;
+use sandbox_harness_core::attempt::{Attempt, objects, startup};
+use sandbox_harness_core::clients::cli::{not_a_flag, words};
+use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::off_thread;
+use sandbox_harness_core::util::warn;
+
 use super::command::Command;
 use super::condition::Condition;
 use super::policy::{Policy, Source};
-use crate::attempt::Attempt;
-use crate::attempt::command::{Request, Target};
-use crate::attempt::sandbox::TrackedSandbox;
-use crate::clients::cli::{not_a_flag, words};
-use crate::store::run_folder::recording_cli::RecordingCli;
-use crate::util::deadline::Deadline;
-use crate::util::threads::off_thread;
-use crate::util::warn;
 use crate::{Error, Output, Record, Result};
 
 /// A handle to a sandbox, which is removed when the handle is dropped.
@@ -51,7 +52,9 @@ impl SandboxGuard {
         timeout: Duration,
         claim: impl FnOnce(&Attempt) -> Result<Arc<TrackedSandbox>> + Send + 'static,
     ) -> Result<Self> {
-        off_thread(move |_| claim(&attempt).map(|sandbox| Self::new(attempt, sandbox, timeout))).await
+        Arc::clone(&attempt.shared)
+            .step(move |_| claim(&attempt).map(|sandbox| Self::new(attempt, sandbox, timeout)))
+            .await
     }
 
     /// The sandbox's name.
@@ -152,11 +155,13 @@ impl SandboxGuard {
     /// After success, `Drop` and further calls do nothing. After failure, `Drop` tries again.
     pub async fn delete(&self) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
-        off_thread(move |cancel| {
-            sandbox.await_controller(Deadline::after(sandbox.context.settings().step_timeout()), &cancel);
-            sandbox.delete()
-        })
-        .await
+        self.sandbox
+            .shared
+            .step(move |cancel| {
+                objects::await_controller(&sandbox, Deadline::after(sandbox.shared.settings().step_timeout()), &cancel);
+                sandbox.delete()
+            })
+            .await
     }
 
     /// Leaves the sandbox in place. The fixture, the watchdog and the sweep all spare it.
@@ -182,19 +187,20 @@ impl SandboxGuard {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
             let (deadline, cancel) = (cli.client.deadline(), &cli.client.cancel);
-            sandbox.await_controller(
-                deadline.step(sandbox.context.settings().stuck_timeout.min(deadline.budget() / 2)),
+            objects::await_controller(
+                &sandbox,
+                deadline.step(sandbox.shared.settings().stuck_timeout.min(deadline.budget() / 2)),
                 cancel,
             );
             sandbox.check_name(deadline)?;
             let call = || cli.run(["sandbox", verb, &sandbox.name]);
             let result = match verb {
-                "start" => sandbox.coming_up(&cli.client.cancel, call),
-                _ => call().map_err(|error| sandbox.with_causes(error)),
+                "start" => startup::coming_up(&sandbox, &cli.client.cancel, call),
+                _ => call().map_err(|error| startup::with_causes(&sandbox, error)),
             };
             // This puts the phase on the timeline.
-            let look = || sandbox.find_record(&cli.by(Deadline::after(sandbox.context.settings().step_timeout())));
-            result.inspect_err(|_| drop(look())).map_err(|error| sandbox.with_last_events(error))
+            let look = || sandbox.find_record(&cli.by(Deadline::after(sandbox.shared.settings().step_timeout())));
+            result.inspect_err(|_| drop(look())).map_err(|error| startup::with_last_events(&sandbox, error))
         })
         .await?;
         self.wait_until(Condition::settled()).await.map(drop)
@@ -214,10 +220,16 @@ impl SandboxGuard {
         job: impl FnOnce(&RecordingCli) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (cli, sandbox) = (self.cli(), Arc::clone(&self.sandbox));
-        off_thread(move |cancel| {
-            if sandbox.claim().is_gone() { Err(Error::NotFound(sandbox.name.clone())) } else { job(&cli.until(cancel)) }
-        })
-        .await
+        self.sandbox
+            .shared
+            .step(move |cancel| {
+                if sandbox.claim().is_gone() {
+                    Err(Error::NotFound(sandbox.name.clone()))
+                } else {
+                    job(&cli.until(cancel))
+                }
+            })
+            .await
     }
 }
 

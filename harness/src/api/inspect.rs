@@ -3,16 +3,17 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use sandbox_harness_core::attempt::background::AS_LONG_AS_NEEDED;
+use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::main_process::{self, LONGEST_LAG};
+use sandbox_harness_core::attempt::objects;
+use sandbox_harness_core::cleanup::sandbox_log;
+use sandbox_harness_core::clients::cli::words;
+use sandbox_harness_core::util::process::quote_under;
 use serde_json::Value;
 
 use super::condition::Condition;
 use super::guard::SandboxGuard;
-use crate::attempt::background::AS_LONG_AS_NEEDED;
-use crate::attempt::command::{Request, Target};
-use crate::attempt::main_process::LONGEST_LAG;
-use crate::cleanup::sandbox_log;
-use crate::clients::cli::words;
-use crate::util::process::quote_under;
 use crate::{Error, Output, Phase, Result};
 
 impl SandboxGuard {
@@ -26,12 +27,12 @@ impl SandboxGuard {
         self.with_cli(move |cli| {
             let record = sandbox.record(cli)?;
             if record.phase.is_terminal() {
-                return Ok(sandbox.final_output(&record, LONGEST_LAG));
+                return Ok(main_process::final_output(&sandbox, &record, LONGEST_LAG));
             }
             if record.phase == Phase::Ready && sandbox.attachment.latest().is_none() {
                 sandbox.attach()?;
             }
-            Ok(sandbox.attached_output()?.unwrap_or_else(|| Output::new(None, "", "")))
+            sandbox.attachment.output()
         })
         .await
     }
@@ -75,7 +76,7 @@ impl SandboxGuard {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
             let missing = || Error::Failed(format!("sandbox {} has no Sandbox resource", sandbox.name));
-            sandbox.resource(cli.client.deadline())?.ok_or_else(missing)
+            objects::resource(&sandbox, cli.client.deadline())?.ok_or_else(missing)
         })
         .await
     }
@@ -83,7 +84,7 @@ impl SandboxGuard {
     /// The Pods that the Sandbox resource owns, as JSON. A stopped sandbox has none.
     pub async fn pods(&self) -> Result<Vec<Value>> {
         let (resource, sandbox) = (self.resource().await?, Arc::clone(&self.sandbox));
-        self.with_cli(move |cli| sandbox.pods(&resource, cli.client.deadline())).await
+        self.with_cli(move |cli| objects::pods(&sandbox, &resource, cli.client.deadline())).await
     }
 }
 

@@ -8,10 +8,10 @@ use std::pin::pin;
 use std::sync::Once;
 
 use futures_util::FutureExt;
+use sandbox_harness_core::util::redact::redact;
+use sandbox_harness_core::util::threads::panic_message;
 
 use crate::Error;
-use crate::util::redact::redact;
-use crate::util::threads::panic_message;
 
 /// A caught panic, with the place in the source that raised it.
 pub(super) struct Panic {

@@ -5,13 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_harness_core::attempt::undo::TrackedUndo;
+use sandbox_harness_core::attempt::{Attempt, process_state};
+use sandbox_harness_core::clients::cli::words;
+use sandbox_harness_core::model::undo::Action;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::off_thread;
+
 use super::fixture::Fixture;
-use crate::attempt::undo::TrackedUndo;
-use crate::attempt::{Attempt, process_state};
-use crate::clients::cli::words;
-use crate::model::undo::Action;
-use crate::util::deadline::Deadline;
-use crate::util::threads::off_thread;
 use crate::{Error, Result};
 
 impl Fixture {
@@ -83,8 +84,8 @@ impl WorkspaceBuilder {
     }
 
     /// Creates the workspace.
-    pub async fn create(self) -> Result<ResourceGuard> {
-        ResourceGuard::create(self.attempt, "workspace", self.flags, |name| Action::DeleteWorkspace { name }).await
+    pub async fn create(self) -> Result<ResourceHandle> {
+        ResourceHandle::create(self.attempt, "workspace", self.flags, |name| Action::DeleteWorkspace { name }).await
     }
 }
 
@@ -115,23 +116,23 @@ impl ProviderBuilder {
     }
 
     /// Creates the provider.
-    pub async fn create(self) -> Result<ResourceGuard> {
+    pub async fn create(self) -> Result<ResourceHandle> {
         let Self { attempt, workspace, flags } = self;
-        ResourceGuard::create(attempt, "provider", flags, |name| Action::DeleteProvider { workspace, name }).await
+        ResourceHandle::create(attempt, "provider", flags, |name| Action::DeleteProvider { workspace, name }).await
     }
 }
 
 /// A workspace or a provider that is removed when its test ends, however that happens.
 ///
-/// Dropping this does nothing, because the test's sandboxes have to go first. The removal is content
-/// to find it gone. It stays for as long as a kept sandbox needs it.
-pub struct ResourceGuard {
+/// The fixture owns it, because the test's sandboxes have to go first; this is only a way to name it or
+/// to remove it early. It stays for as long as a kept sandbox needs it.
+pub struct ResourceHandle {
     name: String,
     undo: Arc<TrackedUndo>,
     timeout: Duration,
 }
 
-impl ResourceGuard {
+impl ResourceHandle {
     async fn create(
         attempt: Arc<Attempt>,
         noun: &str,
@@ -152,13 +153,13 @@ impl ResourceGuard {
     /// Removes it now, and confirms that it is gone. After a failure, the test's end tries again.
     pub async fn delete(&self) -> Result<()> {
         let (undo, deadline) = (Arc::clone(&self.undo), Deadline::after(self.timeout));
-        off_thread(move |_| undo.carry_out(deadline)).await
+        self.undo.shared.step(move |_| undo.carry_out(deadline)).await
     }
 }
 
-impl fmt::Debug for ResourceGuard {
+impl fmt::Debug for ResourceHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResourceGuard").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("ResourceHandle").field("name", &self.name).finish_non_exhaustive()
     }
 }
 

@@ -5,10 +5,11 @@ use std::io::{self, PipeWriter, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::attempt::background::Job;
-use crate::attempt::command::Request;
-use crate::util::process::{Lines, quote_under};
-use crate::util::threads::{lock, off_thread};
+use sandbox_harness_core::attempt::background::Job;
+use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::util::process::{Lines, quote_under};
+use sandbox_harness_core::util::threads::{lock, off_thread};
+
 use crate::{Error, Output, Result};
 
 /// How often a reader looks for new output.
@@ -81,7 +82,9 @@ impl Running {
         let failed = Error::io(format!("write to `{}`", self.job.line));
         off_thread(move |_| match &mut *lock(&pipe) {
             Some(pipe) => pipe.write_all(&bytes).map_err(failed),
-            None => Err(Error::Invalid("`send` needs a command that was given `open_stdin`".into())),
+            None => {
+                Err(Error::Invalid("`send` needs `open_stdin`, and in a sandbox it must come before any read".into()))
+            }
         })
         .await
     }
@@ -117,6 +120,8 @@ impl Running {
         &mut self,
         mut read: impl FnMut(&mut Self, bool) -> io::Result<Option<String>>,
     ) -> Result<Option<String>> {
+        // `sandbox exec` starts the command only at the end of its input.
+        lock(&self.input).take_if(|_| matches!(self.request.target, Target::Exec(_)));
         loop {
             let ended = self.job.result().is_some();
             let found = read(self, ended).map_err(Error::io(format!("read the output of `{}`", self.job.line)))?;

@@ -18,22 +18,19 @@
 //! ```
 
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Trial};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Overrides;
+use sandbox_harness_core::store::run_folder::Header;
 use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
 
 use super::attribute::{TestResult, run_body};
-use crate::clients::environment::Environment;
-use crate::store::run_folder::Header;
 use crate::{Fixture, Result};
-
-/// The body of a scenario.
-pub type Body = for<'a> fn(&'a Fixture) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 
 type Closure = dyn for<'a> Fn(&'a Fixture) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>> + Send + Sync;
 
@@ -41,7 +38,7 @@ type Closure = dyn for<'a> Fn(&'a Fixture) -> Pin<Box<dyn Future<Output = Result
 #[derive(Clone)]
 pub struct Scenario {
     name: String,
-    body: Arc<AssertUnwindSafe<Box<Closure>>>,
+    body: Arc<Closure>,
     ignored: Option<String>,
 }
 
@@ -57,11 +54,6 @@ macro_rules! scenarios {
 }
 
 impl Scenario {
-    /// A scenario. [`scenarios!`](crate::scenarios) is shorter.
-    pub fn new(name: impl Into<String>, body: Body) -> Self {
-        Self::boxed(name.into(), Box::new(body))
-    }
-
     /// A scenario from an async closure, so that a table can make them.
     ///
     /// ```
@@ -77,15 +69,11 @@ impl Scenario {
         body: impl AsyncFn(&Fixture) -> R + Send + Sync + 'static,
     ) -> Self {
         let body = Arc::new(body);
-        let closure: Box<Closure> = Box::new(move |fixture| {
+        let body: Arc<Closure> = Arc::new(move |fixture| {
             let body = Arc::clone(&body);
             Box::pin(async move { body(fixture).await.into_result() })
         });
-        Self::boxed(name.into(), closure)
-    }
-
-    fn boxed(name: String, body: Box<Closure>) -> Self {
-        Self { name, body: Arc::new(AssertUnwindSafe(body)), ignored: None }
+        Self { name: name.into(), body, ignored: None }
     }
 
     /// Marks it as ignored, as `#[ignore]` would.
@@ -98,8 +86,8 @@ impl Scenario {
     fn run(self, subcommand: &[&str]) -> Result<()> {
         let span = tracing::info_span!("scenario", name = self.name);
         let test = async {
-            let fixture = Fixture::start_as(Header::of_test(self.name, subcommand), Environment::default()).await?;
-            run_body(fixture, async |fixture| (self.body.0)(fixture).await).await
+            let fixture = Fixture::start_as(Header::of_test(self.name, subcommand), Overrides::default()).await?;
+            run_body(fixture, async |fixture| (self.body)(fixture).await).await
         };
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test.instrument(span))
     }

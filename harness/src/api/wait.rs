@@ -5,16 +5,19 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_harness_core::attempt::attachment::exit_status;
+use sandbox_harness_core::attempt::background::Job;
+use sandbox_harness_core::attempt::main_process::{self, LONGEST_LAG};
+use sandbox_harness_core::attempt::sandbox::TrackedSandbox;
+use sandbox_harness_core::attempt::{objects, startup};
+use sandbox_harness_core::cleanup::sandbox_log;
+use sandbox_harness_core::model::agreement::is_in_transition;
+use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::process::{Lines, quote, quote_under};
+
 use super::condition::{Condition, Kind};
 use super::guard::{SandboxGuard, exec_arguments};
-use crate::attempt::background::Job;
-use crate::attempt::main_process::{LONGEST_LAG, USUAL_LAG, describe_exit, exit_status};
-use crate::attempt::sandbox::TrackedSandbox;
-use crate::cleanup::sandbox_log;
-use crate::model::agreement::is_in_transition;
-use crate::store::run_folder::recording_cli::RecordingCli;
-use crate::util::deadline::Deadline;
-use crate::util::process::{Lines, quote, quote_under};
 use crate::{Error, Phase, Record, Result};
 
 /// The result of one look at a goal.
@@ -31,12 +34,7 @@ impl SandboxGuard {
     pub async fn wait_for(&self, phase: Phase) -> Result<Record> {
         self.wait(format!("be {phase}"), None, phase == Phase::Ready, move |sandbox, _, record| match &record.phase {
             found if *found == phase => Ok(Reached(record.clone())),
-            found if is_final(found) => Err(Error::Phase {
-                sandbox: sandbox.name.clone(),
-                wanted: phase.clone(),
-                found: found.clone(),
-                detail: how_it_ended(sandbox, record, USUAL_LAG),
-            }),
+            found if is_final(found) => Err(main_process::missed_phase(sandbox, record, phase.clone())),
             found => Ok(NotYet(format!("; it is {found}"))),
         })
         .await
@@ -50,7 +48,9 @@ impl SandboxGuard {
         self.wait("end its main process".into(), None, true, |sandbox, cli, record| {
             let lag = longest_lag(cli);
             Ok(if record.phase.is_terminal() {
-                Reached(Record { exit_code: sandbox.final_output(record, lag).status(), ..record.clone() })
+                let mut ended = record.clone();
+                ended.exit_code = main_process::final_output(sandbox, record, lag).status();
+                Reached(ended)
             } else {
                 NotYet(format!("; it is {}", record.phase))
             })
@@ -77,8 +77,7 @@ impl SandboxGuard {
             };
             match progress {
                 NotYet(_) if is_final(&record.phase) => {
-                    let (phase, detail) = (record.phase.clone(), how_it_ended(sandbox, record, longest_lag(cli)));
-                    Err(Error::Ended { sandbox: sandbox.name.clone(), phase, goal: kind.to_string(), detail })
+                    Err(main_process::missed_goal(sandbox, record, kind.to_string(), longest_lag(cli)))
                 }
                 progress => Ok(progress),
             }
@@ -113,13 +112,13 @@ impl SandboxGuard {
                 Err(deadline.missed(format!("sandbox {} to {goal}{last_seen}", sandbox.name)).into())
             };
             if needs_pod {
-                sandbox.coming_up(&cli.client.cancel, wait)
+                startup::coming_up(&sandbox, &cli.client.cancel, wait)
             } else {
-                wait().map_err(|error| sandbox.with_causes(error))
+                wait().map_err(|error| startup::with_causes(&sandbox, error))
             }
         })
         .await
-        .inspect_err(|_| self.sandbox.note_failed_wait())
+        .inspect_err(|_| self.sandbox.diagnosis.wait_failed())
     }
 }
 
@@ -132,17 +131,12 @@ fn longest_lag(cli: &RecordingCli) -> Duration {
     cli.client.deadline().remaining().min(LONGEST_LAG)
 }
 
-fn how_it_ended(sandbox: &TrackedSandbox, record: &Record, lag: Duration) -> String {
-    let output = record.phase.is_terminal().then(|| sandbox.final_output(record, lag));
-    output.as_ref().and_then(describe_exit).unwrap_or_default()
-}
-
 fn is_settled(sandbox: &TrackedSandbox, record: &Record, deadline: Deadline) -> Result<Progress<String>> {
     let phase = &record.phase;
     if is_in_transition(phase) {
         return Ok(NotYet(format!("; it is {phase}")));
     }
-    let lack = sandbox.disagreement(phase, deadline)?;
+    let lack = objects::lack(sandbox, phase, deadline)?;
     Ok(lack.map_or(Reached(String::new()), |lack| NotYet(format!("; the gateway says {phase}, but {lack}"))))
 }
 
@@ -162,7 +156,7 @@ fn has_printed(
     }
     let Some((job, streams)) = reader else { return Ok(NotYet(format!("; it is {}", record.phase))) };
     if record.phase.is_terminal() {
-        sandbox.await_last_output();
+        sandbox.attachment.await_last_output();
     }
     let result = job.result();
     for stream in streams {
@@ -172,7 +166,7 @@ fn has_printed(
     }
     // An attachment that ends without the process's status has failed, for example for want of ssh.
     if let Some(result) = result.filter(|_| record.phase == Phase::Ready && exit_status(job).is_none()) {
-        result.clone()?.checked().map_err(|error| sandbox.blame_main_process(error))?;
+        result.clone()?.checked().map_err(|error| main_process::blame(sandbox, error))?;
     }
     Ok(NotYet(quote_under("it has printed", &job.files.recent_text()?)))
 }

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness::Fixture;
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::faults::{CONTROL_VARIABLE, Control, Order};
-use sandbox_harness::tooling::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::control::Control;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, Order};
 use tempfile::TempDir;
 
 use crate::SANDBOX_E2E;

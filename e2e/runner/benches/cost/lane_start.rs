@@ -7,9 +7,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::kubernetes::Cluster;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::util::deadline::Deadline;
 
 use crate::SANDBOX_E2E;
 use crate::measure::{ratio, rotate};

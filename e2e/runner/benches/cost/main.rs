@@ -14,7 +14,7 @@ mod whole_test;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 
 const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 

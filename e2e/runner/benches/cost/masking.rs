@@ -1,7 +1,7 @@
 //! How fast secrets are masked, and that the time grows no faster than the text.
 
 use anyhow::Result;
-use sandbox_harness::tooling::util::{redact, redact_arguments};
+use sandbox_harness_core::util::redact::{redact, redact_arguments};
 
 use crate::measure::{ratio, rotate, row, time};
 

@@ -5,13 +5,17 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::{Cli, Environment, RecordingCli, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::LaneWarrant;
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::{Deadline, parallel};
 use sandbox_harness::{Fixture, SandboxGuard};
+use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::LaneWarrant;
+use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
 use crate::measure::{ratio, rotate, row, time};

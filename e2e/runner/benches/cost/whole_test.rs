@@ -4,7 +4,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use sandbox_harness::Fixture;
-use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
 
 use crate::measure::{ratio, rotate, time};
 use crate::roles::block_on;

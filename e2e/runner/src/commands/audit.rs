@@ -1,12 +1,12 @@
 //! `sandbox-e2e audit`: what is in the namespace, and which of it is a leak. It changes nothing.
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{Inventory, NamespaceAudit};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::Object;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::object::Object;
 use serde_json::json;
 
 use super::sandbox_table;
+use crate::audit::{Inventory, NamespaceAudit};
 use crate::sys::{status, ui};
 
 #[derive(clap::Args)]

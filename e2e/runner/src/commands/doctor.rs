@@ -1,7 +1,7 @@
 //! `sandbox-e2e doctor`.
 
 use anyhow::Result;
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 
 use crate::lane::checks::Checks;
 use crate::lane::{Plan, Target};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 
 use crate::lane::state::LaneFolder;
 use crate::lane::{Choice, StandingLane, holder, refuse_if_used};

@@ -1,7 +1,7 @@
 //! `sandbox-e2e env`.
 
 use anyhow::{Result, bail};
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 use serde_json::json;
 
 use crate::lane::{Choice, StandingLane, Variables};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sandbox_harness::timeline::Timeline;
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 
 use crate::explore::{self, Replay, Task};
 use crate::lane::{Lane, Target};

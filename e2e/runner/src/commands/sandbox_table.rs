@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{Noun, Row, Runs, Unchecked};
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::brief;
+use sandbox_harness_core::cleanup::runs::Runs;
+use sandbox_harness_core::model::item::Noun;
+use sandbox_harness_core::model::look::Unchecked;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::deadline::brief;
 
+use crate::audit::Row;
 use crate::sys::ui;
 
 /// Watches the Leases of the `undecided` runs, and says so, as that can take a Lease's whole duration.

@@ -1,13 +1,15 @@
 //! `sandbox-e2e sweep`.
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict, Sweep, Swept};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Select};
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::policy::ownership::OwnerStatus;
 use serde_json::json;
 
 use super::sandbox_table;
+use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
 use crate::lane::leftovers;
 use crate::run::dead_lanes::{LaneRow, LaneSweep};
 use crate::sys::{status, ui};

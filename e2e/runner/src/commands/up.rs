@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::names::RunId;
 
 use crate::lane::state::Turn;
 use crate::lane::{Plan, StandingLane, Target, Variables, holder};

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use sandbox_harness::timeline::What;
-use sandbox_harness::tooling::faults::{Order, ProbeSet};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::util::deadline::Deadline;
 
 use super::case::{Case, Disruption};
 use super::plan::TRACED;
 use super::trial::{CALL_TIMEOUT, Trial};
+use crate::explore::probe_set::ProbeSet;
 
 /// How long a request is held for the rest of its batch. Clients give up on one after about 30 s.
 const LONGEST_HOLD: Duration = Duration::from_secs(20);

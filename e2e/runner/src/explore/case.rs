@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::Verb;
-use sandbox_harness::tooling::util::brief;
+use sandbox_harness_core::util::deadline::brief;
 use serde::{Deserialize, Serialize};
 
 const MOST_STEPS: usize = 32;

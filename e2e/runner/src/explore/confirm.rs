@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Scope;
 
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness_core::util::threads::lock;
 
 use super::case::Case;
 use super::finding::Evidence;
@@ -49,9 +49,9 @@ impl Explorer {
     pub(super) fn confirm_new<'s>(&'s self, scope: &'s Scope<'s, '_>, suspects: Vec<Suspect>) {
         let mut candidates = Vec::new();
         for (case, outcome) in suspects {
-            let key = |rule| (case.id(rule), outcome.settled.state.to_string());
+            let key = |rule: &str| (case.id(rule), outcome.settled.state.to_string());
             let mut new = outcome.settled.broken.clone();
-            new.retain(|broken| lock(&self.confirmations.seen).insert(key(broken.rule)));
+            new.retain(|broken| lock(&self.confirmations.seen).insert(key(&broken.rule)));
             for broken in &new {
                 let evidence = Evidence { case: &case, outcome: &outcome, broken, needs_fault: true };
                 self.record(&evidence, 0, 0, false);
@@ -62,7 +62,7 @@ impl Explorer {
         self.confirmations
             .await_those(|earlier| candidates.iter().any(|(case, _)| case.id_prefix() == earlier.id_prefix()));
         let is_found = |id: String| lock(&self.findings).findings.iter().any(|finding| finding.id == id);
-        candidates.retain(|(case, new)| !new.iter().all(|broken| is_found(case.id(broken.rule))));
+        candidates.retain(|(case, new)| !new.iter().all(|broken| is_found(case.id(&broken.rule))));
         self.confirm(scope, candidates.into_iter().map(|(case, _)| case).collect());
     }
 
@@ -116,9 +116,9 @@ impl Explorer {
         outcomes.sort_by_key(|outcome| (outcome.log.is_empty(), outcome.mended.is_none()));
         let mut rules = HashSet::new();
         for outcome in &outcomes {
-            for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(broken.rule)) {
-                let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(broken.rule)).count();
-                let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(broken.rule));
+            for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(&broken.rule)) {
+                let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(&broken.rule)).count();
+                let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(&broken.rule));
                 // A replay asks whether a defect is still there, and once is enough to say that.
                 let is_finding = reproduced == TRIES || matches!(self.options.task, Task::Replay(_));
                 self.record(&Evidence { case, outcome, broken, needs_fault }, reproduced, outcomes.len(), is_finding);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use sandbox_harness::timeline::{Verb, What};
-use sandbox_harness::tooling::faults::BrokenRule;
+use sandbox_harness_core::model::faults::rules::BrokenRule;
 use serde_json::json;
 
 use super::case::{Case, Placement};
@@ -58,7 +58,7 @@ impl Explorer {
             title: evidence.title(),
             operation: case.operation().to_string(),
             fault: evidence.fault(),
-            rule: broken.rule.into(),
+            rule: broken.rule.clone(),
             state: outcome.settled.state.clone(),
             watched: std::time::Duration::from_secs(outcome.settled.watched.as_secs()),
             mended_by_repeating: outcome.mended,

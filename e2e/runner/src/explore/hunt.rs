@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use sandbox_harness::timeline::Verb;
-use sandbox_harness::tooling::util::{Deadline, lock, parallel};
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::{lock, parallel};
 
 use super::case::Case;
 use super::finding::Evidence;

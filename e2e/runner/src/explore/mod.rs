@@ -9,6 +9,7 @@ mod finding;
 mod hunt;
 mod mix;
 mod plan;
+mod probe_set;
 mod progress;
 mod regression;
 mod scheduler;
@@ -22,8 +23,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::invariants::Verdict;
-use sandbox_harness::tooling::faults::ProbeSet;
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness_core::util::threads::lock;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -31,6 +31,7 @@ use signal_hook::iterator::Signals;
 use self::case::Case;
 pub use self::hunt::Hunt;
 use self::scheduler::Scheduler;
+use crate::explore::probe_set::ProbeSet;
 use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
 use crate::sys::ui;
 

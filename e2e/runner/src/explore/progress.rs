@@ -5,7 +5,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use sandbox_harness::tooling::util::{Deadline, brief, lock};
+use sandbox_harness_core::util::deadline::{Deadline, brief};
+use sandbox_harness_core::util::threads::lock;
 
 use crate::sys::ui;
 

@@ -12,14 +12,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use sandbox_harness::Phase;
 use sandbox_harness::timeline::{Verb, What};
-use sandbox_harness::tooling::faults::{Order, Probe, ProbeSet};
-use sandbox_harness::tooling::util::{Deadline, lock, parallel};
+use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::{lock, parallel};
 
 use super::batch::{self, Manner};
 use super::case::Case;
 use super::progress::Progress;
 use super::slots::Slots;
 use super::trial::{Outcome, Trial};
+use crate::explore::probe_set::ProbeSet;
 use crate::sys::ui;
 
 /// How long a gateway gets to drop the record of a resource that is gone. Nothing else can remove
@@ -68,7 +71,7 @@ pub struct Scheduler {
     /// How long to wait for a periodic pass of the gateway.
     longest_period: Duration,
     /// The steps and the broken rules of each trial that has been examined.
-    examined: Mutex<HashSet<(Vec<String>, Vec<&'static str>)>>,
+    examined: Mutex<HashSet<(Vec<String>, Vec<String>)>>,
     /// Shared by whoever asks the gateway to change something, and held alone for a batch.
     gateway: RwLock<()>,
 }
@@ -177,7 +180,7 @@ impl Scheduler {
 
     fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
         let mut outcome = trial.judge(scrutiny.patience)?;
-        let rules: Vec<_> = outcome.settled.broken.iter().map(|broken| broken.rule).collect();
+        let rules: Vec<_> = outcome.settled.broken.iter().map(|broken| broken.rule.clone()).collect();
         let is_first = |_: &_| !rules.is_empty() && lock(&self.examined).insert((trial.case.describe(), rules));
         let Some(patience) = scrutiny.mend_within.filter(is_first) else { return Ok(outcome) };
         let names = [outcome.sandbox.clone()].into_iter().chain(trial.probe.id()).collect();

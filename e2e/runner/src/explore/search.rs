@@ -8,8 +8,10 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use sandbox_harness::faults::Point;
 use sandbox_harness::timeline::Verb;
-use sandbox_harness::tooling::faults::{Order, Probe};
-use sandbox_harness::tooling::util::{Deadline, lock, parallel};
+use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::{lock, parallel};
 use serde::Deserialize;
 
 use super::case::{Case, Step};
@@ -165,7 +167,7 @@ impl Explorer {
     }
 
     fn shrink<'s>(&'s self, scope: &'s Scope<'s, '_>, (case, outcome): Suspect) -> Suspect {
-        let rule = outcome.settled.broken[0].rule;
+        let rule = &outcome.settled.broken[0].rule.clone();
         self.scheduler
             .progress
             .say(format_args!("shrink a mix of {} that breaks {rule}", ui::count(case.steps.len(), "call")));

@@ -2,7 +2,7 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness_core::util::threads::lock;
 
 pub struct Slots {
     tickets: Mutex<Tickets>,
@@ -39,7 +39,7 @@ impl Slots {
 mod tests {
     use std::time::Duration;
 
-    use sandbox_harness::tooling::util::Deadline;
+    use sandbox_harness_core::util::deadline::Deadline;
 
     use super::*;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use sandbox_harness::faults::Fault;
 use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::timeline::{Timeline, Verb, What};
-use sandbox_harness::tooling::faults::{Probe, Settled};
+use sandbox_harness_core::attempt::probe::{Probe, Settled};
 
 use super::case::{Case, Step};
 use super::plan::TRACED;

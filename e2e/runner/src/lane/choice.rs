@@ -1,10 +1,11 @@
 //! Which lane `env` and `down` mean.
 
 use anyhow::{Result, bail};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
 
-use super::state::Record;
+use super::state::LaneRecord;
 use super::{Lane, StandingLane};
 
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ pub struct Choice {
 
 impl Choice {
     /// Whether neither the flags nor the settings name another lane than this one.
-    pub fn admits(&self, record: &Record, environment: &Environment) -> Result<bool> {
+    pub fn admits(&self, record: &LaneRecord, environment: &Environment) -> Result<bool> {
         if let Some(run) = &self.run {
             return Ok(record.run == *run);
         }
@@ -40,8 +41,9 @@ impl Choice {
             }
         }
         let Settings { context, namespace, .. } = Settings::read(environment.clone())?;
-        let has_context = |record: &Record| context.as_ref().is_some_and(|(_, context)| record.has_context(context));
-        let hints: [&dyn Fn(&Record) -> bool; 3] =
+        let has_context =
+            |record: &LaneRecord| context.as_ref().is_some_and(|(_, context)| record.has_context(context));
+        let hints: [&dyn Fn(&LaneRecord) -> bool; 3] =
             [&|record| record.is_selected_in(environment), &has_context, &|record| {
                 has_context(record) && record.namespaces().contains(&*namespace)
             }];

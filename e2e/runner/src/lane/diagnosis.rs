@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Outlook, Select};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Outlook, Select};
+use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::Value;
 
-use super::LaneContext;
+use super::LaneHandle;
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::{Tool, last_lines};
 
@@ -24,7 +25,7 @@ pub fn gateway_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
 
 /// Runs `tool`, which waits for the Pods in `namespace`. If Kubernetes says that those will not come up,
 /// it fails early, with that cause.
-pub fn run_watching_pods(tool: Tool, lane: &LaneContext, namespace: &str) -> Result<()> {
+pub fn run_watching_pods(tool: Tool, lane: &LaneHandle, namespace: &str) -> Result<()> {
     let (cluster, patience) = (lane.cluster()?, lane.settings()?.stuck_timeout);
     let (mut next_look, mut stuck) = (Deadline::after(LOOK_INTERVAL), None);
     let check = || {
@@ -51,7 +52,7 @@ fn pods_in(namespace: &str) -> Select {
 }
 
 /// `error`, followed by the state of `namespace`, which teardown is about to destroy.
-pub fn add(error: anyhow::Error, lane: &LaneContext, namespace: &str) -> anyhow::Error {
+pub fn add(error: anyhow::Error, lane: &LaneHandle, namespace: &str) -> anyhow::Error {
     let Some(cluster) = lane.cluster().ok().filter(|_| !error.is::<Interrupted>()) else { return error };
     // What cannot be read is shown with the reason, so that it is not taken for "nothing there".
     let kubectl = |arguments: &[&str]| {

@@ -7,13 +7,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::brief;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::deadline::brief;
 
 use super::gateway::connect;
 use super::state::{LaneFolder, in_cluster};
 use super::users::Activity;
-use super::{ClusterSource, GatewaySource, LaneContext};
+use super::{ClusterSource, GatewaySource, LaneHandle};
 use crate::sys::background::{self, Background};
 use crate::sys::tool::check_server;
 use crate::sys::{interrupt, reaper, ui};
@@ -27,7 +27,7 @@ pub fn default_idle(environment: &Environment) -> Result<Duration> {
     Ok(environment.duration("SANDBOX_E2E_IDLE", Duration::from_secs(2 * 60 * 60))?)
 }
 
-impl LaneContext {
+impl LaneHandle {
     /// Starts the holder. After that, call [`let_go`](Self::let_go); after a failure, tear the lane down.
     pub fn start_holder(&mut self, idle: Duration) -> Result<()> {
         self.update(|record| {
@@ -61,7 +61,7 @@ pub fn hold(path: &Path) -> Result<()> {
     let is_chart = record.plan.gateway == GatewaySource::Chart;
     // Nothing is left of a local lane that has lost a server. Other lanes keep their sandboxes.
     let vital = if record.plan.cluster == ClusterSource::ControlPlane { record.local.logs.clone() } else { Vec::new() };
-    let mut lane = LaneContext::resume(record, Some(folder), Environment::default())?;
+    let mut lane = LaneHandle::resume(record, Some(folder), Environment::default())?;
     lane.take_ownership()?;
     in_cluster::resume(&mut lane)?;
     if is_chart {

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::{Cli, Environment, Settings};
-use sandbox_harness::tooling::util::{Deadline, parallel};
+use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::parallel;
 use walkdir::WalkDir;
 
 use super::gateway::chart::Chart;
-use super::state::Record;
-use super::{ClusterSource, GatewaySource, LaneContext, Plan};
+use super::state::LaneRecord;
+use super::{ClusterSource, GatewaySource, LaneHandle, Plan};
 use crate::sys::tool::Tool;
 
 const CLI: &str = "OPENSHELL_BIN";
@@ -44,13 +47,13 @@ struct Inputs {
 }
 
 /// Puts the inputs in the record. It comes before set-up reads them, so that an edit meanwhile counts as a change.
-pub fn note(lane: &LaneContext) -> Result<()> {
+pub fn note(lane: &LaneHandle) -> Result<()> {
     let Inputs { settings, contents } = Inputs::read(&lane.record().plan, &lane.environment)?;
     lane.update(|record| (record.local.settings, record.local.contents) = (settings, Some(contents)))
 }
 
 /// `environment` as `env` leaves it: with the lane's CLI and address, and its value for each setting that is not set.
-pub fn adopted(record: &Record, environment: &Environment) -> Environment {
+pub fn adopted(record: &LaneRecord, environment: &Environment) -> Environment {
     let mut adopted = environment.clone();
     for name in SETTINGS.into_iter().chain([CLI]) {
         let own = environment.text(name).filter(|_| ![CLI, HOST].contains(&name));
@@ -63,13 +66,13 @@ pub fn adopted(record: &Record, environment: &Environment) -> Environment {
 }
 
 /// The settings that the lane was set up without, and that a shell must not keep from another lane.
-pub fn absent(record: &Record) -> impl Iterator<Item = &'static str> {
+pub fn absent(record: &LaneRecord) -> impl Iterator<Item = &'static str> {
     let is_chart = record.plan.gateway == GatewaySource::Chart;
     SETTINGS.into_iter().filter(move |name| is_chart && !record.local.settings.contains_key(*name))
 }
 
 /// How the lane differs from the one that `environment` would set up now, one line for each thing.
-pub fn differences(record: &Record, environment: &Environment) -> Result<Vec<String>> {
+pub fn differences(record: &LaneRecord, environment: &Environment) -> Result<Vec<String>> {
     let (settings, Some(contents)) = (&record.local.settings, &record.local.contents) else {
         return Ok(vec!["an earlier sandbox-e2e set it up".into()]);
     };

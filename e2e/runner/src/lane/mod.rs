@@ -3,10 +3,10 @@
 pub mod checks;
 mod choice;
 mod cluster;
-mod context;
 pub mod control;
 mod diagnosis;
 mod gateway;
+mod handle;
 pub mod holder;
 mod inputs;
 mod interposer;
@@ -20,24 +20,24 @@ mod variables;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::{Kind, Object};
-use sandbox_harness::tooling::policy::RUN_LABEL;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::RUN_LABEL;
 use serde::{Deserialize, Serialize};
 
 pub use self::choice::Choice;
 pub use self::cluster::provider::Provider;
 use self::cluster::{control_plane, kubeconfig};
-pub use self::context::LaneContext;
 pub use self::diagnosis::{CONTROLLER_NAMESPACE, gateway_pods};
 pub use self::gateway::connect::reconnect;
 pub use self::gateway::leftovers;
 use self::gateway::{helm, install, simulator};
+pub use self::handle::LaneHandle;
 pub use self::options::{Lane, SandboxApi, Target};
 pub use self::standing::StandingLane;
 pub use self::teardown::Unfinished;
-use self::teardown::{Spared, Undo};
+use self::teardown::{Spared, TeardownStep};
 pub use self::users::refuse_if_used;
 pub use self::variables::Variables;
 use crate::sys::ui;
@@ -108,7 +108,7 @@ impl Plan {
     }
 
     /// Sets the lane up. Whether or not that succeeds, its record says what to undo.
-    pub fn set_up(&self, lane: &mut LaneContext) -> Result<()> {
+    pub fn set_up(&self, lane: &mut LaneHandle) -> Result<()> {
         let api = self.api.unwrap_or_default();
         inputs::note(lane)?;
         control::withhold(lane);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 use serde::{Deserialize, Serialize};
 
 /// Where tests run.

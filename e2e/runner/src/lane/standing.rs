@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::{Deadline, brief};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::deadline::{Deadline, brief};
 use tempfile::NamedTempFile;
 
 use super::gateway::{Helm, connect};
-use super::state::{LaneFolder, Record, is_private};
-use super::{ClusterSource, GatewaySource, LaneContext, Plan, inputs};
+use super::state::{LaneFolder, LaneRecord, is_private};
+use super::{ClusterSource, GatewaySource, LaneHandle, Plan, inputs};
 use crate::sys::presence;
 use crate::sys::tool::check_server;
 
@@ -19,7 +20,7 @@ const REACH: Duration = Duration::from_secs(20);
 /// A lane that a holder keeps up.
 pub struct StandingLane {
     pub folder: LaneFolder,
-    pub record: Record,
+    pub record: LaneRecord,
     /// Names this process to a `down` that it is in the way of.
     presence: Option<NamedTempFile>,
 }
@@ -126,10 +127,10 @@ impl StandingLane {
     }
 
     fn check_health(&self, environment: &Environment) -> Result<()> {
-        let Record { plan, local, namespace, run, .. } = &self.record;
+        let LaneRecord { plan, local, namespace, run, .. } = &self.record;
         ensure!(is_private(&local.scratch), "its folder {} has gone", local.scratch.display());
         self.check()?;
-        let lane = LaneContext::resume(self.record.clone(), None, environment.clone())?;
+        let lane = LaneHandle::resume(self.record.clone(), None, environment.clone())?;
         lane.cluster()?.by(Deadline::after(REACH)).get("/version")?;
         if plan.gateway == GatewaySource::Chart {
             Helm::new(lane.cluster_environment(), namespace)?.check_unchanged(run)?;

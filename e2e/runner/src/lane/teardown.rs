@@ -7,19 +7,20 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Result;
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::{lock, shell_line};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::process::shell_line;
+use sandbox_harness_core::util::threads::lock;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{agent_sandbox, namespace};
 use super::gateway::{RELEASE, openshift, uninstall};
-use super::state::{Record, in_cluster};
-use super::{ClusterSource, LaneContext, Provider};
+use super::state::{LaneRecord, in_cluster};
+use super::{ClusterSource, LaneHandle, Provider};
 use crate::sys::ui;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
-pub enum Undo {
+pub enum TeardownStep {
     Cluster {
         provider: Provider,
     },
@@ -55,7 +56,7 @@ pub struct Unfinished {
     pub by_hand: Vec<String>,
 }
 
-impl Undo {
+impl TeardownStep {
     /// The step as a phrase, for progress lines and errors.
     fn describe(&self, run: &RunId) -> String {
         match self {
@@ -69,7 +70,7 @@ impl Undo {
     }
 
     /// The command with which a user can do it.
-    fn by_hand(&self, record: &Record) -> String {
+    fn by_hand(&self, record: &LaneRecord) -> String {
         let (run, namespace) = (&record.run, record.namespace.as_str());
         let context = if let ClusterSource::Context(context) = &record.plan.cluster { context.as_str() } else { "" };
         let delete =
@@ -93,7 +94,7 @@ impl Undo {
         format!("{command}  # {}", self.describe(run))
     }
 
-    fn carry_out(&self, lane: &LaneContext) -> Result<()> {
+    fn carry_out(&self, lane: &LaneHandle) -> Result<()> {
         match self {
             Self::Cluster { provider } => provider.delete(lane),
             Self::Namespace { name } => namespace::remove(lane, name),
@@ -105,14 +106,14 @@ impl Undo {
     }
 }
 
-impl LaneContext {
+impl LaneHandle {
     /// Carries out every undo step, latest first, and closes the lane. One failure never stops the next.
     pub fn tear_down(mut self) -> Unfinished {
         let mut unfinished = Unfinished::default();
         self.forward = None;
         let record = self.record();
         for (index, step) in record.undo.iter().enumerate().rev() {
-            if let Undo::ClusterRecord { lease } = step {
+            if let TeardownStep::ClusterRecord { lease } = step {
                 self.renewal = None;
                 // A step that failed needs the record, for a later run to try it again.
                 if lock(&self.record).undo.len() > index + 1 {

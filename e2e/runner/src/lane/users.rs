@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::cleanup::{Backends, OwnerStatus, Runs};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::{Cluster, Select};
-use sandbox_harness::tooling::store::{Lease, LedgerContents, RunId};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::cleanup::backends::Backends;
+use sandbox_harness_core::cleanup::runs::Runs;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::store::ledger::LedgerContents;
+use sandbox_harness_core::util::deadline::Deadline;
 
-use super::state::{LaneFolder, Record, in_cluster, is_private};
-use super::{GatewaySource, LaneContext};
+use super::state::{LaneFolder, LaneRecord, in_cluster, is_private};
+use super::{GatewaySource, LaneHandle};
 use crate::sys::{presence, ui};
 
 /// Lets a call that is under way end, or the watchdog of a test that has just ended.
@@ -20,13 +24,13 @@ const GRACE: Duration = Duration::from_secs(3);
 const LOOK: Duration = Duration::from_secs(5);
 
 /// Fails, and names them, if the lane has users.
-pub fn refuse_if_used(record: &Record, environment: &Environment) -> Result<()> {
+pub fn refuse_if_used(record: &LaneRecord, environment: &Environment) -> Result<()> {
     // Without its private folder, nobody can reach it.
     if !is_private(&record.local.scratch) {
         return Ok(());
     }
     let find = || {
-        let users = Users::of(&LaneContext::for_teardown(record.clone(), None, environment.clone())?)?;
+        let users = Users::of(&LaneHandle::for_teardown(record.clone(), None, environment.clone())?)?;
         let here = || anyhow::Ok(users.on_this_machine(&users.backends.ledgers.read_open(None)?));
         let is_quiet = Deadline::after(GRACE).ticks().any(|()| here().is_ok_and(|here| here.is_empty()));
         let elsewhere = if is_quiet { users.elsewhere()? } else { Vec::new() };
@@ -39,13 +43,13 @@ pub fn refuse_if_used(record: &Record, environment: &Environment) -> Result<()> 
 }
 
 struct Users {
-    record: Record,
+    record: LaneRecord,
     backends: Backends,
     cluster: Cluster,
 }
 
 impl Users {
-    fn of(lane: &LaneContext) -> Result<Self> {
+    fn of(lane: &LaneHandle) -> Result<Self> {
         Ok(Self { record: lane.record(), backends: Backends::new(lane.settings()?)?, cluster: lane.cluster()? })
     }
 
@@ -100,7 +104,7 @@ struct Snapshot {
 }
 
 impl Activity {
-    pub fn new(lane: &LaneContext) -> Result<Self> {
+    pub fn new(lane: &LaneHandle) -> Result<Self> {
         Ok(Self { users: Users::of(lane)?, last: Snapshot::default(), changed: Instant::now() })
     }
 

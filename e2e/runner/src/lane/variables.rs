@@ -5,11 +5,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::shell_line;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::process::shell_line;
 
 use super::inputs;
-use super::state::{LANES_DIR, LaneFolder, Record};
+use super::state::{LANES_DIR, LaneFolder, LaneRecord};
 
 pub struct Variables {
     pub set: BTreeMap<String, String>,
@@ -18,7 +18,7 @@ pub struct Variables {
 }
 
 impl Variables {
-    pub fn of(folder: &LaneFolder, record: &Record) -> Result<Self> {
+    pub fn of(folder: &LaneFolder, record: &LaneRecord) -> Result<Self> {
         let mut environment = Environment::default();
         record.apply_variables(&mut environment)?;
         let names = record.local.variables.keys();
@@ -41,7 +41,7 @@ impl Variables {
 
     /// Writes a dotenv file, and returns a path to it that is the same each time this kind of lane is up.
     /// If another lane of the kind has that path, the file's own is returned.
-    pub fn write_file(&self, folder: &LaneFolder, record: &Record) -> Result<PathBuf> {
+    pub fn write_file(&self, folder: &LaneFolder, record: &LaneRecord) -> Result<PathBuf> {
         let lines = self.set.iter().map(|(name, value)| format!("{name}={}\n", shell_line([value])));
         // Such a file cannot unset what an IDE inherits, but a blank value counts as none.
         let inherited = self.unset.iter().filter(|name| Environment::default().text(name).is_some());
@@ -57,13 +57,13 @@ impl Variables {
 }
 
 /// Removes the link of [`Variables::write_file`], unless it leads to another lane by now.
-pub fn remove_file_link(folder: &LaneFolder, record: &Record) {
+pub fn remove_file_link(folder: &LaneFolder, record: &LaneRecord) {
     let (file, link) = file_and_link(folder, record);
     if fs::read_link(&link).is_ok_and(|target| target == file) {
         let _ = fs::remove_file(link);
     }
 }
 
-fn file_and_link(folder: &LaneFolder, record: &Record) -> (PathBuf, PathBuf) {
+fn file_and_link(folder: &LaneFolder, record: &LaneRecord) -> (PathBuf, PathBuf) {
     (record.local.scratch.join("lane.env"), folder.path.with_file_name(format!("{}.env", record.plan.lane)))
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::timeline::{Outcome, Timeline, What};
-use sandbox_harness::tooling::store::{Header, MOST_MESSAGE_BYTES, discard_evidence, last_call, read_timeline};
-use sandbox_harness::tooling::util::shorten;
+use sandbox_harness_core::model::timeline::describe::last_call;
+use sandbox_harness_core::store::run_folder::{Header, MOST_MESSAGE_BYTES, discard_evidence, read_timeline};
+use sandbox_harness_core::util::text::shorten;
 use serde::Serialize;
 
 use crate::report::summary::{Flaky, Summary};
@@ -215,11 +216,11 @@ fn violations(timeline: &Timeline) -> Vec<Violation> {
             _ => None,
         })
         .collect();
-    if let Verdict::Violated(findings) = timeline.check(invariants::ALL) {
-        violations.extend(findings.into_iter().map(|found| Violation {
+    if let Verdict::Violated(breaches) = timeline.check(invariants::ALL) {
+        violations.extend(breaches.into_iter().map(|found| Violation {
             at: found.at,
             sandbox: found.sandbox,
-            invariant: found.invariant.into(),
+            invariant: found.invariant,
             message: found.message,
         }));
     }

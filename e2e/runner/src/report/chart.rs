@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use sandbox_harness::timeline::{Event, Life, Verb, What};
-use sandbox_harness::tooling::util::brief;
+use sandbox_harness_core::util::deadline::brief;
 use serde::Serialize;
 
 use super::attempt::Attempt;

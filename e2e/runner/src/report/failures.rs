@@ -1,6 +1,6 @@
 //! What the terminal says about each test that did not pass, when a run ends.
 
-use sandbox_harness::tooling::util::shorten;
+use sandbox_harness_core::util::text::shorten;
 
 use super::attempt::{Attempt, Standing};
 use super::summary::Summary;

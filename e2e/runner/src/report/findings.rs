@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::timeline::Event;
-use sandbox_harness::tooling::faults::SandboxState;
-use sandbox_harness::tooling::util::brief;
+use sandbox_harness_core::model::faults::rules::SandboxState;
+use sandbox_harness_core::util::deadline::brief;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -147,7 +147,7 @@ impl Finding {
     /// All but the evidence, for a terminal or a JUnit failure.
     pub fn describe(&self) -> String {
         let Self { title, reproduced, tries, replay, .. } = self;
-        let replay = sandbox_harness::tooling::util::shell_line(["--replay", replay]);
+        let replay = sandbox_harness_core::util::process::shell_line(["--replay", replay]);
         let (steps, left) = (self.steps.join("; "), self.aftermath());
         format!(
             "{title}\n  steps   {steps}\n  left    {left}\n  seen    {reproduced} of {tries} times\n  rerun   {replay}"

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
 use sandbox_harness::timeline::{Timeline, What};
-use sandbox_harness::tooling::util::shell_line;
+use sandbox_harness_core::util::process::shell_line;
 use serde::Serialize;
 
 use super::chart::Axis;

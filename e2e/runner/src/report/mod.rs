@@ -15,7 +15,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::Environment;
+use sandbox_harness_core::clients::environment::Environment;
 
 use self::attempt::{Attempt, Standing};
 use self::findings::Findings;

@@ -8,7 +8,8 @@ use anyhow::Result;
 use minijinja::value::{Serde, Value};
 use minijinja::{Environment, UndefinedBehavior};
 use sandbox_harness::timeline::{Event, Timeline, What};
-use sandbox_harness::tooling::util::{brief, tail};
+use sandbox_harness_core::util::deadline::brief;
+use sandbox_harness_core::util::text::tail;
 use serde::Serialize;
 use walkdir::WalkDir;
 

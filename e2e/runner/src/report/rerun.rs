@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::store::Header;
-use sandbox_harness::tooling::util::{Sensitivity, redact, sensitivity_of, shell_line};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::store::run_folder::Header;
+use sandbox_harness_core::util::process::shell_line;
+use sandbox_harness_core::util::redact::{redact, sensitivity_of};
+use sandbox_harness_core::util::tether::Sensitivity;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::tool::own_program;

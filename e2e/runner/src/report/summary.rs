@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::cleanup::{Claim, State};
-use sandbox_harness::tooling::util::shell_line;
+use sandbox_harness_core::model::claim::{Claim, State};
+use sandbox_harness_core::util::process::shell_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -213,7 +213,7 @@ impl fmt::Display for Sandboxes {
 mod tests {
     use std::time::Duration;
 
-    use sandbox_harness::tooling::cleanup::Proof;
+    use sandbox_harness_core::model::claim::Proof;
 
     use super::*;
 

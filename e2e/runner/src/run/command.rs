@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::deadline::Deadline;
 use wait_timeout::ChildExt;
 
 use super::relay::Relay;

@@ -3,14 +3,17 @@
 //! On this machine a lane is dead when nobody holds its lock. From elsewhere, its Lease decides.
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{OwnerStatus, RowVerdict, Runs};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::kubernetes::Cluster;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::cleanup::runs::Runs;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::policy::ownership::OwnerStatus;
 use serde::Serialize;
 
 use super::takedown;
-use crate::lane::state::{LaneFolder, Record, in_cluster};
+use crate::audit::RowVerdict;
+use crate::lane::state::{LaneFolder, LaneRecord, in_cluster};
 use crate::lane::{ClusterSource, GatewaySource, Plan, Provider, Unfinished};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::ui;
@@ -87,7 +90,7 @@ impl LaneSweep<'_> {
     }
 
     /// The dead lanes of this machine that `wanted` accepts.
-    fn local(&self, wanted: impl Fn(&Record) -> bool) -> Result<Vec<LaneRow>> {
+    fn local(&self, wanted: impl Fn(&LaneRecord) -> bool) -> Result<Vec<LaneRow>> {
         let mut rows = Vec::new();
         for (folder, record) in LaneFolder::list(self.environment)? {
             if wanted(&record) && self.covers(&record.run) && !folder.has_owner() {
@@ -121,7 +124,7 @@ impl LaneSweep<'_> {
             dead.into_iter().try_for_each(|id| runs.release(id))?;
         }
         let is_dead = |id: &RunId| matches!(runs.status(id), OwnerStatus::Dead | OwnerStatus::NoLease);
-        let judge = |record: &Record| match in_cluster::lease_id(record) {
+        let judge = |record: &LaneRecord| match in_cluster::lease_id(record) {
             Some(id) if watched.contains(&id) && is_dead(id) => {
                 self.remove(record, || takedown::take_down(record.clone(), None, self.environment))
             }
@@ -161,7 +164,7 @@ impl LaneSweep<'_> {
         Ok(rows)
     }
 
-    fn remove(&self, record: &Record, take_down: impl FnOnce() -> Result<Unfinished>) -> LaneRow {
+    fn remove(&self, record: &LaneRecord, take_down: impl FnOnce() -> Result<Unfinished>) -> LaneRow {
         if self.dry_run {
             return row(record, RowVerdict::WouldRemove, "its run is over".into());
         }
@@ -180,7 +183,7 @@ impl LaneSweep<'_> {
     }
 }
 
-fn row(record: &Record, verdict: RowVerdict, why: String) -> LaneRow {
+fn row(record: &LaneRecord, verdict: RowVerdict, why: String) -> LaneRow {
     let namespace = matches!(record.plan.cluster, ClusterSource::Context(_)).then(|| record.namespace.clone());
     let what = match &namespace {
         Some(namespace) => format!("release in namespace {namespace}"),

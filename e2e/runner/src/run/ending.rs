@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use sandbox_harness::tooling::util::losses;
+use sandbox_harness_core::util::tether::losses;
 
 use crate::lane::Unfinished;
 use crate::report::Report;

@@ -1,8 +1,8 @@
 //! Puts the findings of the run's final audit into its summary.
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::cleanup::FinalAudit;
 
+use crate::audit::FinalAudit;
 use crate::report::summary::{Sandboxes, Summary};
 
 /// Fails if the audit is incomplete. What it did find is in `summary` either way.

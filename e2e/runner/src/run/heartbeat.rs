@@ -5,11 +5,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{FinalAudit, Inventory};
-use sandbox_harness::tooling::kubernetes::Cluster;
-use sandbox_harness::tooling::store::{Lease, RunId};
-use sandbox_harness::tooling::util::{Deadline, brief};
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::util::deadline::{Deadline, brief};
 
+use crate::audit::{FinalAudit, Inventory};
 use crate::report::summary::Summary;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;

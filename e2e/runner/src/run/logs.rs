@@ -3,15 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sandbox_harness::tooling::cleanup::save_logs;
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
-use sandbox_harness::tooling::store::save_log;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::cleanup::snapshot::save_logs;
+use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::store::run_folder::save_log;
+use sandbox_harness_core::util::deadline::Deadline;
 
+use crate::audit::Inventory;
 use crate::lane::{CONTROLLER_NAMESPACE, gateway_pods};
 use crate::report::summary::Summary;
-use sandbox_harness::tooling::cleanup::Inventory;
-use sandbox_harness::tooling::clients::Cli;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -16,17 +16,19 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::cleanup::{FinalAudit, Inventory};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::{redact_arguments, shell_line};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::process::shell_line;
+use sandbox_harness_core::util::redact::redact_arguments;
 
 pub use self::ending::report_unfinished;
 use self::ending::{list, report_and_summarise};
 use self::heartbeat::Heartbeat;
 use self::relay::Relay;
 use self::sweeper::Sweeper;
-use crate::lane::{ClusterSource, GatewaySource, LaneContext, Plan, StandingLane, Target, holder};
+use crate::audit::{FinalAudit, Inventory};
+use crate::lane::{ClusterSource, GatewaySource, LaneHandle, Plan, StandingLane, Target, holder};
 use crate::report::rerun::Invocation;
 use crate::report::summary::{self, Summary};
 use crate::sys::interrupt::{self, Interrupted};
@@ -143,7 +145,7 @@ impl Run {
     }
 
     /// Hands the lane to a holder if kept sandboxes need it, and says whether it did.
-    fn keep_up(&self, plan: &Plan, lane: &mut LaneContext) -> Result<bool> {
+    fn keep_up(&self, plan: &Plan, lane: &mut LaneHandle) -> Result<bool> {
         if self.summary.kept.is_empty() || plan.gateway == GatewaySource::Running {
             return Ok(false);
         }

@@ -17,8 +17,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::fs::OFlags;
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
-use sandbox_harness::tooling::clients::{Environment, NOTICES_VARIABLE};
-use sandbox_harness::tooling::util::{Known, Notice, lock, take_notice, terminal};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::NOTICES_VARIABLE;
+use sandbox_harness_core::util::process::terminal;
+use sandbox_harness_core::util::redact::{Known, take_notice};
+use sandbox_harness_core::util::tether::Notice;
+use sandbox_harness_core::util::threads::lock;
 use tempfile::TempPath;
 
 use crate::sys::tool::Tool;

@@ -1,12 +1,12 @@
 //! The beginning of a new lane, which `run` and `up` share.
 
 use anyhow::Result;
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::names::RunId;
 
 use super::dead_lanes;
 use super::ending::list;
-use crate::lane::{LaneContext, Plan, checks};
+use crate::lane::{LaneHandle, Plan, checks};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::{status, ui};
 
@@ -18,8 +18,8 @@ pub fn prepare(plan: &Plan, environment: &Environment) -> Result<()> {
 }
 
 /// Creates the lane's record and its helper process, and from then on turns signals into a cleanup.
-pub fn begin(plan: &Plan, run: RunId, environment: Environment) -> Result<LaneContext> {
-    let lane = LaneContext::create(plan, run, environment)?;
+pub fn begin(plan: &Plan, run: RunId, environment: Environment) -> Result<LaneHandle> {
+    let lane = LaneHandle::create(plan, run, environment)?;
     listen(lane.remaining_steps())?;
     Ok(lane)
 }

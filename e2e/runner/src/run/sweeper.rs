@@ -5,8 +5,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::cleanup::{Inventory, OwnerStatus, RowVerdict, Sweep, Swept};
+use sandbox_harness_core::policy::ownership::OwnerStatus;
 
+use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
 use crate::report::summary::Summary;
 use crate::sys::interrupt;
 

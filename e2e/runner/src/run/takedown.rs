@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::cleanup::{Inventory, RowVerdict, Sweep, Swept};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::deadline::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::lane::state::{LaneFolder, Record, in_cluster};
-use crate::lane::{LaneContext, Unfinished, reconnect};
+use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
+use crate::lane::state::{LaneFolder, LaneRecord, in_cluster};
+use crate::lane::{LaneHandle, Unfinished, reconnect};
 use crate::sys::tool::until;
 use crate::sys::{background, ui};
 
@@ -65,8 +65,8 @@ pub fn stop(folder: LaneFolder, force: bool, environment: &Environment) -> Resul
 }
 
 /// Removes the sandboxes while their gateway is still there, and then the lane.
-pub fn take_down(record: Record, folder: Option<LaneFolder>, environment: &Environment) -> Result<Unfinished> {
-    let mut lane = LaneContext::for_teardown(record, folder, environment.clone())?;
+pub fn take_down(record: LaneRecord, folder: Option<LaneFolder>, environment: &Environment) -> Result<Unfinished> {
+    let mut lane = LaneHandle::for_teardown(record, folder, environment.clone())?;
     let removed = in_cluster::resume(&mut lane).and_then(|()| reconnect(&mut lane)).and_then(|has_gateway| {
         if has_gateway { ui::step("remove the lane's sandboxes", || remove_sandboxes(&lane)) } else { Ok(()) }
     });
@@ -76,7 +76,7 @@ pub fn take_down(record: Record, folder: Option<LaneFolder>, environment: &Envir
 }
 
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run.
-fn remove_sandboxes(lane: &LaneContext) -> Result<()> {
+fn remove_sandboxes(lane: &LaneHandle) -> Result<()> {
     let (record, inventory) = (lane.record(), Inventory::new(lane.environment.clone())?);
     // A create may still be in flight.
     inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;

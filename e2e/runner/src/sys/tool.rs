@@ -10,8 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::{Deadline, Process, brief, redact, shell_line, strip_ansi};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::deadline::{Deadline, brief};
+use sandbox_harness_core::util::process::{Process, shell_line};
+use sandbox_harness_core::util::redact::redact;
+use sandbox_harness_core::util::text::strip_ansi;
 
 use crate::sys::reaper::Reaper;
 use crate::sys::{interrupt, presence, ui};

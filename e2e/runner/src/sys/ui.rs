@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use console::{StyledObject, style};
 use indicatif::ProgressBar;
-use sandbox_harness::tooling::util::{brief, redact};
+use sandbox_harness_core::util::deadline::brief;
+use sandbox_harness_core::util::redact::redact;
 
 use crate::sys::interrupt::Interrupted;
 

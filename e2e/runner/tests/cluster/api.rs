@@ -1,7 +1,7 @@
 //! The parts of the library's surface that no scenario uses.
 
 use insta::assert_snapshot;
-use sandbox_harness::tooling::util::parallel;
+use sandbox_harness_core::util::threads::parallel;
 
 use crate::support::{NOTHING, World};
 
@@ -22,14 +22,11 @@ const _: fn(sandbox_harness::Fixture) = |fixture| {
     });
 };
 
-/// This compiles only if a command is still a plain future, and `finish_with` still infers its error.
+/// This compiles only if a command becomes a future that is `Send`, and `finish_with` infers its error.
 const _: fn(sandbox_harness::Fixture, sandbox_harness::SandboxGuard) = |fixture, sandbox| {
-    use futures_util::TryFutureExt;
-
     tokio::spawn(async move {
-        futures_util::future::try_join_all([sandbox.exec(["a"]), sandbox.exec(["b"])]).await?;
-        sandbox.try_exec(["a"]).map_ok(drop).await?;
-        tokio::spawn(fixture.openshell(["status"]));
+        tokio::try_join!(sandbox.exec(["a"]), sandbox.exec(["b"]))?;
+        tokio::spawn(fixture.openshell(["status"]).into_future());
         fixture.defer("a", fixture.openshell(["status"]));
         fixture.finish_with(Ok(())).await
     });
@@ -128,4 +125,10 @@ fn the_drop_in_does_what_openshells_guard_does() {
     assert!(calls.iter().any(|call| call.starts_with("openshell forward start 8123 e2e-")));
     let uploads = calls.iter().filter(|call| call.starts_with("openshell sandbox upload"));
     assert_eq!(uploads.map(|call| call.ends_with("--no-git-ignore")).collect::<Vec<_>>(), [true, true, false]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_command_in_a_sandbox_gets_what_was_sent_before_the_first_read() {
+    World::new().subject("uses::send_to_a_sandbox").run().passes();
 }

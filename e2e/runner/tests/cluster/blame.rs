@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use rustix::process::Signal;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::model::names::RunId;
 
 use crate::support::{Running, World};
 

@@ -4,7 +4,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
 use crate::support::{Done, Job, PATIENCE, World, until, variable};

@@ -1,6 +1,6 @@
 //! `.keep()` and `SANDBOX_E2E_KEEP`.
 
-use crate::support::World;
+use crate::support::{NOTHING, World, eventually_equals};
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
@@ -44,4 +44,17 @@ fn only_a_failed_tests_sandboxes_are_kept() {
     world.subject("ends::with_a_static").run().passes();
     world.await_watchdogs();
     assert_eq!(world.records(), ["abort", "error", "panic"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_guard_that_is_dropped_in_mid_test_removes_its_sandbox_whatever_is_kept() {
+    for (keep, left) in [("never", &[][..]), ("failed", &["last"])] {
+        let world = World::new();
+        let mut test = world.subject("uses::drop_and_go_on").env("SANDBOX_E2E_KEEP", keep).spawn();
+        test.reaches("ready");
+        eventually_equals(|| world.records(), NOTHING);
+        test.resume().fails().says("on purpose");
+        assert_eq!(world.records(), left);
+    }
 }

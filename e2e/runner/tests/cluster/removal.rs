@@ -1,7 +1,7 @@
 //! Each row of the removal table, and the wait for dependents.
 
 use insta::assert_snapshot;
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use crate::support::{Done, Job, NOTHING, Proxy, World, eventually_equals, processes_with};

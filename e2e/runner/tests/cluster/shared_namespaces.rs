@@ -1,6 +1,7 @@
 //! The shipped Role, less than that, and workspaces with namespaces of their own.
 
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::object::Kind;
 
 use crate::support::{NOTHING, World};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::Kind;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use crate::support::{Job, NOTHING, Running, World, unique, until};

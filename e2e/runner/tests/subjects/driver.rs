@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use sandbox_harness::tooling::clients::Environment;
 use sandbox_harness::{Fixture, Result, SandboxBuilder, SandboxGuard};
+use sandbox_harness_core::clients::environment::Environment;
 
 pub fn setting(name: &str) -> Option<String> {
     Environment::default().text(name)

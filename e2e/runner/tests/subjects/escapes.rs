@@ -142,14 +142,19 @@ async fn secrets_then_wait() -> Result<()> {
 
 #[tokio::test]
 async fn fail_with_odd_characters() -> Result<()> {
-    Fixture::named("odd \u{fffe}").await?.finish_with(Err(Error::Failed("odd \u{ffff} \u{1}".into()))).await
+    Fixture::builder()
+        .name("odd \u{fffe}")
+        .start()
+        .await?
+        .finish_with(Err(Error::Failed("odd \u{ffff} \u{1}".into())))
+        .await
 }
 
 #[tokio::test]
 async fn defer_a_delete_and_do_it_too() -> Result<()> {
     let fixture = Fixture::start().await?;
+    fixture.defer_openshell(["workspace", "delete", "team"]).await?;
     fixture.openshell(["workspace", "create", "--name", "team"]).await?;
-    fixture.defer("delete the workspace", fixture.openshell(["workspace", "delete", "team"]));
     fixture.openshell(["workspace", "delete", "team"]).await?;
     fixture.finish().await
 }

@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::faults::{CONTROL_VARIABLE, Control, Order};
+use sandbox_harness_core::clients::control::Control;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, Order};
 use serde_json::Value;
 
 #[test]

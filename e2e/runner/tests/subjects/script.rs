@@ -62,6 +62,8 @@ impl Script<'_> {
                 fixture.openshell(["sandbox", "create", "--detach", "--name", name]).await?;
             }
             ("exec", Some(sandbox)) => drop(sandbox.exec(["true"]).await?),
+            ("intrude", Some(sandbox)) => drop(sandbox.exec(["touch", "intruder"]).await),
+            ("sleep", _) => tokio::time::sleep(Duration::from_secs(1)).await,
             ("stop", Some(sandbox)) => sandbox.stop().await?,
             ("delete", Some(sandbox)) => sandbox.delete().await?,
             ("drop-in-task", _) => {
@@ -71,7 +73,7 @@ impl Script<'_> {
             ("chdir", _) => std::env::set_current_dir("/")?,
             ("fork", _) => drop(fork_a_daemon(5)),
             ("empty-state", _) => drop(std::fs::remove_dir_all(setting("SANDBOX_E2E_STATE_DIR").unwrap_or_default())),
-            ("exec" | "stop" | "delete", None) => {}
+            ("exec" | "intrude" | "stop" | "delete", None) => {}
             _ => panic!("there is no step {step}"),
         }
         Ok(())

@@ -162,3 +162,26 @@ async fn an_assertion_that_is_retried(fixture: &Fixture) -> Result<()> {
     fixture.eventually(std::time::Duration::from_secs(60), check).await?;
     panic!("for real")
 }
+
+/// It is run with `SANDBOX_E2E_KEEP=failed`, and without.
+#[sandbox_harness::test]
+async fn drop_and_go_on(fixture: &Fixture) -> Result<()> {
+    drop(fixture.sandbox().name("first").create().await?);
+    assert!(fixture.get("first").await?.is_none());
+    drop(fixture.sandbox().name("second").create().await?);
+    crate::driver::pause("ready", "").await;
+    let _last = fixture.sandbox().name("last").create().await?;
+    Err(Error::Failed("on purpose".into()))
+}
+
+#[sandbox_harness::test]
+async fn send_to_a_sandbox(fixture: &Fixture) -> Result<()> {
+    let sandbox = fixture.sandbox().create().await?;
+    let mut sort = sandbox.exec(["sort"]).open_stdin().spawn().await?;
+    sort.send("b\n").await?;
+    sort.send("a\n").await?;
+    assert_eq!(sort.next_line().await?.as_deref(), Some("a"));
+    assert!(sort.send("c\n").await.is_err_and(|error| error.to_string().contains("before any read")));
+    assert_eq!(sort.wait().await?.stdout(), "a\nb\n");
+    Ok(())
+}

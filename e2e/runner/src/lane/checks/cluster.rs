@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::{Cli, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind};
-use sandbox_harness::tooling::util::{Deadline, parallel};
+use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
 use super::{Checks, refuse_existing_release};

@@ -7,9 +7,10 @@ mod tools;
 use std::fmt::Display;
 
 use anyhow::{Result, bail};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::store::Lease;
-use sandbox_harness::tooling::util::redact;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::util::redact::redact;
 
 use crate::lane::gateway::Helm;
 use crate::lane::{ClusterSource, GatewaySource, Plan, holder, install_timeout};

@@ -1,7 +1,8 @@
 //! Whether the gateway's and the sandboxes' volume claims, which name no class, can be bound.
 
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::Kind;
 use serde_json::Value;
 
 use super::Checks;

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use sandbox_harness::tooling::clients::{Cli, Environment, Settings};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::util::deadline::Deadline;
 
 use super::Checks;
 use crate::lane::cluster::agent_sandbox::Manifest;

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::util::redact;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::util::redact::redact;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::lane::diagnosis::{self, CONTROLLER_NAMESPACE};
 use crate::lane::gateway::leftovers::{self, sandboxes, serves_sandboxes};
-use crate::lane::{LaneContext, SandboxApi, Spared, Undo, install_timeout};
+use crate::lane::{LaneHandle, SandboxApi, Spared, TeardownStep, install_timeout};
 use crate::sys::tool::{Tool, until};
 use crate::sys::ui;
 
@@ -48,7 +49,7 @@ impl Manifest {
     }
 }
 
-pub fn ensure(lane: &LaneContext, api: Option<SandboxApi>) -> Result<()> {
+pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
     let cluster = lane.cluster()?;
     if serves_sandboxes(&cluster)? {
         return Ok(cluster.sandbox_kind().map(drop)?);
@@ -65,7 +66,7 @@ pub fn ensure(lane: &LaneContext, api: Option<SandboxApi>) -> Result<()> {
         }
         let installed = Installed { source: redact(&source), objects: objects.iter().map(reference).collect() };
         installed.await_absence(lane)?;
-        lane.will_undo(Undo::AgentSandbox(installed))?;
+        lane.will_undo(TeardownStep::AgentSandbox(installed))?;
         kubectl(lane, "create", objects)?.run()?;
 
         until("the Sandbox API to be served", ROLLOUT, || Ok(serves_sandboxes(&cluster)?.then_some(())))?;
@@ -86,7 +87,7 @@ pub struct Installed {
 
 impl Installed {
     /// Deletes the objects that carry this lane's label, unless somebody has a Sandbox.
-    pub fn remove(&self, lane: &LaneContext) -> Result<()> {
+    pub fn remove(&self, lane: &LaneHandle) -> Result<()> {
         let (cluster, timeout) = (lane.cluster()?, install_timeout(&lane.environment)?);
         // Another run may have won the race to create them.
         let (warrant, present) = (lane.warrant()?, self.present(lane)?);
@@ -110,7 +111,7 @@ impl Installed {
     }
 
     /// Fails if parts of the manifest exist already. Those of an uninstall that is under way are waited for.
-    fn await_absence(&self, lane: &LaneContext) -> Result<()> {
+    fn await_absence(&self, lane: &LaneHandle) -> Result<()> {
         let present = || anyhow::Ok(Vec::from_iter(self.present(lane)?.iter().map(object)));
         let mut terminating = present()?;
         if terminating.is_empty() {
@@ -129,7 +130,7 @@ impl Installed {
         Ok(())
     }
 
-    fn present(&self, lane: &LaneContext) -> Result<Vec<Value>> {
+    fn present(&self, lane: &LaneHandle) -> Result<Vec<Value>> {
         items(&kubectl(lane, "get", self.objects.clone())?.args(["--ignore-not-found", "--output=json"]).run()?)
     }
 }
@@ -141,7 +142,7 @@ fn object(whole: &Value) -> Object {
 }
 
 /// `kubectl VERB` for a list of objects.
-fn kubectl(lane: &LaneContext, verb: &str, items: Vec<Value>) -> Result<Tool> {
+fn kubectl(lane: &LaneHandle, verb: &str, items: Vec<Value>) -> Result<Tool> {
     let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
     let file = lane.write("agent-sandbox.json", list.to_string())?;
     Ok(lane.kubectl().args([verb, "--filename"]).args([file]).within(ROLLOUT))

@@ -5,10 +5,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
-use crate::lane::{CRD, LaneContext, SandboxApi};
+use crate::lane::{CRD, LaneHandle, SandboxApi};
 use crate::sys::tool::{free_ports, until};
 use crate::sys::ui;
 
@@ -23,7 +24,7 @@ const STARTUP: Duration = Duration::from_secs(120);
 /// A free port may be taken between choosing it and binding it.
 const TRIES: usize = 3;
 
-pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
+pub fn start(lane: &mut LaneHandle, api: SandboxApi) -> Result<()> {
     lane.environment.set("SANDBOX_E2E_STATE_DIR", lane.path("ledgers"));
     lane.environment.set("SANDBOX_E2E_AUDIT_LOG", lane.path("audit.log"));
     lane.environment.set("KUBECACHEDIR", lane.path("kubectl-cache"));
@@ -58,7 +59,7 @@ pub fn start(lane: &mut LaneContext, api: SandboxApi) -> Result<()> {
     })
 }
 
-fn start_api_server(lane: &mut LaneContext) -> Result<Cluster> {
+fn start_api_server(lane: &mut LaneHandle) -> Result<Cluster> {
     let [api] = free_ports()?;
     write_credentials(lane, api)?;
 
@@ -103,7 +104,7 @@ fn start_api_server(lane: &mut LaneContext) -> Result<Cluster> {
     Ok(cluster)
 }
 
-fn write_credentials(lane: &mut LaneContext, port: u16) -> Result<()> {
+fn write_credentials(lane: &mut LaneHandle, port: u16) -> Result<()> {
     let (server, accounts) =
         (rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?, rcgen::KeyPair::generate()?);
     let certificate = lane.write("server.crt", server.cert.pem())?;

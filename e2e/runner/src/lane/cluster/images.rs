@@ -6,7 +6,7 @@
 use anyhow::Result;
 
 use super::provider::{Provider, SLOW};
-use crate::lane::LaneContext;
+use crate::lane::LaneHandle;
 use crate::sys::ui;
 
 /// `docker image save --platform` came with this version of Docker's API.
@@ -14,7 +14,7 @@ const PLATFORM_API: (u32, u32) = (1, 48);
 
 impl Provider {
     /// Loads those of `images` that Docker has. The cluster pulls the rest.
-    pub fn load_images(self, lane: &LaneContext, images: &[String]) -> Result<()> {
+    pub fn load_images(self, lane: &LaneHandle, images: &[String]) -> Result<()> {
         let docker = || lane.tool("docker").within(SLOW);
         for image in images {
             let inspect = ["image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", "--", image];

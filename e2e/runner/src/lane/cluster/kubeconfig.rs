@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use serde_saphyr::DuplicateKeyPolicy;
 use tempfile::NamedTempFile;
 
-use crate::lane::LaneContext;
+use crate::lane::LaneHandle;
 use crate::lane::state::ensure_private;
 
 const FILE: &str = "kubeconfig";
@@ -23,7 +23,7 @@ const NO_LANE: &str = "sandbox-e2e-lane-is-down";
 
 /// Makes `context` the current one, in the sandboxes' namespace. The private file also defines it, so that a
 /// test's `kubectl config set-context` changes that file and not the user's.
-pub fn select(lane: &mut LaneContext, context: &str) -> Result<()> {
+pub fn select(lane: &mut LaneHandle, context: &str) -> Result<()> {
     let (settings, theirs) = (lane.settings()?, lane.environment.kubeconfigs());
     let documents: Vec<_> = theirs.iter().flat_map(|file| read(file)).collect();
     let mut contexts = documents.iter().filter_map(|document| document["contexts"].as_array()).flatten();
@@ -38,7 +38,7 @@ pub fn select(lane: &mut LaneContext, context: &str) -> Result<()> {
 }
 
 /// Makes `namespace` that of a plain `kubectl` or `helm`.
-pub fn use_namespace(lane: &LaneContext, namespace: &str) -> Result<()> {
+pub fn use_namespace(lane: &LaneHandle, namespace: &str) -> Result<()> {
     let mut config = read(&lane.path(FILE)).pop().context("could not read the lane's kubeconfig")?;
     for named in config.get_mut("contexts").and_then(Value::as_array_mut).into_iter().flatten() {
         named["context"]["namespace"] = namespace.into();

@@ -1,16 +1,17 @@
 //! The namespaces that a chart lane needs. One that was there before stays.
 
 use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::RECORD_LABEL;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::RECORD_LABEL;
 use serde_json::json;
 
 use crate::lane::gateway::{Helm, leftovers};
-use crate::lane::{CONFIG_MAP, LaneContext, Spared, Undo, install_timeout};
+use crate::lane::{CONFIG_MAP, LaneHandle, Spared, TeardownStep, install_timeout};
 use crate::sys::ui;
 
 /// Creates the namespace unless it exists. One that is still Terminating is waited for first.
-pub fn ensure(lane: &LaneContext, name: &str) -> Result<()> {
+pub fn ensure(lane: &LaneHandle, name: &str) -> Result<()> {
     let cluster = lane.cluster()?;
     match find(&cluster, name) {
         Ok(None) => {}
@@ -25,7 +26,7 @@ pub fn ensure(lane: &LaneContext, name: &str) -> Result<()> {
         }
         Err(error) => return Err(error.into()),
     }
-    lane.will_undo(Undo::Namespace { name: name.into() })?;
+    lane.will_undo(TeardownStep::Namespace { name: name.into() })?;
     match cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": name, "labels": lane.warrant()?.labels() } })) {
         Err(error) if error.http_status() != Some(409) => Err(error.into()),
         _ => Ok(()),
@@ -33,7 +34,7 @@ pub fn ensure(lane: &LaneContext, name: &str) -> Result<()> {
 }
 
 /// Deletes the namespace if this lane created it, and if nobody else has moved in since.
-pub fn remove(lane: &LaneContext, name: &str) -> Result<()> {
+pub fn remove(lane: &LaneHandle, name: &str) -> Result<()> {
     let cluster = lane.cluster()?;
     let (warrant, found) = (lane.warrant()?, find(&cluster, name)?);
     let Some(permit) = found.map(|found| leftovers::if_ours(&warrant, &found)).transpose()?.flatten() else {

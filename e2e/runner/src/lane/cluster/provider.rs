@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::Select;
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::shell_line;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::process::shell_line;
 use serde::{Deserialize, Serialize};
 
-use crate::lane::{CONFIG_MAP, LaneContext, Undo};
+use crate::lane::{CONFIG_MAP, LaneHandle, TeardownStep};
 use crate::sys::tool::{Tool, free_ports};
 use crate::sys::ui;
 
@@ -34,7 +34,7 @@ impl Provider {
         }
     }
 
-    pub fn create(self, lane: &mut LaneContext) -> Result<()> {
+    pub fn create(self, lane: &mut LaneHandle) -> Result<()> {
         let name = lane.run.resource_name();
         // Both programs edit the file in `KUBECONFIG`, even when they delete.
         lane.use_context(lane.path("kubeconfig"), &format!("{}-{name}", self.program()));
@@ -58,7 +58,7 @@ impl Provider {
             }
         };
         let image = lane.environment.text("SANDBOX_E2E_NODE_IMAGE").map(|image| format!("--image={image}"));
-        lane.will_undo(Undo::Cluster { provider: self })?;
+        lane.will_undo(TeardownStep::Cluster { provider: self })?;
         ui::step(&format!("create cluster {name} with {}", self.program()), || {
             create.args(image).run()?;
             lane.write("kubeconfig", export.run()?).map(drop)
@@ -66,7 +66,7 @@ impl Provider {
     }
 
     /// Both programs succeed if there is no such cluster.
-    pub fn delete(self, lane: &LaneContext) -> Result<()> {
+    pub fn delete(self, lane: &LaneHandle) -> Result<()> {
         let mut environment = lane.environment.clone();
         environment.set("KUBECONFIG", lane.path("kubeconfig"));
         self.tool(&environment).args(self.delete_arguments(&lane.warrant()?.for_cluster()?)).run().map(drop)
@@ -95,7 +95,7 @@ impl Provider {
     }
 
     /// The address at which Pods reach this machine.
-    pub fn host_address(self, lane: &LaneContext) -> Result<Ipv4Addr> {
+    pub fn host_address(self, lane: &LaneHandle) -> Result<Ipv4Addr> {
         let network = match self {
             Self::Kind => lane.environment.text("KIND_EXPERIMENTAL_DOCKER_NETWORK").unwrap_or("kind".into()),
             // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
@@ -116,7 +116,7 @@ impl Provider {
 }
 
 /// The address of `host.k3d.internal`, which k3d writes into CoreDNS's configuration.
-fn k3d_host_record(lane: &LaneContext) -> Result<Option<Ipv4Addr>> {
+fn k3d_host_record(lane: &LaneHandle) -> Result<Option<Ipv4Addr>> {
     let coredns = lane.cluster()?.list_whole(CONFIG_MAP, &Select::within("kube-system").named("coredns"))?.pop();
     let coredns = coredns.unwrap_or_default();
     let hosts = coredns["data"]["NodeHosts"].as_str().unwrap_or_default();

@@ -6,12 +6,15 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sandbox_harness::tooling::clients::Settings;
-use sandbox_harness::tooling::faults::{evict_pods, pods_of};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object};
-use sandbox_harness::tooling::policy::LaneWarrant;
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::{lock, redact, strip_ansi};
+use sandbox_harness_core::cleanup::eviction::{evict_pods, pods_of};
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::LaneWarrant;
+use sandbox_harness_core::util::redact::redact;
+use sandbox_harness_core::util::text::strip_ansi;
+use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
 
 use crate::lane::gateway::Helm;

@@ -13,11 +13,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::faults::CONTROL_VARIABLE;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::faults::protocol::CONTROL_VARIABLE;
 
 use self::server::Started;
-use crate::lane::{GatewaySource, LaneContext, SandboxApi};
+use crate::lane::{GatewaySource, LaneHandle, SandboxApi};
 use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
@@ -36,7 +36,7 @@ pub fn wants_faults(flag: bool, gateway: GatewaySource, environment: &Environmen
 }
 
 /// Starts the simulated gateway, behind the interposer if `faults` is set.
-pub fn start_simulated(lane: &mut LaneContext, api: SandboxApi, scratch: &Path, faults: bool) -> Result<()> {
+pub fn start_simulated(lane: &mut LaneHandle, api: SandboxApi, scratch: &Path, faults: bool) -> Result<()> {
     let interpose = faults.then(|| format!("--interpose={}", Ipv4Addr::LOCALHOST).into());
     let gateway = ["simulated".into(), api.to_string().into(), scratch.into()];
     start(lane, "gateway", interpose.into_iter().chain(gateway)).map(drop)
@@ -44,7 +44,7 @@ pub fn start_simulated(lane: &mut LaneContext, api: SandboxApi, scratch: &Path, 
 
 /// Takes control of the chart's gateway in `namespace`. With `faults`, it is also rerouted through
 /// the interposer, provided that its Pod can reach `host`.
-pub fn start_for_chart(lane: &mut LaneContext, namespace: &str, host: Option<IpAddr>, faults: bool) -> Result<()> {
+pub fn start_for_chart(lane: &mut LaneHandle, namespace: &str, host: Option<IpAddr>, faults: bool) -> Result<()> {
     let run = lane.run.to_string();
     let option = faults.then(|| host.map_or("--no-host-address".into(), |host| format!("--interpose={host}").into()));
     let started = start(lane, "control", option.into_iter().chain(["chart".into(), namespace.into(), run.into()]))?;
@@ -57,11 +57,11 @@ pub fn start_for_chart(lane: &mut LaneContext, namespace: &str, host: Option<IpA
 }
 
 /// Keeps the lane's tests from reaching the control socket of an enclosing run.
-pub fn withhold(lane: &mut LaneContext) {
+pub fn withhold(lane: &mut LaneHandle) {
     lane.environment.unset(CONTROL_VARIABLE);
 }
 
-fn start(lane: &mut LaneContext, name: &str, arguments: impl Iterator<Item = OsString>) -> Result<Started> {
+fn start(lane: &mut LaneHandle, name: &str, arguments: impl Iterator<Item = OsString>) -> Result<Started> {
     let (folder, log) = (lane.path(FOLDER), lane.path(&format!("{name}.log")));
     std::fs::create_dir(&folder)?;
     let server = lane.tool(own_program()?).args(["control"]).args([&folder, &log]).args(arguments);

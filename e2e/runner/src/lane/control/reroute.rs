@@ -4,12 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::faults::{Control, Order};
-use sandbox_harness::tooling::kubernetes::{Kind, Object};
+use sandbox_harness_core::clients::control::Control;
+use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::model::object::{Kind, Object};
 use serde_json::{Value, json};
 
 use super::gateway::{await_replacement, kill_pods, serving_pods};
-use crate::lane::LaneContext;
+use crate::lane::LaneHandle;
 use crate::lane::gateway::{Helm, RELEASE};
 use crate::lane::interposer::Endpoint;
 use crate::sys::tool::until;
@@ -22,7 +23,7 @@ const CERTIFICATE: &str = "sandbox-e2e/interposer-ca";
 const VOLUME: &str = "sandbox-e2e-interposer";
 
 /// If no request of the gateway arrives, the patch is undone, and the lane goes on without the interposer.
-pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &Endpoint) -> Result<()> {
+pub fn through(lane: &LaneHandle, control: &Path, namespace: &str, endpoint: &Endpoint) -> Result<()> {
     let cluster = lane.cluster()?;
     let kubectl = || lane.kubectl().args(["--namespace", namespace]);
     let old = serving_pods(&cluster, namespace)?;
@@ -43,14 +44,14 @@ pub fn through(lane: &LaneContext, control: &Path, namespace: &str, endpoint: &E
 
 /// Points the gateway at the API server again, if it still goes through an interposer. That one ended with the
 /// lane's owner, and the gateway cannot delete a sandbox without it.
-pub fn restore(lane: &LaneContext, namespace: &str) -> Result<()> {
+pub fn restore(lane: &LaneHandle, namespace: &str) -> Result<()> {
     match serving_pods(&lane.cluster()?, namespace)?.iter().find(|pod| is_patched(pod)) {
         Some(pod) => ui::step("reconnect the gateway to the API server", || undo(lane, namespace, &workload(pod))),
         None => Ok(()),
     }
 }
 
-fn undo(lane: &LaneContext, namespace: &str, workload: &str) -> Result<()> {
+fn undo(lane: &LaneHandle, namespace: &str, workload: &str) -> Result<()> {
     let (cluster, kubectl) = (lane.cluster()?, || lane.kubectl().args(["--namespace", namespace]));
     // After an earlier undo that was cut short, another would bring the patch back.
     let whole: Value = serde_json::from_str(&kubectl().args(["get", workload, "--output=json"]).run()?)?;

@@ -8,9 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::faults::{Control, Order, RequestLog};
-use sandbox_harness::tooling::kubernetes::Cluster;
+use sandbox_harness_core::clients::control::Control;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::store::request_log::RequestLog;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::policy::RELEASE;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::policy::lane::RELEASE;
 use semver::Version;
 use serde_json::{Value, json};
 

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::json;
 
 use super::{Forward, Helm, mutual_tls, openshift};
 use crate::lane::control::reroute;
-use crate::lane::{LaneContext, Undo, install_timeout};
+use crate::lane::{LaneHandle, TeardownStep, install_timeout};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::until;
 
 /// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
-pub fn connect(lane: &mut LaneContext) -> Result<()> {
+pub fn connect(lane: &mut LaneHandle) -> Result<()> {
     let forward = Forward::start(lane)?;
     let ports = lane.forward.insert(forward).ports;
     openshift::follow_managed_namespaces(lane)?;
@@ -46,14 +46,14 @@ pub fn connect(lane: &mut LaneContext) -> Result<()> {
 
 /// Connects to the gateway of a lane whose owner is gone. Says `false` if the lane has none: it never
 /// answered, or the release in its namespace is not this lane's any more.
-pub fn reconnect(lane: &mut LaneContext) -> Result<bool> {
+pub fn reconnect(lane: &mut LaneHandle) -> Result<bool> {
     let record = lane.record();
-    let has_release = record.ports.is_some() && record.undo.iter().any(|step| matches!(step, Undo::Release(_)));
+    let has_release = record.ports.is_some() && record.undo.iter().any(|step| matches!(step, TeardownStep::Release(_)));
     if !has_release || !Helm::of(lane, &record.namespace)?.has_gateway(Some(&lane.run))? {
         return Ok(false);
     }
     for step in &record.undo {
-        if let Undo::Release(release) = step {
+        if let TeardownStep::Release(release) = step {
             let namespace = &release.layout.sandbox_namespace;
             ensure!(
                 lane.warrant()?.reaches(namespace),
@@ -67,7 +67,7 @@ pub fn reconnect(lane: &mut LaneContext) -> Result<bool> {
 }
 
 /// Waits until `sandbox list` succeeds. `status` would exit 0 even if authentication failed.
-pub fn await_answer(lane: &LaneContext) -> Result<()> {
+pub fn await_answer(lane: &LaneHandle) -> Result<()> {
     let (cli, mut last_error) = (lane.cli()?, None);
     let timeout = install_timeout(&lane.environment)?.min(Duration::from_secs(60));
     let listed = until("`sandbox list` to succeed", timeout, || {

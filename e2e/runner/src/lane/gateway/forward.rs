@@ -12,12 +12,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_sim::is_from_this_user;
 use serde::{Deserialize, Serialize};
 
 use super::tunnels::{GRPC, HEALTH, Tunnels};
-use crate::lane::LaneContext;
+use crate::lane::LaneHandle;
 use crate::sys::{presence, ui};
 
 /// How long a connection waits for the gateway to come back.
@@ -48,7 +48,7 @@ struct Shared {
 
 impl Forward {
     /// Takes the ports in the lane's record if they are free, so that a dead run's watchdogs get through again.
-    pub fn start(lane: &LaneContext) -> Result<Self> {
+    pub fn start(lane: &LaneHandle) -> Result<Self> {
         let record = lane.record();
         let shared =
             Arc::new(Shared { tunnels: Tunnels::new(lane)?, users: record.local.users(), connections: 0.into() });

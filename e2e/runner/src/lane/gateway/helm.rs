@@ -5,14 +5,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::{LaneWarrant, Permit};
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::shell_line;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::Permit;
+use sandbox_harness_core::policy::lane::LaneWarrant;
+use sandbox_harness_core::util::process::shell_line;
 
 use super::RELEASE;
-use crate::lane::{CONFIG_MAP, LaneContext, install_timeout, is_labelled};
+use crate::lane::{CONFIG_MAP, LaneHandle, install_timeout, is_labelled};
 use crate::sys::tool::Tool;
 
 /// The variables that override the kubeconfig's context.
@@ -46,7 +49,7 @@ impl Helm {
     }
 
     /// Helm as it sees the lane's own release, which an earlier sandbox-e2e may have stored in a ConfigMap.
-    pub fn of(lane: &LaneContext, namespace: &str) -> Result<Self> {
+    pub fn of(lane: &LaneHandle, namespace: &str) -> Result<Self> {
         let mut helm = Self::new(lane.cluster_environment(), namespace)?;
         if helm.stored_in(CONFIG_MAP)?.iter().any(|stored| is_labelled(stored, &lane.run)) {
             helm.environment.set(DRIVER, "configmap");

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::policy::own_gateway_id;
+use sandbox_harness_core::policy::lane::own_gateway_id;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
@@ -13,10 +13,10 @@ use super::uninstall::Release;
 use super::{Helm, RELEASE, connect, mutual_tls, openshift};
 use crate::lane::cluster::{agent_sandbox, kubeconfig, namespace};
 use crate::lane::state::in_cluster;
-use crate::lane::{ClusterSource, LaneContext, Plan, RUN_LABEL, Undo, control, diagnosis};
+use crate::lane::{ClusterSource, LaneHandle, Plan, RUN_LABEL, TeardownStep, control, diagnosis};
 use crate::sys::ui;
 
-pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
+pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let (cluster, settings) = (lane.cluster()?, lane.settings()?);
     let helm = Helm::of(lane, &settings.namespace)?;
     let mut chart = Chart::new(&lane.environment, &lane.cli()?.version()?)?;
@@ -66,7 +66,7 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
     }
 
     ui::step(&step, || {
-        lane.will_undo(Undo::Release(Release::before_install(&cluster, layout.clone())?))?;
+        lane.will_undo(TeardownStep::Release(Release::before_install(&cluster, layout.clone())?))?;
         // `install` refuses a name that is in use, and the label says whose the release is.
         let install = helm.waiting(&["install", RELEASE]).args(&chart.reference).args(values_flags(&files));
         let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
@@ -93,7 +93,7 @@ pub fn install(lane: &mut LaneContext, plan: &Plan) -> Result<()> {
 }
 
 /// The values files, each overriding those before it.
-fn values_files(lane: &LaneContext, chart: &Chart, is_openshift: bool) -> Result<Vec<PathBuf>> {
+fn values_files(lane: &LaneHandle, chart: &Chart, is_openshift: bool) -> Result<Vec<PathBuf>> {
     let mut files = vec![lane.write("values/defaults.json", chart.defaults().to_string())?];
     if is_openshift {
         ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");

@@ -1,8 +1,9 @@
 //! Where a release will put things, read from a dry run of its install.
 
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
-use sandbox_harness::tooling::policy::own_gateway_id;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::policy::lane::own_gateway_id;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

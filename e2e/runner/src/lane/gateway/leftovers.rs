@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::{LaneWarrant, Permit, Refusal};
-use sandbox_harness::tooling::util::{Deadline, brief, parallel};
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::LaneWarrant;
+use sandbox_harness_core::policy::{Permit, Refusal};
+use sandbox_harness_core::util::deadline::{Deadline, brief};
+use sandbox_harness_core::util::threads::parallel;
 
 use crate::lane::Spared;
 use crate::sys::{interrupt, ui};

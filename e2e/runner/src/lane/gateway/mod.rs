@@ -13,7 +13,7 @@ pub mod simulator;
 mod tunnels;
 pub mod uninstall;
 
-pub use sandbox_harness::tooling::policy::RELEASE;
+pub use sandbox_harness_core::policy::lane::RELEASE;
 
 pub use self::forward::{Forward, Ports};
 pub use self::helm::Helm;

@@ -6,14 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sandbox_harness::Error;
-use sandbox_harness::tooling::clients::{Cli, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
 use super::RELEASE;
 use super::layout::Layout;
-use crate::lane::LaneContext;
+use crate::lane::LaneHandle;
 
 /// The keys of the Secret, which are also the names of the CLI's files.
 const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
@@ -21,7 +23,7 @@ const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 const CALL: Duration = Duration::from_secs(60);
 
 /// Writes the certificate in `secret` to `folder` of the lane's private folder, unless it is there already.
-pub fn store(lane: &LaneContext, secret: &str, folder: &str) -> Result<()> {
+pub fn store(lane: &LaneHandle, secret: &str, folder: &str) -> Result<()> {
     let path = |file| format!("{folder}/{file}");
     if FILES.into_iter().all(|file| lane.path(&path(file)).exists()) {
         return Ok(());
@@ -35,7 +37,7 @@ pub fn store(lane: &LaneContext, secret: &str, folder: &str) -> Result<()> {
 }
 
 /// Sandboxes mount `secret` too, but the chart puts it only beside the gateway. The copy goes with the release.
-pub fn share_with_sandboxes(lane: &LaneContext, secret: &str, layout: &Layout) -> Result<()> {
+pub fn share_with_sandboxes(lane: &LaneHandle, secret: &str, layout: &Layout) -> Result<()> {
     let (cluster, namespace) = (lane.cluster()?, &layout.sandbox_namespace);
     let original = read(&cluster, &layout.namespace, secret)?;
     let mut labels = lane.warrant()?.labels();
@@ -55,7 +57,7 @@ pub fn share_with_sandboxes(lane: &LaneContext, secret: &str, layout: &Layout) -
 }
 
 /// Fails unless a call with no certificate reaches the gateway and is refused.
-pub fn check_refusal(lane: &LaneContext) -> Result<()> {
+pub fn check_refusal(lane: &LaneHandle) -> Result<()> {
     let forward = lane.forward.as_ref().context("the gateway has no port")?;
     let mut stranger = lane.environment.clone();
     stranger.set("XDG_CONFIG_HOME", lane.path("no-config"));

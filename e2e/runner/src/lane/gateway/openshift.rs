@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::LaneWarrant;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::layout::{Layout, admitted_by};
 use super::leftovers;
-use crate::lane::{LaneContext, ROLE_BINDING, Undo, install_timeout};
+use crate::lane::{LaneHandle, ROLE_BINDING, TeardownStep, install_timeout};
 use crate::sys::ui;
-use sandbox_harness::tooling::policy::LaneWarrant;
 
 const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings");
@@ -43,7 +44,7 @@ pub fn binding_name(run: &RunId) -> String {
 }
 
 /// Grants the SCC to the sandboxes' account, unless that has it already.
-pub fn grant(lane: &LaneContext, layout: &Layout) -> Result<()> {
+pub fn grant(lane: &LaneHandle, layout: &Layout) -> Result<()> {
     let (cluster, account) = (lane.cluster()?, layout.sandbox_account.clone());
     let grant = match layout.workspace_mode.as_str() {
         "managed" => Grant { namespace: None, account },
@@ -57,7 +58,7 @@ pub fn grant(lane: &LaneContext, layout: &Layout) -> Result<()> {
         _ => Grant { namespace: Some(layout.sandbox_namespace.clone()), account },
     };
     ui::step(&format!("grant the privileged SCC to {}", grant.account), || {
-        lane.will_undo(Undo::Grant(grant.clone()))?;
+        lane.will_undo(TeardownStep::Grant(grant.clone()))?;
         let labels = lane.warrant()?.labels();
         let binding = json!({
             "metadata": { "name": binding_name(&lane.run), "namespace": grant.namespace, "labels": labels },
@@ -91,12 +92,12 @@ fn is_granted(cluster: &Cluster, namespace: &str, account: &str) -> bool {
 }
 
 /// Adds each managed namespace to the grant as it appears, for as long as this process runs.
-pub fn follow_managed_namespaces(lane: &LaneContext) -> Result<()> {
+pub fn follow_managed_namespaces(lane: &LaneHandle) -> Result<()> {
     let (mut grant, mut layout) = (None, None);
     for step in lane.record().undo {
         match step {
-            Undo::Grant(found) if found.namespace.is_none() => grant = Some(found),
-            Undo::Release(release) => layout = Some(release.layout),
+            TeardownStep::Grant(found) if found.namespace.is_none() => grant = Some(found),
+            TeardownStep::Release(release) => layout = Some(release.layout),
             _ => {}
         }
     }
@@ -169,7 +170,7 @@ impl Follower {
 }
 
 impl Grant {
-    pub fn revoke(&self, lane: &LaneContext) -> Result<()> {
+    pub fn revoke(&self, lane: &LaneHandle) -> Result<()> {
         let (cluster, select) =
             (lane.cluster()?, self.namespace.as_deref().map_or(Select::everywhere(), Select::within));
         let bindings = cluster.list(self.kind(), &select.named(&binding_name(&lane.run)))?;

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use sandbox_sim::Ready;
 
-use crate::lane::{LaneContext, SandboxApi, control};
+use crate::lane::{LaneHandle, SandboxApi, control};
 use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
-pub fn start(lane: &mut LaneContext, api: SandboxApi, faults: bool) -> Result<()> {
+pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()> {
     let (program, cli, scratch) = (own_program()?, lane.path("bin/openshell"), lane.path("sandboxes"));
     let ready = ui::step("start the simulated gateway", || {
         std::fs::create_dir(lane.path("bin"))?;

@@ -10,12 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object};
-use sandbox_harness::tooling::util::{Deadline, lock};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::lock;
 use serde_json::Value;
 
-use crate::lane::{LaneContext, gateway_pods};
+use crate::lane::{LaneHandle, gateway_pods};
 use crate::sys::tool::{Server, Tool};
 
 /// The gateway's two ports, by the names that its container gives them.
@@ -43,7 +45,7 @@ pub struct Tunnel {
 }
 
 impl Tunnels {
-    pub fn new(lane: &LaneContext) -> Result<Self> {
+    pub fn new(lane: &LaneHandle) -> Result<Self> {
         Ok(Self {
             cluster: lane.cluster()?,
             environment: lane.cluster_environment(),

@@ -7,15 +7,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::{LaneWarrant, Permit, Refusal, looks_like_part};
-use sandbox_harness::tooling::util::parallel;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::{LaneWarrant, looks_like_part};
+use sandbox_harness_core::policy::{Permit, Refusal};
+use sandbox_harness_core::util::threads::parallel;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::layout::{Layout, admitted_by};
 use super::{Helm, leftovers};
-use crate::lane::{CONFIG_MAP, LaneContext, ROLE_BINDING, Undo};
+use crate::lane::{CONFIG_MAP, LaneHandle, ROLE_BINDING, TeardownStep};
 use crate::sys::ui;
 
 const JOB: Kind = Kind::new("Job", "batch/v1", "jobs");
@@ -48,7 +50,7 @@ impl Release {
         Ok(Self { layout, there_before, uninstalling: false })
     }
 
-    pub fn uninstall(&self, lane: &LaneContext) -> Result<()> {
+    pub fn uninstall(&self, lane: &LaneHandle) -> Result<()> {
         let (cluster, helm) = (lane.cluster()?, Helm::of(lane, &lane.record().namespace)?);
         let warrant = lane.warrant()?;
         let release = helm.own_gateway(&warrant)?;
@@ -57,7 +59,7 @@ impl Release {
             // Teardown goes on even if this cannot be stored.
             let _ = lane.update(|record| {
                 for step in &mut record.undo {
-                    if let Undo::Release(release) = step {
+                    if let TeardownStep::Release(release) = step {
                         release.uninstalling = true;
                     }
                 }
@@ -135,7 +137,7 @@ fn list_marked(cluster: &Cluster, layout: &Layout) -> Result<Vec<Object>> {
 
 #[cfg(test)]
 mod tests {
-    use sandbox_harness::tooling::store::RunId;
+    use sandbox_harness_core::model::names::RunId;
     use serde_json::json;
 
     use super::*;

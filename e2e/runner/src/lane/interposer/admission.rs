@@ -8,7 +8,7 @@ use std::io;
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
 
 use super::{Body, Interposer, full};

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use sandbox_harness::tooling::faults::SandboxKey;
-use sandbox_harness::tooling::kubernetes::Object;
+use sandbox_harness_core::model::faults::protocol::SandboxKey;
+use sandbox_harness_core::model::object::Object;
 
 use super::request::ApiRequest;
 
@@ -66,7 +66,7 @@ impl Directory {
 #[cfg(test)]
 mod tests {
     use http::Method;
-    use sandbox_harness::tooling::kubernetes::Kind;
+    use sandbox_harness_core::model::object::Kind;
     use serde_json::json;
 
     use super::*;

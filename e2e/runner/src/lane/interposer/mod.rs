@@ -25,9 +25,11 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::What;
-use sandbox_harness::tooling::faults::{RequestLog, SandboxKey};
-use sandbox_harness::tooling::kubernetes::{AnonymousClient, Object};
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness_core::clients::kubernetes::AnonymousClient;
+use sandbox_harness_core::model::faults::protocol::SandboxKey;
+use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::store::request_log::RequestLog;
+use sandbox_harness_core::util::threads::lock;
 use serde::Deserialize;
 
 use self::directory::Directory;

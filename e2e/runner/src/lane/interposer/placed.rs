@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use sandbox_harness::faults::{Fault, Point};
-use sandbox_harness::tooling::faults::SandboxKey;
+use sandbox_harness_core::model::faults::protocol::SandboxKey;
 use tokio::sync::watch;
 
 /// A trace that nobody collects stops growing here.

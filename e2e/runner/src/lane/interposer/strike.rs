@@ -8,9 +8,11 @@ use bytes::Bytes;
 use http::{Request, Response, header};
 use sandbox_harness::faults::Fault;
 use sandbox_harness::timeline::What;
-use sandbox_harness::tooling::faults::{SandboxKey, asks_to_suspend};
-use sandbox_harness::tooling::kubernetes::Object;
-use sandbox_harness::tooling::util::{Deadline, lock};
+use sandbox_harness_core::model::faults::protocol::SandboxKey;
+use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::model::timeline::describe::asks_to_suspend;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::lock;
 use serde_json::json;
 
 use super::placed::Strike;

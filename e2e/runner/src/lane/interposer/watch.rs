@@ -10,9 +10,9 @@ use http::{Request, Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use sandbox_harness::faults::{Fault, Point};
-use sandbox_harness::tooling::faults::SandboxKey;
-use sandbox_harness::tooling::kubernetes::Object;
-use sandbox_harness::tooling::util::lock;
+use sandbox_harness_core::model::faults::protocol::SandboxKey;
+use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::util::threads::lock;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::store::RunId;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::deadline::Deadline;
 
-use super::Record;
+use super::LaneRecord;
 use crate::sys::ui;
 
 /// Set by `sandbox-e2e env`, because the local lane also gives that shell another state folder.
@@ -74,7 +75,7 @@ impl LaneFolder {
     }
 
     /// Every lane of this user, live or dead. One that cannot be read is left alone, with a warning.
-    pub fn list(environment: &Environment) -> Result<Vec<(Self, Record)>> {
+    pub fn list(environment: &Environment) -> Result<Vec<(Self, LaneRecord)>> {
         let root = Self::root(environment)?;
         let entries = match fs::read_dir(&root) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -90,19 +91,19 @@ impl LaneFolder {
         Ok(folders.filter_map(read).collect())
     }
 
-    pub fn save(&self, record: &Record) -> Result<()> {
+    pub fn save(&self, record: &LaneRecord) -> Result<()> {
         // The first line break ends a line that a kill has cut short.
         let line = format!("\n{}\n", serde_json::to_string(record)?);
         (&self.record).write_all(line.as_bytes()).with_context(|| format!("could not write to {}", self.path.display()))
     }
 
     /// The latest record, or `None` if none has been written yet.
-    pub fn read(&self) -> Result<Option<Record>> {
+    pub fn read(&self) -> Result<Option<LaneRecord>> {
         let mut bytes = vec![0; self.record.metadata()?.len() as usize];
         self.record.read_exact_at(&mut bytes, 0)?;
         let latest = bytes.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok());
         latest
-            .map(Record::parse)
+            .map(LaneRecord::parse)
             .transpose()
             .with_context(|| format!("could not read the lane in {}", self.path.display()))
     }
@@ -207,11 +208,11 @@ pub fn ensure_private(root: &Path) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn new_lane() -> (tempfile::TempDir, Environment, LaneFolder, Record) {
+    fn new_lane() -> (tempfile::TempDir, Environment, LaneFolder, LaneRecord) {
         let (state, mut environment) = (tempfile::tempdir().unwrap(), Environment::default());
         environment.set(LANES_DIR, state.path().join("lanes"));
         let stored = serde_json::from_str(include_str!("../../../tests/formats/lane-1.json")).unwrap();
-        let record = Record::parse(stored).unwrap();
+        let record = LaneRecord::parse(stored).unwrap();
         let folder = LaneFolder::create(&environment, &record.run).unwrap();
         folder.save(&record).unwrap();
         (state, environment, folder, record)

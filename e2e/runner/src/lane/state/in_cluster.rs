@@ -7,14 +7,16 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::RECORD_LABEL as LABEL;
-use sandbox_harness::tooling::store::{Lease, RunId};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::RECORD_LABEL as LABEL;
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
-use super::Record;
-use crate::lane::{CONFIG_MAP, LaneContext, Undo};
+use super::LaneRecord;
+use crate::lane::{CONFIG_MAP, LaneHandle, TeardownStep};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
@@ -22,11 +24,11 @@ const KEY: &str = "lane.json";
 const RENEWALS_PER_DURATION: u32 = 6;
 
 /// Creates the Lease and the ConfigMap. A user who may not do that gets a warning.
-pub fn create(lane: &mut LaneContext) -> Result<()> {
+pub fn create(lane: &mut LaneHandle) -> Result<()> {
     // The lane outlasts the Lease of the run that sets it up, so it has one under another id.
     let (cluster, id) = (lane.cluster()?, RunId::random());
     let duration = Lease::configured_duration(&lane.environment)?;
-    lane.will_undo(Undo::ClusterRecord { lease: id.clone() })?;
+    lane.will_undo(TeardownStep::ClusterRecord { lease: id.clone() })?;
     let record = lane.record();
     let config_map = json!({
         "metadata": { "name": name(&record), "namespace": record.namespace, "labels": { LABEL: record.run } },
@@ -45,7 +47,7 @@ pub fn create(lane: &mut LaneContext) -> Result<()> {
 }
 
 /// Takes over renewing the Lease of a lane that another process set up.
-pub fn resume(lane: &mut LaneContext) -> Result<()> {
+pub fn resume(lane: &mut LaneHandle) -> Result<()> {
     let record = lane.record();
     let Some(id) = lease_id(&record) else { return Ok(()) };
     let cluster = lane.cluster()?;
@@ -57,20 +59,20 @@ pub fn resume(lane: &mut LaneContext) -> Result<()> {
     Ok(())
 }
 
-pub fn save(cluster: &Cluster, record: &Record) -> Result<()> {
+pub fn save(cluster: &Cluster, record: &LaneRecord) -> Result<()> {
     let patch = json!({ "data": data(record)? });
     Ok(cluster.patch(CONFIG_MAP, Some(&record.namespace), &name(record), patch).map(drop)?)
 }
 
 /// The lanes that are recorded in `namespace`.
-pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Record>> {
+pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<LaneRecord>> {
     let read = |config_map: &Value| {
         let stored = serde_json::from_str(config_map["data"][KEY].as_str().unwrap_or_default());
-        let record = stored.map_err(Into::into).and_then(Record::parse);
+        let record = stored.map_err(Into::into).and_then(LaneRecord::parse);
         let mut record = record.with_context(|| format!("could not read {}", Object::of(CONFIG_MAP, config_map)))?;
         // Whoever can write to the cluster must not direct what happens on this machine.
         record.local = Default::default();
-        record.undo.retain(|step| !matches!(step, Undo::Cluster { .. }));
+        record.undo.retain(|step| !matches!(step, TeardownStep::Cluster { .. }));
         record.namespace = namespace.into();
         // Otherwise a second ConfigMap could speak for a lane that has one of its own.
         Ok((config_map["metadata"]["name"] == name(&record)).then_some(record))
@@ -84,7 +86,7 @@ pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Record>> {
 }
 
 /// Deletes the ConfigMap, and then the Lease.
-pub fn remove(lane: &LaneContext, id: &RunId) -> Result<()> {
+pub fn remove(lane: &LaneHandle, id: &RunId) -> Result<()> {
     let (cluster, record) = (&lane.cluster()?, &lane.record());
     for config_map in cluster.list(CONFIG_MAP, &Select::within(&record.namespace).named(&name(record)))? {
         cluster.delete(&lane.warrant()?.for_object(&config_map)?)?;
@@ -97,17 +99,20 @@ pub fn remove(lane: &LaneContext, id: &RunId) -> Result<()> {
 }
 
 /// Marks the lane as over, so that the next run or sweep retries its remaining steps without waiting.
-pub fn release_lease(cluster: &Cluster, record: &Record, id: &RunId) -> Result<()> {
+pub fn release_lease(cluster: &Cluster, record: &LaneRecord, id: &RunId) -> Result<()> {
     let lease = find_lease(cluster, &record.namespace, id)?;
     Ok(lease.map(|lease| lease.release(cluster)).transpose().map(drop)?)
 }
 
-pub fn lease_id(record: &Record) -> Option<&RunId> {
-    record.undo.iter().find_map(|step| if let Undo::ClusterRecord { lease } = step { Some(lease) } else { None })
+pub fn lease_id(record: &LaneRecord) -> Option<&RunId> {
+    record
+        .undo
+        .iter()
+        .find_map(|step| if let TeardownStep::ClusterRecord { lease } = step { Some(lease) } else { None })
 }
 
 /// The arguments of `kubectl delete` for both objects.
-pub fn object_names(record: &Record, id: &RunId) -> [String; 2] {
+pub fn object_names(record: &LaneRecord, id: &RunId) -> [String; 2] {
     [format!("configmap/{}", name(record)), format!("{}/sandbox-e2e-{id}", Kind::LEASE.plural)]
 }
 
@@ -115,11 +120,11 @@ fn find_lease(cluster: &Cluster, namespace: &str, id: &RunId) -> sandbox_harness
     Ok(Lease::list(cluster, namespace)?.into_iter().find(|lease| lease.run == *id))
 }
 
-fn name(record: &Record) -> String {
+fn name(record: &LaneRecord) -> String {
     format!("{LABEL}-{}", record.run)
 }
 
-fn data(record: &Record) -> Result<Value> {
+fn data(record: &LaneRecord) -> Result<Value> {
     let mut shared = record.clone();
     shared.local = Default::default();
     Ok(json!({ KEY: serde_json::to_string(&shared)? }))

@@ -1,6 +1,6 @@
 //! What a lane stores, so that another process can use it or take it down.
 //!
-//! The [`Record`] is written to a [`LaneFolder`] on this machine before each change. On a cluster that
+//! The [`LaneRecord`] is written to a [`LaneFolder`] on this machine before each change. On a cluster that
 //! outlives the lane, [`in_cluster`] keeps a copy there too, for when this machine is gone.
 
 mod folder;
@@ -9,5 +9,5 @@ mod record;
 mod turn;
 
 pub use self::folder::{LANES_DIR, LaneFolder, ensure_private, is_private};
-pub use self::record::Record;
+pub use self::record::LaneRecord;
 pub use self::turn::Turn;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::names::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::lane::gateway::Ports;
-use crate::lane::{CONTEXT, ClusterSource, Plan, Undo};
+use crate::lane::{CONTEXT, ClusterSource, Plan, TeardownStep};
 
 const FORMAT: u64 = 1;
 
@@ -19,7 +19,7 @@ const FORMAT: u64 = 1;
 const RUN_VARIABLES: [&str; 2] = ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct LaneRecord {
     format: u64,
     /// The run that set the lane up. Its id is in the label of everything that the lane made.
     pub run: RunId,
@@ -27,7 +27,7 @@ pub struct Record {
     /// The namespace that the settings named, which is that of the Helm release.
     pub namespace: String,
     /// The steps that remove the lane, in the order in which they were added.
-    pub undo: Vec<Undo>,
+    pub undo: Vec<TeardownStep>,
     /// The local ports of the chart's gateway, once it has answered.
     pub ports: Option<Ports>,
     /// The Secret with the certificate that the chart's gateway asks its clients for. `None` if it is plaintext.
@@ -65,7 +65,7 @@ impl Local {
     }
 }
 
-impl Record {
+impl LaneRecord {
     pub fn new(run: RunId, plan: Plan, namespace: String, environment: &Environment) -> Self {
         let local = Local { search_path: environment.paths("PATH"), ..Local::default() };
         Self {
@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        let record = Record::parse(stored()).unwrap();
+        let record = LaneRecord::parse(stored()).unwrap();
         assert_eq!(serde_json::to_value(&record.undo).unwrap(), stored()["undo"]);
         assert_eq!(serde_json::to_value(&record.local).unwrap(), stored()["local"]);
         assert_eq!((record.undo.len(), record.idle), (6, Some(Duration::from_secs(7200))));
@@ -165,6 +165,9 @@ mod tests {
     fn a_later_format_is_refused() {
         let mut later = stored();
         later["format"] = 2.into();
-        assert_eq!(Record::parse(later).unwrap_err().to_string(), "it has format 2, which needs a later sandbox-e2e");
+        assert_eq!(
+            LaneRecord::parse(later).unwrap_err().to_string(),
+            "it has format 2, which needs a later sandbox-e2e"
+        );
     }
 }

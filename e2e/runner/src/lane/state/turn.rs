@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness::tooling::clients::{Environment, Settings};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
 
 use super::folder::{LaneFolder, ensure_private};
 use crate::lane::Plan;

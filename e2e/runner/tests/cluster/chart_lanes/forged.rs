@@ -1,6 +1,6 @@
 //! A lane's record in the cluster only says where to look.
 
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::{Value, json};
 
 use super::WAIT;

@@ -13,7 +13,7 @@ mod whole_cluster;
 use std::fs;
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use crate::support::{ChartLane, Running, World, until};

@@ -1,7 +1,8 @@
 //! Which namespaces a chart lane removes, and what it says of one that stays.
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use super::{MANAGED, WAIT};
@@ -64,7 +65,7 @@ fn only_the_managed_namespaces_of_its_own_gateway_go() {
     }
 
     run.signal(Signal::TERM);
-    run.wait().exits(130).says("Namespace NS-unknown stays, because nothing in it says which gateway made it");
+    run.wait().exits(130).says("Namespace NS-unknown stays, because nothing on it shows that it is that run");
     let find = |name: String| lane.cluster.list(Kind::NAMESPACE, &Select::everywhere().named(&name)).unwrap().pop();
     assert_eq!(names.map(|name| find(name).map(|found| found.is_terminating())), [None, Some(false), Some(false)]);
 }

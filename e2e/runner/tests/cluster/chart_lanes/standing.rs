@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use rustix::process::{Pid, Signal, kill_process};
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use super::WAIT;

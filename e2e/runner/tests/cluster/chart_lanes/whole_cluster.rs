@@ -3,7 +3,8 @@
 use std::fs;
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::{Value, json};
 
 use super::{MANAGED, PRINT_VALUES, WAIT};

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use sandbox_harness::tooling::kubernetes::{Cause, Kind, Select};
+use sandbox_harness_core::clients::kubernetes::{Cause, Select};
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use crate::support::{Job, NOTHING, World, eventually_equals, until};

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 
 use super::front::{Reply, Seen};
 use super::user::User;

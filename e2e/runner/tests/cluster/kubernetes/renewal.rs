@@ -127,7 +127,7 @@ fn a_plugin_runs_when_its_token_expires_and_not_for_each_request() {
     };
     for (name, at) in [("soon", SystemTime::now() + Duration::from_secs(50)), ("wrong-clock", SystemTime::UNIX_EPOCH)] {
         let cluster = expiring(name, at);
-        sandbox_harness::tooling::util::parallel(0..20, |_| cluster.get("/version").unwrap());
+        sandbox_harness_core::util::threads::parallel(0..20, |_| cluster.get("/version").unwrap());
         assert_eq!(user.runs_of(name), 1, "{name}");
     }
 
@@ -199,5 +199,5 @@ fn the_runner_keeps_its_lease_and_audits_with_the_new_token() {
     });
     assert_eq!(run.resume().passes().complaints(), "");
     assert_eq!(world.remains(), NOTHING);
-    assert_eq!(world.list(sandbox_harness::tooling::kubernetes::Kind::LEASE).len(), 0);
+    assert_eq!(world.list(sandbox_harness_core::model::object::Kind::LEASE).len(), 0);
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use insta::assert_snapshot;
 use sandbox_harness::Result;
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Object, Select};
-use sandbox_harness::tooling::policy::{LaneWarrant, RUN_LABEL};
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::{LaneWarrant, RUN_LABEL};
+use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::json;
 
 use super::front::Reply::{self, *};
@@ -84,7 +85,7 @@ fn a_list_whose_snapshot_expires_starts_again() {
 #[ignore = "needs openssl: run `scripts/mise run test`"]
 fn an_outage_that_outlasts_the_deadline_is_never_taken_for_gone_or_there() {
     let outcomes =
-        sandbox_harness::tooling::util::parallel([Later(429), Text(502, "Bad\nGateway".into()), Hang], |reply| {
+        sandbox_harness_core::util::threads::parallel([Later(429), Text(502, "Bad\nGateway".into()), Hang], |reply| {
             let user = User::new(None);
             user.front.rule(move |_| reply.clone());
             let waited = user.cluster("60s").unwrap().await_gone(vec![pod()], Deadline::after(Duration::from_secs(3)));

@@ -5,8 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::kubernetes::Cluster;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
 use serde_json::{Value, json};
 
 use super::front::Front;

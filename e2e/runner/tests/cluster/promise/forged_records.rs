@@ -1,7 +1,8 @@
 //! A record only says where to look. Whatever one says, a thing without our mark stays.
 
-use sandbox_harness::tooling::kubernetes::{Kind, Select};
-use sandbox_harness::tooling::store::RunId;
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::{Value, json};
 
 use super::{on_another_machine, paused};

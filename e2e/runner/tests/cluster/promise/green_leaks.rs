@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use super::paused;

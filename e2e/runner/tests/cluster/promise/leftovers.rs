@@ -1,7 +1,7 @@
 //! Nothing stays for good, and nothing that is left goes untold.
 
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use super::{on_another_machine, paused};

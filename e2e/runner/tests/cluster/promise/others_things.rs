@@ -1,6 +1,6 @@
 //! A test cannot take over, and so delete, what another live run owns.
 
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 
 use super::{on_another_machine, paused};
 use crate::support::{NOTHING, World};

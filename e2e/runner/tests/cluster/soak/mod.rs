@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rustix::process::Signal;
-use sandbox_harness::tooling::kubernetes::Kind;
-use sandbox_harness::tooling::util::parallel;
+use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::util::threads::parallel;
 
 use crate::support::{Job, NOTHING, World, eventually_equals, variable};
 

@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use fastrand::Rng;
-use sandbox_harness::tooling::util::{Deadline, parallel};
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::parallel;
 
 use super::{ABRUPT_ENDINGS, ORDERLY_ENDINGS, SIGNALS, bystander, number, script, state};
 use crate::support::{ChartLane, Done, Job, NOTHING, World, eventually_equals};

@@ -4,7 +4,7 @@
 use std::fs;
 use std::ops::Deref;
 
-use sandbox_harness::tooling::kubernetes::Kind;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use super::stand_ins::fixture;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use regex_lite::Regex;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use sandbox_harness::tooling::store::read_timeline;
+use sandbox_harness_core::store::run_folder::read_timeline;
 use wait_timeout::ChildExt;
 
 use super::{PATIENCE, until};

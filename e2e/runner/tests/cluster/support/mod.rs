@@ -12,8 +12,8 @@ mod world;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use sandbox_harness::tooling::clients::Environment;
-use sandbox_harness::tooling::util::Deadline;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::deadline::Deadline;
 
 pub use self::chart::{ChartLane, STORAGE_CLASS};
 pub use self::job::{Done, Job, Running};

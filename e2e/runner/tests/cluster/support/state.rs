@@ -1,7 +1,8 @@
 //! Reading and changing what exists in a world: records, Kubernetes objects and ledgers.
 
-use sandbox_harness::tooling::kubernetes::{Kind, Object, Select};
-use sandbox_harness::tooling::store::LedgerFolder;
+use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::store::ledger::LedgerFolder;
 use serde_json::{Value, json};
 
 use super::world::backends;

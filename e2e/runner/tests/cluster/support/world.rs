@@ -4,9 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 
-use sandbox_harness::tooling::cleanup::Backends;
-use sandbox_harness::tooling::clients::{Environment, Settings};
-use sandbox_harness::tooling::kubernetes::{Cluster, Kind, Select};
+use sandbox_harness_core::cleanup::backends::Backends;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 use tempfile::TempDir;
 

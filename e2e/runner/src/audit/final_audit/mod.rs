@@ -1,0 +1,249 @@
+//! The audit of a whole run, once its command has ended. It removes what the tests and their
+//! watchdogs could not, and reports what is left.
+
+mod result;
+mod strays;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sandbox_harness::{Error, Result};
+use sandbox_harness_core::cleanup::dependents::{self, Lineage};
+use sandbox_harness_core::cleanup::recovery::recover;
+use sandbox_harness_core::cleanup::snapshot;
+use sandbox_harness_core::model::claim::{Claim, State};
+use sandbox_harness_core::model::item::Noun;
+use sandbox_harness_core::model::look::Unchecked;
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::model::undo::Undo;
+use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::policy::sweep::{Scope, claim_of};
+use sandbox_harness_core::policy::warrant::Source;
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::store::ledger::{Ledger, LedgerContents, LedgerFolder};
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::threads::parallel;
+use tempfile::NamedTempFile;
+
+use self::result::AuditResult;
+use super::inventory::{Found, Inventory, Listing};
+
+const STAYED: &str = "it stayed until the run ended";
+
+/// Begins before a run's command, and finishes after it.
+pub struct FinalAudit<'a> {
+    inventory: &'a Inventory,
+    run: RunId,
+    /// The UIDs of the Sandboxes that were there first.
+    baseline: HashSet<String>,
+    /// The ids of the records that were there first, if the gateway answered.
+    first_records: Option<HashSet<String>>,
+    /// The same for providers and workspaces.
+    first_others: Option<HashSet<String>>,
+    /// Every undo of the run, in its last state.
+    undos: Vec<Undo>,
+    marker: NamedTempFile,
+    /// By attempt, the folder of its evidence.
+    evidence: HashMap<String, PathBuf>,
+    result: AuditResult,
+}
+
+impl<'a> FinalAudit<'a> {
+    /// Notes which sandboxes exist already.
+    pub fn begin(inventory: &'a Inventory, run: &RunId) -> Result<Self> {
+        let workspaces = [inventory.settings().workspace.clone()].into();
+        let (records, others) = std::thread::scope(|scope| {
+            let others = scope.spawn(|| inventory.others(&workspaces, &mut Unchecked::default()).ok());
+            (inventory.records(&workspaces), others.join().ok().flatten())
+        });
+        Ok(Self {
+            inventory,
+            run: run.clone(),
+            baseline: inventory.resources()?.0.into_iter().map(|resource| resource.uid).collect(),
+            first_records: records.ok().map(|records| records.into_iter().map(|record| record.id).collect()),
+            first_others: others.map(|others| others.into_iter().map(|item| item.id).collect()),
+            undos: Vec::new(),
+            marker: inventory.backends.ledgers.place_marker(run)?,
+            evidence: HashMap::new(),
+            result: AuditResult::default(),
+        })
+    }
+
+    /// Audits the run. A step that fails is noted in the result, and the next still runs.
+    pub fn finish(&mut self) -> &AuditResult {
+        if !self.marker.path().exists() {
+            self.result.errors.push(Error::Failed(format!(
+                "the state folder {} (SANDBOX_E2E_STATE_DIR) was emptied during the run, so ledgers may have been lost",
+                self.inventory.settings().state_dir.display()
+            )));
+        }
+        for step in [Self::finish_ledgers, Self::check_other_clusters, Self::check_gateway_and_cluster] {
+            let failure = step(self).err();
+            self.result.errors.extend(failure);
+        }
+        self.report_claims(self.result.claims.clone());
+        &self.result
+    }
+
+    /// Waits for the watchdogs, which outlive the test runner, and does the work of any that died.
+    fn finish_ledgers(&mut self) -> Result<()> {
+        let backends = &self.inventory.backends;
+        backends.ledgers.restore()?;
+        self.await_watchdogs(&backends.ledgers)?;
+        let open = backends.ledgers.read_all(Some(&self.run))?.into_iter().filter(LedgerContents::has_open_entries);
+        let recovered = parallel(open, |open| recover(backends, &Ledger::resume(&backends.ledgers, &open.path)?));
+        self.result.errors.extend(recovered.into_iter().filter_map(Result::err));
+
+        for ledger in backends.ledgers.read_all(Some(&self.run))? {
+            let claims = self.take_in(ledger);
+            self.result.claims.extend(claims);
+        }
+        backends.ledgers.prune()
+    }
+
+    /// Reports what was left by tests that chose another cluster. Only their watchdogs could reach it.
+    fn check_other_clusters(&mut self) -> Result<()> {
+        for folder in self.inventory.backends.ledgers.of_other_clusters()? {
+            self.await_watchdogs(&folder)?;
+            for ledger in folder.read_all(Some(&self.run))? {
+                let claims = self.take_in(ledger);
+                self.result.other_leaks += claims.iter().filter(|claim| claim.is_open()).count();
+                self.report_claims(claims);
+            }
+        }
+        Ok(())
+    }
+
+    fn await_watchdogs(&mut self, folder: &LedgerFolder) -> Result<()> {
+        // A watchdog works for at most twice the delete timeout.
+        let deadline = Deadline::after(self.inventory.settings().delete_timeout * 2 + Duration::from_secs(5));
+        if !folder.await_run(&self.run, deadline)? {
+            let outlived = "a test process has outlived the command, and may still create sandboxes";
+            self.result.errors.push(Error::Failed(outlived.into()));
+        }
+        Ok(())
+    }
+
+    /// Notes where the ledger's evidence is, reports its undos, and returns its claims.
+    fn take_in(&mut self, ledger: LedgerContents) -> Vec<Claim> {
+        self.evidence.extend(ledger.attempts.into_iter().filter_map(|(id, attempt)| Some((id, attempt.evidence?))));
+        ledger.undos.iter().for_each(|undo| self.report_undo(undo));
+        self.undos.extend(ledger.undos);
+        ledger.claims
+    }
+
+    /// Looks for what no ledger shows: sandboxes without a claim, and dependents that stayed.
+    fn check_gateway_and_cluster(&mut self) -> Result<()> {
+        // Without the Leases, another run's sandbox may be taken for a stray, but no leak is hidden.
+        let Listing { mut sandboxes, mut others, unchecked, not_permitted } =
+            self.inventory.list(&mut self.inventory.runs()?)?;
+        self.result.errors.extend(unchecked.lines().cloned().map(Error::Failed));
+        self.result.not_permitted = not_permitted;
+        sandboxes.retain(|found| !self.is_claimed(&found.resource));
+        others.retain(|found| found.owner.claim.is_none() || found.owner.is_unproven(&found.resource));
+
+        let is_ours = |found: &mut Found| found.owner.run.as_ref() == Some(&self.run);
+        let ours: Vec<_> = sandboxes.extract_if(.., is_ours).chain(others.extract_if(.., is_ours)).collect();
+        for noun in [Noun::Sandbox, Noun::Provider, Noun::Workspace] {
+            self.remove_unclaimed(ours.iter().filter(|found| found.item.noun == noun))?;
+        }
+        self.check_dependents()?;
+        if self.inventory.settings().scope == Scope::Owned {
+            return Ok(());
+        }
+        self.check_for_other_strays(&others);
+        self.check_for_strays(sandboxes)
+    }
+
+    /// Whether one of the run's claims covers `resource`, and so will be reported for it.
+    fn is_claimed(&mut self, resource: &Object) -> bool {
+        let covers = |claim: &&mut Claim| match claim.state {
+            State::Kept => claim.accounts_for(resource, false),
+            _ => claim.is_open() && claim.matches(resource),
+        };
+        let Some(claim) = self.result.claims.iter_mut().find(covers) else { return false };
+        // A test can keep a sandbox before that exists.
+        if claim.state == State::Kept && !resource.uid.is_empty() {
+            claim.place(resource);
+        }
+        true
+    }
+
+    /// Removes this run's things that no ledger here has open, unless the Lease lists them as kept.
+    fn remove_unclaimed<'f>(&mut self, unclaimed: impl Iterator<Item = &'f Found>) -> Result<()> {
+        let outcomes = parallel(unclaimed, |found| {
+            let (mut claim, source) = claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, true);
+            // A name that this very run generated is its own in any namespace.
+            let is_generated = RunId::of(&found.item.name).as_ref() == Some(&self.run);
+            let cleaner = self.inventory.cleaner(&self.run, if is_generated { Source::Run } else { source })?;
+            let trouble = match found.prove(&cleaner, &mut claim)? {
+                _ if found.owner.status == OwnerStatus::Kept => None,
+                Err(refusal) => Some(format!("it was left alone, because {refusal}")),
+                Ok(()) if found.item.noun == Noun::Sandbox => {
+                    self.save_stray(&found.resource);
+                    // A failure stays in the claim, and is reported with the others.
+                    found.remove(&cleaner, &mut claim).ok().map(|()| STAYED.into())
+                }
+                Ok(()) => {
+                    Some(found.remove(&cleaner, &mut claim).map_or_else(|error| error.to_string(), |()| STAYED.into()))
+                }
+            };
+            Ok::<_, Error>((found, claim, trouble))
+        });
+        for outcome in outcomes {
+            let (Found { item, .. }, claim, trouble) = outcome?;
+            if let Some(trouble) = &trouble {
+                self.report_stray(&item.name, format!("{item} is this run's, but no guard held it, so {trouble}"));
+            }
+            match item.noun == Noun::Sandbox && (claim.is_gone() || trouble.is_none()) {
+                true => self.result.claims.push(claim),
+                false => self.result.other_leaks += usize::from(trouble.is_some()),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_dependents(&mut self) -> Result<()> {
+        let (cluster, settings) = (&self.inventory.cluster, self.inventory.settings());
+        let removed = self.result.claims.iter().filter(|claim| claim.is_gone());
+        let removed: Vec<_> = removed.filter_map(|claim| Lineage::of(claim, &[])).collect();
+        for survivors in
+            dependents::await_gone(cluster, &removed, settings.audit_timeout, &mut self.result.not_permitted)?
+        {
+            let Claim { attempt, name, .. } = &survivors.claim;
+            if let Some(cli) = self.evidence.get(attempt).and_then(|folder| self.recording_to(folder)) {
+                snapshot::save_survivors(&cluster.by(Deadline::after(settings.step_timeout())), &cli, &survivors);
+            }
+            self.report_leak(attempt, Some(name), survivors.leak.to_string());
+            self.result.other_leaks += 1;
+        }
+        Ok(())
+    }
+
+    /// Deletes the run's Lease if the run is known to leave nothing. Otherwise the Lease stays,
+    /// released, to tell the next sweep what is kept and what to try again.
+    pub fn close_lease(&self, lease: &Lease) -> Result<()> {
+        let (cluster, namespace) = (&self.inventory.cluster, &self.inventory.settings().namespace);
+        let left: Vec<_> = self
+            .result
+            .claims
+            .iter()
+            .filter(|claim| claim.is_open() || claim.state == State::Kept && claim.id.is_some())
+            .collect();
+        let is_left = |undo: &&Undo| undo.as_claim().is_some_and(|claim| !claim.is_gone());
+        let undos: Vec<_> = self.undos.iter().filter(is_left).collect();
+
+        // A test may have failed to list what it kept. No Lease at all is safer than one without that.
+        let listed = left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &self.run, claim));
+        match listed
+            .and_then(|()| undos.iter().try_for_each(|undo| Lease::publish_undo(cluster, namespace, &self.run, undo)))
+        {
+            Ok(()) if !self.result.errors.is_empty() || !left.is_empty() || !undos.is_empty() => {
+                lease.renew(cluster)?.release(cluster).map(drop)
+            }
+            listed => lease.delete(cluster).and(listed),
+        }
+    }
+}

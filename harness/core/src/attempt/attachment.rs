@@ -1,0 +1,104 @@
+//! The harness's attachment to a sandbox's main process.
+//!
+//! OpenShell 0.0.111 gives that process's output only to `sandbox connect`, and only while the process
+//! runs. So the harness keeps such a call open in the background.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::background::{AS_LONG_AS_NEEDED, Job, Jobs};
+use crate::clients::cli::{Cli, Reply};
+use crate::util::deadline::Deadline;
+use crate::util::process::quote_under;
+use crate::util::threads::{Cancel, lock};
+use crate::{Output, Result};
+
+/// How long the attachment and the Pod's status usually lag behind the gateway's phase, at most.
+pub(crate) const USUAL_LAG: Duration = Duration::from_secs(5);
+
+/// The latest attachment to the main process.
+#[derive(Default)]
+pub struct Attachment(Mutex<Option<Arc<Job>>>);
+
+impl Attachment {
+    pub fn latest(&self) -> Option<Arc<Job>> {
+        lock(&self.0).clone()
+    }
+
+    /// Attaches, unless an attachment is open. Output is replayed from its start.
+    ///
+    /// The call is not recorded: it is the harness's, and must not count as the test's last call.
+    pub(super) fn open(&self, cli: &Cli, jobs: &Jobs, sandbox: &str) -> Result<Arc<Job>> {
+        let mut latest = lock(&self.0);
+        // Just after an exit the gateway still says Ready, and a new attachment would lose the last output.
+        let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(USUAL_LAG);
+        if let Some(job) =
+            latest.as_ref().filter(|job| !job.is_stopped() && (job.result().is_none() || just_exited(job)))
+        {
+            return Ok(Arc::clone(job));
+        }
+        let cancel = Cancel::default();
+        let cli = cli.by(Deadline::after(AS_LONG_AS_NEEDED)).until(cancel.clone());
+        let mut call = cli.prepare(["sandbox", "connect", sandbox]).spawn()?;
+        let job = jobs.add(call.line.clone(), call.process.files(), cancel, move || call.finish());
+        Ok(Arc::clone(latest.insert(job)))
+    }
+
+    /// Ends it, so that a stop or a removal is not taken for the main process's own exit.
+    pub fn detach(&self) {
+        self.latest().inspect(|job| job.stop());
+    }
+
+    /// What it has received so far, with the exit status if it has seen the exit.
+    pub fn output(&self) -> Result<Output> {
+        let Some(job) = self.latest() else { return Ok(Output::new(None, "", "")) };
+        match job.result() {
+            Some(Ok(reply)) => Ok(reply.without_complaint(status_from_connect(reply))),
+            _ => job.output(),
+        }
+    }
+
+    /// Gives it time to receive the rest of the output of a process that has ended.
+    pub fn await_last_output(&self) {
+        if let Some(job) = self.latest() {
+            Deadline::after(USUAL_LAG).ticks().find(|()| job.result().is_some());
+        }
+    }
+}
+
+/// A sentence about the exit that `output` shows, or `None` if its status is unknown.
+pub(crate) fn describe_exit(output: &Output) -> Option<String> {
+    let last_output = quote_under("its last output", &output.text());
+    Some(format!("the main process exited with status {}{last_output}", output.status()?))
+}
+
+/// The main process's exit status, if the attachment `job` has seen it.
+pub fn exit_status(job: &Job) -> Option<i32> {
+    status_from_connect(job.result()?.as_ref().ok()?)
+}
+
+/// `connect` runs ssh, which exits with the main process's status, or with 255 for its own errors.
+fn status_from_connect(reply: &Reply) -> Option<i32> {
+    if reply.output.success() {
+        return Some(0);
+    }
+    let complaint = reply.complaint()?;
+    let (_, status) = complaint.split_once("ssh exited with status exit status: ")?;
+    status.trim().parse().ok().filter(|status| *status != 255)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_of_ssh_or_the_gateway_is_not_the_main_processs_status() {
+        let status = |code, stderr: &str| {
+            status_from_connect(&Reply { line: String::new(), output: Output::new(Some(code), "", stderr) })
+        };
+        assert_eq!(status(0, ""), Some(0));
+        assert_eq!(status(1, "boom\nError:   × ssh exited with status exit status: 7\n\n"), Some(7));
+        assert_eq!(status(1, "Error:   × ssh exited with status exit status: 255\n\n"), None);
+        assert_eq!(status(1, "Error:   × sandbox not found\n\n"), None);
+    }
+}

@@ -1,0 +1,157 @@
+//! The ways in which a test comes to own a sandbox: by creating it, or by adopting it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde_json::json;
+
+use super::sandbox::TrackedSandbox;
+use super::{Attempt, process_state};
+use crate::cleanup::runs::{Runs, owners};
+use crate::cleanup::sandbox_log;
+use crate::model::claim::{Claim, Proof};
+use crate::model::item::{Item, Noun};
+use crate::model::names;
+use crate::model::object::{Kind, Object};
+use crate::policy::adoption::{Adoption, was_created_since};
+use crate::store::ledger::LedgerContents;
+use crate::util::deadline::Deadline;
+use crate::util::redact::remember;
+use crate::util::tether::Sensitivity;
+use crate::util::threads::lock;
+use crate::util::warn;
+use crate::{Error, Record, Result};
+
+/// The API server answers a create of this kind with the time, and stores nothing.
+const SELF_REVIEW: Kind = Kind::new("SelfSubjectReview", "authentication.k8s.io/v1", "selfsubjectreviews");
+
+impl Attempt {
+    /// Claims a sandbox that is about to be created, under the `chosen` name or a generated one.
+    pub fn claim_new(&self, chosen: Option<&str>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
+        let claim = match chosen {
+            Some(name) => Claim::new(name, workspace, Proof::Labelled),
+            None => Claim::new(&process_state::run().new_name(), workspace, Proof::Generated),
+        };
+        names::check(&claim.name)?;
+        if chosen.is_some() {
+            self.await_name(&claim.name, workspace)?;
+        }
+        self.track(Claim { creating: true, ..claim })
+    }
+
+    /// Claims a sandbox that the test has created by other means, or with `takes_over` an older one too.
+    pub fn adopt(&self, name: &str, takes_over: bool) -> Result<Arc<TrackedSandbox>> {
+        self.adopt_record(&self.adoptable(name, takes_over)?.ok_or_else(|| Error::NotFound(name.into()))?)
+    }
+
+    /// Claims the sandbox of this name that the test has created, or else the next one to get that name.
+    pub fn adopt_now_or_later(&self, name: &str) -> Result<Arc<TrackedSandbox>> {
+        match self.adoptable(name, false)? {
+            Some(record) => self.adopt_record(&record),
+            None => {
+                self.track(Claim { creating: true, ..Claim::new(name, &self.settings().workspace, Proof::Vouched) })
+            }
+        }
+    }
+
+    /// The record that has this name, unless the test may not have that sandbox or that name.
+    fn adoptable(&self, name: &str, takes_over: bool) -> Result<Option<Record>> {
+        names::check(name)?;
+        let (backends, workspace) = (&self.shared.process.backends, &self.settings().workspace);
+        self.await_name(name, workspace)?;
+        let record = self.cli().by(Deadline::after(self.settings().delete_timeout)).get(name)?;
+        let sandbox =
+            Object::from(&record.as_ref().map_or_else(|| Item::named(Noun::Sandbox, workspace, name), Item::from));
+
+        // A claim is written before its sandbox exists, so the claims are read after the record.
+        let ledgers = backends.ledgers.read_open(None)?;
+        let runs =
+            backends.cluster.as_ref().map(|cluster| Runs::read(cluster, &self.settings().namespace)).transpose()?;
+        let adoption = Adoption {
+            name,
+            own_run: process_state::run(),
+            owner: owners(Noun::Sandbox, &backends.ledgers, &ledgers, runs.as_ref(), None)?.of(&sandbox),
+            labelled_by: record.as_ref().and_then(Record::claiming_run),
+            is_new: record.as_ref().map_or(Ok(true), |record| self.is_new(record))?,
+            takes_over,
+        };
+        match adoption.objection() {
+            Some(objection) => Err(Error::Invalid(format!("sandbox {name} {objection}"))),
+            None => Ok(record),
+        }
+    }
+
+    /// Whether the sandbox has appeared since the test began. Without a baseline, only clocks can tell.
+    fn is_new(&self, record: &Record) -> Result<bool> {
+        let (backends, deadline) = (&self.shared.process.backends, Deadline::after(self.settings().delete_timeout));
+        let mut claim = claim_to(record);
+        let resource = backends.resource(&mut claim, deadline).known().unwrap_or_default();
+        if let Some(is_new) = resource.and_then(|resource| self.shared.auditor.is_new(&resource)) {
+            return Ok(is_new);
+        }
+        let Some(second) = record.created_at else { return Ok(false) };
+        // The record has whole seconds, and a test can begin and create within one. The log has milliseconds.
+        let logged =
+            sandbox_log::fetch(&self.cli().client, &claim, deadline).ok().and_then(|log| sandbox_log::first_time(&log));
+        let created = logged.filter(|at| (second..second + Duration::from_secs(1)).contains(at)).unwrap_or(second);
+
+        let asked = SystemTime::now();
+        let review = backends
+            .cluster
+            .as_ref()
+            .map(|cluster| cluster.by(deadline).create(SELF_REVIEW, json!({ "metadata": {} })));
+        let cluster_now = review.transpose()?.and_then(|review| Object::of(SELF_REVIEW, &review).creation_timestamp);
+        Ok(was_created_since(created, self.began, cluster_now.unwrap_or(asked), asked..SystemTime::now()))
+    }
+
+    fn adopt_record(&self, record: &Record) -> Result<Arc<TrackedSandbox>> {
+        let sandbox = self.track(claim_to(record))?;
+        sandbox.locate(record).inspect_err(|_| sandbox.guard_dropped().unwrap_or_else(warn))?;
+        self.mark(&sandbox.claim());
+        Ok(sandbox)
+    }
+
+    /// Labels an adopted sandbox's resource, because a sweep from another machine believes no Lease alone.
+    fn mark(&self, claim: &Claim) {
+        let (Ok(cluster), Some(place), Some(_)) = (self.shared.cluster(), &claim.resource, &self.settings().leased_run)
+        else {
+            return;
+        };
+        let patch = json!({ "metadata": { "uid": place.uid, "labels": { Object::CLAIM_LABEL: claim.token } } });
+        if let Err(error) =
+            cluster.sandbox_kind().and_then(|kind| cluster.patch(kind, Some(&place.namespace), &place.name, patch))
+        {
+            warn(format_args!("if this machine vanishes, no sweep can remove sandbox {}: {error}", claim.name));
+        }
+    }
+
+    /// Waits while the watchdog of a dead test may still delete a sandbox with this name.
+    fn await_name(&self, name: &str, workspace: &str) -> Result<()> {
+        let has_name = |claim: &Claim| claim.is_open() && claim.name == name && claim.workspace == workspace;
+        self.await_watchdogs(&format!("sandbox {name}"), |ledger| ledger.claims.iter().any(has_name))
+    }
+
+    pub(super) fn await_watchdogs(&self, what: &str, relevant: impl Fn(&LedgerContents) -> bool) -> Result<()> {
+        let (process, deadline) = (&self.shared.process, Deadline::after(self.settings().delete_timeout * 2));
+        process.ledger.restore_if_deleted()?;
+        process.backends.ledgers.await_watchdogs(what, relevant, &process.ledger.path, deadline)
+    }
+
+    /// Writes `claim` to the ledger. From here on the sandbox is removed, however the process ends.
+    fn track(&self, claim: Claim) -> Result<Arc<TrackedSandbox>> {
+        let token = process_state::run().new_token();
+        let claim = Claim { token, test: self.test.clone(), attempt: self.id.clone(), ..claim };
+        self.shared.process.prepare_to_own()?;
+        remember(&claim.name, Sensitivity::Name);
+        self.shared.observer.expect(&claim);
+        self.shared.cleaner().save(&claim)?;
+        let mut tracked = lock(&self.tracked);
+        let sandbox = Arc::new(TrackedSandbox::new(Arc::clone(&self.shared), claim, tracked.has_fixture));
+        tracked.sandboxes.push(Arc::clone(&sandbox));
+        Ok(sandbox)
+    }
+}
+
+fn claim_to(record: &Record) -> Claim {
+    Claim { id: Some(record.id.clone()), ..Claim::new(&record.name, &record.workspace, Proof::Vouched) }
+}

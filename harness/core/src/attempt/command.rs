@@ -1,0 +1,218 @@
+//! Carrying out a test's command: building the CLI call, and judging how it ended.
+
+use std::ffi::OsString;
+use std::io::{self, PipeWriter};
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::background::Job;
+use super::diagnosis::looks_denied;
+use super::main_process;
+use super::raw_call::RawCall;
+use super::sandbox::TrackedSandbox;
+use super::shared::Shared;
+use crate::clients::cli::{Launch, Reply, env_flag, lossy, not_a_flag, words};
+use crate::model::command_line::CommandLine;
+use crate::model::item::Noun;
+use crate::store::run_folder::recording_cli::RecordedCall;
+use crate::util::deadline::Deadline;
+use crate::util::process::{quote_under, unnamed_file};
+use crate::util::redact::redact_arguments;
+use crate::util::threads::Cancel;
+use crate::{Error, Output, Result};
+
+/// A command with all its options.
+#[derive(Clone)]
+pub struct Request {
+    pub target: Target,
+    pub arguments: Vec<OsString>,
+    pub input: Input,
+    /// For `sandbox exec` these become flags, so that they apply in the sandbox.
+    pub launch: Launch,
+    pub timeout: Duration,
+    pub expect: Expect,
+}
+
+/// What the arguments are given to.
+#[derive(Clone)]
+pub enum Target {
+    /// The CLI.
+    Cli(Arc<Shared>),
+    /// The CLI, in a sandbox's workspace and only while that sandbox exists.
+    CliAbout(Arc<TrackedSandbox>),
+    /// `sandbox exec`.
+    Exec(Arc<TrackedSandbox>),
+}
+
+#[derive(Clone)]
+pub enum Input {
+    None,
+    Bytes(Arc<[u8]>),
+    Open,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Expect {
+    Success,
+    Failure,
+    AnyStatus,
+}
+
+impl Request {
+    pub fn new(target: Target, arguments: Vec<OsString>, timeout: Duration) -> Self {
+        let (input, expect) = (Input::None, Expect::Success);
+        Self { target, arguments, input, launch: Launch::default(), timeout, expect }
+    }
+
+    /// Runs the command to its end, or until `cancel` is raised.
+    pub fn run(&self, cancel: Cancel) -> Result<Output> {
+        if self.is_a_create() {
+            let (job, _open_input) = self.spawn()?;
+            return self.judge(job.wait().clone()?);
+        }
+        let raw = self.look_first()?;
+        let (call, _open_input) = self.start(cancel)?;
+        self.judge(raw.end(call.finish())?)
+    }
+
+    /// Whether this is a raw `sandbox create`, which runs on when the test stops waiting for it.
+    /// Killing the CLI would not stop the create, only hide that it is still in flight.
+    pub fn is_a_create(&self) -> bool {
+        matches!(CommandLine::parse(&self.words_for_the_cli()).subject(), Some((Noun::Sandbox, "create", _)))
+    }
+
+    fn words_for_the_cli(&self) -> Vec<String> {
+        if matches!(self.target, Target::Exec(_)) { Vec::new() } else { lossy(&self.arguments) }
+    }
+
+    /// Sees to it that the call reaches no successor of the sandbox, and that what it makes is followed.
+    fn look_first(&self) -> Result<RawCall> {
+        self.sandbox().map_or(Ok(()), |sandbox| sandbox.check_name(Deadline::after(self.timeout)))?;
+        let given = self.launch.variables.iter().find(|(name, _)| name == "OPENSHELL_WORKSPACE");
+        let workspace = match (given, self.sandbox()) {
+            (Some((_, value)), _) => value.as_ref().map_or("default".into(), |value| value.to_string_lossy()),
+            (None, Some(sandbox)) => sandbox.workspace.as_str().into(),
+            (None, None) => self.shared().settings().workspace.as_str().into(),
+        };
+        RawCall::begin(self.shared(), &self.words_for_the_cli(), &workspace)
+    }
+
+    /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
+    pub fn spawn(&self) -> Result<(Arc<Job>, Option<PipeWriter>)> {
+        let (cancel, raw) = (Cancel::default(), self.look_first()?);
+        let (mut call, input) = self.start(cancel.clone())?;
+        let (line, files) = (call.line().to_owned(), call.process().files());
+        Ok((self.shared().jobs.add(line, files, cancel, move || raw.end(call.finish())), input))
+    }
+
+    /// The output if the command ended as expected, and otherwise an error that says how it did end.
+    pub fn judge(&self, reply: Reply) -> Result<Output> {
+        let cli_failed = reply.complaint().is_some();
+        let in_sandbox = matches!(self.target, Target::Exec(_));
+        let ran = reply.output.status().is_some() && !(in_sandbox && cli_failed);
+        if let Target::Exec(sandbox) = &self.target {
+            let surprise = self.expect == Expect::Success && !reply.output.success();
+            let suspect = ran && self.expect != Expect::Failure && (surprise || looks_denied(&reply));
+            sandbox.diagnosis.command_ended(suspect);
+        }
+        let result = match self.expect {
+            Expect::Failure if reply.output.success() => Err(Error::Failed(format!(
+                "`{}` was expected to fail, but exited with status 0{}",
+                reply.line,
+                quote_under("it printed", &reply.output.text())
+            ))),
+            Expect::Failure if ran && in_sandbox && self.never_started(&reply.output) => Err(Error::Failed(format!(
+                "`{}` was expected to fail, but it could not even be started (status {}){}",
+                reply.line,
+                reply.output.status().unwrap_or_default(),
+                quote_under("it printed", &reply.output.text())
+            ))),
+            Expect::Failure | Expect::AnyStatus if ran => Ok(reply.output),
+            _ => reply.checked(),
+        };
+        match self.sandbox() {
+            Some(sandbox) if cli_failed => result.map_err(|error| main_process::blame(sandbox, error)),
+            _ => result,
+        }
+    }
+
+    /// The supervisor runs a command through a shell, which has a status for a program that it cannot
+    /// find and one for a file that it cannot run.
+    fn never_started(&self, output: &Output) -> bool {
+        let lacks_folder =
+            self.launch.folder.is_some() && output.stderr().lines().last().is_some_and(|line| line.contains("cd: "));
+        matches!(output.status(), Some(126 | 127)) || lacks_folder
+    }
+
+    fn start(&self, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
+        let cli = self.sandbox().map_or_else(|| self.shared().cli.clone(), TrackedSandbox::cli);
+        let cli = cli.by(Deadline::after(self.timeout)).until(cancel);
+        let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
+        let call = match &self.target {
+            Target::Exec(sandbox) => cli.start(self.exec_arguments(&sandbox.name)?, stdin)?,
+            _ if self.launch.tty && !matches!(self.input, Input::None) => {
+                return Err(Error::Invalid("the CLI cannot have both `tty` and input".into()));
+            }
+            _ => {
+                self.mask_variables();
+                cli.with(|client| client.launched(self.launch.clone())).start(&self.arguments, stdin)?
+            }
+        };
+        Ok((call, pipe))
+    }
+
+    fn exec_arguments(&self, sandbox: &str) -> Result<Vec<OsString>> {
+        let mut arguments =
+            words(["sandbox", "exec", "--name", sandbox, if self.launch.tty { "--tty" } else { "--no-tty" }]);
+        for (name, value) in &self.launch.variables {
+            arguments.extend(value.as_ref().map(|value| env_flag(name, value)).transpose()?.into_iter().flatten());
+        }
+        if let Some(folder) = &self.launch.folder {
+            arguments.extend(["--workdir".into(), not_a_flag(folder).into()]);
+        }
+        arguments.push("--".into());
+        arguments.extend(self.arguments.iter().cloned());
+        Ok(arguments)
+    }
+
+    /// The CLI reads credentials from its environment. Variables that only say where things are stay legible.
+    fn mask_variables(&self) {
+        for (name, value) in &self.launch.variables {
+            let text = name.to_string_lossy();
+            let places = ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_WORKSPACE", "HOME", "PATH"];
+            let is_a_place = places.contains(&&*text) || text.starts_with("XDG_");
+            if let Some(value) = value.as_ref().filter(|_| !is_a_place) {
+                redact_arguments(env_flag(name, value).into_iter().flatten());
+            }
+        }
+    }
+
+    /// Given input goes into a file, so that nothing has to feed it to the CLI.
+    fn stdin(&self) -> io::Result<(Stdio, Option<PipeWriter>)> {
+        match &self.input {
+            Input::None => Ok((Stdio::null(), None)),
+            Input::Bytes(bytes) => {
+                let file = unnamed_file()?;
+                file.write_all_at(bytes, 0)?;
+                Ok((file.into(), None))
+            }
+            Input::Open => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer))),
+        }
+    }
+
+    fn sandbox(&self) -> Option<&TrackedSandbox> {
+        match &self.target {
+            Target::Cli(_) => None,
+            Target::CliAbout(sandbox) | Target::Exec(sandbox) => Some(sandbox),
+        }
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        match &self.target {
+            Target::Cli(shared) => shared,
+            Target::CliAbout(sandbox) | Target::Exec(sandbox) => &sandbox.shared,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Running `sandbox create` for a claimed sandbox, and noting in the claim what came of it.
+
+use std::ffi::OsString;
+use std::time::{Duration, SystemTime};
+
+use super::sandbox::TrackedSandbox;
+use crate::clients::cli::Reply;
+use crate::model::claim::State;
+use crate::store::run_folder::recording_cli::RecordedCall;
+use crate::util::deadline::Deadline;
+use crate::{Error, Output, Result};
+
+/// Errors after which nothing was created, and nothing will be.
+const OUTRIGHT_REFUSALS: &[&str] = &[
+    "already exists",
+    "invalid argument",
+    "invalid label",
+    "not found",
+    "tcp connect error",
+    "No active gateway",
+    "Unknown gateway",
+    "authentication credentials",
+    "does not have permission",
+];
+
+/// Starts the CLI. Only the sandbox's removal or `timeout` ends it early: killing it would not
+/// stop the create, only hide whether that is still in flight.
+pub fn start(sandbox: &TrackedSandbox, arguments: Vec<OsString>, timeout: Duration) -> Result<RecordedCall> {
+    sandbox.unless_removed(|claim| {
+        let in_flight = sandbox.shared.process.backends.ledgers.create_lock(claim)?;
+        sandbox.cli().by(Deadline::after(timeout)).until(sandbox.background.clone()).start(arguments, in_flight.into())
+    })
+}
+
+/// Waits for the CLI to exit, and then finds the sandbox's record and resource.
+pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall) -> Result<Output> {
+    let reply = call.finish()?;
+    let refused = was_refused_outright(&reply);
+    let record =
+        sandbox.cli().by(Deadline::after(sandbox.shared.settings().delete_timeout)).record(&mut sandbox.claim());
+    sandbox.update(|claim| match &record {
+        Ok(Some(record)) => (claim.id, claim.creating) = (Some(record.id.clone()), false),
+        _ if refused => claim.state = State::Gone { at: SystemTime::now(), rescued: false },
+        _ => claim.creating &= !reply.output.success(),
+    })?;
+    if !sandbox.claim().creating || refused {
+        sandbox.shared.process.backends.ledgers.discard_create_lock(&sandbox.claim());
+    }
+    if reply.complains_of(&[&format!("sandbox '{}' already exists", sandbox.name)]) {
+        return Err(Error::NameTaken(sandbox.name.clone()));
+    }
+    let output = reply.checked()?;
+    sandbox.locate(&record?.ok_or_else(|| Error::NotFound(sandbox.name.clone()))?)?;
+    Ok(output)
+}
+
+fn was_refused_outright(reply: &Reply) -> bool {
+    let usage_error = reply.output.status() == Some(2);
+    !reply.output.stdout().contains("Created sandbox") && (usage_error || reply.complains_of(OUTRIGHT_REFUSALS))
+}

@@ -1,0 +1,185 @@
+//! What a failed test's message leads with: its sandboxes' policy denials, and main processes that
+//! exited. Both go with the sandbox, so they are collected just before its removal.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::attachment::{Attachment, describe_exit};
+use super::shared::Shared;
+use crate::cleanup::{sandbox_log, snapshot};
+use crate::clients::cli::Reply;
+use crate::model::claim::Claim;
+use crate::model::timeline::Outcome;
+use crate::store::run_folder::save_log;
+use crate::util::deadline::Deadline;
+use crate::util::process::quote;
+use crate::util::threads::lock;
+use crate::util::warn;
+use crate::{Error, Result};
+
+/// The supervisor sends its log to the gateway every 500 ms, so a denial shows up that much later.
+const LOG_DELAY: Duration = Duration::from_millis(800);
+const MOST_DENIALS_SHOWN: usize = 5;
+
+/// What is known about one sandbox that could explain a failure.
+#[derive(Default)]
+pub struct Diagnosis(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// When the log will have caught up with the latest command.
+    log_complete: Option<Deadline>,
+    /// How many commands looked as if a policy had denied them.
+    suspects: usize,
+    wait_failed: bool,
+    /// `None` until they have been collected.
+    clues: Option<Vec<String>>,
+}
+
+impl Diagnosis {
+    /// Notes that a command in the sandbox has ended, and whether a denial may be behind its result.
+    pub(crate) fn command_ended(&self, suspect: bool) {
+        let mut state = lock(&self.0);
+        state.log_complete = Some(Deadline::after(LOG_DELAY));
+        state.suspects += usize::from(suspect);
+    }
+
+    /// Notes that a wait has failed, perhaps because the main process was denied something.
+    pub fn wait_failed(&self) {
+        lock(&self.0).wait_failed = true;
+    }
+
+    /// Saves the sandbox's evidence, and collects what could explain a failure.
+    ///
+    /// A guard's `Drop` calls this in passing tests too. So the log is read beside the snapshot, and
+    /// without a snapshot only if something points to a denial.
+    pub(super) fn collect(&self, shared: &Shared, attachment: &Attachment, claim: &Claim) {
+        let (cli, panicking) = (&shared.cli, std::thread::panicking());
+        let mut state = lock(&self.0);
+        if state.clues.is_some() || claim.id.is_none() {
+            return shared.cleaner().preserve(claim);
+        }
+        let looks_failed = state.suspects > 0 || state.wait_failed || (panicking && state.log_complete.is_some());
+        let wants_log = cli.recorder.folder().is_some() || looks_failed;
+        let expected = if panicking { usize::MAX } else { state.suspects };
+        let log_complete = state.log_complete;
+        let log = std::thread::scope(|scope| {
+            let reader = wants_log.then(|| scope.spawn(|| read_log(shared, claim, expected, log_complete)));
+            shared.cleaner().preserve(claim);
+            reader.and_then(|reader| reader.join().ok())
+        });
+
+        let exit = attachment.output().ok().as_ref().and_then(describe_exit);
+        attachment.detach();
+        if let Some(log) = &log {
+            sandbox_log::save(cli, claim, log);
+        }
+        if let (Some(job), Some(folder)) = (attachment.latest(), snapshot::folder(cli, claim)) {
+            let text = job.files.recent_text().unwrap_or_else(|error| format!("[could not be read: {error}]\n"));
+            save_log(&folder, "main.log", &text);
+        }
+        let denials = log.and_then(Result::ok).and_then(|log| describe_denials(&log));
+        state.clues = Some(denials.into_iter().chain(exit).collect());
+    }
+}
+
+/// Whether a command looks as if the sandbox's proxy had refused it: it printed the proxy's answer, or
+/// it failed and had a URL among its arguments.
+pub(super) fn looks_denied(reply: &Reply) -> bool {
+    let is_the_answer = |word: &str| matches!(word, "403" | "Forbidden" | "policy_denied");
+    let printed_it =
+        |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').take(10_000).any(is_the_answer);
+    let output = &reply.output;
+    printed_it(output.stdout()) || printed_it(output.stderr()) || (!output.success() && reply.line.contains("://"))
+}
+
+/// Reads the log again until it has `expected` denials, or has caught up with the last command.
+fn read_log(shared: &Shared, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
+    let deadline = Deadline::after(shared.settings().step_timeout() / 2);
+    if !shared.process.backends.holds_its_name(&shared.cli.unrecorded(), claim, deadline) {
+        return Err(Error::NotFound(claim.name.clone()));
+    }
+    loop {
+        let remaining = complete.map_or(Duration::ZERO, |complete| complete.remaining().min(deadline.remaining() / 2));
+        let log = sandbox_log::fetch(&shared.cli.client, claim, deadline)?;
+        if remaining < LOG_DELAY / 16 || sandbox_log::denials(&log).count() >= expected {
+            return Ok(log);
+        }
+        std::thread::sleep(remaining.min(LOG_DELAY / 4));
+    }
+}
+
+/// The message to record for a failed test: the clues about its `sandboxes`, then `failure`.
+///
+/// The clues are printed too, because the error that the test returns does not hold them.
+pub(super) fn explain<'a>(
+    sandboxes: impl Iterator<Item = (&'a str, &'a Diagnosis)>,
+    outcome: Outcome,
+    failure: Option<String>,
+) -> Option<String> {
+    if outcome == Outcome::Passed {
+        return failure;
+    }
+    let mut lines = Vec::new();
+    for (sandbox, diagnosis) in sandboxes {
+        let clues = lock(&diagnosis.0).clues.clone().unwrap_or_default();
+        // An error may have the main process's exit already, indented further.
+        let is_new = |clue: &String| !failure.iter().any(|text| text.contains(clue.lines().next().unwrap_or("")));
+        lines.extend(clues.into_iter().filter(is_new).map(|clue| format!("sandbox {sandbox}: {clue}")));
+    }
+    if lines.is_empty() {
+        return failure;
+    }
+    lines.iter().for_each(warn);
+    lines.push(
+        failure.unwrap_or(
+            "The fixture was not finished, so only the test runner's output has the test's own error.".into(),
+        ),
+    );
+    Some(lines.join("\n"))
+}
+
+fn describe_denials(log: &str) -> Option<String> {
+    let denials = Vec::from_iter(sandbox_log::denials(log));
+    let latest = &denials[denials.len().saturating_sub(MOST_DENIALS_SHOWN)..];
+    let heading = match denials.len() {
+        0 => return None,
+        1 => "its policy denied a request".into(),
+        count if count == latest.len() => format!("its policy denied {count} requests"),
+        count => format!("its policy denied {count} requests, of which these are the last"),
+    };
+    Some(format!("{heading}:\n  {}", quote(&latest.join("\n  "))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Output;
+
+    #[test]
+    fn only_a_likely_denial_is_waited_for() {
+        let cases = [
+            ("curl -w %{http_code} a.test", 0, "403", true),
+            ("curl http://a.test", 0, r#"{"error":"policy_denied"}"#, true),
+            ("curl -sf http://a.test", 22, "", true),
+            ("curl http://a.test", 0, "200 OK", false),
+            ("sha1sum a", 0, "9f403c", false),
+            ("touch /etc/a", 1, "Permission denied", false),
+        ];
+        for (line, status, stdout, expected) in cases {
+            let reply = Reply { line: line.into(), output: Output::new(Some(status), stdout, "") };
+            assert_eq!(looks_denied(&reply), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn many_denials_are_counted_and_the_last_are_shown() {
+        let log: String =
+            (1..=7).map(|n| format!("[1] [sandbox] [OCSF ] [ocsf] NET:OPEN [MED] DENIED host{n}\n")).collect();
+        let text = describe_denials(&log).unwrap();
+        assert!(text.starts_with(
+            "its policy denied 7 requests, of which these are the last:\n  NET:OPEN [MED] DENIED host3\n"
+        ));
+        assert!(text.ends_with("host7"), "{text}");
+    }
+}

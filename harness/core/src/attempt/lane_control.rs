@@ -1,0 +1,85 @@
+//! An attempt's hold on its lane: the control socket, the lock on the gateway, and the request log.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use crate::clients::control::Control;
+use crate::clients::settings::Settings;
+use crate::model::faults::protocol::{CONTROL_VARIABLE, Order, SandboxKey};
+use crate::store::gateway_lock::GatewayLock;
+use crate::store::request_log::RequestReader;
+use crate::util::deadline::Deadline;
+use crate::util::threads::lock;
+use crate::util::warn;
+use crate::{Error, Result};
+
+const NO_CONTROL: &str = "this test cannot restart the gateway or place faults: only a gateway that the lane itself \
+                          started is ever disturbed. Run it under `sandbox-e2e run --faults`, on any lane but attach";
+
+pub struct LaneControl {
+    /// `None` where the lane did not start the gateway, or there is no lane.
+    folder: Option<PathBuf>,
+    /// Opened by the first order.
+    connection: Mutex<Option<Control>>,
+    gateway_lock: Mutex<Option<GatewayLock>>,
+    lock_timeout: Duration,
+    pub(super) requests: Option<Mutex<RequestReader>>,
+    /// The sandboxes in which a file was written, to be looked for later.
+    pub(super) marked: Mutex<HashSet<SandboxKey>>,
+}
+
+impl LaneControl {
+    /// Waits while another test has the gateway to itself.
+    pub(super) fn join(settings: &Settings) -> Result<Self> {
+        let folder = settings.environment.path(CONTROL_VARIABLE);
+        let share = |folder| GatewayLock::share(folder, Deadline::after(settings.operation_timeout));
+        Ok(Self {
+            gateway_lock: Mutex::new(folder.as_deref().map(share).transpose()?.flatten()),
+            requests: folder.as_deref().and_then(RequestReader::open).map(Mutex::new),
+            lock_timeout: settings.operation_timeout,
+            connection: Mutex::default(),
+            marked: Mutex::default(),
+            folder,
+        })
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
+        let folder = self.folder.as_deref().ok_or_else(|| Error::Invalid(NO_CONTROL.into()))?;
+        match &mut *lock(&self.connection) {
+            Some(connection) => connection.ask(order),
+            none => none.insert(Control::connect(folder)?).ask(order),
+        }
+    }
+
+    /// Whether any order has been sent, and so whether there can be faults to lift.
+    pub(super) fn is_connected(&self) -> bool {
+        lock(&self.connection).is_some()
+    }
+
+    /// Lifts the faults on a sandbox that is about to be removed, so that they cannot hinder that.
+    pub(super) fn lift_for_removal(&self, sandbox: SandboxKey) {
+        if self.is_connected() {
+            self.ask(&Order::Lift(sandbox)).unwrap_or_else(warn);
+        }
+    }
+
+    /// Ends every fault, and lets other tests have the gateway.
+    pub(super) fn leave(&self) {
+        lock(&self.connection).take();
+        lock(&self.gateway_lock).take();
+    }
+
+    /// Waits until no other test is running, and keeps it so until this one ends. Says whether
+    /// it was not so already.
+    pub fn be_alone(&self) -> Result<bool> {
+        lock(&self.gateway_lock).as_mut().map_or(Ok(false), |lock| lock.be_alone(Deadline::after(self.lock_timeout)))
+    }
+
+    pub(super) fn share_again(&self) {
+        lock(&self.gateway_lock).iter_mut().for_each(GatewayLock::share_again);
+    }
+}

@@ -1,0 +1,220 @@
+//! An attempt is one run of one test; a retry is another. It tracks the test's sandboxes, records
+//! what happens to them, and at the end removes them and audits the namespace.
+
+pub mod attachment;
+mod audit;
+mod audit_log;
+pub mod background;
+mod blame;
+mod claims;
+pub mod command;
+pub mod create;
+pub mod deferred;
+pub mod diagnosis;
+mod exit;
+mod lane_control;
+pub mod main_process;
+pub mod objects;
+mod observer;
+pub mod probe;
+pub mod process_state;
+mod raw_call;
+pub mod sandbox;
+pub mod shared;
+pub mod startup;
+pub mod undo;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use self::audit::Auditor;
+use self::deferred::Deferred;
+use self::observer::Observer;
+use self::process_state::ProcessState;
+use self::sandbox::TrackedSandbox;
+use self::shared::Shared;
+use self::undo::Cleanup;
+use crate::cleanup::dependents::Lineage;
+use crate::cleanup::watchdog::PROCESS_BEGAN;
+use crate::clients::settings::{Overrides, Settings};
+use crate::model::claim::{Claim, until};
+use crate::model::names;
+use crate::model::timeline::{Outcome, Timeline, What};
+use crate::store::ledger::{Entry, LedgerContents};
+use crate::store::run_folder::recorder::Recorder;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::store::run_folder::{Header, discard_evidence};
+use crate::util::deadline::Deadline;
+use crate::util::threads::{lock, parallel};
+use crate::util::warn;
+use crate::{Error, Result};
+
+pub struct Attempt {
+    pub shared: Arc<Shared>,
+    pub(crate) id: String,
+    pub test: String,
+    /// When the test began, as far as that is known: a guard without a fixture may come long after.
+    began: SystemTime,
+    tracked: Mutex<Tracked>,
+    outcome_is_recorded: AtomicBool,
+}
+
+/// What has to be cleaned up when the attempt ends.
+#[derive(Default)]
+struct Tracked {
+    sandboxes: Vec<Arc<TrackedSandbox>>,
+    /// Oldest first.
+    cleanups: Vec<Cleanup>,
+    /// Whether a fixture has yet to end the attempt. If not, each guard reports its own failure.
+    has_fixture: bool,
+}
+
+impl Attempt {
+    /// Enters the test in the ledger. With a fixture, it also notes which Sandboxes exist already.
+    pub fn begin(header: &Header, has_fixture: bool) -> Result<Arc<Self>> {
+        Self::begin_with(header, has_fixture, &Overrides::default())
+    }
+
+    /// Like [`begin`](Self::begin), with settings that override those of the process.
+    pub fn begin_with(header: &Header, has_fixture: bool, overrides: &Overrides) -> Result<Arc<Self>> {
+        let process = ProcessState::shared(overrides)?;
+        let lane = lane_control::LaneControl::join(&process.backends.settings)?;
+        let (id, test) = (names::random(8), header.test.clone());
+        let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
+        exit::watch(recorder.folder());
+        let evidence = recorder.folder().map(Into::into);
+        process.ledger.append(&Entry::Began {
+            attempt: id.clone(),
+            test: test.clone(),
+            fixture: has_fixture,
+            evidence,
+        })?;
+        let shared = Arc::new(Shared {
+            observer: Observer::new(&process.backends, Arc::clone(&recorder)),
+            cli: RecordingCli { client: process.cli.clone(), recorder },
+            auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
+            jobs: Default::default(),
+            undos: Mutex::default(),
+            unguarded: Mutex::default(),
+            put_off: Mutex::default(),
+            lane,
+            process,
+        });
+        let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
+        let began = if has_fixture { header.began } else { *PROCESS_BEGAN };
+        let attempt = Self { shared, id, test, began, tracked, outcome_is_recorded: AtomicBool::new(false) };
+        let earlier = if header.is_retry { attempt.check_earlier_attempts() } else { Ok(()) };
+        if let Err(error) = earlier.and_then(|()| attempt.shared.auditor.enter(&attempt.settings().namespace)) {
+            attempt.record_outcome(Outcome::Failed, Some(error.to_string()));
+            return Err(error);
+        }
+        Ok(Arc::new(attempt))
+    }
+
+    /// Fails if an earlier attempt at this test has leaked, because a retry that passed would hide that.
+    fn check_earlier_attempts(&self) -> Result<()> {
+        let (folder, run) = (&self.shared.process.backends.ledgers, process_state::run());
+        let is_earlier = |ledger: &LedgerContents| {
+            ledger.run == *run
+                && ledger.path != self.shared.process.ledger.path
+                && ledger.attempts.values().any(|attempt| attempt.test == self.test)
+        };
+        folder.await_watchdogs(
+            "what it left",
+            is_earlier,
+            &self.shared.process.ledger.path,
+            Deadline::after(self.settings().delete_timeout * 2),
+        )?;
+        let Some(leak) =
+            folder.read_all(Some(run))?.into_iter().filter(is_earlier).find_map(|ledger| ledger.first_leak())
+        else {
+            return Ok(());
+        };
+        let error = Error::Failed(format!("this retry cannot pass, because an earlier attempt leaked: {leak}"));
+        exit::note_leak(error.to_string());
+        Err(error)
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.shared.settings()
+    }
+
+    /// The CLI, recording to this attempt's timeline.
+    pub fn cli(&self) -> &RecordingCli {
+        &self.shared.cli
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        self.shared.observer.read_audit_log();
+        self.shared.read_requests();
+        self.cli().recorder.timeline()
+    }
+
+    pub fn defer(&self, cleanup: Deferred) {
+        lock(&self.tracked).cleanups.push(Cleanup::Future(cleanup));
+    }
+
+    /// Ends a test that has a fixture: removes its sandboxes, runs its deferred cleanups, and audits.
+    ///
+    /// The error holds the test's own `failure` first, then everything else that went wrong.
+    pub fn end(&self, outcome: Outcome, failure: Option<Error>) -> Result<()> {
+        let Tracked { sandboxes, cleanups, .. } = std::mem::take(&mut *lock(&self.tracked));
+        lock(&self.shared.put_off).clear();
+        let (settings, passed) = (self.settings(), outcome == Outcome::Passed);
+        let mut leaks = Vec::from_iter(
+            parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err),
+        );
+        self.shared.jobs.stop_all();
+
+        let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
+        let [failures, more_leaks] = self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed);
+        leaks.extend(more_leaks.into_iter().chain(self.audit(&claims)));
+        leaks.iter().for_each(|leak| self.shared.note_leak(&self.id, leak));
+
+        let mut errors = Vec::from_iter(failure.into_iter().chain(leaks).chain(failures));
+        // A test that failed has usually reported this already, as its own error.
+        if !matches!(outcome, Outcome::Failed | Outcome::Panicked) {
+            errors.splice(..0, self.shared.auditor.check_trusted().err());
+        }
+        let result = Error::none_of(errors);
+        let message = result.as_ref().err().map(Error::to_string);
+        let message =
+            diagnosis::explain(sandboxes.iter().map(|sandbox| (&*sandbox.name, &sandbox.diagnosis)), outcome, message);
+        let kept = claims.iter().filter(|claim| claim.expires.is_some());
+        let kept = kept.map(|claim| format!("sandbox {} is kept{}", claim.name, until(claim.expires)));
+        let message = message.into_iter().chain(kept).reduce(|lines, line| format!("{lines}\n{line}"));
+        self.record_outcome(if result.is_ok() { outcome } else { Outcome::Failed }, message);
+        result
+    }
+
+    /// Waits for the dependents of the removed sandboxes to go, then looks for strays.
+    fn audit(&self, claims: &[Claim]) -> Vec<Error> {
+        let lineage = |claim: &Claim| Lineage::of(claim, &self.shared.observer.pods_of(&claim.resource.as_ref()?.uid));
+        let removed: Vec<_> = claims.iter().filter(|claim| claim.is_gone()).filter_map(lineage).collect();
+        self.shared.auditor.audit(&removed, self.cli())
+    }
+
+    /// Only the first call counts. A test that passed keeps its timeline and no other evidence.
+    fn record_outcome(&self, outcome: Outcome, message: Option<String>) {
+        if self.outcome_is_recorded.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        self.shared.observer.stop();
+        self.shared.read_requests();
+        self.shared.lane.leave();
+        self.cli().recorder.note(None, What::Ended { outcome, message });
+        // Under `sandbox-e2e run` the final audit may yet find a leak, so the run discards it instead.
+        if outcome == Outcome::Passed && self.settings().leased_run.is_none() {
+            self.cli().recorder.folder().into_iter().for_each(discard_evidence);
+        }
+        self.shared.process.ledger.append(&Entry::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
+    }
+}
+
+/// Without a fixture, the attempt ends when its last guard is dropped.
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.record_outcome(if std::thread::panicking() { Outcome::Panicked } else { Outcome::Unfinished }, None);
+    }
+}

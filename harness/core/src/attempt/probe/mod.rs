@@ -1,0 +1,177 @@
+//! Putting one sandbox through calls and faults.
+
+mod settle;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::settle::Settled;
+use super::sandbox::TrackedSandbox;
+use crate::cleanup::eviction::{evict_pods, pods_of};
+use crate::clients::cli::Launch;
+use crate::model::claim::Proof;
+use crate::model::faults::protocol::{Order, SandboxKey};
+use crate::model::faults::{Fault, Point};
+use crate::model::object::Object;
+use crate::model::timeline::{Timeline, Verb, What};
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
+use crate::util::threads::{Cancel, lock};
+use crate::{Error, Result};
+
+const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The file that shows whether a sandbox keeps its data.
+const MARK: &str = "sandbox-e2e-mark";
+
+/// One sandbox under test. Every method blocks, and none retries or repairs anything.
+#[derive(Clone)]
+pub struct Probe {
+    pub sandbox: Arc<TrackedSandbox>,
+    pub cancel: Cancel,
+}
+
+impl Probe {
+    /// The sandbox's workspace and name.
+    pub fn key(&self) -> SandboxKey {
+        self.sandbox.key()
+    }
+
+    /// The gateway's id of the sandbox, once a record has been seen.
+    pub fn id(&self) -> Option<String> {
+        self.sandbox.claim().id
+    }
+
+    /// The sandbox's own events so far.
+    pub fn history(&self) -> Timeline {
+        self.sandbox.shared.read_requests();
+        self.sandbox.shared.cli.recorder.history(&self.sandbox.name)
+    }
+
+    /// Adds to its history what no watch shows: its phase now, and the writes in the audit log.
+    pub fn sample(&self) -> Result<()> {
+        self.sandbox.shared.observer.read_audit_log();
+        self.sandbox.find_record(&self.cli(LOOK_TIMEOUT)).map(drop)
+    }
+
+    /// Places `fault`. See [`Order::Place`] for `shared`.
+    pub fn place(&self, fault: Fault, point: Point, shared: bool) -> Result<()> {
+        self.check_present()?;
+        self.sandbox.shared.lane.ask(&Order::Place { sandbox: self.key(), fault, point, shared })
+    }
+
+    /// The faults that have been placed and have not struck.
+    pub fn waiting(&self) -> Result<Vec<String>> {
+        let lane = &self.sandbox.shared.lane;
+        if lane.is_connected() { lane.ask(&Order::Waiting(self.key())) } else { Ok(Vec::new()) }
+    }
+
+    /// Waits until every fault has struck, for at most `limit`. The gateway makes some requests
+    /// after the call has returned.
+    pub fn await_strikes(&self, limit: Duration) -> Result<()> {
+        for () in Deadline::after(limit).ticks() {
+            if self.waiting()?.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends its faults. What they were holding goes on.
+    pub fn lift(&self) -> Result<()> {
+        let lane = &self.sandbox.shared.lane;
+        if lane.is_connected() { lane.ask(&Order::Lift(self.key())) } else { Ok(()) }
+    }
+
+    /// Puts a fault that the interposer does not see on the timeline.
+    pub fn note(&self, fault: Fault, detail: &str) {
+        let what = What::Fault { fault: fault.name().into(), detail: detail.into() };
+        self.sandbox.shared.cli.recorder.note(Some(&self.sandbox.name), what);
+    }
+
+    /// Makes one lifecycle call. The inner error is the call's own failure or timeout.
+    pub fn call(&self, verb: Verb, timeout: Duration) -> Result<Result<()>> {
+        self.check_present()?;
+        let (name, image) = (self.sandbox.name.as_str(), self.sandbox.shared.settings().image.as_deref());
+        let mut arguments = vec!["sandbox"];
+        match verb {
+            Verb::Create => {
+                // A second create may make a sandbox with another id. A generated name shows that it is ours too.
+                self.sandbox.update(|claim| {
+                    if claim.proof == Proof::Generated {
+                        (claim.id, claim.resource, claim.creating) = (None, None, true);
+                    }
+                })?;
+                arguments.extend(["create", "--detach", "--name", name]);
+                arguments.extend(image.into_iter().flat_map(|image| ["--from", image]));
+            }
+            Verb::Stop => arguments.extend(["stop", name]),
+            Verb::Start => arguments.extend(["start", name]),
+            Verb::Delete => arguments.extend(["delete", name]),
+            _ => return Err(Error::Invalid(format!("{verb} is not one of create, stop, start, delete"))),
+        }
+        let result = self.cli(timeout).with(|client| client.launched(Launch::default())).run(arguments).map(drop);
+        if verb == Verb::Create && result.is_ok() {
+            let resource = self.resource()?;
+            let id = resource.as_ref().and_then(Object::sandbox_id).map(String::from);
+            self.sandbox.update(|claim| (claim.id, claim.creating) = (claim.id.take().or(id), false))?;
+            resource.iter().for_each(|resource| self.sandbox.shared.observer.found(resource));
+        }
+        Ok(result)
+    }
+
+    /// Writes a file in the sandbox's working folder, which every later look expects to find.
+    pub fn write_file(&self) -> Result<()> {
+        self.exec(&format!("echo kept > {MARK}"))?;
+        lock(&self.sandbox.shared.lane.marked).insert(self.key());
+        Ok(())
+    }
+
+    /// Evicts the sandbox's Pods, and returns them.
+    pub fn evict(&self) -> Result<Vec<Object>> {
+        self.check_present()?;
+        let cluster = self.sandbox.shared.cluster()?;
+        let pods = self.resource()?.map(|resource| pods_of(cluster, &resource)).transpose()?.unwrap_or_default();
+        if !pods.is_empty() {
+            // Invariants rely on the cause being on the timeline before its effects.
+            self.note(Fault::Evict, "the Pod is evicted");
+            evict_pods(cluster, &pods)?;
+        }
+        Ok(pods.iter().map(|pod| Object::clone(pod)).collect())
+    }
+
+    /// Removes the sandbox as the end of a passed test does. After a failure it may be called again.
+    pub fn remove(&self) -> Result<()> {
+        self.sandbox.test_ended(true).and_then(|()| self.sandbox.delete())
+    }
+
+    /// Sleeps, unless cancelled.
+    pub fn sleep(&self, time: Duration) -> Result<()> {
+        match Deadline::after(time).ticks().any(|()| self.cancel.is_cancelled()) {
+            true => Err(Error::Failed("interrupted".into())),
+            false => Ok(()),
+        }
+    }
+
+    fn resource(&self) -> Result<Option<Object>> {
+        let mut located = self.sandbox.claim();
+        let resource =
+            self.sandbox.shared.process.backends.resource(&mut located, Deadline::after(LOOK_TIMEOUT)).known()?;
+        self.sandbox.update(|claim| claim.resource = located.resource)?;
+        Ok(resource)
+    }
+
+    fn exec(&self, script: &str) -> Result<String> {
+        let arguments = ["sandbox", "exec", "--name", &self.sandbox.name, "--no-tty", "--", "sh", "-c", script];
+        Ok(self.cli(LOOK_TIMEOUT).run(arguments)?.stdout().into())
+    }
+
+    fn cli(&self, timeout: Duration) -> RecordingCli {
+        self.sandbox.cli().by(Deadline::after(timeout)).until(self.cancel.clone())
+    }
+
+    /// Once the sandbox has been removed, its name may be somebody else's.
+    fn check_present(&self) -> Result<()> {
+        if self.sandbox.claim().is_gone() { Err(Error::NotFound(self.sandbox.name.clone())) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,124 @@
+//! Following what a test's own CLI calls do to providers, profiles and workspaces.
+//!
+//! A deferred delete has only a name. Looking before and after each call that concerns that name
+//! tells the test's own thing from one that somebody else makes earlier or later.
+
+use std::sync::{Arc, Mutex};
+
+use super::shared::Shared;
+use crate::clients::cli::Reply;
+use crate::model::claim::State;
+use crate::model::command_line::CommandLine;
+use crate::model::item::{Item, Noun};
+use crate::model::undo::Undo;
+use crate::util::deadline::Deadline;
+use crate::util::threads::lock;
+use crate::{Error, Result};
+
+/// The verbs that change nothing.
+const READS: [&str; 5] = ["get", "list", "list-profiles", "export", "lint"];
+
+/// A call that is under way.
+pub(super) struct RawCall {
+    shared: Arc<Shared>,
+    /// The undos whose thing is the test's, or will be if the call makes it.
+    concerned: Vec<Arc<Mutex<Undo>>>,
+    /// What it creates with no undo.
+    unguarded: Option<Item>,
+}
+
+impl RawCall {
+    /// Looks at whatever the call with these `arguments`, in `workspace`, may change.
+    pub(super) fn begin(shared: &Arc<Shared>, arguments: &[String], workspace: &str) -> Result<Self> {
+        let mut call = Self { shared: Arc::clone(shared), concerned: Vec::new(), unguarded: None };
+        let line = CommandLine::parse(arguments);
+        let Some((noun, verb, _)) = line.subject().filter(|_| !line.names_a_gateway()) else { return Ok(call) };
+        if noun == Noun::Sandbox || READS.contains(&verb) {
+            return Ok(call);
+        }
+        let workspace = line.workspace.unwrap_or(workspace);
+        let holder = |name| if noun == Noun::Workspace { name } else { workspace };
+        call.unguarded = line.created_name().map(|name| Item::named(noun, holder(name), name));
+
+        for slot in lock(&shared.undos).clone() {
+            let mut undo = lock(&slot);
+            // A profile's name may be in the file that is imported.
+            let is_concerned = |item: &Item| {
+                let is_here = item.workspace == workspace || matches!(noun, Noun::Workspace | Noun::GlobalProfile);
+                item.noun == noun && is_here && (verb == "import" || line.mentions(&item.name))
+            };
+            let Some(item) = undo.action.target().filter(is_concerned) else { continue };
+            call.unguarded = None;
+            let is_ours = note_before(&mut undo, shared.look_for(&item)?, matches!(verb, "create" | "import"));
+            shared.cleaner().save_undo(&undo)?;
+            call.concerned.extend(is_ours.then(|| Arc::clone(&slot)));
+        }
+        Ok(call)
+    }
+
+    /// Notes what the call has made or deleted, and passes its `reply` on.
+    pub(super) fn end(self, reply: Result<Reply>) -> Result<Reply> {
+        let (reply, shared) = (reply?, &self.shared);
+        for slot in &self.concerned {
+            let mut undo = lock(slot);
+            // If the gateway cannot be asked, the removal will ask again.
+            let Some(Ok(found)) = undo.action.target().map(|item| shared.look_for(&item)) else { continue };
+            note_after(&mut undo, found, &reply);
+            shared.cleaner().save_undo(&undo)?;
+        }
+        if let Some(item) = self.unguarded.filter(|_| reply.output.success()) {
+            let made = shared.look_for(&item)?;
+            lock(&shared.unguarded).extend(made);
+        }
+        Ok(reply)
+    }
+}
+
+/// Updates `undo` with what has its name before a call, and says whether that call's result is the test's.
+fn note_before(undo: &mut Undo, found: Option<Item>, creates: bool) -> bool {
+    match found {
+        None if creates => (undo.state, undo.id, undo.creating) = (State::Open, None, true),
+        None if undo.id.is_some() => undo.state = State::gone(),
+        None => {}
+        Some(found) if undo.is_open() && undo.id.as_ref().map_or(!creates, |id| *id == found.id) => {
+            undo.id = Some(found.id)
+        }
+        Some(_) => undo.state = State::gone(),
+    }
+    undo.is_open()
+}
+
+pub(super) fn note_after(undo: &mut Undo, found: Option<Item>, reply: &Reply) {
+    // Only a CLI that lost its connection leaves a create in doubt.
+    undo.creating &= found.is_none() && reply.complains_of(&["transport error"]);
+    match found {
+        Some(_) if undo.id.is_none() && reply.complains_of(&["already exists"]) => undo.state = State::gone(),
+        // A profile has no id but its contents, which the call may have changed.
+        Some(found) if undo.id.as_ref().is_none_or(|id| *id == found.id) || found.noun.is_profile() => {
+            undo.id = Some(found.id)
+        }
+        None if undo.id.is_none() => {}
+        _ => undo.state = State::gone(),
+    }
+}
+
+impl Shared {
+    /// Whatever has the name of `item` now. The call is not recorded, because it is not the test's.
+    pub(super) fn look_for(&self, item: &Item) -> Result<Option<Item>> {
+        self.cli.unrecorded().by(Deadline::after(self.settings().delete_timeout)).get_item(item)
+    }
+
+    /// An error for each thing that `test` made by a call of its own, and has left.
+    pub(super) fn unguarded_leaks(&self, test: &str) -> Vec<Error> {
+        let leak = |made: Item| match self.look_for(&made) {
+            Ok(found) if found.as_ref().is_none_or(|found| found.id != made.id) => None,
+            Ok(_) => Some(Error::Failed(format!(
+                "{made} was created by the test, and is still there (test {test})\n  it was not removed, because \
+                 nothing guards it; create it through the fixture, or call `defer_openshell` first\n  by hand: {}",
+                made.command_line("delete")
+            ))),
+            Err(error) => Some(error),
+        };
+        std::mem::take(&mut *lock(&self.unguarded)).into_iter().filter_map(leak).collect()
+    }
+}

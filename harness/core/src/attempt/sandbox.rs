@@ -1,0 +1,273 @@
+//! One sandbox of a running test, from its claim to its removal. A guard is a handle to this.
+
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use super::attachment::Attachment;
+use super::background::Job;
+use super::diagnosis::Diagnosis;
+use super::shared::Shared;
+use crate::model::claim::{Claim, Proof, State, until};
+use crate::model::error::Complaint;
+use crate::model::faults::protocol::SandboxKey;
+use crate::model::item::{Item, Noun};
+use crate::model::look::Look;
+use crate::model::object::Object;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
+use crate::util::threads::{Cancel, lock};
+use crate::util::warn;
+use crate::{Error, Phase, Record, Result};
+
+pub struct TrackedSandbox {
+    pub shared: Arc<Shared>,
+    pub name: String,
+    pub workspace: String,
+    /// Raised after removal, to end calls that still run in the background, such as a `connect`.
+    pub background: Cancel,
+    pub attachment: Attachment,
+    pub diagnosis: Diagnosis,
+    /// Whether a fixture will collect this sandbox's failure when the test ends.
+    has_fixture: bool,
+    /// Locked for the whole of a removal, so that a second one waits and then finds nothing to do.
+    inner: Mutex<Inner>,
+}
+
+struct Inner {
+    claim: Claim,
+    /// Whether the guard or the fixture has had its one try at removal.
+    released: bool,
+    /// Why the guard's removal failed, until the fixture collects it.
+    failure: Option<Error>,
+}
+
+impl TrackedSandbox {
+    pub(super) fn new(shared: Arc<Shared>, claim: Claim, has_fixture: bool) -> Self {
+        Self {
+            shared,
+            name: claim.name.clone(),
+            workspace: claim.workspace.clone(),
+            background: Cancel::default(),
+            attachment: Attachment::default(),
+            diagnosis: Diagnosis::default(),
+            has_fixture,
+            inner: Mutex::new(Inner { claim, released: false, failure: None }),
+        }
+    }
+
+    pub fn claim(&self) -> Claim {
+        lock(&self.inner).claim.clone()
+    }
+
+    pub(crate) fn key(&self) -> SandboxKey {
+        SandboxKey { workspace: self.workspace.clone(), name: self.name.clone() }
+    }
+
+    /// The label that the create must set, if the name alone does not show whose the sandbox is.
+    pub fn ownership_label(&self) -> Option<(String, String)> {
+        let claim = self.claim();
+        (claim.proof == Proof::Labelled).then(|| (Object::CLAIM_LABEL.to_owned(), claim.token))
+    }
+
+    /// The CLI, set to this sandbox's workspace.
+    pub fn cli(&self) -> RecordingCli {
+        self.shared.cli.in_workspace(&self.workspace)
+    }
+
+    /// Attaches to the main process, unless an attachment is open.
+    pub fn attach(&self) -> Result<Arc<Job>> {
+        self.attachment.open(&self.cli().client, &self.shared.jobs, &self.name)
+    }
+
+    /// The gateway's record of this sandbox. A successor with the same name does not count.
+    pub fn find_record(&self, cli: &RecordingCli) -> Result<Option<Record>> {
+        let record = cli.record(&mut self.claim())?;
+        if let Some(record) = &record {
+            self.update(|claim| {
+                claim.id = Some(record.id.clone());
+                self.shared.observer.place(claim);
+            })?;
+        }
+        Ok(record.map(Record::without_claim_label))
+    }
+
+    /// Like [`find_record`](Self::find_record), but a missing record is an error.
+    pub fn record(&self, cli: &RecordingCli) -> Result<Record> {
+        self.find_record(cli)?.ok_or_else(|| Error::NotFound(self.name.clone()))
+    }
+
+    /// Fails if a call by name could reach another sandbox. Every call that the CLI makes is by name.
+    pub fn check_name(&self, deadline: Deadline) -> Result<()> {
+        self.update(|claim| self.shared.observer.place(claim))?;
+        let claim = self.claim();
+        if claim.is_gone() {
+            return Err(Error::NotFound(self.name.clone()));
+        }
+        let is_reserved = claim.id.is_none() && claim.proof == Proof::Generated;
+        if is_reserved
+            || self
+                .shared
+                .process
+                .backends
+                .has_live_resource(&claim, deadline.step(self.shared.settings().step_timeout() / 4))
+        {
+            return Ok(());
+        }
+        match self.cli().unrecorded().by(deadline).get(&self.name) {
+            Ok(Some(record)) if claim.owns(&record) => self.update(|claim| claim.id = Some(record.id)),
+            Ok(Some(_)) => Err(Error::NameReused(self.name.clone())),
+            Err(error) if !error.is(Complaint::NoWorkspace) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `start`, unless the sandbox's removal has begun. No removal can begin meanwhile.
+    pub(super) fn unless_removed<T>(&self, start: impl FnOnce(&Claim) -> Result<T>) -> Result<T> {
+        let inner = lock(&self.inner);
+        if inner.released || inner.claim.is_gone() {
+            return Err(Error::Invalid(format!("the test ended before sandbox {} could be created", self.name)));
+        }
+        start(&inner.claim)
+    }
+
+    /// Changes the claim and saves it, unless the sandbox has gone meanwhile.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Claim)) -> Result<()> {
+        let claim = &mut lock(&self.inner).claim;
+        let before = claim.clone();
+        if !claim.is_gone() {
+            change(claim);
+        }
+        if *claim == before { Ok(()) } else { self.shared.cleaner().save(claim) }
+    }
+
+    /// Finds the Sandbox resource that belongs to `record`, and notes both in the claim.
+    ///
+    /// A missing resource is an error: the context names another cluster, and every audit would pass.
+    pub(super) fn locate(&self, record: &Record) -> Result<()> {
+        let Shared { process, observer, auditor, .. } = &*self.shared;
+        let mut located = Claim { id: Some(record.id.clone()), ..self.claim() };
+        let found = process.backends.resource(&mut located, Deadline::after(self.shared.settings().delete_timeout));
+        self.update(|claim| (claim.id, claim.resource) = (located.id, located.resource))?;
+        match found {
+            Look::There(resource) => {
+                observer.found(&resource);
+                auditor.enter(resource.namespace.as_deref().unwrap_or_default())
+            }
+            Look::CouldNotTell(error) if !error.is_forbidden() => Err(error),
+            // The test has deleted it meanwhile.
+            _ if self.claim().state != State::Open => Ok(()),
+            _ => self.mismatch().map_or(Ok(()), Err),
+        }
+    }
+
+    /// Notes that the gateway has the sandbox and the cluster, if there is one, does not.
+    fn mismatch(&self) -> Option<Error> {
+        Some(self.shared.auditor.distrust(Error::Mismatch {
+            sandbox: self.name.clone(),
+            context: self.shared.process.backends.cluster.as_ref()?.context().into(),
+            searched: format!("in namespace {}, or in any other that it may list", self.shared.settings().namespace),
+        }))
+    }
+
+    /// Removes the sandbox because the test asks for it. After a failure, `Drop` will try again.
+    pub fn delete(&self) -> Result<()> {
+        let claim = &mut lock(&self.inner).claim;
+        if claim.is_gone() { Ok(()) } else { self.remove(claim, false) }
+    }
+
+    /// Leaves the sandbox in place for good.
+    pub fn keep(&self) {
+        self.keep_claim(&mut lock(&self.inner).claim, None);
+    }
+
+    /// Removes the sandbox because its guard was dropped. A failure waits for the fixture, and is
+    /// returned only if there is none.
+    pub fn guard_dropped(self: &Arc<Self>) -> Result<()> {
+        if !self.has_fixture || !self.shared.settings().keep_failed {
+            return self.release_for_guard();
+        }
+        // `Drop` cannot see an error on its way out through `?`. The test's next step shows that there
+        // was none, and otherwise the fixture keeps the sandbox.
+        let sandbox = Arc::downgrade(self);
+        let remove = move || sandbox.upgrade().into_iter().for_each(|sandbox| drop(sandbox.release_for_guard()));
+        lock(&self.shared.put_off).push(Box::new(remove));
+        Ok(())
+    }
+
+    fn release_for_guard(&self) -> Result<()> {
+        let mut inner = lock(&self.inner);
+        match self.release(&mut inner, false, std::thread::panicking()) {
+            Err(error) if self.has_fixture => {
+                inner.failure = Some(error);
+                Ok(())
+            }
+            result => result.inspect_err(|leak| self.shared.note_leak(&inner.claim.attempt, leak)),
+        }
+    }
+
+    /// Removes the sandbox if its guard has not, and returns whichever of them failed.
+    pub(super) fn test_ended(&self, passed: bool) -> Result<()> {
+        let mut inner = lock(&self.inner);
+        inner.failure.take().map_or_else(|| self.release(&mut inner, passed, !passed), Err)
+    }
+
+    /// `passed` and `failed` say what is known of the test's outcome.
+    fn release(&self, inner: &mut Inner, passed: bool, failed: bool) -> Result<()> {
+        if !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
+            return Ok(());
+        }
+        self.shared.lane.lift_for_removal(self.key());
+        if failed && self.shared.settings().keep_failed && inner.claim.state == State::Open {
+            self.preserve(&inner.claim);
+            self.keep_claim(&mut inner.claim, Some(self.shared.cleaner().expiry()));
+            return Ok(());
+        }
+        self.remove(&mut inner.claim, passed)
+    }
+
+    fn preserve(&self, claim: &Claim) {
+        self.diagnosis.collect(&self.shared, &self.attachment, claim);
+    }
+
+    fn keep_claim(&self, claim: &mut Claim, expires: Option<SystemTime>) {
+        if claim.is_open() {
+            self.shared.cleaner().keep(claim, expires);
+            let remove = Item::named(Noun::Sandbox, &claim.workspace, &claim.name).command_line("delete");
+            warn(format_args!(
+                "kept sandbox {} (test {}){}\n  remove: {remove}",
+                claim.name,
+                claim.test,
+                until(expires)
+            ));
+        }
+    }
+
+    fn remove(&self, claim: &mut Claim, passed: bool) -> Result<()> {
+        let (cleaner, settings) = (self.shared.cleaner(), self.shared.settings());
+        let deadline = Deadline::after(settings.delete_timeout);
+        self.shared.observer.place(claim);
+        if !passed {
+            self.preserve(claim);
+        }
+        if self.has_fixture && claim.resource.is_none() {
+            self.check_for_mismatch(claim, deadline.step(settings.step_timeout() / 2));
+        }
+        let result = cleaner.remove(claim, deadline);
+        self.background.cancel();
+        if passed && claim.is_open() {
+            self.preserve(claim);
+        }
+        result
+    }
+
+    /// For a sandbox made by other means, this is the last chance to see that the cluster has it.
+    fn check_for_mismatch(&self, claim: &mut Claim, deadline: Deadline) {
+        let backends = &self.shared.process.backends;
+        if backends.cluster.is_some()
+            && matches!(self.shared.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
+            && matches!(backends.resource(claim, deadline), Look::Gone)
+        {
+            self.mismatch();
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What an attempt shares with each of its sandboxes.
+
+use std::sync::{Arc, Mutex};
+
+use super::audit::Auditor;
+use super::background::Jobs;
+use super::exit;
+use super::observer::Observer;
+use super::process_state::{self, ProcessState};
+use crate::cleanup::cleaner::Cleaner;
+use crate::clients::kubernetes::Cluster;
+use crate::clients::settings::Settings;
+use crate::model::faults::protocol::Order;
+use crate::model::item::Item;
+use crate::model::undo::Undo;
+use crate::policy::warrant::Source;
+use crate::store::ledger::Entry;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
+use crate::util::redact::redact;
+use crate::util::threads::{Cancel, lock, off_thread};
+use crate::util::warn;
+use crate::{Error, Result};
+
+pub struct Shared {
+    pub(crate) process: Arc<ProcessState>,
+    /// The CLI, recording to this attempt's timeline.
+    pub(crate) cli: RecordingCli,
+    pub(crate) observer: Observer,
+    pub lane: super::lane_control::LaneControl,
+    pub(crate) auditor: Auditor,
+    pub(crate) jobs: Jobs,
+    /// The test's undos, oldest first. Each is locked while its thing is being created or removed.
+    pub(super) undos: Mutex<Vec<Arc<Mutex<Undo>>>>,
+    /// The providers and workspaces that the test has made with no undo.
+    pub(super) unguarded: Mutex<Vec<Item>>,
+    /// The removals of dropped guards that wait to see whether the test goes on.
+    pub(super) put_off: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Shared {
+    pub fn settings(&self) -> &Settings {
+        &self.process.backends.settings
+    }
+
+    /// The cluster, for a call that cannot do without one.
+    pub fn cluster(&self) -> Result<&Cluster> {
+        self.process.backends.cluster.as_ref().ok_or_else(|| Error::Setting {
+            name: "OPENSHELL_E2E_KUBE_CONTEXT",
+            problem: "not set, and this call needs Kubernetes; set it to the context of the gateway's cluster".into(),
+        })
+    }
+
+    /// Runs one step of the test on another thread.
+    pub async fn step<T: Send + 'static>(&self, job: impl FnOnce(Cancel) -> T + Send + 'static) -> T {
+        self.catch_up();
+        off_thread(job).await
+    }
+
+    /// Carries out the removals that were put off, now that the test is seen to go on.
+    pub fn catch_up(&self) {
+        let removals = std::mem::take(&mut *lock(&self.put_off));
+        removals.into_iter().for_each(|remove| remove());
+    }
+
+    /// Restarts the gateway while no other test is running.
+    pub fn restart_gateway_alone(&self) -> Result<()> {
+        let was_shared = self.lane.be_alone()?;
+        let restarted = self.restart_gateway();
+        if was_shared {
+            self.lane.share_again();
+        }
+        restarted
+    }
+
+    /// Kills the gateway, and waits until it answers again.
+    pub fn restart_gateway(&self) -> Result<()> {
+        self.lane.ask::<()>(&Order::RestartGateway)?;
+        self.await_gateway()
+    }
+
+    pub fn await_gateway(&self) -> Result<()> {
+        let deadline = Deadline::after(self.settings().operation_timeout);
+        let cli = self.cli.client.by(deadline);
+        deadline.retry("the gateway to answer again", || cli.run(["sandbox", "list"]).map(|_| Some(())))
+    }
+
+    /// Adds the gateway's latest requests about this test's sandboxes to the timeline.
+    pub(super) fn read_requests(&self) {
+        let Some(mut reader) = self.lane.requests.as_ref().map(lock) else { return };
+        for (sandbox, event) in reader.read() {
+            if self.observer.follows(sandbox.workspace, sandbox.name) {
+                self.cli.recorder.add(event);
+            }
+        }
+    }
+
+    /// Makes sure that `leak` fails this process and any retry, whatever the test does with its error.
+    pub(super) fn note_leak(&self, attempt: &str, leak: &Error) {
+        let why = redact(&leak.to_string());
+        self.process.ledger.append(&Entry::Leaked { attempt: attempt.into(), why: why.clone() }).unwrap_or_else(warn);
+        exit::note_leak(why);
+    }
+
+    pub(crate) fn cleaner(&self) -> Cleaner<'_> {
+        let ProcessState { backends, ledger, .. } = &*self.process;
+        Cleaner { backends, cli: &self.cli, ledger: Some(ledger), run: process_state::run(), source: Source::Run }
+    }
+}

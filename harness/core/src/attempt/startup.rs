@@ -1,0 +1,153 @@
+//! Ends the wait for a sandbox that cannot start, and adds Kubernetes' reasons to a failed call.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::sandbox::TrackedSandbox;
+use super::shared::Shared;
+use crate::clients::kubernetes::{Cause, Outlook};
+use crate::model::claim::{Claim, Proof};
+use crate::model::timeline::What;
+use crate::util::deadline::{Deadline, brief};
+use crate::util::threads::Cancel;
+use crate::{Error, Result};
+
+/// Most sandboxes are up before the first look, and so cost no request.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+/// Trouble may be out of sight for this long, as between two crashes, and still count as lasting.
+const LONGEST_LULL: Duration = Duration::from_secs(7);
+
+const MOST_EVENTS: usize = 4;
+
+/// Runs `wait`, which waits for this sandbox to come up and must end when `give_up` is raised.
+/// That happens if the sandbox is stuck. Whatever the error, it says what Kubernetes reports.
+pub fn coming_up<T>(sandbox: &TrackedSandbox, give_up: &Cancel, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    let ((waiting, wait_ended), (report, stuck)) = (mpsc::channel(), mpsc::channel());
+    let (shared, claim, cancel) = (Arc::clone(&sandbox.shared), sandbox.claim(), give_up.clone());
+    thread::spawn(move || {
+        if watch(&shared, claim, &wait_ended).is_some_and(|causes| report.send(causes).is_ok()) {
+            cancel.cancel();
+        }
+    });
+    let result = wait();
+    drop(waiting);
+    result.map_err(|error| match stuck.try_recv() {
+        Ok(causes) => Error::Stuck { sandbox: sandbox.name.clone(), causes: note(sandbox, &causes) },
+        Err(_) if give_up.is_cancelled() => error,
+        Err(_) => with_causes(sandbox, error),
+    })
+}
+
+/// Adds to `error` what Kubernetes says is wrong with the sandbox.
+pub fn with_causes(sandbox: &TrackedSandbox, error: Error) -> Error {
+    let mut claim = sandbox.claim();
+    if claim.is_gone() || !matches!(error, Error::Timeout { .. } | Error::Command { .. } | Error::Phase { .. }) {
+        return error;
+    }
+    error.explained(&note(sandbox, &causes(&sandbox.shared, &mut claim)))
+}
+
+/// Adds to `error` the last changes of the sandbox's phase, resource and Pods.
+pub fn with_last_events(sandbox: &TrackedSandbox, error: Error) -> Error {
+    let timeline = sandbox.shared.cli.recorder.timeline();
+    let ours = timeline.notable().filter(|event| event.sandbox.as_ref() == Some(&sandbox.name));
+    let states =
+        ours.filter(|event| matches!(event.what, What::Resource { .. } | What::Pod { .. } | What::Phase { .. }));
+    let lines: Vec<_> =
+        states.map(|event| format!("{} ago: {}", brief(event.at.elapsed().unwrap_or_default()), event.what)).collect();
+    error.explained(&lines[lines.len().saturating_sub(MOST_EVENTS)..])
+}
+
+/// Puts `causes` on the timeline, so that the report has them however the test ends.
+fn note(sandbox: &TrackedSandbox, causes: &[Cause]) -> Vec<String> {
+    let lines: Vec<_> = causes.iter().map(Cause::to_string).collect();
+    for why in lines.iter().cloned() {
+        sandbox.shared.cli.recorder.note(Some(&sandbox.name), What::Stuck { why });
+    }
+    lines
+}
+
+/// Looks at the sandbox until `wait_ended` is closed, or returns why it is stuck.
+fn watch(shared: &Shared, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Cause>> {
+    let mut trouble = Trouble::default();
+    while wait_ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
+        let causes = causes(shared, &mut claim);
+        let worst = causes.iter().map(|cause| cause.outlook).max();
+        if trouble.is_stuck(worst, Instant::now(), shared.settings().stuck_timeout) {
+            return Some(causes);
+        }
+    }
+    None
+}
+
+/// Empty if there is no cluster, or it cannot be asked just now.
+fn causes(shared: &Shared, claim: &mut Claim) -> Vec<Cause> {
+    let (backends, deadline) = (&shared.process.backends, Deadline::after(shared.settings().step_timeout() / 2));
+    let Some(cluster) = &backends.cluster else { return Vec::new() };
+    // Only the gateway's id ties a chosen name to its resource.
+    if claim.id.is_none() && claim.proof != Proof::Generated {
+        let _ = shared.cli.by(deadline).record(claim);
+    }
+    let resource = backends.resource(claim, deadline).known().ok().flatten();
+    resource.map(|resource| cluster.why_sandbox_is_not_up(&resource)).unwrap_or_default()
+}
+
+/// When trouble that rarely mends was first and last seen.
+#[derive(Default)]
+struct Trouble(Option<(Instant, Instant)>);
+
+impl Trouble {
+    fn is_stuck(&mut self, worst: Option<Outlook>, now: Instant, limit: Duration) -> bool {
+        match worst {
+            Some(Outlook::NeverMends) => true,
+            Some(Outlook::RarelyMends) => {
+                let since = self.0.map_or(now, |(since, _)| since);
+                self.0 = Some((since, now));
+                now - since >= limit
+            }
+            Some(Outlook::MayMend) | None => {
+                self.0.take_if(|(_, last)| now - *last > LONGEST_LULL);
+                false
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The second at which it gives up, with a limit of 10 s. Each letter is a look, 2 s after the last.
+    fn gives_up_at(looks: &str) -> Option<usize> {
+        let (mut trouble, began) = (Trouble::default(), Instant::now());
+        looks.chars().zip((0..).step_by(2)).find_map(|(look, second)| {
+            let worst = match look {
+                'N' => Some(Outlook::NeverMends),
+                'R' => Some(Outlook::RarelyMends),
+                'm' => Some(Outlook::MayMend),
+                _ => None,
+            };
+            trouble
+                .is_stuck(worst, began + Duration::from_secs(second as u64), Duration::from_secs(10))
+                .then_some(second)
+        })
+    }
+
+    #[test]
+    fn only_trouble_that_lasts_ends_the_wait() {
+        for (looks, expected) in [
+            (".N", Some(2)),
+            ("mmmmmmmmmmmm", None),
+            ("RRRRR", None),
+            ("RRRRRR", Some(10)),
+            ("RR..RR", Some(10)),
+            ("RR....RRRRR", None),
+            ("RRRRR...", None),
+        ] {
+            assert_eq!(gives_up_at(looks), expected, "{looks}");
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Removing what tests leave, and auditing what stays.
+//!
+//! This layer gathers facts and carries decisions out. [`policy`](crate::policy) makes them.
+
+pub mod abandoned;
+pub mod backends;
+pub mod cleaner;
+pub mod dependents;
+pub mod eviction;
+pub mod recovery;
+mod removal;
+pub mod runs;
+pub mod sandbox_log;
+pub mod snapshot;
+mod undo;
+pub(crate) mod watchdog;

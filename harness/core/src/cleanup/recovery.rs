@@ -1,0 +1,99 @@
+//! Cleaning up after a test process that has died. Its watchdog does this, and the end of the run
+//! does it again for whatever is still open.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::backends::Backends;
+use super::cleaner::Cleaner;
+use super::sandbox_log;
+use crate::Result;
+use crate::clients::cli::Cli;
+use crate::clients::gateway::PinnedGateway;
+use crate::clients::settings::Settings;
+use crate::model::claim::{Claim, State};
+use crate::model::timeline::{Outcome, What};
+use crate::policy::removal::{RecoveryStep, recovery_step};
+use crate::policy::warrant::Source;
+use crate::store::ledger::{Entry, Ledger, LedgerContents};
+use crate::store::run_folder::recorder::Recorder;
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::util::deadline::Deadline;
+use crate::util::threads::parallel;
+use crate::util::warn;
+
+/// The time for a removal that has already had the full timeout once.
+pub(super) const SECOND_TRY: Duration = Duration::from_secs(10);
+
+/// Ends the tests in `ledger`, removes their sandboxes, and then carries out their undos, latest
+/// first. Whatever fails stays open in the ledger, where the end of the run finds it.
+pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
+    let Some(mut contents) = ledger.contents()? else { return Ok(()) };
+    let settings = &backends.settings;
+    let recorders = end_attempts(&mut contents, ledger);
+    if !contents.has_open_entries() {
+        backends.ledgers.close(&contents);
+        return Ok(());
+    }
+
+    let gateway = contents.gateway.clone().map_or_else(|| settings.gateway.clone(), PinnedGateway::to);
+    let client = Cli::new(&Settings { gateway, ..settings.clone() })?;
+    let cli_of = |attempt: &str| RecordingCli {
+        client: client.clone(),
+        recorder: recorders.get(attempt).cloned().unwrap_or_default(),
+    };
+    // Without a fixture, a test that passed with its guard in a static looks like one that was killed.
+    let keep_failed =
+        |attempt: &str| settings.keep_failed && contents.attempts.get(attempt).is_some_and(|found| found.fixture);
+
+    let run = &contents.run;
+    parallel(contents.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
+        let (cli, step) = (cli_of(&claim.attempt), recovery_step(claim, keep_failed(&claim.attempt)));
+        recover_sandbox(&Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run }, claim, step);
+    });
+    for index in (0..contents.undos.len()).rev() {
+        let undo = &contents.undos[index];
+        let (cli, keep_failed) = (cli_of(&undo.attempt), keep_failed(&undo.attempt));
+        let timeout = if undo.state == State::Open { settings.delete_timeout } else { SECOND_TRY };
+        let deadline = Deadline::after(timeout.min(settings.delete_timeout));
+        let cleaner = Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run };
+        let _ = cleaner.conclude(&mut contents.undos, index, &contents.claims, keep_failed, deadline);
+    }
+    backends.ledgers.close(&contents);
+    Ok(())
+}
+
+/// Marks each unfinished attempt as killed. Returns, by attempt, the recorders of those that need one.
+pub(super) fn end_attempts(contents: &mut LedgerContents, ledger: &Ledger) -> HashMap<String, Arc<Recorder>> {
+    let mut recorders = HashMap::new();
+    for (id, attempt) in &mut contents.attempts {
+        let has_work = contents.claims.iter().any(|claim| claim.is_open() && claim.attempt == *id)
+            || contents.undos.iter().any(|undo| undo.is_open() && undo.attempt == *id);
+        if attempt.ended && !has_work {
+            continue;
+        }
+        let recorder = attempt.evidence.as_deref().map(Recorder::resume).unwrap_or_default();
+        if !std::mem::replace(&mut attempt.ended, true) {
+            ledger.append(&Entry::Ended { attempt: id.clone() }).unwrap_or_else(warn);
+            recorder.note(None, What::Ended { outcome: Outcome::Killed, message: None });
+        }
+        recorders.insert(id.clone(), Arc::new(recorder));
+    }
+    recorders
+}
+
+fn recover_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim, step: RecoveryStep) {
+    let settings = &cleaner.backends.settings;
+    let deadline = Deadline::after(settings.delete_timeout);
+    if matches!(step, RecoveryStep::Remove | RecoveryStep::Keep) {
+        sandbox_log::preserve_with_log(cleaner, claim);
+    }
+    match step {
+        _ if !cleaner.warrant(claim).identifies_anything() => {}
+        RecoveryStep::Remove => drop(cleaner.remove(claim, deadline)),
+        RecoveryStep::TryAgain => drop(cleaner.remove(claim, deadline.step(SECOND_TRY))),
+        RecoveryStep::Keep => cleaner.keep(claim, Some(cleaner.expiry())),
+        RecoveryStep::Leave => {}
+    }
+}

@@ -1,0 +1,157 @@
+//! A sandbox as it was just before removal: its objects, their events and its containers' logs.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use kube::api::LogParams;
+use serde_json::{Value, json};
+
+use crate::cleanup::backends::Backends;
+use crate::cleanup::dependents::{self, Family, Lineage, Survivors};
+use crate::clients::kubernetes::{Cluster, Select};
+use crate::model::claim::{Claim, Proof};
+use crate::model::look::Unchecked;
+use crate::model::object::{Kind, Object};
+use crate::store::run_folder::recording_cli::RecordingCli;
+use crate::store::run_folder::{save, save_log};
+use crate::util::deadline::Deadline;
+use crate::util::redact::redact_object;
+use crate::util::text::strip_ansi;
+use crate::util::threads::parallel;
+use crate::{Error, Result};
+
+const MOST_LOG_LINES: usize = 2000;
+const MOST_FETCHED_BYTES: usize = 16 << 20;
+
+/// Saves the snapshot in the attempt's folder, unless there is no folder or a snapshot already.
+/// What cannot be read goes into `missing.txt`.
+pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, deadline: Deadline) {
+    let Some(folder) = folder(cli, claim).filter(|folder| !folder.exists()) else { return };
+    // This puts the sandbox's last phase on the timeline. A gateway that hangs must not use up the time.
+    let mut missing = Vec::from_iter(cli.by(deadline.step(deadline.budget() / 3)).record(claim).err());
+    match (backends.resource(claim, deadline).known(), &backends.cluster) {
+        (Ok(Some(resource)), Some(cluster)) => {
+            missing.extend(
+                save_objects(&cluster.by(deadline), claim, &resource, &folder).unwrap_or_else(|error| vec![error]),
+            );
+        }
+        (Ok(None), Some(_)) => missing.push(Error::Failed("there was no Sandbox resource".into())),
+        (resource, _) => missing.extend(resource.err()),
+    }
+    note_missing(&folder, missing);
+}
+
+/// Where the sandbox's evidence goes, if the run collects any.
+pub(crate) fn folder(cli: &RecordingCli, claim: &Claim) -> Option<PathBuf> {
+    let name =
+        if claim.proof == Proof::Generated { claim.name.clone() } else { format!("{}.{}", claim.name, claim.token) };
+    Some(cli.recorder.folder()?.join(name))
+}
+
+fn save_objects(cluster: &Cluster, claim: &Claim, resource: &Object, folder: &Path) -> Result<Vec<Error>> {
+    write_json(folder, "sandbox.json", whole(cluster, resource)?);
+
+    let mut unchecked = Unchecked::default();
+    let neighbours = dependents::list(cluster, resource.namespace.as_deref(), &mut unchecked)?;
+    let members = Family::new(Lineage::of(claim, &[]).as_slice()).members(neighbours);
+    let dependents: Vec<_> = members.into_values().flatten().collect();
+    let mut missing: Vec<_> = unchecked.lines().cloned().map(Error::Failed).collect();
+    missing.extend(save_dependents(cluster, resource, &dependents, folder)?);
+    Ok(missing)
+}
+
+/// Saves the dependents that outlived their sandbox, in `survivors` inside that sandbox's folder.
+pub fn save_survivors(cluster: &Cluster, cli: &RecordingCli, survivors: &Survivors) {
+    let Some(folder) = folder(cli, &survivors.claim).map(|folder| folder.join("survivors")) else { return };
+    let saved = save_dependents(cluster, &survivors.objects[0], &survivors.objects, &folder);
+    note_missing(&folder, saved.unwrap_or_else(|error| vec![error]));
+}
+
+/// Saves a snapshot of a sandbox that nobody claims.
+pub fn save_stray(backends: &Backends, cli: &RecordingCli, resource: &Object) {
+    let mut description = Claim::new(resource.sandbox_name(), resource.workspace(), Proof::Vouched);
+    description.place(resource);
+    take(backends, cli, &mut description, Deadline::after(backends.settings.step_timeout()));
+}
+
+fn note_missing(folder: &Path, missing: Vec<Error>) {
+    if !missing.is_empty() {
+        save_log(folder, "missing.txt", &format!("{}\n", Error::Several(missing)));
+    }
+}
+
+/// Saves `dependents` with their containers' logs, and their events with those of `owner`.
+fn save_dependents(cluster: &Cluster, owner: &Object, dependents: &[Object], folder: &Path) -> Result<Vec<Error>> {
+    let objects = parallel(dependents, |object| whole(cluster, object)).into_iter().collect::<Result<Vec<_>>>()?;
+    write_json(folder, "dependents.json", objects.clone().into());
+    let mut missing = Vec::from_iter(save_events(cluster, owner, dependents, folder).err());
+    let pods = dependents.iter().zip(&objects).filter(|(object, _)| object.kind == Kind::POD);
+    missing.extend(parallel(pods, |(_, pod)| save_logs(cluster, pod, folder)).into_iter().flatten());
+    Ok(missing)
+}
+
+/// The whole object. For a Secret, only its metadata is ever requested.
+fn whole(cluster: &Cluster, object: &Object) -> Result<Value> {
+    let mut found = match object.kind {
+        Kind::SECRET => None,
+        kind => cluster.list_whole(kind, &Select::beside(object).named(&object.name))?.pop(),
+    };
+    let whole = found.get_or_insert_with(|| json!({ "metadata": object }));
+    whole["kind"] = object.kind.name.into();
+    Ok(whole.take())
+}
+
+fn save_events(cluster: &Cluster, resource: &Object, dependents: &[Object], folder: &Path) -> Result<()> {
+    // By name, so that the events of a Pod that a restart has replaced are kept too.
+    let names: HashSet<_> = dependents.iter().chain([resource]).map(|object| object.name.as_str()).collect();
+    let lists = parallel(names, |name| cluster.list_whole(Kind::EVENT, &Select::beside(resource).about(name)));
+    let events = lists.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let line = |event: &Value| {
+        let at = event["lastTimestamp"].as_str().or(event["eventTime"].as_str()).unwrap_or("-");
+        let fields = ["/type", "/involvedObject/kind", "/involvedObject/name", "/reason", "/message"];
+        let [level, kind, name, reason, message] =
+            fields.map(|path| event.pointer(path).and_then(Value::as_str).unwrap_or("-"));
+        format!("{at} {level} {kind} {name} {reason}: {message}\n")
+    };
+    let mut lines: Vec<_> = events.iter().map(line).collect();
+    lines.sort();
+    save_log(folder, "events.txt", &lines.concat());
+    Ok(())
+}
+
+/// Saves the current and previous log of each container of `pod`, and returns what failed.
+pub fn save_logs(cluster: &Cluster, pod: &Value, folder: &Path) -> Vec<Error> {
+    let object = Object::of(Kind::POD, pod);
+    let statuses =
+        ["initContainerStatuses", "containerStatuses"].into_iter().filter_map(|key| pod["status"][key].as_array());
+    let logs = statuses.flatten().flat_map(|status| {
+        let restarted = status["restartCount"].as_u64() > Some(0);
+        let container = status["name"].as_str().unwrap_or_default();
+        [(container, false)].into_iter().chain(restarted.then_some((container, true)))
+    });
+    let save = |(container, previous): (&str, bool)| {
+        let params = LogParams {
+            container: Some(container.into()),
+            previous,
+            tail_lines: Some(MOST_LOG_LINES as i64),
+            limit_bytes: Some(MOST_FETCHED_BYTES as i64),
+            ..LogParams::default()
+        };
+        let log = cluster.logs(&object, &params)?;
+        let mut text = strip_ansi(&log);
+        if log.lines().count() >= MOST_LOG_LINES {
+            text.insert_str(0, &format!("[only the last {MOST_LOG_LINES} lines were fetched]\n"));
+        }
+        if log.len() >= MOST_FETCHED_BYTES {
+            text.push_str("\n[the rest was not fetched]\n");
+        }
+        save_log(folder, &format!("{}.{container}{}.log", object.name, if previous { ".previous" } else { "" }), &text);
+        Ok(())
+    };
+    parallel(logs, save).into_iter().filter_map(Result::err).collect()
+}
+
+fn write_json(folder: &Path, name: &str, mut value: Value) {
+    redact_object(&mut value);
+    save(folder, name, &format!("{value:#}\n"));
+}

@@ -1,0 +1,134 @@
+//! The CLI commands that read the gateway's records, for either generation of OpenShell.
+//!
+//! Each takes a function that runs the CLI, so that the caller can record the calls.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Reply, words};
+use crate::model::error::Complaint;
+use crate::{Error, Record, Result};
+
+/// Before 0.1, a list holds this many records unless asked for more.
+const DEFAULT_LIMIT: usize = 100;
+const LARGEST_LIMIT: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Page<T> {
+    ByOffset(Vec<T>),
+    ByToken {
+        #[serde(alias = "providers", alias = "workspaces")]
+        sandboxes: Vec<T>,
+        #[serde(default)]
+        next_page_token: String,
+    },
+}
+
+/// The record that now has this name, whoever owns it.
+pub(crate) fn get(name: &str, call: impl FnOnce(Vec<OsString>) -> Result<Reply>) -> Result<Option<Record>> {
+    let reply = call(words(["sandbox", "get", name, "-o", "json"]))?;
+    if reply.complains_of(&["sandbox not found", &format!("sandbox '{name}' not found")]) {
+        return Ok(None);
+    }
+    parse(reply).map(Some)
+}
+
+/// Every record that has all of `labels`, from every page.
+pub(crate) fn list(labels: &[(&str, &str)], call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Vec<Record>> {
+    let id = |record: &Record| record.id.clone();
+    match labels {
+        [] => read_pages("sandbox", &[], id, call),
+        _ => read_pages("sandbox", &["--selector", &selector(labels)?], id, call),
+    }
+}
+
+/// The records of every workspace, or `None` if the gateway shows those only to its administrators.
+pub fn list_everywhere(call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Option<Vec<Record>>> {
+    unless_denied(read_pages("sandbox", &["--all-workspaces"], |record: &Record| record.id.clone(), call))
+}
+
+pub(super) fn unless_denied<T>(listed: Result<T>) -> Result<Option<T>> {
+    match listed {
+        Err(error) if error.is(Complaint::PermissionDenied) => Ok(None),
+        listed => listed.map(Some),
+    }
+}
+
+/// Every page of `NOUN list`. `id` tells apart those that are on two pages.
+pub(super) fn read_pages<T: DeserializeOwned>(
+    noun: &str,
+    flags: &[&str],
+    id: fn(&T) -> String,
+    call: impl Fn(Vec<OsString>) -> Result<Reply>,
+) -> Result<Vec<T>> {
+    let list = words([noun, "list", "-o", "json"].iter().chain(flags));
+    let (mut records, mut paging, mut offset) = (Vec::new(), Vec::new(), None);
+    loop {
+        let (page, next) = match parse(call([list.clone(), paging].concat())?)? {
+            Page::ByToken { sandboxes, next_page_token: token } => {
+                (sandboxes, (!token.is_empty()).then(|| words(["--page-token", &token])))
+            }
+            // Offsets shift when anybody deletes a sandbox. So after a full first page, start
+            // again from offset 0 with the largest page size, which usually holds everything.
+            Page::ByOffset(page) => {
+                let full = page.len() >= offset.map_or(DEFAULT_LIMIT, |_| LARGEST_LIMIT);
+                let next = *offset.insert(offset.map_or(0, |offset| offset + page.len()));
+                (page, full.then(|| words(["--limit", &LARGEST_LIMIT.to_string(), "--offset", &next.to_string()])))
+            }
+        };
+        records.extend(page);
+        let Some(next) = next else { break };
+        paging = next;
+    }
+    let mut seen = HashSet::new();
+    records.retain(|record| seen.insert(id(record)));
+    Ok(records)
+}
+
+fn selector(labels: &[(&str, &str)]) -> Result<String> {
+    let term = |(key, value): &(&str, &str)| match [key, value].into_iter().find(|text| text.contains([',', '='])) {
+        Some(text) => Err(Error::Invalid(format!("cannot select by {text:?}: no label holds `,` or `=`"))),
+        None => Ok(format!("{key}={value}")),
+    };
+    Ok(labels.iter().map(term).collect::<Result<Vec<_>>>()?.join(","))
+}
+
+fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T> {
+    let action = format!("read the JSON from `{}`", reply.line);
+    serde_json::from_str(reply.checked()?.stdout()).map_err(|cause| Error::io(action)(cause.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Phase;
+
+    #[test]
+    fn unknown_phases_and_fields_are_accepted() {
+        let json = r#"{"id":"1","name":"a","workspace":"default","phase":"Hibernating","exit_code":null}"#;
+        assert_eq!(serde_json::from_str::<Record>(json).unwrap().phase, Phase::Other("Hibernating".into()));
+    }
+
+    #[test]
+    fn only_a_refusal_excuses_the_list_of_all_workspaces() {
+        let fails = |error: &str| {
+            let output = crate::Output::new(Some(1), "", format!("Error:   × {error}\n"));
+            list_everywhere(|_| Ok(Reply { line: String::new(), output: output.clone() }))
+        };
+        let refusal = "code: 'The caller does not have permission to execute the specified operation'";
+        assert!(matches!((fails(refusal), fails("transport error")), (Ok(None), Err(_))));
+    }
+
+    #[test]
+    fn a_label_cannot_add_a_term_to_a_selector() {
+        assert_eq!(selector(&[("env", "dev"), ("team", "a")]).unwrap(), "env=dev,team=a");
+        assert_eq!(
+            selector(&[("env", "dev,team=a")]).unwrap_err().to_string(),
+            "cannot select by \"dev,team=a\": no label holds `,` or `=`"
+        );
+    }
+}

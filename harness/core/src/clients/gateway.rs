@@ -1,0 +1,133 @@
+//! Which gateway the CLI talks to.
+//!
+//! The CLI reads its active gateway from disk on every call, so an `openshell gateway select` in the
+//! middle of a test would send a removal to the wrong one. The harness reads that choice once, and
+//! names the gateway in the environment of every later call.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::environment::Environment;
+
+const NAME: &str = "OPENSHELL_GATEWAY";
+const ENDPOINT: &str = "OPENSHELL_GATEWAY_ENDPOINT";
+
+/// The variables from which the CLI works out its gateway.
+pub(crate) const VARIABLES: [&str; 5] = [NAME, ENDPOINT, "XDG_CONFIG_HOME", "HOME", "OPENSHELL_SYSTEM_GATEWAY_DIR"];
+
+/// A gateway as the CLI is told of it. The endpoint says where it is, and the name selects the
+/// stored credentials.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gateway {
+    pub name: Option<String>,
+    pub(crate) endpoint: Option<String>,
+}
+
+impl Gateway {
+    /// Whether both mean one gateway. A registered one keeps its name when its forwarded port changes.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.name == other.name && (self.name.is_some() || self.endpoint == other.endpoint)
+    }
+}
+
+/// The gateway that was chosen when the settings were read, or else the first one chosen after that.
+#[derive(Clone, Debug)]
+pub struct PinnedGateway {
+    pinned: Arc<OnceLock<Gateway>>,
+    /// What the environment says.
+    asked: Gateway,
+    /// The CLI's configuration folders: the user's, then the system's.
+    folders: Vec<PathBuf>,
+}
+
+impl PinnedGateway {
+    pub(super) fn new(environment: &Environment) -> Self {
+        let user = environment.path("XDG_CONFIG_HOME").map(|config| config.join("openshell"));
+        let system = environment.path("OPENSHELL_SYSTEM_GATEWAY_DIR").unwrap_or("/etc/openshell".into());
+        let asked = Gateway { name: environment.text(NAME), endpoint: environment.text(ENDPOINT) };
+        let pin = Self { pinned: Arc::default(), asked, folders: user.into_iter().chain([system]).collect() };
+        pin.get();
+        pin
+    }
+
+    /// The gateway that another process has pinned.
+    pub(crate) fn to(gateway: Gateway) -> Self {
+        Self { pinned: Arc::new(gateway.clone().into()), asked: gateway, folders: Vec::new() }
+    }
+
+    /// `None` while no gateway has been chosen.
+    pub fn get(&self) -> Option<&Gateway> {
+        self.pinned.get().or_else(|| self.resolve().map(|gateway| self.pinned.get_or_init(|| gateway)))
+    }
+
+    /// Follows the CLI's own order: an endpoint, then a name, then the active gateway.
+    fn resolve(&self) -> Option<Gateway> {
+        if self.asked.endpoint.is_some() {
+            return Some(self.asked.clone());
+        }
+        let read = |file: &str| {
+            let texts = self.folders.iter().filter_map(|folder| fs::read_to_string(folder.join(file)).ok());
+            texts.map(|text| text.trim().to_owned()).find(|text| !text.is_empty())
+        };
+        let name = self.asked.name.clone().or_else(|| read("active_gateway"))?;
+        let metadata = read(&format!("gateways/{name}/metadata.json"));
+        let metadata = metadata.and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
+        Some(Gateway {
+            endpoint: metadata.unwrap_or_default()["gateway_endpoint"].as_str().map(String::from),
+            name: Some(name),
+        })
+    }
+
+    /// Points `command` at the pinned gateway, unless its arguments name a gateway or manage them.
+    pub(crate) fn apply(&self, command: &mut Command) {
+        let words: Vec<_> =
+            command.get_args().map(|word| word.to_string_lossy()).take_while(|word| word != "--").collect();
+        let names_one =
+            words.iter().any(|word| matches!(word.split('=').next(), Some("--gateway" | "--gateway-endpoint" | "-g")));
+        let manages_them = words.first().is_some_and(|noun| noun == "gateway" || noun == "gw");
+        if let Some(Gateway { name, endpoint }) = self.get().filter(|_| !names_one && !manages_them) {
+            for (variable, value) in [(NAME, name), (ENDPOINT, endpoint)] {
+                match value {
+                    Some(value) => command.env(variable, value),
+                    None => command.env_remove(variable),
+                };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_choice_stays_unless_a_call_makes_its_own() {
+        let config = tempfile::tempdir().unwrap();
+        let select = |name: &str| {
+            let folder = config.path().join("openshell/gateways").join(name);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("metadata.json"), format!(r#"{{"gateway_endpoint": "http://{name}"}}"#)).unwrap();
+            fs::write(config.path().join("openshell/active_gateway"), format!("{name}\r\n")).unwrap();
+        };
+        let mut environment = Environment::default();
+        VARIABLES.into_iter().for_each(|name| environment.set(name, config.path()));
+        [NAME, ENDPOINT].into_iter().for_each(|name| environment.unset(name));
+        let pin = PinnedGateway::new(&environment);
+        let variables = |line: &str| {
+            let mut command = Command::new("openshell");
+            pin.apply(command.args(line.split(' ')));
+            command.get_envs().flat_map(|(_, value)| value).map(|value| value.display().to_string()).collect::<Vec<_>>()
+        };
+
+        assert!(variables("sandbox list").is_empty());
+        for name in ["first", "second"] {
+            select(name);
+            assert_eq!(variables("sandbox exec -- ls -g"), ["first", "http://first"]);
+        }
+        assert!(variables("-g second sandbox list").is_empty() && variables("gateway list").is_empty());
+    }
+}

@@ -1,0 +1,81 @@
+//! Whether Kubernetes agrees with the phase that the gateway reports.
+//!
+//! The gateway says Ready when the supervisor connects, which is before the Agent Sandbox
+//! controller has written that to the Sandbox's status. A stop or a delete sent in between can
+//! conflict with the controller's write.
+
+use serde_json::Value;
+
+use crate::Phase;
+
+/// Whether the gateway is in the middle of changing the sandbox.
+pub fn is_in_transition(phase: &Phase) -> bool {
+    matches!(phase, Phase::Provisioning | Phase::Starting | Phase::Stopping | Phase::Suspending | Phase::Deleting)
+}
+
+/// What the Sandbox `resource` and its Pods still lack to match `phase`, or `None` if they match.
+pub(crate) fn disagreement(phase: &Phase, resource: &Value, pods: usize) -> Option<&'static str> {
+    let conditions = resource["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let condition = |kind: &str| conditions.iter().find(|condition| condition["type"] == kind);
+    let is_true = |kind: &str| condition(kind).is_some_and(|condition| condition["status"] == "True");
+    let is_current = |condition: &Value| {
+        condition.get("observedGeneration").is_none_or(|seen| *seen == resource["metadata"]["generation"])
+    };
+    if !condition("Ready").is_some_and(is_current) {
+        return Some("the controller has not yet reported on the Sandbox's latest spec");
+    }
+
+    // v1alpha1 stops a sandbox by its replicas, and has no Suspended condition.
+    let scaled_to_zero = resource["spec"]["replicas"] == 0;
+    let wants_no_pod = scaled_to_zero || resource["spec"]["operatingMode"] == "Suspended";
+    let reports_no_pod =
+        if scaled_to_zero { resource["status"]["replicas"].as_u64().unwrap_or(0) == 0 } else { is_true("Suspended") };
+    match phase {
+        Phase::Ready if wants_no_pod => Some("the Sandbox's spec asks for no Pod"),
+        Phase::Ready if !is_true("Ready") => Some("the Sandbox's Ready condition is not true"),
+        Phase::Stopped if !wants_no_pod => Some("the Sandbox's spec asks for a Pod"),
+        Phase::Stopped if pods > 0 => Some("its Pod is still there"),
+        Phase::Stopped if !reports_no_pod => Some("the Sandbox's status does not yet say that its Pod is gone"),
+        Phase::Error | Phase::Completed if is_true("Ready") => Some("the Sandbox's Ready condition is still true"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A Sandbox at generation 2 whose controller has seen generation `seen`.
+    fn resource(spec: Value, seen: u32, ready: &str, suspended: &str) -> Value {
+        let conditions = json!([
+            { "type": "Ready", "status": ready, "observedGeneration": seen },
+            { "type": "Suspended", "status": suspended },
+        ]);
+        json!({ "metadata": { "generation": 2 }, "spec": spec, "status": { "conditions": conditions } })
+    }
+
+    #[test]
+    fn each_phase_needs_the_matching_spec_status_and_pods() {
+        let running = || json!({ "operatingMode": "Running" });
+        let suspended = || json!({ "operatingMode": "Suspended" });
+        let cases = [
+            (Phase::Ready, resource(running(), 2, "True", "False"), 1, true),
+            (Phase::Ready, resource(running(), 2, "False", "False"), 1, false),
+            (Phase::Ready, resource(running(), 1, "True", "False"), 1, false),
+            (Phase::Ready, resource(json!({ "replicas": 0 }), 2, "True", ""), 0, false),
+            (Phase::Ready, json!({ "spec": running() }), 1, false),
+            (Phase::Stopped, resource(suspended(), 2, "False", "True"), 0, true),
+            (Phase::Stopped, resource(suspended(), 2, "False", "True"), 1, false),
+            (Phase::Stopped, resource(suspended(), 2, "False", "False"), 0, false),
+            (Phase::Stopped, resource(running(), 2, "True", "True"), 0, false),
+            (Phase::Stopped, resource(json!({ "replicas": 0 }), 2, "True", ""), 0, true),
+            (Phase::Error, resource(running(), 2, "True", "False"), 1, false),
+            (Phase::Error, resource(running(), 2, "False", "False"), 1, true),
+        ];
+        for (phase, resource, pods, agrees) in cases {
+            assert_eq!(disagreement(&phase, &resource, pods).is_none(), agrees, "{phase}, {pods} Pods, {resource}");
+        }
+    }
+}

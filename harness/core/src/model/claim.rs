@@ -1,0 +1,244 @@
+//! A claim is a test's record that one sandbox is its own. It is written before the sandbox is
+//! created, and only a claimed sandbox is ever deleted.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::leak::{Leak, Trouble};
+use crate::model::names::{self, RunId};
+use crate::model::object::Object;
+use crate::model::record::Record;
+
+/// Which sandbox a test owns, and what became of it. It goes into the ledger before the create, and
+/// again whenever it changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Identifies the claim: its run's id, then random characters.
+    pub token: String,
+    /// The sandbox's name.
+    pub name: String,
+    /// The sandbox's workspace.
+    pub workspace: String,
+    /// The name of the test.
+    pub test: String,
+    /// The id of the attempt, which is one run of that test.
+    pub attempt: String,
+    /// How to recognise the sandbox until its id is known.
+    pub proof: Proof,
+    /// When it was made.
+    #[serde(with = "humantime_serde")]
+    pub at: SystemTime,
+    /// Whether a create may be in flight, so that the sandbox could still appear.
+    pub creating: bool,
+    /// The gateway's id for the sandbox, once its record has been seen.
+    pub id: Option<String>,
+    /// Where its Sandbox resource is, once that has been seen.
+    pub resource: Option<Place>,
+    /// What became of it.
+    pub state: State,
+    /// When a sandbox that is kept may be swept. With `None`, it stays for good.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub expires: Option<SystemTime>,
+}
+
+/// What shows that a sandbox of the claimed name is the claimed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    /// The name is random, so nobody else has it.
+    Generated,
+    /// The name was chosen, and the sandbox carries the claim's token as a label.
+    Labelled,
+    /// The test said that the sandbox with this name is its own, through `adopt` or `manage_existing`.
+    Vouched,
+}
+
+/// Where a Sandbox resource is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// What became of a claim.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "is", rename_all = "snake_case")]
+pub enum State {
+    /// Nobody has tried to remove it.
+    Open,
+    /// Removal failed. The claim is still open.
+    Stuck {
+        /// The failure, as the test reported it.
+        why: String,
+    },
+    /// It stays on purpose.
+    Kept,
+    /// It is confirmed gone, or was never created.
+    Gone {
+        /// When that was confirmed.
+        #[serde(with = "humantime_serde")]
+        at: SystemTime,
+        /// Whether the gateway lost the resource.
+        rescued: bool,
+    },
+}
+
+/// The words that follow "kept", for something that `expires`.
+pub fn until(expires: Option<SystemTime>) -> String {
+    expires.map(|at| format!(" until {}", humantime::format_rfc3339_seconds(at))).unwrap_or_default()
+}
+
+impl State {
+    /// Confirmed gone just now.
+    pub(crate) fn gone() -> Self {
+        Self::Gone { at: SystemTime::now(), rescued: false }
+    }
+}
+
+impl Claim {
+    /// An open claim that belongs to no test yet.
+    pub fn new(name: &str, workspace: &str, proof: Proof) -> Self {
+        Self {
+            token: names::random(12),
+            name: name.into(),
+            workspace: workspace.into(),
+            test: "unknown".into(),
+            attempt: String::new(),
+            proof,
+            at: SystemTime::now(),
+            creating: false,
+            id: None,
+            resource: None,
+            state: State::Open,
+            expires: None,
+        }
+    }
+
+    /// Whether the sandbox still has to be removed.
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Open | State::Stuck { .. })
+    }
+
+    /// Whether the sandbox is confirmed gone, or was never created.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.state, State::Gone { .. })
+    }
+
+    /// Whether the sandbox still stays on purpose at the time `now`.
+    pub(crate) fn is_kept_at(&self, now: SystemTime) -> bool {
+        self.state == State::Kept && self.expires.is_none_or(|expires| now < expires)
+    }
+
+    /// Whether `record`, which has the claimed name, is the claimed sandbox.
+    pub(crate) fn owns(&self, record: &Record) -> bool {
+        match (&self.id, self.proof) {
+            (Some(id), _) => *id == record.id,
+            (None, Proof::Labelled) => record.labels.get(Object::CLAIM_LABEL) == Some(&self.token),
+            (None, Proof::Generated) => true,
+            // The label shows that another run took the name first.
+            (None, Proof::Vouched) => record.claiming_run().is_none_or(|run| Some(run) == RunId::of_token(&self.token)),
+        }
+    }
+
+    /// Whether `resource` may be the claimed sandbox. That is enough to spare it, but not to delete it.
+    pub fn matches(&self, resource: &Object) -> bool {
+        match &self.id {
+            Some(id) => resource.sandbox_id() == Some(id),
+            None => !self.is_gone() && resource.sandbox_name() == self.name && resource.workspace() == self.workspace,
+        }
+    }
+
+    /// The report that this sandbox, or a part of it, has outlived its test.
+    pub(crate) fn leak(&self, trouble: Trouble, reasons: Vec<String>, inspect: String) -> Leak {
+        let age = self.at.elapsed().unwrap_or_default();
+        Leak { sandbox: self.name.clone(), tests: vec![self.test.clone()], age, reasons, inspect, trouble }
+    }
+
+    /// Whether this claim shows that `resource` has an owner, so that it is no stray.
+    ///
+    /// A chosen name alone shows that only while its create may be in flight, and so only while the
+    /// claim's process or run is alive.
+    pub fn accounts_for(&self, resource: &Object, owner_is_alive: bool) -> bool {
+        let identifies_it = self.id.is_some() || self.proof == Proof::Generated;
+        self.matches(resource) && (identifies_it || owner_is_alive && self.state == State::Open)
+    }
+
+    /// Records where the sandbox's resource is.
+    pub fn place(&mut self, resource: &Object) {
+        self.id = self.id.take().or(resource.sandbox_id().map(String::from));
+        self.resource = Some(Place {
+            namespace: resource.namespace.clone().unwrap_or_default(),
+            name: resource.name.clone(),
+            uid: resource.uid.clone(),
+        });
+    }
+}
+
+impl Record {
+    /// The run that created this sandbox under a chosen name, as its label tells.
+    pub(crate) fn claiming_run(&self) -> Option<RunId> {
+        RunId::of_token(self.labels.get(Object::CLAIM_LABEL)?)
+    }
+
+    /// The record as a test expects it, with only the labels that it set.
+    pub fn without_claim_label(mut self) -> Self {
+        self.labels.remove(Object::CLAIM_LABEL);
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Phase;
+
+    fn record(id: &str, token: Option<&str>) -> Record {
+        let labels = token.map(|token| (Object::CLAIM_LABEL.into(), token.into())).into_iter().collect();
+        let record = serde_json::json!({ "id": id, "name": "db", "workspace": "default", "phase": Phase::Ready });
+        Record { labels, ..serde_json::from_value(record).unwrap() }
+    }
+
+    #[test]
+    fn a_chosen_name_proves_nothing() {
+        let claim = Claim::new("db", "default", Proof::Labelled);
+        assert!(claim.owns(&record("1", Some(&claim.token))));
+        assert!(!claim.owns(&record("1", Some("another"))));
+        assert!(!claim.owns(&record("1", None)));
+    }
+
+    #[test]
+    fn a_vouched_name_does_not_cover_another_runs_sandbox() {
+        let claim = Claim { token: "aaaaaa000000".into(), ..Claim::new("db", "default", Proof::Vouched) };
+        let owned = [None, Some("aaaaaa111111"), Some("bbbbbb111111")].map(|token| claim.owns(&record("1", token)));
+        assert_eq!(owned, [true, true, false]);
+    }
+
+    #[test]
+    fn a_name_alone_accounts_for_a_sandbox_only_while_it_is_being_created() {
+        let resource = Object::from(&crate::model::item::Item::from(&record("1", None)));
+        let stuck = || State::Stuck { why: String::new() };
+        for (proof, id, state, alive, expected) in [
+            (Proof::Labelled, None, State::Open, true, true),
+            (Proof::Labelled, None, State::Open, false, false),
+            (Proof::Vouched, None, stuck(), true, false),
+            (Proof::Labelled, None, State::Kept, false, false),
+            (Proof::Labelled, Some("1"), State::Kept, false, true),
+            (Proof::Labelled, Some("2"), State::Open, true, false),
+            (Proof::Generated, None, stuck(), false, true),
+        ] {
+            let claim = Claim { id: id.map(String::from), state, ..Claim::new("db", "default", proof) };
+            assert_eq!(claim.accounts_for(&resource, alive), expected, "{claim:?}, alive: {alive}");
+        }
+    }
+
+    #[test]
+    fn once_the_id_is_known_nothing_else_counts() {
+        for proof in [Proof::Generated, Proof::Labelled, Proof::Vouched] {
+            let claim = Claim { id: Some("1".into()), ..Claim::new("db", "default", proof) };
+            assert!(claim.owns(&record("1", None)));
+            assert!(!claim.owns(&record("2", Some(&claim.token))));
+        }
+    }
+}

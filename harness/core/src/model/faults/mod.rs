@@ -1,0 +1,203 @@
+//! Faults, and the points at which they are placed.
+
+pub mod protocol;
+pub mod rules;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const READS: [&str; 2] = ["get", "list"];
+const WRITES: [&str; 4] = ["create", "update", "patch", "delete"];
+const WATCH: &str = "watch";
+const LONGEST_HOLD: Duration = Duration::from_secs(60 * 60);
+
+/// Something that a real cluster does to a gateway. Each strikes once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Fault {
+    /// The connection closes, and the API server never gets the request.
+    LoseRequest,
+    /// The API server acts on the request. A second later the connection closes, with no reply.
+    LoseReply,
+    /// The request is answered with this status, 429 or 5xx, and nothing is applied.
+    Refuse(u16),
+    /// Another client annotates the object just before the request. Any 409 is the API server's own.
+    Conflict,
+    /// The request waits this long, or until the fault is lifted, while others pass. It then goes
+    /// on even if the gateway has given up on it.
+    Delay(#[serde(with = "humantime_serde")] Duration),
+    /// From this watch event on, the sandbox's events wait this long, or until the fault is lifted.
+    /// They then arrive in order.
+    LateWatch(#[serde(with = "humantime_serde")] Duration),
+    /// The watch's connection breaks before this event arrives, so that the gateway must list again.
+    CutWatch,
+    /// The gateway is killed and restarted, and the API server never gets the request.
+    KillBefore,
+    /// The gateway is killed and restarted after the API server has acted, and never learns of that.
+    KillAfter,
+    /// The sandbox's Pods are evicted just before the request.
+    Evict,
+}
+
+impl Fault {
+    /// Its name in a finding's id, such as `lose-reply`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LoseRequest => "lose-request",
+            Self::LoseReply => "lose-reply",
+            Self::Refuse(_) => "refuse",
+            Self::Conflict => "conflict",
+            Self::Delay(_) => "delay",
+            Self::LateWatch(_) => "late-watch",
+            Self::CutWatch => "cut-watch",
+            Self::KillBefore => "kill-before",
+            Self::KillAfter => "kill-after",
+            Self::Evict => "evict",
+        }
+    }
+
+    /// Whether other sandboxes feel it too, as they do when the gateway or its watch goes.
+    pub fn affects_others(self) -> bool {
+        matches!(self, Self::CutWatch | Self::KillBefore | Self::KillAfter)
+    }
+
+    /// What happens when it strikes at `point`, as a clause that can follow "when".
+    pub fn describe(self, point: &Point) -> String {
+        match self {
+            Self::LoseRequest => format!("{point} is lost"),
+            Self::LoseReply => format!("the reply to {point} is lost"),
+            Self::Refuse(status) => format!("{point} is refused with {status}"),
+            Self::Conflict => format!("another client changes the object just before {point}"),
+            Self::Delay(_) => format!("{point} is slow"),
+            Self::LateWatch(_) => format!("{point} and those after it arrive late"),
+            Self::CutWatch => format!("the watch breaks just before {point}"),
+            Self::KillBefore => format!("the gateway is killed just before {point} arrives"),
+            Self::KillAfter => format!("the gateway is killed just after {point} is applied"),
+            Self::Evict => format!("the Pod is evicted just before {point}"),
+        }
+    }
+
+    /// Says why the fault cannot be placed at `point`, if it cannot.
+    pub fn check(self, point: &Point) -> Result<(), String> {
+        let (name, verb) = (self.name(), point.verb.as_str());
+        if !point.is_event() && !point.is_write() && !READS.contains(&verb) {
+            return Err(format!("`{verb}` is not one of {}, {}", READS.join(", "), WRITES.join(", ")));
+        }
+        if point.resource.is_empty() || point.nth == 0 {
+            return Err("a point needs a resource such as `sandboxes`, and counts from 1".into());
+        }
+        let needs_event = matches!(self, Self::LateWatch(_) | Self::CutWatch);
+        match self {
+            _ if needs_event && !point.is_event() => Err(format!("{name} needs a watch event, not a request")),
+            _ if !needs_event && point.is_event() => Err(format!("{name} needs a request, not a watch event")),
+            Self::Conflict if !point.is_write() || verb == "create" => {
+                Err(format!("{name} needs an update, a patch or a delete, not a {verb}"))
+            }
+            Self::Refuse(status) if !matches!(status, 429 | 500..600) => {
+                Err(format!("{name} needs 429 or a 5xx status, not {status}"))
+            }
+            Self::Delay(time) | Self::LateWatch(time) if time > LONGEST_HOLD => {
+                Err(format!("{name} can last for at most an hour"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One request that the gateway makes about a sandbox, or one watch event that it gets about it.
+///
+/// Points are counted from the moment at which the fault is placed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Point {
+    verb: String,
+    resource: String,
+    nth: usize,
+}
+
+impl Point {
+    /// The next request with this verb and resource, both as RBAC spells them: `("delete", "sandboxes")`.
+    pub fn request(verb: &str, resource: &str) -> Self {
+        Self { verb: verb.trim().to_lowercase(), resource: resource.trim().to_lowercase(), nth: 1 }
+    }
+
+    /// The next watch event about this resource, such as `sandboxes`.
+    pub fn event(resource: &str) -> Self {
+        Self::request(WATCH, resource)
+    }
+
+    /// The `nth` such request or event in place of the next. The next is 1.
+    #[must_use]
+    pub fn nth(self, nth: usize) -> Self {
+        Self { nth, ..self }
+    }
+
+    /// The request's verb, or `watch` for an event.
+    pub fn verb(&self) -> &str {
+        &self.verb
+    }
+
+    /// The resource.
+    pub fn resource(&self) -> &str {
+        &self.resource
+    }
+
+    /// Which one of its kind it is, from 1.
+    pub fn position(&self) -> usize {
+        self.nth
+    }
+
+    /// Whether it is a watch event.
+    pub fn is_event(&self) -> bool {
+        self.verb == WATCH
+    }
+
+    /// Whether it is a request that changes something.
+    pub fn is_write(&self) -> bool {
+        WRITES.contains(&self.verb.as_str())
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { verb, resource, nth } = self;
+        match (self.is_event(), nth) {
+            (true, 1) => write!(f, "the next `{resource}` watch event"),
+            (true, _) => write!(f, "`{resource}` watch event {nth}"),
+            (false, 1) => write!(f, "the `{verb} {resource}` request"),
+            (false, _) => write!(f, "`{verb} {resource}` request {nth}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_that_could_never_strike_is_refused() {
+        let (delete, event) = (Point::request(" DELETE ", "Sandboxes"), Point::event("sandboxes"));
+        assert_eq!(Fault::Conflict.check(&delete), Ok(()));
+        assert_eq!(Fault::CutWatch.check(&event), Ok(()));
+        let refusals = [
+            Fault::LoseReply.check(&Point::request("post", "sandboxes")),
+            Fault::LoseReply.check(&delete.clone().nth(0)),
+            Fault::LoseReply.check(&event),
+            Fault::CutWatch.check(&delete),
+            Fault::Conflict.check(&Point::request("create", "sandboxes")),
+            Fault::Refuse(404).check(&delete),
+            Fault::Delay(Duration::MAX).check(&delete),
+        ];
+        insta::assert_snapshot!(refusals.map(Result::unwrap_err).join("\n"), @r"
+        `post` is not one of get, list, create, update, patch, delete
+        a point needs a resource such as `sandboxes`, and counts from 1
+        lose-reply needs a request, not a watch event
+        cut-watch needs a watch event, not a request
+        conflict needs an update, a patch or a delete, not a create
+        refuse needs 429 or a 5xx status, not 404
+        delay can last for at most an hour
+        ");
+    }
+}

@@ -1,0 +1,16 @@
+//! Plain data and pure rules. Nothing here reads a file, starts a process or sends a request.
+
+pub mod agreement;
+pub mod claim;
+pub mod command_line;
+pub mod error;
+pub mod faults;
+pub mod invariants;
+pub mod item;
+pub mod leak;
+pub mod look;
+pub mod names;
+pub mod object;
+pub mod record;
+pub mod timeline;
+pub mod undo;

@@ -1,0 +1,277 @@
+//! The folder that holds the ledgers of one user for one cluster.
+//!
+//! A finished ledger moves from `open/` to `closed/`. A test normally reads only `open/`, so the
+//! thousandth test costs no more than the tenth.
+
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+
+use super::LedgerContents;
+use crate::model::claim::Claim;
+use crate::model::names::RunId;
+use crate::util::deadline::Deadline;
+use crate::util::tether;
+use crate::{Error, Result};
+
+const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// The ledgers of one cluster.
+#[derive(Clone, Debug)]
+pub struct LedgerFolder {
+    /// `SANDBOX_E2E_STATE_DIR`.
+    root: PathBuf,
+    path: PathBuf,
+}
+
+impl LedgerFolder {
+    /// Opens the folder for the API server at `server`, creating it if necessary.
+    pub(crate) fn new(root: &Path, server: Option<&str>) -> Result<Self> {
+        let key = server.unwrap_or("no-cluster").trim_end_matches('/').chars().take(200);
+        let path = root.join(key.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect::<String>());
+        let folder = Self { root: root.into(), path };
+        folder.create(root, true)?;
+        folder.restore().map(|()| folder)
+    }
+
+    /// The folders of this user's other clusters.
+    pub fn of_other_clusters(&self) -> Result<Vec<Self>> {
+        let paths = fs::read_dir(&self.root).map_err(self.failed())?.flatten().map(|entry| entry.path());
+        let others = paths.filter(|path| *path != self.path && path.join("closed").is_dir());
+        Ok(others.map(|path| Self { root: self.root.clone(), path }).collect())
+    }
+
+    /// Creates whichever of the folders are missing. If the root's own parent has gone, as that of a
+    /// throwaway lane does, this fails and leaves nothing behind.
+    pub fn restore(&self) -> Result<()> {
+        self.create(&self.root, false)?;
+        // Ledgers decide what is deleted, so nobody else may be able to plant one.
+        let metadata = fs::metadata(&self.root).map_err(self.failed())?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
+            let problem = format!("other users can write to {}; name a private folder", self.root.display());
+            return Err(Error::Setting { name: "SANDBOX_E2E_STATE_DIR", problem });
+        }
+        ["open", "closed", "creating"].into_iter().try_for_each(|part| self.create(&self.path.join(part), true))
+    }
+
+    fn create(&self, folder: &Path, with_parents: bool) -> Result<()> {
+        match DirBuilder::new().recursive(with_parents).mode(0o700).create(folder) {
+            Err(_) if folder.is_dir() => Ok(()),
+            created => created.map_err(self.failed()),
+        }
+    }
+
+    fn failed(&self) -> impl FnOnce(std::io::Error) -> Error {
+        Error::io(format!("use the state folder {} (SANDBOX_E2E_STATE_DIR)", self.root.display()))
+    }
+
+    /// The private folder of the ledgers that are in use.
+    pub fn open_dir(&self) -> PathBuf {
+        self.path.join("open")
+    }
+
+    /// An empty file among the ledgers, whose lock shows that the runner of `run` is alive. If it
+    /// disappears, ledgers may have disappeared with it.
+    pub fn place_marker(&self, run: &RunId) -> Result<NamedTempFile> {
+        let marker = tempfile::Builder::new().prefix(&format!("{run}-")).suffix(".run").tempfile_in(self.open_dir());
+        marker.and_then(|marker| marker.as_file().lock().map(|()| marker)).map_err(self.failed())
+    }
+
+    /// The runs whose runner, or a test in `open`, is alive on this machine. A paused one is.
+    pub fn running(&self, open: &[LedgerContents]) -> Result<HashSet<RunId>> {
+        let markers = self.files("open", "run")?.into_iter().filter(|path| is_locked(path));
+        let runners = markers.filter_map(|path| RunId::of_token(path.file_name()?.to_str()?));
+        let tests = open.iter().filter(|ledger| ledger.locked && !ledger.is_orphaned);
+        Ok(runners.chain(tests.map(|ledger| ledger.run.clone())).collect())
+    }
+
+    /// The ledgers whose process is alive or has left something, except the one at `own`.
+    pub fn read_open(&self, own: Option<&Path>) -> Result<Vec<LedgerContents>> {
+        let mut ledgers = self.read("open", |path| Some(path) != own)?;
+        ledgers.retain(|contents| contents.locked || !self.close(contents));
+        Ok(ledgers)
+    }
+
+    /// Every ledger, or every ledger of one run.
+    pub fn read_all(&self, run: Option<&RunId>) -> Result<Vec<LedgerContents>> {
+        let wanted = |path: &Path| run.is_none_or(|run| belongs_to(path, run));
+        // In this order, a ledger that moves meanwhile is read twice rather than never.
+        let mut ledgers = self.read("open", wanted)?;
+        ledgers.extend(self.read("closed", wanted)?);
+        ledgers.reverse();
+        ledgers.sort_by(|a, b| a.path.file_name().cmp(&b.path.file_name()));
+        ledgers.dedup_by(|a, b| a.path.file_name() == b.path.file_name());
+        Ok(ledgers)
+    }
+
+    /// Waits until no test process or watchdog of `run` is alive, and says whether that happened.
+    pub fn await_run(&self, run: &RunId, deadline: Deadline) -> Result<bool> {
+        let paths = self.paths("open")?;
+        Ok(paths.iter().filter(|path| belongs_to(path, run)).all(|path| await_unlocked(path, deadline)))
+    }
+
+    /// Waits for the watchdogs of dead tests whose ledgers are `relevant`, because they may still
+    /// delete `what`, which the caller is about to create.
+    pub(crate) fn await_watchdogs(
+        &self,
+        what: &str,
+        relevant: impl Fn(&LedgerContents) -> bool,
+        own: &Path,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let mut others = self.read_open(Some(own))?;
+        others.retain(|other| relevant(other) && other.is_orphaned);
+        if others.iter().all(|other| await_unlocked(&other.path, deadline)) {
+            return Ok(());
+        }
+        Err(deadline.missed(format!("an earlier attempt's watchdog to remove {what}")).into())
+    }
+
+    /// Moves a ledger to `closed/` if it is settled, and says whether it is.
+    pub(crate) fn close(&self, contents: &LedgerContents) -> bool {
+        if let Some(name) = contents.path.file_name().filter(|_| contents.is_settled()) {
+            // Someone else may have moved it first.
+            let _ = fs::rename(&contents.path, self.path.join("closed").join(name));
+        }
+        contents.is_settled()
+    }
+
+    /// Deletes the ledgers that nobody has written to for a week, unless something in one has yet to expire.
+    pub fn prune(&self) -> Result<()> {
+        let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
+        let paths = [self.paths("open")?, self.paths("closed")?, self.files("open", "run")?].concat();
+        let will_expire = |claim: Claim| claim.expires.is_some() && !claim.is_gone();
+        for path in paths.iter().filter(|path| age(path) > Some(KEEP_FOR) && !is_locked(path)) {
+            if !matches!(LedgerContents::read(path), Ok(Some(ledger)) if ledger.all_claims().any(will_expire)) {
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `job` while no other test on this machine runs one, so that it can read the ledgers and
+    /// add to its own in one step.
+    pub(crate) fn one_at_a_time(&self, deadline: Deadline, job: impl FnOnce() -> Result<()>) -> Result<()> {
+        let lock = File::create(self.path.join("lock")).map_err(self.failed())?;
+        if !deadline.ticks().any(|()| lock.try_lock().is_ok()) {
+            return Err(deadline.missed("another test to store its deferred command").into());
+        }
+        let result = job();
+        // Closing the file would not end the lock if the test has forked meanwhile.
+        lock.unlock().map_err(self.failed()).and(result)
+    }
+
+    /// An empty locked file for a create's stdin. Any process can then see, from the lock, whether that
+    /// CLI is still running.
+    pub(crate) fn create_lock(&self, claim: &Claim) -> Result<File> {
+        let path = self.create_lock_path(claim);
+        let file = File::options().read(true).write(true).create_new(true).open(&path);
+        file.and_then(|file| file.lock().map(|()| file)).map_err(Error::io(format!("lock {}", path.display())))
+    }
+
+    /// Whether a CLI is creating the sandbox now. Only a create that the builder started has a lock.
+    pub(crate) fn is_creating(&self, claim: &Claim) -> bool {
+        let lock = self.create_lock_path(claim);
+        if lock.exists() { is_locked(&lock) } else { tether::is_creating(&claim.name) }
+    }
+
+    pub(crate) fn discard_create_lock(&self, claim: &Claim) {
+        let _ = fs::remove_file(self.create_lock_path(claim));
+    }
+
+    fn create_lock_path(&self, claim: &Claim) -> PathBuf {
+        self.path.join("creating").join(claim.token.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+    }
+
+    fn read(&self, part: &str, wanted: impl Fn(&Path) -> bool) -> Result<Vec<LedgerContents>> {
+        self.paths(part)?
+            .iter()
+            .filter(|path| wanted(path))
+            .filter_map(|path| LedgerContents::read(path).transpose())
+            .collect()
+    }
+
+    fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
+        self.files(part, "jsonl")
+    }
+
+    fn files(&self, part: &str, ending: &str) -> Result<Vec<PathBuf>> {
+        let folder = self.path.join(part);
+        let entries = fs::read_dir(&folder).map_err(Error::io(format!("list the ledgers in {}", folder.display())))?;
+        let paths = entries.flatten().map(|entry| entry.path());
+        Ok(paths.filter(|path| path.extension().is_some_and(|extension| extension == ending)).collect())
+    }
+}
+
+fn belongs_to(ledger: &Path, run: &RunId) -> bool {
+    ledger.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&format!("{run}-")))
+}
+
+fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
+}
+
+fn await_unlocked(path: &Path, deadline: Deadline) -> bool {
+    deadline.ticks().any(|()| !is_locked(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+    use crate::model::claim::Proof;
+    use crate::store::ledger::{Entry, Ledger};
+
+    #[test]
+    fn only_settled_ledgers_of_dead_processes_leave_the_open_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = LedgerFolder::new(&root.path().join("state"), Some("https://127.0.0.1:6443")).unwrap();
+        let run = RunId::random();
+        let [live, settled, leaky] = [(); 3].map(|()| Ledger::create(&folder, &run).unwrap());
+        leaky.append(&Entry::Claim(Claim::new("db", "default", Proof::Labelled))).unwrap();
+        let mut expected = [&live, &leaky].map(|ledger| ledger.path.clone());
+        for dead in [settled, leaky] {
+            dead.unlock();
+        }
+
+        let mut open: Vec<_> = folder.read_open(None).unwrap().into_iter().map(|contents| contents.path).collect();
+        open.sort();
+        expected.sort();
+        assert_eq!(open, expected);
+        assert_eq!(folder.read_all(Some(&run)).unwrap().len(), 3);
+        assert!(folder.read_all(Some(&RunId::random())).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_deleted_ledger_is_put_back_whole_and_locked() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = LedgerFolder::new(&root.path().join("state"), None).unwrap();
+        let ledger = Ledger::create(&folder, &RunId::random()).unwrap();
+        let claim = |name| ledger.append(&Entry::Claim(Claim::new(name, "default", Proof::Labelled)));
+        claim("before").unwrap();
+        fs::remove_dir_all(root.path().join("state")).unwrap();
+        claim("after").and(claim("later")).unwrap();
+        let restored = folder.read_open(None).unwrap().remove(0);
+        assert_eq!((restored.claims.len(), restored.locked), (3, true));
+
+        let state = root.path().join("state").display().to_string();
+        root.close().unwrap();
+        assert!(
+            claim("lost").unwrap_err().to_string().starts_with(&format!("could not use the state folder {state} "))
+        );
+        assert_eq!(ledger.contents().unwrap().unwrap().claims.len(), 4);
+    }
+
+    #[test]
+    fn a_folder_that_others_can_write_to_is_refused() {
+        let root = tempfile::tempdir().unwrap();
+        fs::set_permissions(root.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        let error = LedgerFolder::new(root.path(), None).unwrap_err().to_string();
+        assert!(error.starts_with("SANDBOX_E2E_STATE_DIR: other users can write to "), "{error}");
+    }
+}

@@ -1,0 +1,7 @@
+//! What outlives a test process: its ledger, its run's Lease, and the run's folder of evidence.
+
+pub(crate) mod gateway_lock;
+pub mod lease;
+pub mod ledger;
+pub mod request_log;
+pub mod run_folder;

@@ -1,0 +1,162 @@
+//! The evidence of each attempt, in a folder of its own under `SANDBOX_E2E_ARTIFACTS`.
+
+pub mod recorder;
+pub mod recording_cli;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clients::environment::Environment;
+use crate::model::timeline::{Event, Timeline, What};
+use crate::util::process::shell_line;
+use crate::util::redact::{redact, redact_arguments, redact_name};
+use crate::util::tether;
+use crate::util::text::{shorten, tail};
+use crate::{Error, Result};
+
+const FORMAT: u32 = 1;
+
+/// The most that is stored of one message, such as that of a failed assertion.
+pub const MOST_MESSAGE_BYTES: usize = 64 << 10;
+
+const MOST_LOG_BYTES: usize = 256 << 10;
+pub(crate) const TIMELINE_FILE: &str = "timeline.jsonl";
+
+/// The first line of a stored timeline.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    format: u32,
+    /// The test's name.
+    pub test: String,
+    /// A command that runs this test again.
+    pub rerun: String,
+    /// When the attempt began.
+    #[serde(with = "humantime_serde")]
+    pub began: SystemTime,
+    /// The test binary.
+    #[serde(default)]
+    pub program: String,
+    /// Whether nextest ran the test again because it had failed.
+    #[serde(default)]
+    pub is_retry: bool,
+    /// The test runner's name for the test, if one named it.
+    #[serde(default)]
+    pub listed_as: Option<String>,
+    /// Whether the test had a process to itself, as under nextest.
+    #[serde(default)]
+    pub is_alone: bool,
+    /// The id of that process.
+    #[serde(default)]
+    pub process: u32,
+}
+
+impl Header {
+    /// For the test on this thread.
+    pub fn of_current_test() -> Self {
+        let thread = std::thread::current();
+        let named = thread.name().filter(|name| *name != "main" && !name.starts_with("tokio-")).map(String::from);
+        match named.or_else(|| Environment::default().text("NEXTEST_TEST_NAME")) {
+            Some(test) => Self::of_test(test, &[]),
+            None => Self::of_program(Path::new(&program()).file_name().unwrap_or_default().to_string_lossy().into()),
+        }
+    }
+
+    /// For a test that this binary runs when given `subcommand` and libtest's arguments.
+    pub fn of_test(test: String, subcommand: &[&str]) -> Self {
+        let rerun = match Environment::default().text("NEXTEST_BINARY_ID") {
+            Some(binary) => {
+                let filter = format!("binary_id(={binary})");
+                shell_line(["cargo", "nextest", "run", "-E", &filter, "--", "--include-ignored", "--exact", &test])
+            }
+            None => shell_line([&[program().as_str()], subcommand, &["--include-ignored", "--exact", &test]].concat()),
+        };
+        let is_alone = Environment::default().text("NEXTEST_ATTEMPT").is_some();
+        Self { listed_as: Some(test.clone()), is_alone, ..Self::new(test, rerun) }
+    }
+
+    /// For the test on this thread, under a name of its own choice.
+    pub fn renamed(test: String) -> Self {
+        Self { test, ..Self::of_current_test() }
+    }
+
+    /// For a program that is one test as a whole.
+    pub fn of_program(test: String) -> Self {
+        Self::new(test, shell_line(redact_arguments(std::env::args_os())))
+    }
+
+    fn new(test: String, rerun: String) -> Self {
+        Self {
+            format: FORMAT,
+            test,
+            rerun,
+            began: SystemTime::now(),
+            program: program(),
+            is_retry: Environment::default().text("NEXTEST_ATTEMPT").is_some_and(|number| number != "1"),
+            listed_as: None,
+            is_alone: false,
+            process: std::process::id(),
+        }
+    }
+}
+
+fn program() -> String {
+    // Linux adds this ending once a rebuild has replaced the file.
+    std::env::current_exe().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)").into()
+}
+
+/// Reads the timeline in an attempt's folder, skipping any line that a kill left incomplete.
+pub fn read_timeline(folder: &Path) -> Result<(Header, Timeline)> {
+    let path = folder.join(TIMELINE_FILE);
+    let failed = || Error::io(format!("read {}", path.display()));
+    let bytes = std::fs::read(&path).map_err(failed())?;
+    let mut lines = bytes.split(|byte| *byte == b'\n');
+    let header: Header =
+        serde_json::from_slice(lines.next().unwrap_or_default()).map_err(|error| failed()(error.into()))?;
+    if header.format > FORMAT {
+        return Err(failed()(std::io::Error::other(format!("format {} needs a later sandbox-e2e", header.format))));
+    }
+    Ok((header, lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()))
+}
+
+/// Saves the end of a log, without secrets.
+pub fn save_log(folder: &Path, name: &str, text: &str) {
+    save(folder, name, &tail(&redact(text), MOST_LOG_BYTES));
+}
+
+/// Saves one file of evidence, whose text the caller has masked.
+pub(crate) fn save(folder: &Path, name: &str, masked: &str) {
+    check_written(fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), masked)));
+}
+
+/// Adds the exit of its process to the timeline in an attempt's folder.
+pub(crate) fn note_exit(folder: &Path, status: Option<i32>) {
+    let exited = Event::new(SystemTime::now(), None, What::Exited { status });
+    if let Ok(file) = File::options().append(true).open(folder.join(TIMELINE_FILE)) {
+        append_event(&file, exited);
+    }
+}
+
+fn append_event(mut timeline: &File, mut event: Event) {
+    event.sandbox = event.sandbox.map(redact_name);
+    if let Some(text) = event.what.text_mut() {
+        *text = shorten(&redact(text), MOST_MESSAGE_BYTES).into_owned();
+    }
+    check_written(timeline.write_all(format!("{}\n", serde_json::json!(event)).as_bytes()));
+}
+
+/// A full disk must stop neither a test nor a removal, so a failed write only fails the run at its end.
+fn check_written<T>(written: io::Result<T>) -> Option<T> {
+    written.map_err(|cause| tether::note_loss(format!("evidence could not be written: {cause}"))).ok()
+}
+
+/// Deletes everything in an attempt's folder but the timeline.
+pub fn discard_evidence(folder: &Path) {
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in paths.filter(|path| !path.ends_with(TIMELINE_FILE)) {
+        let _ = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    }
+}

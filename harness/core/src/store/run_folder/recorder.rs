@@ -1,0 +1,183 @@
+//! Writing an attempt's timeline and CLI calls as they happen, so that a kill loses nothing.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Instant, SystemTime};
+
+use serde_json::json;
+
+use super::{Header, TIMELINE_FILE, append_event, check_written};
+use crate::model::timeline::{Event, Timeline, Verb, What};
+use crate::util::deadline::brief;
+use crate::util::redact::redact;
+use crate::util::text::{file_name, shorten, strip_ansi, tail};
+use crate::util::threads::lock;
+use crate::{Error, Output, Result};
+
+const CALLS_FILE: &str = "calls.log";
+const MOST_PER_STREAM: usize = 16 << 10;
+
+/// Past this size, the log of calls keeps their command lines and drops their output.
+const MOST_CALL_OUTPUT: u64 = 8 << 20;
+
+/// Records one attempt's events and CLI calls. Without a folder, it keeps them in memory only.
+pub struct Recorder {
+    pub(crate) span: tracing::Span,
+    folder: Option<PathBuf>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    events: Vec<Event>,
+    next_call: u64,
+    running: HashMap<u64, Running>,
+    timeline: Option<File>,
+    calls: Option<File>,
+}
+
+struct Running {
+    sandbox: Option<String>,
+    verb: Verb,
+    since: Instant,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self { span: tracing::Span::none(), folder: None, state: Mutex::default() }
+    }
+}
+
+impl Recorder {
+    pub(crate) fn start(header: &Header, attempt: &str, artifacts: Option<&Path>) -> Result<Self> {
+        let span = tracing::info_span!("test", name = header.test);
+        let Some(artifacts) = artifacts else { return Ok(Self { span, ..Self::default() }) };
+        let folder = artifacts.join("tests").join(format!("{}-{attempt}", file_name(&header.test)));
+        let opened = fs::create_dir_all(&folder).and_then(|()| Self::open(&folder, &json!(header).to_string()));
+        let problem = |cause| format!("cannot write to {}: {cause}", folder.display());
+        Ok(Self {
+            span,
+            ..opened.map_err(|cause| Error::Setting { name: "SANDBOX_E2E_ARTIFACTS", problem: problem(cause) })?
+        })
+    }
+
+    /// Continues the files of a dead process, after an empty line in case its last line is incomplete.
+    pub fn resume(folder: &Path) -> Self {
+        check_written(Self::open(folder, "")).unwrap_or_default()
+    }
+
+    fn open(folder: &Path, first_line: &str) -> io::Result<Self> {
+        let append = |name| File::options().create(true).append(true).open(folder.join(name));
+        let (mut timeline, calls) = (append(TIMELINE_FILE)?, append(CALLS_FILE)?);
+        // The file's length is more than any call number in it, so numbers that start there are new.
+        let next_call = timeline.metadata()?.len();
+        timeline.write_all(format!("{first_line}\n").as_bytes())?;
+        let state = State { next_call, timeline: Some(timeline), calls: Some(calls), ..State::default() };
+        Ok(Self { folder: Some(folder.into()), state: Mutex::new(state), ..Self::default() })
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        lock(&self.state).events.iter().cloned().collect()
+    }
+
+    /// The events of one sandbox.
+    pub(crate) fn history(&self, sandbox: &str) -> Timeline {
+        lock(&self.state).events.iter().filter(|event| event.sandbox.as_deref() == Some(sandbox)).cloned().collect()
+    }
+
+    pub fn note(&self, sandbox: Option<&str>, what: What) {
+        self.add(Event::new(SystemTime::now(), sandbox, what));
+    }
+
+    pub(crate) fn add(&self, event: Event) {
+        let mut state = lock(&self.state);
+        state.timeline.iter().for_each(|file| append_event(file, event.clone()));
+        state.events.push(event);
+    }
+
+    /// Notes the start of a CLI call, and returns its number.
+    pub(crate) fn called(&self, words: &[String], line: &str) -> u64 {
+        let (verb, sandbox) = subject(words);
+        let mut state = lock(&self.state);
+        state.next_call += 1;
+        let call = state.next_call;
+        state.running.insert(call, Running { sandbox: sandbox.map(String::from), verb, since: Instant::now() });
+        if let Some(file) = &mut state.calls {
+            let now = humantime::format_rfc3339_millis(SystemTime::now());
+            check_written(writeln!(file, "{now} #{call} $ {}", shorten(line, MOST_PER_STREAM)));
+        }
+        drop(state);
+        self.note(sandbox, What::Called { call, verb, command: line.into() });
+        call
+    }
+
+    pub(crate) fn returned(&self, call: u64, output: Option<&Output>) {
+        let Some(Running { sandbox, verb, since }) = lock(&self.state).running.remove(&call) else { return };
+        let returned = What::Returned { call, verb, status: output.and_then(Output::status) };
+        let now = humantime::format_rfc3339_millis(SystemTime::now());
+        let mut entry = format!("{now} #{call} {returned} after {}\n", brief(since.elapsed()));
+        self.note(sandbox.as_deref(), returned);
+
+        let Some(mut file) = lock(&self.state).calls.as_ref().and_then(|file| file.try_clone().ok()) else { return };
+        if file.metadata().is_ok_and(|metadata| metadata.len() > MOST_CALL_OUTPUT) {
+            entry.push_str("  [output left out: this log has reached its limit]\n");
+        } else if let Some(output) = output {
+            // The CLI wraps its errors, and could so split a secret in two.
+            for (stream, text) in [("out", output.stdout()), ("err", &output.stderr_text())] {
+                // Masking starts before the part that is kept, so that the cut cannot expose half a secret.
+                let text = redact(&strip_ansi(&tail(text, 4 * MOST_PER_STREAM)));
+                entry.extend(tail(&text, MOST_PER_STREAM).lines().map(|line| format!("  {stream}| {line}\n")));
+            }
+        }
+        check_written(file.write_all(entry.as_bytes()));
+    }
+}
+
+/// What the CLI's arguments ask for, and of which sandbox.
+fn subject(words: &[String]) -> (Verb, Option<&str>) {
+    let [noun, verb, rest @ ..] = words else { return (Verb::Other, None) };
+    if noun != "sandbox" {
+        return (Verb::Other, None);
+    }
+    let flags: Vec<_> = rest.iter().map(String::as_str).take_while(|word| *word != "--").collect();
+    let named = flags.windows(2).find(|pair| matches!(pair[0], "--name" | "-n")).map(|pair| pair[1]);
+    let first = flags.first().copied().filter(|word| !word.starts_with('-'));
+    (serde_json::from_value(json!(verb)).unwrap_or(Verb::Other), named.or(first))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_that_the_cli_wrapped_is_masked_whole() {
+        crate::util::redact::remember("wrapped-after-hyphen", crate::util::tether::Sensitivity::Secret);
+        let folder = tempfile::tempdir().unwrap();
+        let recorder = Recorder::resume(folder.path());
+        let refusal = Output::new(Some(1), "", "Error:   × bad value wrapped-after-\n  │ hyphen\n");
+        recorder.returned(recorder.called(&[], "openshell"), Some(&refusal));
+        let log = fs::read_to_string(folder.path().join(CALLS_FILE)).unwrap();
+        assert!(log.ends_with("  err| Error: bad value [redacted]\n"), "{log}");
+    }
+
+    #[test]
+    fn a_call_is_filed_under_its_sandbox() {
+        for (line, expected) in [
+            ("sandbox create --detach --name db -- sleep 9", (Verb::Create, Some("db"))),
+            ("sandbox stop db", (Verb::Stop, Some("db"))),
+            ("sandbox upload db a b", (Verb::Other, Some("db"))),
+            ("sandbox exec -- head -n 3", (Verb::Exec, None)),
+            ("sandbox list -o json", (Verb::Other, None)),
+            ("workspace delete db", (Verb::Other, None)),
+        ] {
+            assert_eq!(subject(&line.split(' ').map(String::from).collect::<Vec<_>>()), expected, "{line}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The CLI, with every call recorded on one attempt's timeline and in its `calls.log`.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::recorder::Recorder;
+use crate::clients::cli::{Call, Cli, Reply, items, records};
+use crate::model::item::{Item, Noun};
+use crate::model::timeline::What;
+use crate::policy::Permit;
+use crate::util::deadline::Deadline;
+use crate::util::process::Process;
+use crate::util::threads::Cancel;
+use crate::{Output, Record, Result};
+
+/// A [`Cli`] whose calls are recorded.
+#[derive(Clone)]
+pub struct RecordingCli {
+    /// The client underneath. Calls made through it directly are not recorded.
+    pub client: Cli,
+    pub recorder: Arc<Recorder>,
+}
+
+impl RecordingCli {
+    /// For calls that belong to no test. They are recorded in memory only.
+    pub fn outside_any_test(client: Cli) -> Self {
+        Self { client, recorder: Arc::default() }
+    }
+
+    /// The same client, for calls that are not the test's own.
+    pub(crate) fn unrecorded(&self) -> Self {
+        Self::outside_any_test(self.client.clone())
+    }
+
+    /// The same recorder, with a changed client.
+    pub fn with(&self, change: impl FnOnce(&Cli) -> Cli) -> Self {
+        Self { client: change(&self.client), recorder: Arc::clone(&self.recorder) }
+    }
+
+    /// See [`Cli::in_workspace`].
+    pub fn in_workspace(&self, workspace: &str) -> Self {
+        self.with(|client| client.in_workspace(workspace))
+    }
+
+    /// See [`Cli::by`].
+    pub fn by(&self, deadline: Deadline) -> Self {
+        self.with(|client| client.by(deadline))
+    }
+
+    pub fn until(&self, cancel: Cancel) -> Self {
+        self.with(|client| client.until(cancel))
+    }
+
+    pub fn start(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>, stdin: Stdio) -> Result<RecordedCall> {
+        let mut invocation = self.client.prepare(args);
+        invocation.command.stdin(stdin);
+        let span = tracing::info_span!(parent: &self.recorder.span, "cli", command = invocation.line);
+        // Invariants rely on a request being on the timeline before it can have any effect.
+        let number = self.recorder.called(&invocation.words, &invocation.line);
+        Ok(RecordedCall { call: invocation.spawn()?, number, span, recorder: Arc::clone(&self.recorder) })
+    }
+
+    /// Runs the CLI to its end, whatever its status.
+    pub fn call(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Reply> {
+        self.start(args, Stdio::null())?.finish()
+    }
+
+    /// Runs the CLI, and fails unless it exits with status 0.
+    pub fn run(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
+        self.call(args)?.checked()
+    }
+
+    /// Asks the gateway to delete something. The CLI goes by the name, so the permit must be fresh.
+    pub(crate) fn delete(&self, item: &Permit<Item>) -> Result<()> {
+        self.around(item).with(|client| client.permitted(item)).run(item.noun.arguments("delete", &item.name)).map(drop)
+    }
+
+    /// The provider, profile or workspace that now has the name of `wanted`, whoever owns it.
+    pub(crate) fn get_item(&self, wanted: &Item) -> Result<Option<Item>> {
+        items::get(wanted, |args| self.around(wanted).call(args))
+    }
+
+    /// The CLI in the workspace that holds `item`.
+    pub(crate) fn around(&self, item: &Item) -> Self {
+        if item.noun == Noun::Workspace { self.clone() } else { self.in_workspace(&item.workspace) }
+    }
+
+    /// The record that now has this name, whoever owns it. Its phase goes on the timeline.
+    pub fn get(&self, name: &str) -> Result<Option<Record>> {
+        let asked = SystemTime::now();
+        let record = records::get(name, |args| self.call(args))?;
+        Ok(record.inspect(|record| self.recorder.note(Some(name), What::Phase { phase: record.phase.clone(), asked })))
+    }
+
+    /// Every record that has all of `labels`. All pages share one deadline.
+    pub fn list(&self, labels: &[(&str, &str)]) -> Result<Vec<Record>> {
+        let cli = self.by(self.client.deadline());
+        records::list(labels, |args| cli.call(args))
+    }
+}
+
+/// A call that is under way. Dropping it records how it ended, and kills the CLI if that still runs.
+pub struct RecordedCall {
+    call: Call,
+    number: u64,
+    span: tracing::Span,
+    recorder: Arc<Recorder>,
+}
+
+impl RecordedCall {
+    /// Waits for the CLI to exit, whatever its status.
+    pub(crate) fn finish(mut self) -> Result<Reply> {
+        self.call.finish()
+    }
+
+    /// The whole command line, without secrets.
+    pub(crate) fn line(&self) -> &str {
+        &self.call.line
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.call.process
+    }
+}
+
+impl Drop for RecordedCall {
+    fn drop(&mut self) {
+        let output = self.call.process.output().ok();
+        self.span.in_scope(|| tracing::info!(status = output.as_ref().and_then(Output::status), "returned"));
+        self.recorder.returned(self.number, output.as_ref());
+    }
+}

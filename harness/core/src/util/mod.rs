@@ -1,0 +1,24 @@
+//! Small tools that know nothing about sandboxes: deadlines, child processes, threads and text.
+
+pub mod deadline;
+pub mod process;
+pub mod redact;
+pub mod tether;
+pub mod text;
+pub mod threads;
+
+use std::fmt;
+use std::io::Write;
+
+/// Tells the user of something that does not fail the test.
+pub fn warn(message: impl fmt::Display) {
+    // `eprintln!` panics on a closed pipe, which must not abort a destructor that is unwinding.
+    let message = redact::redact(&message.to_string());
+    tracing::warn!("{message}");
+    let _ = std::panic::catch_unwind(|| eprintln!("warning: {message}"));
+}
+
+/// Prints past libtest's capture, which would hide a passing test's output.
+pub(crate) fn announce(message: impl fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{}", redact::redact(&message.to_string()));
+}
