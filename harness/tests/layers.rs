@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -43,12 +44,13 @@ impl Crate {
 
     /// Every path in `module` that starts with `crate`, `super` or `self`.
     fn paths_in(&self, module: &ModulePath) -> Vec<ModulePath> {
-        let tree = Regex::new(r"\b(crate|super|self)::(\w+::)*(\w+|\{[^;]*)").unwrap();
-        let token = Regex::new(r"\w+|[{},]").unwrap();
+        static TREE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\b(crate|super|self)::(\w+::)*(\w+|\{[^;]*)").unwrap());
+        static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+|[{},]").unwrap());
         let mut paths = Vec::new();
-        for tree in tree.find_iter(&self.0[module]) {
+        for tree in TREE.find_iter(&self.0[module]) {
             let (mut path, mut prefixes) = (module.clone(), Vec::new());
-            for token in token.find_iter(tree.as_str()).map(|token| token.as_str()) {
+            for token in TOKEN.find_iter(tree.as_str()).map(|token| token.as_str()) {
                 match token {
                     "crate" => path.clear(),
                     "super" => drop(path.pop()),
@@ -71,7 +73,8 @@ impl Crate {
         let is_source = |source: &ModulePath| {
             source.last() == path.get(depth) && source.len() > depth + 1 && source.starts_with(&module)
         };
-        self.paths_in(&module).into_iter().find(is_source).map_or(module, |source| self.home_of(&source))
+        let sources = if depth < path.len() { self.paths_in(&module) } else { Vec::new() };
+        sources.into_iter().find(is_source).map_or(module, |source| self.home_of(&source))
     }
 
     /// Each import between two neighbours in a folder, where a subfolder counts as one.

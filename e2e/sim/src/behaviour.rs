@@ -44,6 +44,10 @@ pub(crate) struct Faults {
 }
 
 impl Behaviour {
+    pub(crate) fn managed_namespace(&self, workspace: &str) -> String {
+        format!("openshell-{}-{workspace}", self.namespace)
+    }
+
     /// Reads and checks the variables.
     pub fn from_environment() -> Result<Self> {
         let faults = variable("SANDBOX_SIM_FAULTS").unwrap_or_default().to_lowercase();

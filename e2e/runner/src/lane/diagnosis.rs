@@ -3,25 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sandbox_harness_core::clients::kubernetes::{Cluster, Outlook, Select};
+use sandbox_harness_core::clients::kubernetes::{Outlook, Select};
 use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
-use serde_json::Value;
 
-use super::LaneHandle;
+use super::{GATEWAY_PODS, LaneHandle};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::{Tool, last_lines};
 
 pub const CONTROLLER_NAMESPACE: &str = "agent-sandbox-system";
 
-const GATEWAY_PODS: &str = "app.kubernetes.io/name=openshell";
 const MOST_PODS: usize = 3;
 const LOOK_INTERVAL: Duration = Duration::from_secs(3);
-
-/// The Pods of OpenShell's chart in `namespace`, whole.
-pub fn gateway_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
-    Ok(cluster.list_whole(Kind::POD, &Select::within(namespace).labelled(GATEWAY_PODS))?)
-}
 
 /// Runs `tool`, which waits for the Pods in `namespace`. If Kubernetes says that those will not come up,
 /// it fails early, with that cause.

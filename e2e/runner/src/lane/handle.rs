@@ -18,11 +18,10 @@ use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneWarrant;
 use sandbox_harness_core::util::threads::lock;
 
-use super::ROLE_BINDING;
-use super::gateway::Forward;
+use super::forward::Forward;
 use super::state::in_cluster::{self, Renewal};
 use super::state::{LaneFolder, LaneRecord, is_private};
-use super::{ACTIVE_CONTEXT, CONTEXT, ClusterSource, Plan, TeardownStep};
+use super::{ACTIVE_CONTEXT, CONTEXT, ClusterSource, Plan, ROLE_BINDING, TeardownStep};
 use crate::sys::background::Background;
 use crate::sys::tool::{self, Server, Tool};
 
@@ -107,6 +106,15 @@ impl LaneHandle {
         self.start_helper()
     }
 
+    /// Takes over renewing the Lease of a lane that another process set up.
+    pub fn resume_renewal(&mut self) -> Result<()> {
+        let record = self.record();
+        if let Some(id) = in_cluster::lease_id(&record) {
+            self.renewal = in_cluster::resume(self.cluster()?, &record.namespace, id)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn start_helper(&mut self) -> Result<()> {
         self.helper = Some(Background::start("undo", &self.own_folder()?.path, Stdio::null(), HELPER_START)?);
         Ok(())
@@ -173,7 +181,10 @@ impl LaneHandle {
         let _ = fs::remove_dir_all(&self.scratch);
         let record = self.record();
         if let Some(folder) = &self.folder {
-            super::variables::remove_file_link(folder, &record);
+            let (dotenv, link) = folder.dotenv_and_link(&record);
+            if fs::read_link(&link).is_ok_and(|target| target == dotenv) {
+                let _ = fs::remove_file(link);
+            }
             if record.undo.is_empty() {
                 folder.remove();
             }

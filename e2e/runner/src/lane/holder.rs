@@ -11,7 +11,7 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::util::deadline::brief;
 
 use super::gateway::connect;
-use super::state::{LaneFolder, in_cluster};
+use super::state::LaneFolder;
 use super::users::Activity;
 use super::{ClusterSource, GatewaySource, LaneHandle};
 use crate::sys::background::{self, Background};
@@ -63,7 +63,7 @@ pub fn hold(path: &Path) -> Result<()> {
     let vital = if record.plan.cluster == ClusterSource::ControlPlane { record.local.logs.clone() } else { Vec::new() };
     let mut lane = LaneHandle::resume(record, Some(folder), Environment::default())?;
     lane.take_ownership()?;
-    in_cluster::resume(&mut lane)?;
+    lane.resume_renewal()?;
     if is_chart {
         connect::connect(&mut lane)?;
         connect::await_answer(&lane)?;

@@ -9,9 +9,9 @@ use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 use tempfile::NamedTempFile;
 
-use super::gateway::{Helm, connect};
+use super::gateway::connect;
 use super::state::{LaneFolder, LaneRecord, is_private};
-use super::{ClusterSource, GatewaySource, LaneHandle, Plan, inputs};
+use super::{ClusterSource, GatewaySource, Helm, LaneHandle, Plan, inputs};
 use crate::sys::presence;
 use crate::sys::tool::check_server;
 

@@ -1,52 +1,20 @@
-//! The steps that undo a lane, as data, and how they are carried out.
+//! Carrying out the steps that undo a lane.
 //!
 //! A step is stored before the change that it undoes, so the change may never have happened, and another
 //! process may already have undone it. Each step therefore first looks for its lane's label or name.
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Result;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::threads::lock;
-use serde::{Deserialize, Serialize};
 
-use super::cluster::{agent_sandbox, namespace};
-use super::gateway::{RELEASE, openshift, uninstall};
-use super::state::{LaneRecord, in_cluster};
-use super::{ClusterSource, LaneHandle, Provider};
+use super::cluster::namespace;
+use super::gateway::openshift;
+use super::state::{LaneRecord, TeardownStep, in_cluster};
+use super::{ClusterSource, LaneHandle, RELEASE, Spared};
 use crate::sys::ui;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "step", rename_all = "snake_case")]
-pub enum TeardownStep {
-    Cluster {
-        provider: Provider,
-    },
-    Namespace {
-        name: String,
-    },
-    /// The ConfigMap and the Lease of [`in_cluster`].
-    ClusterRecord {
-        lease: RunId,
-    },
-    AgentSandbox(agent_sandbox::Installed),
-    Grant(openshift::Grant),
-    Release(uninstall::Release),
-}
-
-/// The error of a step that leaves its object because somebody else depends on it. It is never retried.
-#[derive(Debug)]
-pub struct Spared(pub String);
-
-impl fmt::Display for Spared {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Spared {}
 
 /// What a teardown could not do.
 #[derive(Default)]
@@ -98,7 +66,9 @@ impl TeardownStep {
         match self {
             Self::Cluster { provider } => provider.delete(lane),
             Self::Namespace { name } => namespace::remove(lane, name),
-            Self::ClusterRecord { lease } => in_cluster::remove(lane, lease),
+            Self::ClusterRecord { lease } => {
+                in_cluster::remove(&lane.cluster()?, &lane.record(), &lane.warrant()?, lease)
+            }
             Self::AgentSandbox(installed) => installed.remove(lane),
             Self::Grant(grant) => grant.revoke(lane),
             Self::Release(release) => release.uninstall(lane),

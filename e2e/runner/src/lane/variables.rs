@@ -45,7 +45,7 @@ impl Variables {
         let lines = self.set.iter().map(|(name, value)| format!("{name}={}\n", shell_line([value])));
         // Such a file cannot unset what an IDE inherits, but a blank value counts as none.
         let inherited = self.unset.iter().filter(|name| Environment::default().text(name).is_some());
-        let (file, link) = file_and_link(folder, record);
+        let (file, link) = folder.dotenv_and_link(record);
         let text: String = lines.chain(inherited.map(|name| format!("{name}=\n"))).collect();
         fs::write(&file, text).with_context(|| format!("could not write {}", file.display()))?;
         if !link.exists() {
@@ -54,16 +54,4 @@ impl Variables {
         }
         Ok(if fs::read_link(&link).is_ok_and(|target| target == file) { link } else { file })
     }
-}
-
-/// Removes the link of [`Variables::write_file`], unless it leads to another lane by now.
-pub fn remove_file_link(folder: &LaneFolder, record: &LaneRecord) {
-    let (file, link) = file_and_link(folder, record);
-    if fs::read_link(&link).is_ok_and(|target| target == file) {
-        let _ = fs::remove_file(link);
-    }
-}
-
-fn file_and_link(folder: &LaneFolder, record: &LaneRecord) -> (PathBuf, PathBuf) {
-    (record.local.scratch.join("lane.env"), folder.path.with_file_name(format!("{}.env", record.plan.lane)))
 }

@@ -67,7 +67,7 @@ pub fn stop(folder: LaneFolder, force: bool, environment: &Environment) -> Resul
 /// Removes the sandboxes while their gateway is still there, and then the lane.
 pub fn take_down(record: LaneRecord, folder: Option<LaneFolder>, environment: &Environment) -> Result<Unfinished> {
     let mut lane = LaneHandle::for_teardown(record, folder, environment.clone())?;
-    let removed = in_cluster::resume(&mut lane).and_then(|()| reconnect(&mut lane)).and_then(|has_gateway| {
+    let removed = lane.resume_renewal().and_then(|()| reconnect(&mut lane)).and_then(|has_gateway| {
         if has_gateway { ui::step("remove the lane's sandboxes", || remove_sandboxes(&lane)) } else { Ok(()) }
     });
     let mut unfinished = lane.tear_down();

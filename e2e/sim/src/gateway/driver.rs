@@ -35,10 +35,6 @@ pub(super) fn fence_spec() -> Value {
     json!({ "podSelector": { "matchLabels": { "openshell.ai/component": "workload" } }, "policyTypes": ["Egress"] })
 }
 
-pub(super) fn managed_namespace(behaviour: &Behaviour, workspace: &str) -> String {
-    format!("openshell-{}-{workspace}", behaviour.namespace)
-}
-
 fn gateway_labels(behaviour: &Behaviour) -> Value {
     json!({ "openshell.ai/managed-by": "openshell", "openshell.ai/gateway-id": behaviour.namespace })
 }
@@ -161,7 +157,7 @@ impl Gateway {
 
     pub(super) async fn delete_managed_namespace(&self, behaviour: &Behaviour, workspace: &str) -> Result<()> {
         let namespaces = Api::<Namespace>::all(self.kube.client.clone());
-        let deleted = namespaces.delete_opt(&managed_namespace(behaviour, workspace), &DeleteParams::default()).await;
+        let deleted = namespaces.delete_opt(&behaviour.managed_namespace(workspace), &DeleteParams::default()).await;
         let failed =
             |error| Status::Internal.error(format_args!("delete workspace platform resources failed: {error}"));
         deleted.map(drop).map_err(failed)

@@ -10,7 +10,6 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
-use super::driver::managed_namespace;
 use crate::Behaviour;
 use crate::policy::Policy;
 use crate::protocol::{Phase, Record, Spec, timestamp};
@@ -76,7 +75,7 @@ impl Sandbox {
         let id = uuid::Uuid::new_v4().to_string();
         let name = spec.name.clone().unwrap_or_else(|| format!("sim-{}", &id[..8]));
         let (namespace, resource) = match behaviour.managed {
-            true => (managed_namespace(&behaviour, &workspace), name.clone()),
+            true => (behaviour.managed_namespace(&workspace), name.clone()),
             false => (behaviour.namespace.clone(), format!("{workspace}--{name}")),
         };
         let (policy, created) = (Policy::first(spec.policy.take()), SystemTime::now());

@@ -183,6 +183,7 @@ impl Record {
     }
 
     /// The record as a test expects it, with only the labels that it set.
+    #[doc(hidden)]
     pub fn without_claim_label(mut self) -> Self {
         self.labels.remove(Object::CLAIM_LABEL);
         self

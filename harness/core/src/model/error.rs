@@ -204,11 +204,13 @@ impl Error {
     }
 
     /// Whether this is a CLI call that failed in this way.
+    #[doc(hidden)]
     pub fn is(&self, wanted: Complaint) -> bool {
         matches!(self, Self::Command { complaint, .. } if *complaint == wanted)
     }
 
     /// Adapts an [`io::Error`] for `map_err`. `action` completes "could not".
+    #[doc(hidden)]
     pub fn io(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), source: Source::new(cause) }
     }
@@ -229,6 +231,7 @@ impl Error {
     }
 
     /// Succeeds only if `errors` is empty.
+    #[doc(hidden)]
     pub fn none_of(mut errors: Vec<Self>) -> Result<()> {
         match errors.len() {
             0 => Ok(()),

@@ -60,6 +60,7 @@ impl Unchecked {
 
 impl Error {
     /// Whether the API server refused for lack of permission, so that asking again is pointless.
+    #[doc(hidden)]
     pub fn is_forbidden(&self) -> bool {
         self.http_status() == Some(403)
     }

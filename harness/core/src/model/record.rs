@@ -23,7 +23,7 @@ pub struct Record {
     pub labels: BTreeMap<String, String>,
     /// The exit status of the main process, once that has ended.
     ///
-    /// Gateways before 0.1 do not report it. [`wait_for_exit`](crate::SandboxGuard::wait_for_exit)
+    /// Gateways before 0.1 do not report it. `wait_for_exit`
     /// finds it out on those too.
     #[serde(default)]
     pub exit_code: Option<i32>,

@@ -12,8 +12,8 @@ use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
 use super::{Checks, refuse_existing_release};
-use crate::lane::gateway::leftovers;
 use crate::lane::gateway::openshift::is_openshift;
+use crate::lane::leftovers;
 use crate::lane::state::in_cluster;
 use crate::lane::{GatewaySource, Lane, Plan};
 

@@ -12,7 +12,7 @@ use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::util::redact::redact;
 
-use crate::lane::gateway::Helm;
+use crate::lane::Helm;
 use crate::lane::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
 
 /// Makes the checks, and returns all failures in one error. Warnings are not printed.

@@ -8,11 +8,11 @@ use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::util::redact::redact;
 use semver::Version;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::lane::diagnosis::{self, CONTROLLER_NAMESPACE};
-use crate::lane::gateway::leftovers::{self, sandboxes, serves_sandboxes};
+use crate::lane::leftovers::{self, sandboxes, serves_sandboxes};
+use crate::lane::state::Installed;
 use crate::lane::{LaneHandle, SandboxApi, Spared, TeardownStep, install_timeout};
 use crate::sys::tool::{Tool, until};
 use crate::sys::ui;
@@ -74,15 +74,6 @@ pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
         let rollout = ["rollout", "status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"];
         diagnosis::run_watching_pods(lane.kubectl().args(rollout).within(ROLLOUT * 2), lane, CONTROLLER_NAMESPACE)
     })
-}
-
-/// The undo step of an installation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Installed {
-    /// The manifest's path or URL.
-    pub source: String,
-    /// The kind, name and namespace of each object in it.
-    objects: Vec<Value>,
 }
 
 impl Installed {

@@ -5,8 +5,8 @@
 
 use anyhow::Result;
 
-use super::provider::{Provider, SLOW};
-use crate::lane::LaneHandle;
+use super::provider::SLOW;
+use crate::lane::{LaneHandle, Provider};
 use crate::sys::ui;
 
 /// `docker image save --platform` came with this version of Docker's API.

@@ -6,8 +6,7 @@ use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::RECORD_LABEL;
 use serde_json::json;
 
-use crate::lane::gateway::{Helm, leftovers};
-use crate::lane::{CONFIG_MAP, LaneHandle, Spared, TeardownStep, install_timeout};
+use crate::lane::{CONFIG_MAP, Helm, LaneHandle, Spared, TeardownStep, install_timeout, leftovers};
 use crate::sys::ui;
 
 /// Creates the namespace unless it exists. One that is still Terminating is waited for first.

@@ -8,9 +8,8 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
-use serde::{Deserialize, Serialize};
 
-use crate::lane::{CONFIG_MAP, LaneHandle, TeardownStep};
+use crate::lane::{CONFIG_MAP, LaneHandle, Provider, TeardownStep};
 use crate::sys::tool::{Tool, free_ports};
 use crate::sys::ui;
 
@@ -18,13 +17,6 @@ use crate::sys::ui;
 pub const SLOW: Duration = Duration::from_secs(15 * 60);
 
 const NAME_PREFIX: &str = "sandbox-e2e-";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Provider {
-    Kind,
-    K3d,
-}
 
 impl Provider {
     pub fn program(self) -> &'static str {

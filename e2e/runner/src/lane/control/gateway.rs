@@ -17,9 +17,8 @@ use sandbox_harness_core::util::text::strip_ansi;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
 
-use crate::lane::gateway::Helm;
-use crate::lane::gateway_pods;
 use crate::lane::interposer::{Actions, Endpoint};
+use crate::lane::{Helm, gateway_pods};
 use crate::sys::tool::{Tool, own_program, until};
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);

@@ -12,28 +12,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use sandbox_harness_core::clients::environment::Environment;
+use anyhow::Result;
 use sandbox_harness_core::model::faults::protocol::CONTROL_VARIABLE;
 
 use self::server::Started;
-use crate::lane::{GatewaySource, LaneHandle, SandboxApi};
+use crate::lane::{LaneHandle, SandboxApi};
 use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
 const FOLDER: &str = "control";
-
-/// Whether the `--faults` flag or its variable asks for the interposer.
-pub fn wants_faults(flag: bool, gateway: GatewaySource, environment: &Environment) -> Result<bool> {
-    let wanted = environment.flag("SANDBOX_E2E_FAULTS")? || flag;
-    ensure!(
-        !wanted || gateway != GatewaySource::Running,
-        "the attach lane cannot place faults (explore, --faults or SANDBOX_E2E_FAULTS): they kill the gateway and \
-         reroute its requests, and that is done only to a gateway that the lane itself started. Use --lane local, \
-         kind, k3s, kubernetes or openshift"
-    );
-    Ok(wanted)
-}
 
 /// Starts the simulated gateway, behind the interposer if `faults` is set.
 pub fn start_simulated(lane: &mut LaneHandle, api: SandboxApi, scratch: &Path, faults: bool) -> Result<()> {

@@ -10,9 +10,8 @@ use sandbox_harness_core::model::object::{Kind, Object};
 use serde_json::{Value, json};
 
 use super::gateway::{await_replacement, kill_pods, serving_pods};
-use crate::lane::LaneHandle;
-use crate::lane::gateway::{Helm, RELEASE};
 use crate::lane::interposer::Endpoint;
+use crate::lane::{Helm, LaneHandle, RELEASE};
 use crate::sys::tool::until;
 use crate::sys::{interrupt, ui};
 

@@ -9,7 +9,7 @@ use sandbox_harness_core::policy::lane::RELEASE;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::helm::values_flags;
+use crate::lane::helm::values_flags;
 use crate::sys::tool::Tool;
 
 const MODERN: Version = Version::new(0, 1, 0);

@@ -6,15 +6,16 @@ use anyhow::{Result, ensure};
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::json;
 
-use super::{Forward, Helm, mutual_tls, openshift};
+use super::{mutual_tls, openshift};
 use crate::lane::control::reroute;
-use crate::lane::{LaneHandle, TeardownStep, install_timeout};
+use crate::lane::forward::Forward;
+use crate::lane::{Helm, LaneHandle, TeardownStep, install_timeout};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::until;
 
 /// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
 pub fn connect(lane: &mut LaneHandle) -> Result<()> {
-    let forward = Forward::start(lane)?;
+    let forward = Forward::start(&lane.record(), lane.cluster()?, lane.cluster_environment())?;
     let ports = lane.forward.insert(forward).ports;
     openshift::follow_managed_namespaces(lane)?;
 

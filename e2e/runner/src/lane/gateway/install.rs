@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::policy::lane::own_gateway_id;
+use sandbox_harness_core::store::lease::Lease;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
-use super::helm::values_flags;
-use super::layout::{Layout, client_secret};
-use super::uninstall::Release;
-use super::{Helm, RELEASE, connect, mutual_tls, openshift};
+use super::{connect, mutual_tls, openshift};
 use crate::lane::cluster::{agent_sandbox, kubeconfig, namespace};
-use crate::lane::state::in_cluster;
-use crate::lane::{ClusterSource, LaneHandle, Plan, RUN_LABEL, TeardownStep, control, diagnosis};
+use crate::lane::helm::{Helm, values_flags};
+use crate::lane::state::layout::{Layout, client_secret};
+use crate::lane::state::{Release, in_cluster};
+use crate::lane::{ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, control, diagnosis};
 use crate::sys::ui;
 
 pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
@@ -39,7 +40,10 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     // The namespace comes first, because it holds the record of everything that follows.
     namespace::ensure(lane, &helm.namespace)?;
     if !lane.is_disposable() {
-        in_cluster::create(lane)?;
+        // The lane outlasts the Lease of the run that sets it up, so it has one under another id.
+        let (lease, duration) = (RunId::random(), Lease::configured_duration(&lane.environment)?);
+        lane.will_undo(TeardownStep::ClusterRecord { lease: lease.clone() })?;
+        lane.renewal = in_cluster::create(cluster.clone(), &lane.record(), &lease, duration)?;
     }
     agent_sandbox::ensure(lane, plan.api)?;
 

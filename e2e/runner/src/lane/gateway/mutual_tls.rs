@@ -13,9 +13,9 @@ use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
-use super::RELEASE;
-use super::layout::Layout;
 use crate::lane::LaneHandle;
+use crate::lane::RELEASE;
+use crate::lane::state::layout::Layout;
 
 /// The keys of the Secret, which are also the names of the CLI's files.
 const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];

@@ -8,12 +8,11 @@ use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneWarrant;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::layout::{Layout, admitted_by};
-use super::leftovers;
-use crate::lane::{LaneHandle, ROLE_BINDING, TeardownStep, install_timeout};
+use crate::lane::state::Grant;
+use crate::lane::state::layout::{Layout, admitted_by};
+use crate::lane::{LaneHandle, ROLE_BINDING, TeardownStep, install_timeout, leftovers};
 use crate::sys::ui;
 
 const CLUSTER_ROLE_BINDING: Kind =
@@ -29,14 +28,6 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 /// Routes alone prove nothing, as other distributions serve them too. SCCs are what matter here.
 pub fn is_openshift(cluster: &Cluster) -> Result<bool> {
     Ok(cluster.get("/apis")?["groups"].as_array().into_iter().flatten().any(|group| group["name"] == SECURITY_GROUP))
-}
-
-/// A binding of the lane's own. `oc adm policy` would edit one that others share.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Grant {
-    /// `None` for managed workspaces. One ClusterRoleBinding then names the account in each of their namespaces.
-    pub namespace: Option<String>,
-    account: String,
 }
 
 pub fn binding_name(run: &RunId) -> String {

@@ -12,12 +12,11 @@ use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::{LaneWarrant, looks_like_part};
 use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::threads::parallel;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::layout::{Layout, admitted_by};
-use super::{Helm, leftovers};
-use crate::lane::{CONFIG_MAP, LaneHandle, ROLE_BINDING, TeardownStep};
+use crate::lane::state::Release;
+use crate::lane::state::layout::{Layout, admitted_by};
+use crate::lane::{CONFIG_MAP, Helm, LaneHandle, ROLE_BINDING, TeardownStep, leftovers};
 use crate::sys::ui;
 
 const JOB: Kind = Kind::new("Job", "batch/v1", "jobs");
@@ -33,16 +32,6 @@ const KINDS: [Kind; 9] = [
     Kind::new("Role", "rbac.authorization.k8s.io/v1", "roles"),
     ROLE_BINDING,
 ];
-
-/// The undo step of the Helm release.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Release {
-    pub layout: Layout,
-    /// The UIDs of the objects that looked like the release's before it was installed.
-    there_before: BTreeSet<String>,
-    /// Set once the release has proved to be this lane's, so that leftovers are worth looking for.
-    uninstalling: bool,
-}
 
 impl Release {
     pub fn before_install(cluster: &Cluster, layout: Layout) -> Result<Self> {

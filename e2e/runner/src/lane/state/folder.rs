@@ -91,6 +91,11 @@ impl LaneFolder {
         Ok(folders.filter_map(read).collect())
     }
 
+    /// The lane's dotenv file, and the link to it that is the same for each lane of its kind.
+    pub fn dotenv_and_link(&self, record: &LaneRecord) -> (PathBuf, PathBuf) {
+        (record.local.scratch.join("lane.env"), self.path.with_file_name(format!("{}.env", record.plan.lane)))
+    }
+
     pub fn save(&self, record: &LaneRecord) -> Result<()> {
         // The first line break ends a line that a kill has cut short.
         let line = format!("\n{}\n", serde_json::to_string(record)?);

@@ -5,18 +5,19 @@
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
-use sandbox_harness_core::policy::lane::RECORD_LABEL as LABEL;
+use sandbox_harness_core::policy::lane::{LaneWarrant, RECORD_LABEL as LABEL};
 use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
-use super::LaneRecord;
-use crate::lane::{CONFIG_MAP, LaneHandle, TeardownStep};
+use super::{LaneRecord, TeardownStep};
+use crate::lane::CONFIG_MAP;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
@@ -24,39 +25,31 @@ const KEY: &str = "lane.json";
 const RENEWALS_PER_DURATION: u32 = 6;
 
 /// Creates the Lease and the ConfigMap. A user who may not do that gets a warning.
-pub fn create(lane: &mut LaneHandle) -> Result<()> {
-    // The lane outlasts the Lease of the run that sets it up, so it has one under another id.
-    let (cluster, id) = (lane.cluster()?, RunId::random());
-    let duration = Lease::configured_duration(&lane.environment)?;
-    lane.will_undo(TeardownStep::ClusterRecord { lease: id.clone() })?;
-    let record = lane.record();
+pub fn create(cluster: Cluster, record: &LaneRecord, id: &RunId, duration: Duration) -> Result<Option<Renewal>> {
     let config_map = json!({
-        "metadata": { "name": name(&record), "namespace": record.namespace, "labels": { LABEL: record.run } },
-        "data": data(&record)?,
+        "metadata": { "name": name(record), "namespace": record.namespace, "labels": { LABEL: record.run } },
+        "data": data(record)?,
     });
-    let created = Lease::create(&cluster, &record.namespace, &id, duration)
+    let created = Lease::create(&cluster, &record.namespace, id, duration)
         .and_then(|lease| cluster.create(CONFIG_MAP, config_map).map(|_| lease));
     match created {
-        Ok(lease) => lane.renewal = Some(Renewal::start(cluster, lease)),
+        Ok(lease) => return Ok(Some(Renewal::start(cluster, lease))),
         Err(error) if error.http_status() == Some(403) => {
             ui::warn(format_args!("if this machine vanishes, no other run can remove this lane: {error}"));
         }
         Err(error) => return Err(error.into()),
     }
-    Ok(())
+    Ok(None)
 }
 
-/// Takes over renewing the Lease of a lane that another process set up.
-pub fn resume(lane: &mut LaneHandle) -> Result<()> {
-    let record = lane.record();
-    let Some(id) = lease_id(&record) else { return Ok(()) };
-    let cluster = lane.cluster()?;
-    match find_lease(&cluster, &record.namespace, id) {
-        Ok(lease) => lane.renewal = lease.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease)),
+/// Renews the Lease `id`, if that is still held.
+pub fn resume(cluster: Cluster, namespace: &str, id: &RunId) -> Result<Option<Renewal>> {
+    match find_lease(&cluster, namespace, id) {
+        Ok(lease) => return Ok(lease.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease))),
         Err(error) if error.http_status() == Some(403) => ui::warn(format_args!("the lane has no Lease: {error}")),
         Err(error) => return Err(error.into()),
     }
-    Ok(())
+    Ok(None)
 }
 
 pub fn save(cluster: &Cluster, record: &LaneRecord) -> Result<()> {
@@ -86,10 +79,9 @@ pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<LaneRecord>> {
 }
 
 /// Deletes the ConfigMap, and then the Lease.
-pub fn remove(lane: &LaneHandle, id: &RunId) -> Result<()> {
-    let (cluster, record) = (&lane.cluster()?, &lane.record());
+pub fn remove(cluster: &Cluster, record: &LaneRecord, warrant: &LaneWarrant, id: &RunId) -> Result<()> {
     for config_map in cluster.list(CONFIG_MAP, &Select::within(&record.namespace).named(&name(record)))? {
-        cluster.delete(&lane.warrant()?.for_object(&config_map)?)?;
+        cluster.delete(&warrant.for_object(&config_map)?)?;
     }
     match find_lease(cluster, &record.namespace, id) {
         // Then `create` could not make one either, and has warned.

@@ -5,9 +5,12 @@
 
 mod folder;
 pub mod in_cluster;
+pub mod layout;
 mod record;
+mod steps;
 mod turn;
 
 pub use self::folder::{LANES_DIR, LaneFolder, ensure_private, is_private};
-pub use self::record::LaneRecord;
+pub use self::record::{LaneRecord, Ports};
+pub use self::steps::{Grant, Installed, Release, TeardownStep};
 pub use self::turn::Turn;

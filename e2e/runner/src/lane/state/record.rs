@@ -10,7 +10,6 @@ use sandbox_harness_core::model::names::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::lane::gateway::Ports;
 use crate::lane::{CONTEXT, ClusterSource, Plan, TeardownStep};
 
 const FORMAT: u64 = 1;
@@ -56,6 +55,13 @@ pub struct Local {
     /// What was in the files and images that those name. An earlier sandbox-e2e did not note that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub contents: Option<BTreeMap<String, String>>,
+}
+
+/// Local ports that stay the same while the gateway's Pod is replaced.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Ports {
+    pub gateway: u16,
+    pub health: u16,
 }
 
 impl Local {

@@ -42,7 +42,7 @@ impl Reply {
         phrases.into_iter().find(|(phrase, _)| text.contains(phrase)).map_or(Complaint::Other, |(_, kind)| kind)
     }
 
-    /// See [`Output::complaint`].
+    /// See `Output::complaint`.
     pub fn complaint(&self) -> Option<String> {
         self.output.complaint()
     }

@@ -18,7 +18,7 @@ pub const STARTED_POD_SURVIVES: Invariant = Invariant::new("started-pod-survives
 /// out suspended.
 ///
 /// A rejected attempt counts too, where the timeline [has
-/// attempts](crate::timeline::Timeline::has_attempts).
+/// attempts](crate::model::timeline::Timeline::has_attempts).
 pub const NO_EARLY_SUSPEND: Invariant = Invariant::new("no-early-suspend", no_early_suspend);
 
 /// The phase is never Error between start and Ready, unless the new Pod really finished.

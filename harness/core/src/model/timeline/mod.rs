@@ -1,6 +1,7 @@
 //! What happened to a test's sandboxes: CLI calls, gateway phases and Kubernetes watch events, in
-//! one order. [`invariants`](crate::invariants) are functions over it.
+//! one order. [`invariants`](crate::model::invariants) are functions over it.
 
+#[doc(hidden)]
 pub mod describe;
 
 use std::collections::BTreeMap;
@@ -147,7 +148,7 @@ pub enum What {
         /// Whether it asks to suspend the Sandbox resource.
         suspends: bool,
     },
-    /// A [fault](crate::faults) struck.
+    /// A fault struck.
     Fault {
         /// Its name, such as `lose-reply`.
         fault: String,
@@ -249,7 +250,7 @@ pub enum Outcome {
     Failed,
     /// A panic dropped its fixture or its guard. Only the test runner knows whether that was expected.
     Panicked,
-    /// It ended without [`finish`](crate::Fixture::finish), as an error returned by `?` does.
+    /// It ended without `finish`, as an error returned by `?` does.
     Unfinished,
     /// Its process ended first: a signal, a timeout, `exit` or `abort`.
     Killed,

@@ -54,6 +54,7 @@ impl fmt::Debug for Stream {
 }
 
 impl Output {
+    #[doc(hidden)]
     pub fn new(status: Option<i32>, stdout: impl Into<Vec<u8>>, stderr: impl Into<Vec<u8>>) -> Self {
         Self { status, stdout: Stream::new(stdout.into()), stderr: Stream::new(stderr.into()) }
     }
@@ -89,6 +90,7 @@ impl Output {
     }
 
     /// Standard output and then standard error, as they were printed.
+    #[doc(hidden)]
     pub fn combined(&self) -> String {
         [self.stdout(), self.stderr()].concat()
     }

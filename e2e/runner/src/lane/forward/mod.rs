@@ -3,6 +3,8 @@
 //! The lane owns the ports, and relays each connection through one of its [`Tunnels`]. While there is none
 //! to be had, the client just waits.
 
+mod tunnels;
+
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -12,12 +14,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_sim::is_from_this_user;
-use serde::{Deserialize, Serialize};
 
-use super::tunnels::{GRPC, HEALTH, Tunnels};
-use crate::lane::LaneHandle;
+use self::tunnels::{GRPC, HEALTH, Tunnels};
+use super::state::{LaneRecord, Ports};
 use crate::sys::{presence, ui};
 
 /// How long a connection waits for the gateway to come back.
@@ -25,13 +28,6 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// How long, and for how many bytes, kubectl gets to close a connection whose client has gone.
 const LAST_WORDS: (Duration, u64) = (Duration::from_secs(5), 1 << 20);
-
-/// Local ports that stay the same while the gateway's Pod is replaced.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Ports {
-    pub gateway: u16,
-    pub health: u16,
-}
 
 /// Dropping it ends kubectl. The ports then accept connections only to close them, until the process ends.
 pub struct Forward {
@@ -48,10 +44,12 @@ struct Shared {
 
 impl Forward {
     /// Takes the ports in the lane's record if they are free, so that a dead run's watchdogs get through again.
-    pub fn start(lane: &LaneHandle) -> Result<Self> {
-        let record = lane.record();
-        let shared =
-            Arc::new(Shared { tunnels: Tunnels::new(lane)?, users: record.local.users(), connections: 0.into() });
+    pub fn start(record: &LaneRecord, cluster: Cluster, environment: Environment) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            tunnels: Tunnels::new(record, cluster, environment),
+            users: record.local.users(),
+            connections: 0.into(),
+        });
         let wanted = record.ports.unwrap_or_default();
         let ports =
             Ports { gateway: listen(&shared, wanted.gateway, GRPC)?, health: listen(&shared, wanted.health, HEALTH)? };

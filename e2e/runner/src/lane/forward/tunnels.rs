@@ -17,7 +17,8 @@ use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::Value;
 
-use crate::lane::{LaneHandle, gateway_pods};
+use crate::lane::gateway_pods;
+use crate::lane::state::LaneRecord;
 use crate::sys::tool::{Server, Tool};
 
 /// The gateway's two ports, by the names that its container gives them.
@@ -45,14 +46,14 @@ pub struct Tunnel {
 }
 
 impl Tunnels {
-    pub fn new(lane: &LaneHandle) -> Result<Self> {
-        Ok(Self {
-            cluster: lane.cluster()?,
-            environment: lane.cluster_environment(),
-            namespace: lane.record().namespace,
-            logs: lane.path(""),
+    pub fn new(record: &LaneRecord, cluster: Cluster, environment: Environment) -> Self {
+        Self {
+            cluster,
+            environment,
+            namespace: record.namespace.clone(),
+            logs: record.local.scratch.clone(),
             pool: Mutex::new(Some(Vec::new())),
-        })
+        }
     }
 
     /// Connects to the gateway's port `target`. An error means "not yet", and `None` that the forward has ended.

@@ -14,8 +14,7 @@ use sandbox_harness_core::policy::Permit;
 use sandbox_harness_core::policy::lane::LaneWarrant;
 use sandbox_harness_core::util::process::shell_line;
 
-use super::RELEASE;
-use crate::lane::{CONFIG_MAP, LaneHandle, install_timeout, is_labelled};
+use super::{CONFIG_MAP, LaneHandle, RELEASE, install_timeout, is_labelled};
 use crate::sys::tool::Tool;
 
 /// The variables that override the kubeconfig's context.

@@ -1,5 +1,6 @@
 //! Deletes objects that a lane leaves, waits for them to go, and says why one does not.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -10,8 +11,19 @@ use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 use sandbox_harness_core::util::threads::parallel;
 
-use crate::lane::Spared;
 use crate::sys::{interrupt, ui};
+
+/// The error of a step that leaves its object because somebody else depends on it. It is never retried.
+#[derive(Debug)]
+pub struct Spared(pub String);
+
+impl fmt::Display for Spared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Spared {}
 
 /// The permit for `object` if it carries the lane's label. Without that, it was never the lane's.
 pub fn if_ours(warrant: &LaneWarrant, object: &Object) -> Result<Option<Permit<Object>>> {

@@ -7,7 +7,7 @@ use sandbox_harness_core::policy::lane::own_gateway_id;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::RELEASE;
+use crate::lane::RELEASE;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
