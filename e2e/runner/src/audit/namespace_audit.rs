@@ -13,6 +13,7 @@ use sandbox_harness_core::util::deadline::Deadline;
 
 use super::inventory::{Found, Inventory, Listing};
 use super::row::{Row, RowVerdict};
+use crate::sys::ui;
 
 /// What an audit of the namespace found.
 pub struct NamespaceAudit {
@@ -29,7 +30,8 @@ impl NamespaceAudit {
     pub fn run(inventory: &Inventory, mut runs: Runs) -> Result<Self> {
         inventory.check_namespace()?;
         let settings = inventory.settings();
-        let Listing { sandboxes, others, mut unchecked, .. } = inventory.list(&mut runs)?;
+        let Listing { sandboxes, others, mut unchecked, not_permitted } = inventory.list(&mut runs)?;
+        not_permitted.lines().for_each(ui::warn);
         runs.note_if_forbidden(&mut unchecked);
         let row = |found: &Found| {
             let verdict = match found.owner.status {

@@ -35,7 +35,7 @@ pub struct Swept {
     pub rows: Vec<Row>,
     /// What the ledgers of earlier runs on this machine listed besides, and it removed.
     pub also_removed: Vec<String>,
-    /// What they listed and it did not remove, with the reason.
+    /// What they listed and it did not remove, or what it may not list, with the reason.
     pub also_left: Vec<String>,
     /// What it could not see, and so may have left.
     pub unchecked: Unchecked,
@@ -54,7 +54,9 @@ impl Sweep<'_> {
         let dead: Vec<_> =
             runs.with_status(OwnerStatus::Dead).filter(|run| self.acts_on(run, OwnerStatus::Dead)).cloned().collect();
         dead.iter().try_for_each(|run| runs.release(run))?;
-        let Listing { sandboxes, others, mut unchecked, .. } = self.inventory.list(&mut runs)?;
+        let Listing { sandboxes, others, mut unchecked, not_permitted } = self.inventory.list(&mut runs)?;
+        // A Lease stays for as long as a later sweep may need it to know what is whose.
+        let mut unfinished = HashSet::new();
         runs.note_if_forbidden(&mut unchecked);
         let mut rows = parallel(&sandboxes, |found| self.sweep_one(found, &[]));
         for noun in [Noun::Provider, Noun::Workspace] {
@@ -62,14 +64,19 @@ impl Sweep<'_> {
                 rows.iter().filter(|row| matches!(row.verdict, RowVerdict::Spared | RowVerdict::Failed)),
             );
             let theirs = others.iter().filter(|found| found.item.noun == noun && found.owner.run.is_some());
+            unfinished.extend(
+                theirs
+                    .clone()
+                    .filter(|found| user_of(found, &staying).is_some())
+                    .flat_map(|found| found.owner.run.clone()),
+            );
             let swept = parallel(theirs, |found| self.sweep_one(found, &staying));
             rows.extend(swept);
         }
-        let (also_removed, also_left) = self.finish_ledgers(&rows)?;
-
-        // A Lease stays for as long as a later sweep may need it to know what is whose.
+        let (also_removed, mut also_left) = self.finish_ledgers(&rows)?;
+        also_left.extend(not_permitted.lines().filter(|_| !dead.is_empty()).cloned());
         let is_left = |row: &&Row| row.verdict == RowVerdict::Failed || row.standing == OwnerStatus::Kept;
-        let unfinished: HashSet<_> = rows.iter().filter(is_left).flat_map(|row| &row.run).collect();
+        unfinished.extend(rows.iter().filter(is_left).flat_map(|row| row.run.clone()));
         for (run, (lease, status)) in &runs.leases {
             if self.acts_on(run, *status) && unchecked.is_empty() && !unfinished.contains(run) {
                 lease.delete(cluster)?;
@@ -137,22 +144,19 @@ impl Sweep<'_> {
 
     /// `staying` is what has had its turn and is still there.
     fn sweep_one(&self, found: &Found, staying: &[&Row]) -> Row {
-        let needs_it = |row: &&&Row| {
-            row.workspace == found.item.workspace && (found.item.noun == Noun::Workspace || row.run == found.owner.run)
+        let (verdict, why) = match (reason_to_sweep(&found.owner, self.only), &found.owner.run, user_of(found, staying))
+        {
+            (Ok(_), run, _) if *run == self.inventory.settings().leased_run => {
+                (RowVerdict::Spared, OwnerStatus::Live.to_string())
+            }
+            (Ok(_), _, Some(user)) => {
+                (RowVerdict::Spared, format!("{} {} stays, and may need it", user.kind, user.name))
+            }
+            (Ok(why), Some(run), None) => {
+                self.remove(found, run, why).unwrap_or_else(|error| (RowVerdict::Failed, error.to_string()))
+            }
+            (Ok(why) | Err(why), ..) => (RowVerdict::Spared, why),
         };
-        let (verdict, why) =
-            match (reason_to_sweep(&found.owner, self.only), &found.owner.run, staying.iter().find(needs_it)) {
-                (Ok(_), run, _) if *run == self.inventory.settings().leased_run => {
-                    (RowVerdict::Spared, OwnerStatus::Live.to_string())
-                }
-                (Ok(_), _, Some(user)) => {
-                    (RowVerdict::Spared, format!("{} {} stays, and may need it", user.kind, user.name))
-                }
-                (Ok(why), Some(run), None) => {
-                    self.remove(found, run, why).unwrap_or_else(|error| (RowVerdict::Failed, error.to_string()))
-                }
-                (Ok(why) | Err(why), ..) => (RowVerdict::Spared, why),
-            };
         Row::new(found, verdict, why)
     }
 
@@ -166,4 +170,13 @@ impl Sweep<'_> {
             Ok(()) => found.remove(&cleaner, &mut claim).map(|()| (RowVerdict::Removed, why)),
         }
     }
+}
+
+/// One of those `staying` that may need the provider or workspace that was `found`.
+fn user_of<'a>(found: &Found, staying: &[&'a Row]) -> Option<&'a Row> {
+    let is_workspace = found.item.noun == Noun::Workspace;
+    staying
+        .iter()
+        .copied()
+        .find(|row| row.workspace == found.item.workspace && (is_workspace || row.run == found.owner.run))
 }

@@ -27,7 +27,7 @@ impl Choice {
         let Settings { context, namespace, .. } = Settings::read(environment.clone())?;
         let takes_context = matches!(record.plan.lane, Lane::Kubernetes | Lane::Openshift | Lane::Attach);
         Ok(Lane::named(self.lane, environment)?.is_none_or(|lane| lane == record.plan.lane)
-            && context.is_none_or(|(_, context)| !takes_context || record.has_context(&context))
+            && context.is_none_or(|(_, context)| !takes_context || record.has_context(&context, environment))
             && (environment.text("OPENSHELL_E2E_SANDBOX_NAMESPACE").is_none()
                 || record.namespaces().contains(&*namespace)))
     }
@@ -42,7 +42,7 @@ impl Choice {
         }
         let Settings { context, namespace, .. } = Settings::read(environment.clone())?;
         let has_context =
-            |record: &LaneRecord| context.as_ref().is_some_and(|(_, context)| record.has_context(context));
+            |record: &LaneRecord| context.as_ref().is_some_and(|(_, context)| record.has_context(context, environment));
         let hints: [&dyn Fn(&LaneRecord) -> bool; 3] =
             [&|record| record.is_selected_in(environment), &has_context, &|record| {
                 has_context(record) && record.namespaces().contains(&*namespace)

@@ -44,7 +44,7 @@ pub use self::plan::{ClusterSource, GatewaySource, Plan, Provider};
 pub use self::standing::StandingLane;
 use self::state::TeardownStep;
 pub use self::teardown::Unfinished;
-pub use self::users::refuse_if_used;
+pub use self::users::{other_runs, refuse_if_used};
 pub use self::variables::Variables;
 
 const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");

@@ -96,7 +96,7 @@ impl StandingLane {
         let (namespace, mut lanes) = (Settings::read(environment.clone())?.namespace, Self::list(environment)?);
         lanes.retain(|Self { record, .. }| {
             let same_cluster = match &plan.cluster {
-                ClusterSource::Context(context) => record.has_context(context),
+                ClusterSource::Context(context) => record.has_context(context, environment),
                 source => *source == record.plan.cluster,
             };
             plan.lane == record.plan.lane && same_cluster && record.namespaces().contains(&*namespace)

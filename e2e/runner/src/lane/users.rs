@@ -33,13 +33,25 @@ pub fn refuse_if_used(record: &LaneRecord, environment: &Environment) -> Result<
         let users = Users::of(&LaneHandle::for_teardown(record.clone(), None, environment.clone())?)?;
         let here = || anyhow::Ok(users.on_this_machine(&users.backends.ledgers.read_open(None)?));
         let is_quiet = Deadline::after(GRACE).ticks().any(|()| here().is_ok_and(|here| here.is_empty()));
-        let elsewhere = if is_quiet { users.elsewhere()? } else { Vec::new() };
+        let elsewhere = if is_quiet { users.elsewhere(&BTreeSet::new())? } else { Vec::new() };
         anyhow::Ok([here()?, elsewhere].concat())
     };
     let force = "`sandbox-e2e down --force` takes it down all the same";
     let users = find().with_context(|| format!("could not tell who is using {} ({force})", record.describe()))?;
     ensure!(users.is_empty(), "{} is in use by:\n  {}\n  {force}", record.describe(), users.join("\n  "));
     Ok(())
+}
+
+/// The live runs that have attached to the gateway of a lane in a shared cluster. Those on this machine
+/// count only if `with_local`: they reach the gateway through the lane's owner, and end with it.
+pub fn other_runs(lane: &LaneHandle, with_local: bool) -> Result<Vec<String>> {
+    if lane.is_disposable() {
+        return Ok(Vec::new());
+    }
+    let users = Users::of(lane)?;
+    let ledgers = &users.backends.ledgers;
+    let local = if with_local { Default::default() } else { ledgers.running(&ledgers.read_open(None)?)? };
+    users.elsewhere(&local.into_iter().chain([lane.run.clone()]).collect())
 }
 
 struct Users {
@@ -63,14 +75,14 @@ impl Users {
     }
 
     /// The runs that renew a Lease beside the gateway. On a cluster that does not answer, none can.
-    fn elsewhere(&self) -> Result<Vec<String>> {
-        let mut users = Vec::new();
+    fn elsewhere(&self, except: &BTreeSet<RunId>) -> Result<Vec<String>> {
+        let (mut users, counts) = (Vec::new(), |run: &RunId| self.is_other(run) && !except.contains(run));
         for namespace in self.shared_namespaces().filter(|_| self.cluster.is_ready()) {
             let mut runs = Runs::read(&self.cluster, namespace)?;
-            if runs.with_status(OwnerStatus::Undecided).any(|run| self.is_other(run)) {
-                ui::step("see whether other runs are alive", || Ok(runs.watch(|run| self.is_other(run))?))?;
+            if runs.with_status(OwnerStatus::Undecided).any(counts) {
+                ui::step("see whether other runs are alive", || Ok(runs.watch(counts)?))?;
             }
-            let live = runs.with_status(OwnerStatus::Live).filter(|run| self.is_other(run));
+            let live = runs.with_status(OwnerStatus::Live).filter(|run| counts(run));
             users.extend(live.map(|run| format!("run {run}, which renews its Lease in namespace {namespace}")));
         }
         Ok(users)

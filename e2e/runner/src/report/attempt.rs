@@ -46,6 +46,8 @@ pub struct Attempt {
     pub rerun: String,
     pub timeline: Timeline,
     pub standing: Standing,
+    /// A test that has one fixture or guard after another leaves a folder for each. Only the last counts.
+    pub counts: bool,
     /// Why it did not pass, as far as the harness knows.
     pub message: Option<String>,
     /// Those that the test asserted, and those of the built-in invariants whether it did or not.
@@ -66,6 +68,7 @@ impl Attempt {
         // Latest first, so that each attempt knows the process that ran its test next.
         stored.sort_by_key(|(_, header, _)| std::cmp::Reverse(header.began));
         let (mut attempts, mut later) = (Vec::new(), HashMap::<String, (Header, bool)>::new());
+        let mut last_parts = HashMap::new();
         for (folder, header, timeline) in stored {
             let was_retried = later.get(&header.rerun).is_some_and(|(next, was_retried)| {
                 if next.process == header.process && next.is_retry == header.is_retry {
@@ -75,7 +78,13 @@ impl Attempt {
                 }
             });
             later.insert(header.rerun.clone(), (header.clone(), was_retried));
-            attempts.push(Self::new(folder, header, timeline, summary, was_retried));
+            // A folder of an earlier release does not name its process.
+            let execution = (header.test.clone(), header.rerun.clone(), header.process, header.is_retry);
+            let last = last_parts.get(&execution).copied().filter(|_| header.listed_as.is_some());
+            last_parts.entry(execution).or_insert(attempts.len());
+            let mut attempt = Self::new(folder, header, timeline, summary, was_retried, last.is_none());
+            last.into_iter().for_each(|last| attempt.merge_into(&mut attempts[last]));
+            attempts.push(attempt);
         }
 
         let count = attempts.iter().filter(|attempt| attempt.message.is_some()).count();
@@ -88,13 +97,33 @@ impl Attempt {
         attempts
     }
 
-    fn new(folder: PathBuf, header: Header, timeline: Timeline, summary: &Summary, was_retried: bool) -> Self {
+    /// Passes any failure of its own on to the `last` part of its test, and shares that one's standing.
+    fn merge_into(&mut self, last: &mut Self) {
+        if let Some(own) = self.message.take() {
+            last.standing = last.standing.min(self.standing);
+            last.message = Some([own].into_iter().chain(last.message.take()).collect::<Vec<_>>().join("\n"));
+        }
+        self.standing = last.standing;
+    }
+
+    fn new(
+        folder: PathBuf,
+        header: Header,
+        timeline: Timeline,
+        summary: &Summary,
+        was_retried: bool,
+        counts: bool,
+    ) -> Self {
         let ended = timeline.events().iter().find_map(|event| match &event.what {
             What::Ended { outcome, message } => Some((*outcome, message.clone())),
             _ => None,
         });
         let (outcome, recorded) = ended.unwrap_or((Outcome::Killed, None));
-        let passed = if was_retried { Some(false) } else { runners_verdict(&header, &timeline, summary) };
+        let passed = match was_retried {
+            _ if !counts => Some(true),
+            true => Some(false),
+            false => runners_verdict(&header, &timeline, summary),
+        };
         let (mut standing, otherwise) = match (outcome, passed) {
             (Outcome::Failed, _) => (Standing::Failed, "It panicked; the test runner's output has the message."),
             // The harness cannot tell a return from an error, or an expected panic from another.
@@ -126,7 +155,7 @@ impl Attempt {
             message = Some(message.into_iter().chain(leaks).collect::<Vec<_>>().join("\n"));
         }
         let rerun = summary.invocation.test_command(&summary.command, &header);
-        Self { violations: violations(&timeline), rerun, folder, header, timeline, standing, message }
+        Self { violations: violations(&timeline), rerun, folder, header, timeline, standing, counts, message }
     }
 
     pub fn ended(&self) -> SystemTime {
@@ -145,7 +174,10 @@ impl Attempt {
 /// The tests that failed and then passed on a retry.
 pub fn flaky(attempts: &[Attempt]) -> Vec<Flaky> {
     let mut tests = BTreeMap::<_, Vec<_>>::new();
-    attempts.iter().for_each(|attempt| tests.entry(&attempt.header.rerun).or_default().push(attempt));
+    attempts
+        .iter()
+        .filter(|attempt| attempt.counts)
+        .for_each(|attempt| tests.entry(&attempt.header.rerun).or_default().push(attempt));
     let flaky = |attempts: Vec<&Attempt>| {
         let count = |wanted| attempts.iter().filter(|attempt| attempt.standing == wanted).count();
         let failed = count(Standing::Retried);
@@ -245,7 +277,7 @@ mod tests {
             ("make test", false),
             ("", false),
         ] {
-            assert_eq!(is_test_runner(command, "/work/target/debug/suite-1a2b"), expected, "{command}");
+            assert_eq!(is_test_runner(command, "/src/target/debug/suite-1a2b"), expected, "{command}");
         }
     }
 }

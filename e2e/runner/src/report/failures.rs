@@ -15,7 +15,7 @@ const LONGEST_LINE: usize = 1000;
 pub fn describe_all(attempts: &[Attempt], summary: &Summary) -> Vec<String> {
     // One that ended without `finish()` is worth a look only if something has failed.
     let worst_shown = if summary.command_status == Some(0) { Standing::Killed } else { Standing::Unfinished };
-    let failed = Vec::from_iter(attempts.iter().filter(|attempt| attempt.standing <= worst_shown));
+    let failed = Vec::from_iter(attempts.iter().filter(|attempt| attempt.counts && attempt.standing <= worst_shown));
 
     let mut paragraphs: Vec<_> = failed.iter().take(MOST_TESTS).map(|attempt| describe(attempt, summary)).collect();
     if failed.len() > MOST_TESTS {

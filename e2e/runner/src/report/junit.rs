@@ -17,7 +17,7 @@ pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Finding
     suite.add_test_cases(findings.into_iter().flat_map(junit_cases));
     let (mut earlier, mut in_order) = (HashMap::<_, Vec<_>>::new(), Vec::from_iter(attempts));
     in_order.sort_by_key(|attempt| attempt.header.began);
-    for attempt in in_order {
+    for attempt in in_order.into_iter().filter(|attempt| attempt.counts) {
         let (message, retried) = (attempt.message.as_deref(), earlier.entry(&attempt.header.rerun).or_default());
         let mut status = match attempt.standing {
             Standing::Retried => {

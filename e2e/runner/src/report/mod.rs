@@ -49,6 +49,10 @@ impl<'a> Report<'a> {
         }
         summary.explored = Findings::load(self.folder)?.as_ref().map(Findings::headline);
         summary.save(self.folder)?;
+        self.render(summary)
+    }
+
+    pub fn render(&self, summary: &Summary) -> Result<PathBuf> {
         render(self.folder, summary, &self.attempts)
     }
 
@@ -67,11 +71,11 @@ pub fn write(folder: &Path) -> Result<PathBuf> {
         summary::FILE
     );
     let mut summary = Summary::load(folder)?;
-    let Report { attempts, .. } = Report::read(folder, &mut summary);
-    render(folder, &summary, &attempts)
+    Report::read(folder, &mut summary).render(&summary)
 }
 
 fn tally(attempts: &[Attempt]) -> Tests {
+    let attempts = Vec::from_iter(attempts.iter().filter(|attempt| attempt.counts));
     let count = |wanted: &[Standing]| attempts.iter().filter(|attempt| wanted.contains(&attempt.standing)).count();
     Tests {
         total: attempts.len() - count(&[Standing::Retried]),

@@ -56,13 +56,13 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// A rerun sets the variables in `of_the_lane` by itself.
-    pub fn of_this_process(of_the_lane: Option<&BTreeMap<String, Option<String>>>) -> Self {
+    /// A rerun sets the variables that are `of_the_lane` by itself.
+    pub fn of_this_process(of_the_lane: impl Fn(&str) -> bool) -> Self {
         let is_wanted = |name: &String| {
             SETTINGS.iter().any(|start| name.starts_with(start))
                 && !NOT_SETTINGS.contains(&name.as_str())
                 && sensitivity_of(name) != Sensitivity::Secret
-                && of_the_lane.is_none_or(|variables| !variables.contains_key(name))
+                && !of_the_lane(name)
         };
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_wanted);
         let on_path = which::which("sandbox-e2e").ok().and_then(|path| path.canonicalize().ok());

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::takedown;
 use crate::audit::RowVerdict;
+use crate::lane::leftovers::Spared;
 use crate::lane::state::{LaneFolder, LaneRecord, in_cluster};
 use crate::lane::{ClusterSource, GatewaySource, Plan, Provider, Unfinished};
 use crate::sys::interrupt::Interrupted;
@@ -126,7 +127,7 @@ impl LaneSweep<'_> {
         let is_dead = |id: &RunId| matches!(runs.status(id), OwnerStatus::Dead | OwnerStatus::NoLease);
         let judge = |record: &LaneRecord| match in_cluster::lease_id(record) {
             Some(id) if watched.contains(&id) && is_dead(id) => {
-                self.remove(record, || takedown::take_down(record.clone(), None, self.environment))
+                self.remove(record, || takedown::take_down(record.clone(), None, false, self.environment))
             }
             Some(id) if watched.contains(&id) && runs.status(id) != OwnerStatus::Live => {
                 row(record, RowVerdict::Spared, runs.status(id).to_string())
@@ -171,7 +172,10 @@ impl LaneSweep<'_> {
         if !record.undo.is_empty() {
             ui::say(format_args!("sandbox-e2e: run {} is over, and has left its lane", record.run));
         }
-        let errors = take_down().map_or_else(|error| vec![error], |unfinished| unfinished.errors);
+        let errors = match take_down() {
+            Err(in_use) if in_use.is::<Spared>() => return row(record, RowVerdict::Spared, in_use.to_string()),
+            result => result.map_or_else(|error| vec![error], |unfinished| unfinished.errors),
+        };
         match errors.iter().map(ui::describe).collect::<Vec<_>>() {
             errors if errors.is_empty() => row(record, RowVerdict::Removed, "its run is over".into()),
             errors => row(record, RowVerdict::Failed, errors.join("\n")),

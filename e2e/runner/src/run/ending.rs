@@ -35,7 +35,9 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     let page = report.complete(&mut summary).unwrap_or_else(|error| {
         summary.errors.push(ui::describe(&error));
         summary.status = Some(status_of(&summary));
+        // Whichever files can still be written must not say that the run passed.
         let _ = summary.save(folder);
+        let _ = report.render(&summary);
         folder.into()
     });
     let status = status_of(&summary);

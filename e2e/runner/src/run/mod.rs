@@ -14,6 +14,7 @@ pub mod takedown;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
@@ -28,11 +29,14 @@ use self::heartbeat::Heartbeat;
 use self::relay::Relay;
 use self::sweeper::Sweeper;
 use crate::audit::{FinalAudit, Inventory};
-use crate::lane::{ClusterSource, GatewaySource, LaneHandle, Plan, StandingLane, Target, holder};
+use crate::lane::{GatewaySource, LaneHandle, Plan, StandingLane, Target, holder, other_runs};
 use crate::report::rerun::Invocation;
 use crate::report::summary::{self, Summary};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
+
+/// The idle time of a lane that stays up only because other runs have attached to it.
+const AFTER_OTHER_RUNS: Duration = Duration::from_secs(5);
 
 pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
     main_in(Environment::default(), target, command)
@@ -59,12 +63,9 @@ pub fn main_in(mut environment: Environment, target: Target, command: Vec<OsStri
         lane_flags: plan.flags(),
         simulated: plan.gateway == GatewaySource::Simulator,
         command: shell_line(redact_arguments(command.iter())),
-        invocation: Invocation::of_this_process(
-            standing
-                .as_ref()
-                .map(|lane| &lane.record.local.variables)
-                .filter(|_| !matches!(plan.cluster, ClusterSource::Context(_))),
-        ),
+        invocation: Invocation::of_this_process(|name| {
+            standing.as_ref().is_some_and(|lane| lane.record.provides(name))
+        }),
         ..Summary::new()
     };
     summary.save(&folder)?;
@@ -105,9 +106,9 @@ impl Run {
         logs::save_servers(lane.servers.iter().map(|server| &server.log), &self.folder);
 
         let kept_up = self.keep_up(plan, &mut lane);
-        let (standing, by_hand) = if matches!(kept_up, Ok(true)) {
+        let (standing, by_hand) = if let Ok(Some(reason)) = kept_up {
             lane.let_go();
-            (StandingLane::of(&self.id, &environment)?, Vec::new())
+            (StandingLane::of(&self.id, &environment)?.map(|lane| (lane, reason)), Vec::new())
         } else {
             self.note(kept_up.map(drop).context("could not keep the lane up"));
             let unfinished = lane.tear_down();
@@ -115,8 +116,8 @@ impl Run {
             (None, unfinished.by_hand)
         };
         let status = report_and_summarise(&self.folder, self.summary)?;
-        if let Some(lane) = standing {
-            ui::say(format_args!("The lane stays up for the kept sandboxes.\n{}", lane.instructions()));
+        if let Some((lane, reason)) = standing {
+            ui::say(format_args!("The lane stays up for {reason}.\n{}", lane.instructions()));
         }
         list("To remove what is left:", &by_hand);
         Ok(status)
@@ -144,18 +145,24 @@ impl Run {
         ran.and(audited)
     }
 
-    /// Hands the lane to a holder if kept sandboxes need it, and says whether it did.
-    fn keep_up(&self, plan: &Plan, lane: &mut LaneHandle) -> Result<bool> {
-        if self.summary.kept.is_empty() || plan.gateway == GatewaySource::Running {
-            return Ok(false);
+    /// Hands the lane to a holder if kept sandboxes or other runs need it, and says which do.
+    fn keep_up(&self, plan: &Plan, lane: &mut LaneHandle) -> Result<Option<String>> {
+        if self.summary.command_status.is_none() && self.summary.kept.is_empty()
+            || plan.gateway == GatewaySource::Running
+        {
+            return Ok(None);
+        }
+        if self.summary.kept.is_empty() {
+            let Some(user) = other_runs(lane, true)?.pop() else { return Ok(None) };
+            return lane.start_holder(AFTER_OTHER_RUNS).map(|()| Some(user));
         }
         // A stray `keep()` must not leave a control plane running on a CI machine.
         let is_wanted = Settings::read(lane.environment.clone())?.keep_failed || std::io::stderr().is_terminal();
         if plan.gateway == GatewaySource::Simulator && (!is_wanted || interrupt::reason().is_some()) {
             ui::warn("the kept sandboxes go with the local lane; to look at them, run `sandbox-e2e up` first");
-            return Ok(false);
+            return Ok(None);
         }
-        lane.start_holder(holder::default_idle(&lane.environment)?).map(|()| true)
+        lane.start_holder(holder::default_idle(&lane.environment)?).map(|()| Some("the kept sandboxes".into()))
     }
 
     /// Records an error, unless it only says that the run was interrupted.

@@ -4,7 +4,6 @@
 //! one process failed, and a secret that a test prints has to be masked.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,7 +11,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::fs::OFlags;
@@ -31,6 +30,12 @@ const INTERVAL: Duration = Duration::from_millis(5);
 const MOST_AT_ONCE: u64 = 4 << 20;
 const LONGEST_TEST_NAME: usize = 4096;
 
+/// How long output that could be the beginning of a secret waits for the rest.
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
+
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "fish"];
+const DEBUGGERS: [&str; 4] = ["gdb", "lldb", "rust-gdb", "rust-lldb"];
+
 /// Relays until it is dropped.
 pub struct Relay {
     state: Arc<Mutex<State>>,
@@ -43,9 +48,30 @@ struct State {
     unfinished_notice: Vec<u8>,
     /// The tests' own secrets. Masking by shape would garble output that the user has asked for.
     secrets: Known,
-    /// Where the command writes, and where that goes.
-    streams: Vec<(File, File)>,
+    streams: Vec<Stream>,
     failures: FailureList,
+}
+
+struct Stream<W = File> {
+    /// Where the command writes.
+    from: File,
+    to: W,
+    held: Vec<u8>,
+    last_heard: Instant,
+}
+
+impl<W: Write> Stream<W> {
+    /// A read can end inside a secret, so what could be the beginning of one is held back for a while.
+    fn pass_on(&mut self, bytes: &[u8], secrets: &mut Known, longest_hold: Duration) {
+        if !bytes.is_empty() {
+            self.held = secrets.mask_secrets(&[&self.held, bytes].concat());
+            self.last_heard = Instant::now();
+        }
+        let may_wait = !self.held.is_empty() && self.last_heard.elapsed() < longest_hold;
+        let ready = self.held.len() - if may_wait { secrets.unfinished(&self.held) } else { 0 };
+        // As everywhere, a closed stream must not stop the run.
+        let _ = self.to.write_all(self.held.drain(..ready).as_slice());
+    }
 }
 
 impl Relay {
@@ -68,29 +94,30 @@ impl Relay {
         }));
         let weak = Arc::downgrade(&state);
         std::thread::spawn(move || {
-            while let Some(was_idle) = weak.upgrade().map(|state| lock(&state).relay()) {
+            while let Some(was_idle) = weak.upgrade().map(|state| lock(&state).relay(LONGEST_HOLD)) {
                 std::thread::sleep(if was_idle { INTERVAL } else { Duration::ZERO });
             }
         });
         Ok(Self { state, pipe })
     }
 
-    /// Sends the notices and the output of `command` through here. A terminal is left to the command
-    /// itself unless that is cargo, because a shell or a debugger needs the real one.
+    /// Sends the notices and the output of `command` through here. A debugger, and a shell with no
+    /// arguments, are left the real terminal.
     pub fn attach(&self, command: &mut Command) -> Result<()> {
         command.env(NOTICES_VARIABLE, &self.pipe);
-        let is_cargo = Path::new(command.get_program()).file_name() == Some(OsStr::new("cargo"));
+        let is_one_of = |names: &[&str]| names.iter().any(|name| Path::new(command.get_program()).ends_with(name));
+        let is_interactive = is_one_of(&DEBUGGERS) || is_one_of(&SHELLS) && command.get_args().len() == 0;
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
         let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino())).ok();
         let are_one = identity(&stdout) == identity(&stderr);
 
         let intercept = |to: File| -> Result<File> {
-            if to.is_terminal() && !is_cargo {
+            if to.is_terminal() && is_interactive {
                 return Ok(to);
             }
             let (ours, theirs) = channel_like(&to).context("could not relay the command's output")?;
-            lock(&self.state).streams.push((ours, to));
+            lock(&self.state).streams.push(Stream { from: ours, to, held: Vec::new(), last_heard: Instant::now() });
             Ok(theirs)
         };
         let stdout = intercept(stdout)?;
@@ -102,7 +129,7 @@ impl Relay {
     /// Takes in all that has arrived, and returns the tests that libtest has listed as failed.
     pub fn catch_up(&self) -> BTreeSet<String> {
         let mut state = lock(&self.state);
-        state.relay();
+        state.relay(Duration::ZERO);
         state.failures.names.clone()
     }
 }
@@ -125,9 +152,9 @@ fn channel_like(to: &File) -> io::Result<(File, File)> {
 
 impl State {
     /// Says whether there was no output.
-    fn relay(&mut self) -> bool {
+    fn relay(&mut self, longest_hold: Duration) -> bool {
         // A read normally ends in `WouldBlock`, and keeps what came before.
-        let read = |(from, _): &(File, File)| {
+        let read = |Stream { from, .. }: &Stream| {
             let mut bytes = Vec::new();
             let _ = from.take(MOST_AT_ONCE).read_to_end(&mut bytes);
             bytes
@@ -135,10 +162,9 @@ impl State {
         let arrived: Vec<_> = self.streams.iter().map(read).collect();
         // A test tells of a secret before it can print it.
         self.take_notices();
-        for (bytes, (_, to)) in arrived.iter().zip(&mut self.streams).filter(|(bytes, _)| !bytes.is_empty()) {
+        for (bytes, stream) in arrived.iter().zip(&mut self.streams) {
             self.failures.read(bytes);
-            // As everywhere, a closed stream must not stop the run.
-            let _ = to.write_all(&self.secrets.mask_secrets(bytes));
+            stream.pass_on(bytes, &mut self.secrets, longest_hold);
         }
         arrived.iter().all(Vec::is_empty)
     }
@@ -179,6 +205,19 @@ impl FailureList {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_masked_however_the_output_is_split() {
+        let (output, mut secrets) = ("a hunter2-h, hunt and hunter2-h; hun", Known::default());
+        secrets.add("hunter2-h", sandbox_harness_core::util::tether::Sensitivity::Secret);
+        for size in 1..=output.len() {
+            let from = tempfile::tempfile().unwrap();
+            let mut stream = Stream { from, to: Vec::new(), held: Vec::new(), last_heard: Instant::now() };
+            output.as_bytes().chunks(size).for_each(|bytes| stream.pass_on(bytes, &mut secrets, Duration::MAX));
+            stream.pass_on(&[], &mut secrets, Duration::ZERO);
+            assert_eq!(stream.to, b"a [redacted], hunt and [redacted]; hun", "in parts of {size}");
+        }
+    }
 
     #[test]
     fn the_list_of_failures_is_read_however_the_output_is_split() {

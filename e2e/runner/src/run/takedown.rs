@@ -5,14 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::util::deadline::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
+use crate::lane::leftovers::Spared;
 use crate::lane::state::{LaneFolder, LaneRecord, in_cluster};
-use crate::lane::{LaneHandle, Unfinished, reconnect};
+use crate::lane::{LaneHandle, Unfinished, other_runs, reconnect};
 use crate::sys::tool::until;
 use crate::sys::{background, ui};
 
@@ -59,15 +60,30 @@ pub fn stop(folder: LaneFolder, force: bool, environment: &Environment) -> Resul
     // A Helm or kubectl that is still running could make more. If one will not end, undo what can be.
     let _ = until("the lane's tools to end", PROCESSES_END, || Ok((!folder.has_children()).then_some(())));
     match folder.read()? {
-        Some(record) => take_down(record, Some(folder), environment),
+        Some(record) => take_down(record, Some(folder), force, environment),
         None => Ok(Unfinished::default()),
     }
 }
 
-/// Removes the sandboxes while their gateway is still there, and then the lane.
-pub fn take_down(record: LaneRecord, folder: Option<LaneFolder>, environment: &Environment) -> Result<Unfinished> {
+/// Removes the sandboxes while their gateway is still there, and then the lane. Without `force`, a lane
+/// that another machine has attached to is [`Spared`], and left for a later sweep.
+pub fn take_down(
+    record: LaneRecord,
+    folder: Option<LaneFolder>,
+    force: bool,
+    environment: &Environment,
+) -> Result<Unfinished> {
     let mut lane = LaneHandle::for_teardown(record, folder, environment.clone())?;
-    let removed = lane.resume_renewal().and_then(|()| reconnect(&mut lane)).and_then(|has_gateway| {
+    let has_gateway = lane.resume_renewal().and_then(|()| reconnect(&mut lane));
+    if !force
+        && matches!(has_gateway, Ok(true))
+        && let Some(user) = other_runs(&lane, false)?.pop()
+    {
+        let why = format!("{} is in use by {user}", lane.record().describe());
+        lane.close();
+        bail!(Spared(why));
+    }
+    let removed = has_gateway.and_then(|has_gateway| {
         if has_gateway { ui::step("remove the lane's sandboxes", || remove_sandboxes(&lane)) } else { Ok(()) }
     });
     let mut unfinished = lane.tear_down();

@@ -65,6 +65,7 @@ async fn deferred_provider(fixture: &Fixture) -> Result<()> {
     for step in setting("SUBJECT_STEPS").unwrap_or_default().split(' ') {
         match step {
             "create" => drop(fixture.openshell(CREATE_PROVIDER).any_status().await?),
+            "fail" => drop(fixture.openshell(CREATE_PROVIDER).arg("--no-such-flag").fails().await?),
             "delete" => drop(fixture.openshell(["provider", "delete", "shared"]).await?),
             _ => pause("ready", "").await,
         }

@@ -29,7 +29,7 @@ async fn by_every_way(fixture: &Fixture) -> Result<()> {
     let all = format!("{} {}", ways.map(secret).join(" "), setting("INHERITED_TOKEN").unwrap_or_default());
     // The driver's stand-in for the gateway's log.
     setting("SUBJECT_LOG").iter().try_for_each(|log| std::fs::write(log, &all))?;
-    println!("printed: {}", ways.map(secret).join(" "));
+    println!("printed: {all}");
     let echoed = sandbox.exec(["cat"]).stdin(&all).await?;
     let failure = sandbox.exec(["sh", "-c", "cat >&2; exit 1"]).stdin(&all).await.unwrap_err();
     eprintln!("{echoed:?} {failure}");
@@ -47,6 +47,7 @@ async fn names_given_to_variables(fixture: &Fixture) -> Result<()> {
     assert_eq!(Vec::from_iter(timeline.by_sandbox().into_keys()), [sandbox.name()]);
     assert!(timeline.to_string().contains(&format!("sandbox stop {}", sandbox.name())), "{timeline}");
 
+    fixture.defer_openshell(["sandbox", "exec", "--name", sandbox.name(), "--env", "MODE=debug", "--", "true"]).await?;
     fixture.defer_openshell(["workspace", "delete", "blue-team"]).await?;
     fixture.openshell(["workspace", "create", "--name", "blue-team"]).await.map(drop)
 }

@@ -21,6 +21,7 @@ mod mixed {
 
     #[tokio::test]
     async fn fails_by_panicking() {
+        drop(compat::SandboxGuard::create(&[]).await.unwrap());
         let _sandbox = compat::SandboxGuard::create(&[]).await.unwrap();
         panic!("on purpose");
     }
@@ -70,6 +71,7 @@ async fn expects_failures(fixture: &Fixture) -> Result<()> {
     sandbox.exec(["false"]).fails().await?;
     for unstarted in [
         sandbox.exec(["no-such-curl"]),
+        sandbox.openshell(["sandbox", "exec", "--name", sandbox.name(), "--", "no-such-curl"]),
         sandbox.exec(["sh", "-c", "no-such-curl 2>&-"]),
         sandbox.exec(["false"]).current_dir("nowhere"),
     ] {

@@ -123,7 +123,7 @@ impl Request {
                 reply.line,
                 quote_under("it printed", &reply.output.text())
             ))),
-            Expect::Failure if ran && in_sandbox && self.never_started(&reply.output) => Err(Error::Failed(format!(
+            Expect::Failure if ran && self.never_started(&reply.output) => Err(Error::Failed(format!(
                 "`{}` was expected to fail, but it could not even be started (status {}){}",
                 reply.line,
                 reply.output.status().unwrap_or_default(),
@@ -141,8 +141,9 @@ impl Request {
     /// The supervisor runs a command through a shell, which has a status for a program that it cannot
     /// find and one for a file that it cannot run.
     fn never_started(&self, output: &Output) -> bool {
-        let lacks_folder =
-            self.launch.folder.is_some() && output.stderr().lines().last().is_some_and(|line| line.contains("cd: "));
+        let has_folder =
+            self.launch.folder.is_some() || self.words_for_the_cli().iter().any(|word| word.starts_with("--workdir"));
+        let lacks_folder = has_folder && output.stderr().lines().last().is_some_and(|line| line.contains("cd: "));
         matches!(output.status(), Some(126 | 127)) || lacks_folder
     }
 

@@ -89,6 +89,7 @@ fn note_before(undo: &mut Undo, found: Option<Item>, creates: bool) -> bool {
 }
 
 pub(super) fn note_after(undo: &mut Undo, found: Option<Item>, reply: &Reply) {
+    let has_tried = undo.creating;
     // Only a CLI that lost its connection leaves a create in doubt.
     undo.creating &= found.is_none() && reply.complains_of(&["transport error"]);
     match found {
@@ -97,7 +98,8 @@ pub(super) fn note_after(undo: &mut Undo, found: Option<Item>, reply: &Reply) {
         Some(found) if undo.id.as_ref().is_none_or(|id| *id == found.id) || found.noun.is_profile() => {
             undo.id = Some(found.id)
         }
-        None if undo.id.is_none() => {}
+        // After a create that made nothing, the name is free for others until the test tries again.
+        None if undo.id.is_none() && (!has_tried || undo.creating) => {}
         _ => undo.state = State::gone(),
     }
 }

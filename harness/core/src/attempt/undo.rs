@@ -49,7 +49,8 @@ impl Attempt {
             return Err(Error::Invalid(format!("the test ended before {item} could be created")));
         }
         let reply = self.cli().around(&item).call(arguments)?;
-        note_after(&mut undo, self.shared.look_for(&item).unwrap_or_default(), &reply);
+        // If the gateway cannot be asked, the removal will ask again.
+        self.shared.look_for(&item).into_iter().for_each(|found| note_after(&mut undo, found, &reply));
         self.shared.cleaner().save_undo(&undo)?;
         drop(undo);
         reply.checked().map(|_| tracked)

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -50,6 +52,9 @@ pub struct Local {
     pub logs: Vec<PathBuf>,
     /// Where set-up found its tools. A task runner may have put them on `PATH` for that one task.
     pub search_path: Vec<PathBuf>,
+    /// The API server of the plan's context. Two kubeconfigs may give one name to different clusters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     /// The settings that set-up read, and that a lane that is up cannot follow.
     pub settings: BTreeMap<String, String>,
     /// What was in the files and images that those name. An earlier sandbox-e2e did not note that.
@@ -71,9 +76,15 @@ impl Local {
     }
 }
 
+/// The API server that the settings name, if the kubeconfig can tell.
+fn server_of(environment: &Environment) -> Option<String> {
+    Some(Cluster::new(&Settings::read(environment.clone()).ok()?).ok()??.server().into())
+}
+
 impl LaneRecord {
     pub fn new(run: RunId, plan: Plan, namespace: String, environment: &Environment) -> Self {
-        let local = Local { search_path: environment.paths("PATH"), ..Local::default() };
+        let server = matches!(plan.cluster, ClusterSource::Context(_)).then(|| server_of(environment)).flatten();
+        let local = Local { server, search_path: environment.paths("PATH"), ..Local::default() };
         Self {
             format: FORMAT,
             run,
@@ -131,8 +142,17 @@ impl LaneRecord {
     }
 
     /// Whether the lane is on `context`. In a shell that `env` has set up, that may be one that it created.
-    pub fn has_context(&self, context: &str) -> bool {
-        self.plan.cluster == ClusterSource::Context(context.into()) || self.variable(CONTEXT) == Some(context)
+    pub fn has_context(&self, context: &str, environment: &Environment) -> bool {
+        let is_named =
+            self.plan.cluster == ClusterSource::Context(context.into()) || self.variable(CONTEXT) == Some(context);
+        is_named && self.local.server.as_ref().is_none_or(|own| server_of(environment).is_none_or(|now| now == *own))
+    }
+
+    /// Whether a later run gets this variable from the lane, and need not describe the lane by it.
+    pub fn provides(&self, variable: &str) -> bool {
+        !matches!(self.plan.cluster, ClusterSource::Context(_))
+            && self.local.variables.contains_key(variable)
+            && !self.local.settings.contains_key(variable)
     }
 
     /// The sandboxes' namespace differs from the release's if the chart's values say so.

@@ -71,3 +71,15 @@ fn a_shell_whose_lane_is_down_does_not_fall_back_to_the_current_context() {
         "$E2E" run -- kubectl get pods"#;
     second_shell(&world, script).run().passes().says("sandbox-e2e-lane-is-down");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_context_of_the_same_name_on_another_cluster_is_not_the_lanes() {
+    let lane = ChartLane::new(World::new());
+    let _down = down_at_the_end(&lane);
+    lane.e2e(["up", "--lane", "kubernetes"]).run().passes();
+    let other = lane.kubeconfig(|config| config["clusters"][0]["cluster"]["server"] = "https://other.invalid".into());
+    lane.e2e(["env"]).env("KUBECONFIG", &other).run().exits(2).says("no lane is up that fits");
+    lane.e2e(["down"]).env("KUBECONFIG", &other).run().passes().says("no lane is up that fits");
+    lane.e2e(["down"]).run().passes().says("is down");
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::killed::assert_lanes_end;
 use super::standing::{down_at_the_end, second_shell};
-use crate::support::{ChartLane, SUBJECTS, World, until};
+use crate::support::{ChartLane, SUBJECTS, World, eventually_equals, until};
 
 /// Elapsed time is what is tested: the lane outlasts its idle time, and `down`, for as long as `user` is there.
 #[track_caller]
@@ -76,4 +76,35 @@ fn a_run_on_another_machine_keeps_the_lane_for_as_long_as_it_lives() {
     run.signal(rustix::process::Signal::TERM);
     run.wait().exits(130);
     assert_lanes_end(&lane);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_run_that_has_attached_keeps_the_gateway_of_a_run_that_ends_or_vanishes() {
+    for vanishes in [false, true] {
+        let lane = ChartLane::new(World::new());
+        let _down = down_at_the_end(&lane);
+        let script = r#"touch "$SUBJECT_DIR/up"; until [ -e "$SUBJECT_DIR/ready.go" ]; do sleep 0.1; done"#;
+        let [owner, guest] = [("kubernetes", "ledgers"), ("attach", "elsewhere")].map(|(name, state)| {
+            let run = lane.run(name, script).env("SANDBOX_E2E_STATE_DIR", lane.path(state));
+            let mut run = run.env("SANDBOX_E2E_LEASE_DURATION", "12s").spawn();
+            run.reaches("up");
+            run
+        });
+        let said = if vanishes {
+            owner.vanish();
+            lane.e2e(["sweep"]).run()
+        } else {
+            owner.resume()
+        };
+        said.passes().says("run ID, which renews its Lease");
+        assert!(lane.inventory().contains("pod/openshell-0"));
+
+        guest.resume().passes();
+        if vanishes {
+            lane.e2e(["sweep"]).run().passes();
+        }
+        assert_lanes_end(&lane);
+        eventually_equals(|| lane.inventory(), "");
+    }
 }

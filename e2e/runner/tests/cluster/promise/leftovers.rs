@@ -111,3 +111,33 @@ fn with_no_context_a_passing_test_says_that_nothing_was_audited() {
     let test = world.command(&*crate::support::SUBJECTS).args(["--exact", "ends::by_returning"]);
     test.env("OPENSHELL_E2E_KUBE_CONTEXT", "").run().passes().says("so nothing is audited");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_workspace_that_had_to_wait_for_a_bystander_is_swept_once_that_has_gone() {
+    let world = World::new();
+    paused(on_another_machine(&world, world.attach("waits::with_a_sandbox").env("SUBJECT_EXTRAS", "1"))).0.vanish();
+    let workspace = world.extras().remove(0);
+    world.openshell(["--workspace", &workspace, "sandbox", "create", "--detach", "--name", "theirs"]).run().passes();
+    world.e2e(["sweep"]).run().passes().says("sandbox theirs stays, and may need it");
+    world.openshell(["--workspace", &workspace, "sandbox", "delete", "theirs"]).run().passes();
+    let after_a_sweep = || {
+        world.e2e(["sweep"]).run();
+        world.extras()
+    };
+    eventually_equals(after_a_sweep, NOTHING);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn what_a_plain_test_kept_is_still_known_to_be_kept_a_year_later() {
+    let world = World::new();
+    world.subject("uses::keep").run().passes();
+    world.await_watchdogs();
+    let long_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(365 * 24 * 60 * 60);
+    for ledger in world.ledgers().read_all(None).unwrap() {
+        std::fs::File::open(ledger.path).unwrap().set_modified(long_ago).unwrap();
+    }
+    world.attach("ends::by_returning").run().passes();
+    world.e2e(["sweep"]).run().passes().says("its test kept it");
+}

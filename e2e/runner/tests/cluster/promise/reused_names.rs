@@ -65,9 +65,13 @@ fn a_guard_of_a_free_name_takes_only_the_first_sandbox_to_get_it() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_deferred_delete_takes_only_what_its_test_made() {
     // At the pause, somebody else makes a provider of that name, after deleting any that is there.
-    for (steps, is_killed) in
-        [("create delete pause", false), ("create pause", false), ("create pause", true), ("pause create", false)]
-    {
+    for (steps, is_killed) in [
+        ("create delete pause", false),
+        ("create pause", false),
+        ("create pause", true),
+        ("pause create", false),
+        ("fail pause", false),
+    ] {
         let world = World::new();
         let (test, _) = paused(world.subject("names::deferred_provider").env("SUBJECT_STEPS", steps));
         world.openshell(["provider", "delete", "shared"]).run().passes();

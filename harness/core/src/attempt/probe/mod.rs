@@ -92,6 +92,10 @@ impl Probe {
     /// Makes one lifecycle call. The inner error is the call's own failure or timeout.
     pub fn call(&self, verb: Verb, timeout: Duration) -> Result<Result<()>> {
         self.check_present()?;
+        // Nobody else takes a generated name, so a gateway that cannot be asked need not stop that call.
+        if self.sandbox.claim().proof != Proof::Generated {
+            self.sandbox.check_name(Deadline::after(LOOK_TIMEOUT))?;
+        }
         let (name, image) = (self.sandbox.name.as_str(), self.sandbox.shared.settings().image.as_deref());
         let mut arguments = vec!["sandbox"];
         match verb {

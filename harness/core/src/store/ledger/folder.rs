@@ -140,13 +140,13 @@ impl LedgerFolder {
         contents.is_settled()
     }
 
-    /// Deletes the ledgers that nobody has written to for a week, unless something in one has yet to expire.
+    /// Deletes the ledgers that nobody has written to for a week, unless something in one is still there.
     pub fn prune(&self) -> Result<()> {
         let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
         let paths = [self.paths("open")?, self.paths("closed")?, self.files("open", "run")?].concat();
-        let will_expire = |claim: Claim| claim.expires.is_some() && !claim.is_gone();
         for path in paths.iter().filter(|path| age(path) > Some(KEEP_FOR) && !is_locked(path)) {
-            if !matches!(LedgerContents::read(path), Ok(Some(ledger)) if ledger.all_claims().any(will_expire)) {
+            if !matches!(LedgerContents::read(path), Ok(Some(ledger)) if ledger.all_claims().any(|claim| !claim.is_gone()))
+            {
                 let _ = fs::remove_file(path);
             }
         }

@@ -53,6 +53,13 @@ impl Known {
         )
     }
 
+    /// How many of the last `bytes` could be the beginning of a secret.
+    pub fn unfinished(&self, bytes: &[u8]) -> usize {
+        let secrets = self.values.iter().filter(|(_, found)| **found == Sensitivity::Secret);
+        let begun = |secret: &[u8]| (1..secret.len()).rfind(|length| bytes.ends_with(&secret[..*length]));
+        secrets.filter_map(|(secret, _)| begun(secret.as_bytes())).max().unwrap_or(0)
+    }
+
     /// Finds, in one pass, all the values that are at least this sensitive.
     fn searcher(&mut self, least: Sensitivity) -> AhoCorasick {
         let masked = self.values.iter().filter(|(_, found)| (least..Sensitivity::Name).contains(found));
@@ -64,15 +71,24 @@ impl Known {
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(|| {
     let mut known = Known::default();
-    for (name, value) in std::env::vars_os() {
-        // A path to a secret is no secret, and masking it would hide what a message is about.
-        let is_a_file = Path::new(&value).is_absolute() && Path::new(&value).exists();
-        if sensitivity_of(&name.to_string_lossy()) == Sensitivity::Secret && !is_a_file {
-            known.add(&value.to_string_lossy(), Sensitivity::Secret);
-        }
-    }
+    inherited().for_each(|value| _ = known.add(&value, Sensitivity::Secret));
     Mutex::new(known)
 });
+
+/// The secrets in this process's environment.
+fn inherited() -> impl Iterator<Item = String> {
+    std::env::vars_os().filter_map(|(name, value)| {
+        // A path to a secret is no secret, and masking it would hide what a message is about.
+        let is_a_file = || Path::new(&value).is_absolute() && Path::new(&value).exists();
+        let is_secret = sensitivity_of(&name.to_string_lossy()) == Sensitivity::Secret && !is_a_file();
+        is_secret.then(|| value.to_string_lossy().into())
+    })
+}
+
+/// Tells this process's run of those too, so that it masks them in what the process prints.
+pub(crate) fn publish_inherited() {
+    inherited().for_each(|value| tether::publish(Message::Notice(Notice::Value(value, Sensitivity::Secret))));
+}
 
 /// What the name of a variable says about its value.
 pub fn sensitivity_of(variable: &str) -> Sensitivity {

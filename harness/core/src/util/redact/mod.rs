@@ -12,6 +12,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use self::known::MASK;
+pub(crate) use self::known::publish_inherited;
 pub use self::known::{Known, remember, sensitivity_of, take_notice};
 use super::tether::Sensitivity;
 
@@ -60,7 +61,7 @@ fn find_in_arguments(words: &[String], least: Sensitivity) -> Vec<Vec<Range<usiz
             secrets.push(range.start - start..if range.start == start { end } else { range.end.min(end) } - start);
         }
         secrets.iter().for_each(|range| remember(&word[range.clone()], Sensitivity::Secret));
-        secrets.extend(value_of_pair(index.checked_sub(1).map(|before| &*words[before]), word));
+        secrets.extend(value_of_pair(index.checked_sub(1).map(|before| &*words[before]), word, least));
         found.push(secrets);
         start = end + 1;
     }
@@ -69,8 +70,9 @@ fn find_in_arguments(words: &[String], least: Sensitivity) -> Vec<Vec<Range<usiz
     found
 }
 
-/// If `word` is the `KEY=VALUE` of one of [`PAIR_FLAGS`], this remembers the value and returns its place.
-fn value_of_pair(before: Option<&str>, word: &str) -> Option<Range<usize>> {
+/// If `word` is the `KEY=VALUE` of one of [`PAIR_FLAGS`], this remembers the value. It returns its place
+/// if it is at least this sensitive.
+fn value_of_pair(before: Option<&str>, word: &str, least: Sensitivity) -> Option<Range<usize>> {
     let (pair, is_secret) = PAIR_FLAGS.into_iter().find_map(|(flag, is_secret)| {
         let inline = word.strip_prefix(flag).and_then(|rest| rest.strip_prefix('='));
         Some((inline.or((before == Some(flag)).then_some(word))?, is_secret))
@@ -80,7 +82,7 @@ fn value_of_pair(before: Option<&str>, word: &str) -> Option<Range<usize>> {
     // A key alone takes its value from the environment.
     let inherited = || std::env::vars_os().find(|(name, _)| name == key)?.1.into_string().ok();
     remember(&value.map(String::from).or_else(inherited)?, sensitivity);
-    Some(word.len() - value?.len()..word.len())
+    (sensitivity >= least).then_some(word.len() - value?.len()..word.len())
 }
 
 /// Masks every environment value in a Kubernetes object, and drops the fields that repeat them.
