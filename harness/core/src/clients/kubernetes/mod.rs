@@ -71,7 +71,7 @@ impl Cluster {
         &self.link.context
     }
 
-    pub(crate) fn server(&self) -> &str {
+    pub fn server(&self) -> &str {
         &self.link.server
     }
 
