@@ -211,14 +211,15 @@ impl SandboxBuilder {
         let sandbox = Arc::clone(&guard.sandbox);
         self.labels.extend(sandbox.ownership_label());
         let call = create::start(&sandbox, self.arguments(&sandbox.name), self.timeout)?;
+        let has_command = !self.command.is_empty();
         let created = off_thread(move |_| {
             let _kept_for_the_cli = policy_file;
-            startup::coming_up(&sandbox, &sandbox.background, || create::finish(&sandbox, call)).map_err(|error| {
-                match sandbox.claim().id {
+            startup::coming_up(&sandbox, &sandbox.background, || create::finish(&sandbox, call, has_command)).map_err(
+                |error| match sandbox.claim().id {
                     Some(_) => main_process::blame(&sandbox, error),
                     None => error,
-                }
-            })
+                },
+            )
         });
         Ok((guard, created))
     }

@@ -106,7 +106,7 @@ impl Attempt {
 
     fn adopt_record(&self, record: &Record) -> Result<Arc<TrackedSandbox>> {
         let sandbox = self.track(claim_to(record))?;
-        sandbox.locate(record).inspect_err(|_| sandbox.guard_dropped().unwrap_or_else(warn))?;
+        sandbox.locate(&record.id).inspect_err(|_| sandbox.guard_dropped().unwrap_or_else(warn))?;
         self.mark(&sandbox.claim());
         Ok(sandbox)
     }

@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use super::sandbox::TrackedSandbox;
 use crate::clients::cli::Reply;
-use crate::model::claim::State;
+use crate::model::claim::{Proof, State};
+use crate::model::timeline::What;
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::deadline::Deadline;
-use crate::{Error, Output, Result};
+use crate::{Error, Output, Phase, Result};
 
 /// Errors after which nothing was created, and nothing will be.
 const OUTRIGHT_REFUSALS: &[&str] = &[
@@ -32,14 +33,24 @@ pub fn start(sandbox: &TrackedSandbox, arguments: Vec<OsString>, timeout: Durati
     })
 }
 
-/// Waits for the CLI to exit, and then finds the sandbox's record and resource.
-pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall) -> Result<Output> {
+/// Waits for the CLI to exit, and then finds the sandbox's id and resource.
+pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall, has_command: bool) -> Result<Output> {
     let reply = call.finish()?;
     let refused = was_refused_outright(&reply);
-    let record =
-        sandbox.cli().by(Deadline::after(sandbox.shared.settings().delete_timeout)).record(&mut sandbox.claim());
-    sandbox.update(|claim| match &record {
-        Ok(Some(record)) => (claim.id, claim.creating) = (Some(record.id.clone()), false),
+    // A main process of the test's own may have ended already, and only the record says so.
+    let id = match id_from_watch(sandbox, &reply).filter(|_| !has_command) {
+        Some(id) => {
+            let ready = What::Phase { phase: Phase::Ready, asked: SystemTime::now() };
+            sandbox.shared.cli.recorder.note(Some(&sandbox.name), ready);
+            Ok(Some(id))
+        }
+        None => {
+            let cli = sandbox.cli().by(Deadline::after(sandbox.shared.settings().delete_timeout));
+            cli.record(&mut sandbox.claim()).map(|record| record.map(|record| record.id))
+        }
+    };
+    sandbox.update(|claim| match &id {
+        Ok(Some(id)) => (claim.id, claim.creating) = (Some(id.clone()), false),
         _ if refused => claim.state = State::Gone { at: SystemTime::now(), rescued: false },
         _ => claim.creating &= !reply.output.success(),
     })?;
@@ -50,8 +61,16 @@ pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall) -> Result<Output> {
         return Err(Error::NameTaken(sandbox.name.clone()));
     }
     let output = reply.checked()?;
-    sandbox.locate(&record?.ok_or_else(|| Error::NotFound(sandbox.name.clone()))?)?;
+    sandbox.locate(&id?.ok_or_else(|| Error::NotFound(sandbox.name.clone()))?)?;
     Ok(output)
+}
+
+/// Saves a CLI call: a create succeeds only once the gateway says Ready, and a resource with a generated
+/// name is ours and carries the id.
+fn id_from_watch(sandbox: &TrackedSandbox, reply: &Reply) -> Option<String> {
+    let mut claim = sandbox.claim();
+    sandbox.shared.observer.place(&mut claim);
+    claim.id.filter(|_| reply.output.success() && claim.proof == Proof::Generated && claim.resource.is_some())
 }
 
 fn was_refused_outright(reply: &Reply) -> bool {

@@ -140,12 +140,12 @@ impl TrackedSandbox {
         if *claim == before { Ok(()) } else { self.shared.cleaner().save(claim) }
     }
 
-    /// Finds the Sandbox resource that belongs to `record`, and notes both in the claim.
+    /// Finds the Sandbox resource that has the gateway's `id`, and notes both in the claim.
     ///
     /// A missing resource is an error: the context names another cluster, and every audit would pass.
-    pub(super) fn locate(&self, record: &Record) -> Result<()> {
+    pub(super) fn locate(&self, id: &str) -> Result<()> {
         let Shared { process, observer, auditor, .. } = &*self.shared;
-        let mut located = Claim { id: Some(record.id.clone()), ..self.claim() };
+        let mut located = Claim { id: Some(id.into()), ..self.claim() };
         let found = process.backends.resource(&mut located, Deadline::after(self.shared.settings().delete_timeout));
         self.update(|claim| (claim.id, claim.resource) = (located.id, located.resource))?;
         match found {

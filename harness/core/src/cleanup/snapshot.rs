@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use kube::api::LogParams;
 use serde_json::{Value, json};
@@ -12,6 +13,7 @@ use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::{Claim, Proof};
 use crate::model::look::Unchecked;
 use crate::model::object::{Kind, Object};
+use crate::model::timeline::{Event, What};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{save, save_log};
 use crate::util::deadline::Deadline;
@@ -20,6 +22,9 @@ use crate::util::text::strip_ansi;
 use crate::util::threads::parallel;
 use crate::{Error, Result};
 
+/// A phase that was read this recently is not read again.
+const FRESH: Duration = Duration::from_millis(500);
+
 const MOST_LOG_LINES: usize = 2000;
 const MOST_FETCHED_BYTES: usize = 16 << 20;
 
@@ -27,8 +32,13 @@ const MOST_FETCHED_BYTES: usize = 16 << 20;
 /// What cannot be read goes into `missing.txt`.
 pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, deadline: Deadline) {
     let Some(folder) = folder(cli, claim).filter(|folder| !folder.exists()) else { return };
-    // This puts the sandbox's last phase on the timeline. A gateway that hangs must not use up the time.
-    let mut missing = Vec::from_iter(cli.by(deadline.step(deadline.budget() / 3)).record(claim).err());
+    let is_fresh =
+        |event: &Event| matches!(event.what, What::Phase { .. }) && event.at.elapsed().is_ok_and(|age| age < FRESH);
+    let mut missing = Vec::new();
+    if claim.id.is_none() || !cli.recorder.history(&claim.name).events().iter().any(is_fresh) {
+        // This puts the sandbox's last phase on the timeline. A gateway that hangs must not use up the time.
+        missing.extend(cli.by(deadline.step(deadline.budget() / 3)).record(claim).err());
+    }
     match (backends.resource(claim, deadline).known(), &backends.cluster) {
         (Ok(Some(resource)), Some(cluster)) => {
             missing.extend(
