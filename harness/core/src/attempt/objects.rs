@@ -9,6 +9,7 @@ use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::agreement::disagreement;
 use crate::model::claim::Place;
 use crate::model::object::{Kind, Object};
+use crate::model::timeline::What;
 use crate::model::timeline::describe::asks_to_suspend;
 use crate::util::deadline::Deadline;
 use crate::util::threads::Cancel;
@@ -55,6 +56,12 @@ pub fn lack(sandbox: &TrackedSandbox, phase: &Phase, deadline: Deadline) -> Resu
 /// Stopped, because a stop, start or delete can conflict with its writes. Whatever keeps it from
 /// that is for the call itself to run into.
 pub fn await_controller(sandbox: &TrackedSandbox, deadline: Deadline, cancel: &Cancel) {
+    // The watch saves a request if it has seen the controller's last write.
+    let history = sandbox.shared.cli.recorder.history(&sandbox.name);
+    let last = history.events().iter().rfind(|event| matches!(event.what, What::Resource { .. }));
+    if last.is_some_and(|event| matches!(event.what, What::Resource { ready: true, suspended: false, .. })) {
+        return;
+    }
     let is_under_way = || -> Result<bool> {
         let Some(resource) =
             resource(sandbox, deadline)?.filter(|found| found["metadata"]["deletionTimestamp"].is_null())
