@@ -11,6 +11,7 @@ use crate::cleanup::backends::Backends;
 use crate::cleanup::dependents::{self, Family, Lineage, Survivors};
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::{Claim, Proof};
+use crate::model::fields::containers;
 use crate::model::look::Unchecked;
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
@@ -132,9 +133,7 @@ fn save_events(cluster: &Cluster, resource: &Object, dependents: &[Object], fold
 /// Saves the current and previous log of each container of `pod`, and returns what failed.
 pub fn save_logs(cluster: &Cluster, pod: &Value, folder: &Path) -> Vec<Error> {
     let object = Object::of(Kind::POD, pod);
-    let statuses =
-        ["initContainerStatuses", "containerStatuses"].into_iter().filter_map(|key| pod["status"][key].as_array());
-    let logs = statuses.flatten().flat_map(|status| {
+    let logs = containers(pod).flat_map(|status| {
         let restarted = status["restartCount"].as_u64() > Some(0);
         let container = status["name"].as_str().unwrap_or_default();
         [(container, false)].into_iter().chain(restarted.then_some((container, true)))

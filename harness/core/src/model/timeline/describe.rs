@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Event, Life, Outcome, Timeline, Verb, What};
+use crate::model::fields::{containers, items, reason_and_message, text};
 use crate::model::object::Object;
 use crate::util::redact::redact;
 
@@ -13,8 +14,7 @@ impl What {
     pub(crate) fn of_resource(object: &Object, whole: &Value) -> Self {
         let conditions = items(&whole["status"]["conditions"]);
         let condition = |found: &Value| {
-            let [kind, status, reason, message] = ["type", "status", "reason", "message"].map(|key| text(&found[key]));
-            format!("{kind}={status} ({})", format!("{reason}: {message}").trim_matches([':', ' ']))
+            format!("{}={} ({})", text(&found["type"]), text(&found["status"]), reason_and_message(found))
         };
         Self::Resource {
             uid: object.uid.clone(),
@@ -35,9 +35,9 @@ impl What {
             let words = [text(&found["name"]), state, text(&facts["reason"]), &code];
             Some(words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
         };
-        let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
         let unscheduled = items(&status["conditions"]).iter().filter(|found| found["reason"] == "Unschedulable");
-        let facts = containers.filter_map(container).chain(unscheduled.map(|found| text(&found["message"]).into()));
+        let unscheduled = unscheduled.map(|found| text(&found["message"]).into());
+        let facts = containers(whole).filter_map(container).chain(unscheduled);
         Self::Pod {
             name: object.name.clone(),
             uid: object.uid.clone(),
@@ -79,14 +79,6 @@ pub fn asks_to_suspend(sandbox: &Value) -> bool {
 
 fn life(object: &Object) -> Life {
     if object.is_terminating() { Life::Terminating } else { Life::Present }
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 impl fmt::Display for What {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::model::fields::{items, text};
 use crate::util::redact::redact;
 use crate::util::text::strip_ansi;
 
@@ -66,25 +67,12 @@ pub(super) fn one_line(text: &str) -> String {
     }
 }
 
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 pub(super) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
 pub(super) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     items(&object["status"]["conditions"]).iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
-}
-
-/// The `reason` and `message` of a condition, a container state or an event.
-pub(super) fn reason_and_message(value: &Value) -> String {
-    format!("{}: {}", text(&value["reason"]), text(&value["message"])).trim_matches([':', ' ']).into()
 }
 
 /// The names of the volume claims that `pod` mounts.

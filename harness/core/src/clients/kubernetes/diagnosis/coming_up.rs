@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::cause::Outlook::{MayMend, NeverMends, RarelyMends};
 use super::cause::*;
+use crate::model::fields::{containers, reason_and_message, text};
 
 /// What the controller reports of a Sandbox, if that says more than "its Pod is not ready".
 pub(super) fn of_sandbox(sandbox: &Value) -> Option<Cause> {
@@ -56,8 +57,7 @@ pub(super) fn of_pod(pod: &Value, events: &[Value]) -> Vec<Cause> {
         let message = message.split(" preemption:").next().unwrap_or(message);
         return vec![Cause::new(outlook, format!("Pod {name} cannot be scheduled: {message}"))];
     }
-    let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-    let mut causes: Vec<_> = containers.filter_map(|container| of_container(pod, container, events)).collect();
+    let mut causes: Vec<_> = containers(pod).filter_map(|container| of_container(pod, container, events)).collect();
     if causes.is_empty() && condition(pod, "Ready")["status"] != "True" {
         // Volumes, the Pod's network and probes report only through events.
         let warning = latest_event(events, pod, |event| is_warning(event) && event["reason"] != "FailedScheduling");

@@ -16,9 +16,10 @@ use kube::api::LogParams;
 use serde_json::Value;
 
 pub use self::cause::{Cause, Outlook};
-use self::cause::{claims_of, condition, last_seen, name, one_line, text};
+use self::cause::{claims_of, condition, last_seen, name, one_line};
 use super::{Cluster, Select};
 use crate::Error;
+use crate::model::fields::text;
 use crate::model::object::{Kind, Object};
 use crate::util::deadline::Deadline;
 
