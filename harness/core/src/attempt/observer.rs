@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::audit_log::AuditLog;
 use crate::cleanup::backends::Backends;
-use crate::clients::kubernetes::{Change, Cluster, Following};
+use crate::clients::kubernetes::{Change, Cluster, Task};
 use crate::model::claim::{Claim, Proof};
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
@@ -23,7 +23,7 @@ pub(crate) struct Observer {
     cluster: Option<Cluster>,
     namespace: String,
     start_timeout: Duration,
-    watches: Mutex<HashMap<String, Vec<Following>>>,
+    watches: Mutex<HashMap<String, Vec<Task>>>,
     tracker: Arc<Mutex<Tracker>>,
     audit_log: Option<Mutex<AuditLog>>,
 }

@@ -2,6 +2,7 @@
 //! gives up at the deadline.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -150,28 +151,21 @@ impl Transport {
     }
 
     async fn try_once(&self, request: &Request<Bytes>, deadline: Deadline, limit: Duration) -> Result<Answer, Setback> {
+        let timed_out = |failure| Setback { failure, answer: None, timed_out: true };
         let session = timeout(deadline.remaining(), self.link.session()).await;
-        let session = session.map_err(|_| Setback {
-            failure: self.link.slow_session(deadline),
-            answer: None,
-            timed_out: true,
-        })??;
+        let session = session.map_err(|_| timed_out(self.link.slow_session(deadline)))??;
         let outcome = timeout(limit.min(deadline.remaining()), self.exchange(&session, request)).await;
         let outcome = outcome.unwrap_or_else(|_| {
-            session.mark_stalled();
+            session.stalled.store(true, Relaxed);
             let waited = if deadline.passed() { deadline.budget() } else { limit };
-            Err(Setback {
-                failure: Failure::new(Class::Uncertain, server_silence(waited)),
-                answer: None,
-                timed_out: true,
-            })
+            Err(timed_out(Failure::new(Class::Uncertain, server_silence(waited))))
         });
         match outcome.as_ref().err().map(|setback| setback.failure.class) {
             None | Some(Class::Final) => {
-                session.mark_accepted();
+                session.accepted.store(true, Relaxed);
                 lock(&self.link.history).answered();
             }
-            Some(Class::Untrusted) => session.mark_refused(),
+            Some(Class::Untrusted) => session.refused.store(true, Relaxed),
             Some(_) => {}
         }
         outcome

@@ -39,9 +39,6 @@ pub(crate) enum Change {
     Broken(String),
 }
 
-/// A watch that ends when this is dropped.
-pub(crate) type Following = Task;
-
 impl Cluster {
     /// Waits until `objects` are gone, by UID, and returns those that are not, as last seen.
     ///
@@ -113,8 +110,8 @@ impl Cluster {
         watched.unwrap_or(objects)
     }
 
-    /// Reports every change to `kind` in `namespace`, on the harness's own thread.
-    pub(crate) fn follow(&self, kind: Kind, namespace: &str, report: impl FnMut(Change) + Send + 'static) -> Following {
+    /// Reports every change to `kind` in `namespace`, on the harness's own thread, until the task is dropped.
+    pub(crate) fn follow(&self, kind: Kind, namespace: &str, report: impl FnMut(Change) + Send + 'static) -> Task {
         let report = Mutex::new(report);
         let report = Arc::new(move |change| lock(&report)(change));
         // Until the first list, there is nothing that a delay could make the caller miss.

@@ -15,6 +15,7 @@ mod tls;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use http::Uri;
@@ -61,10 +62,8 @@ impl Access {
     ) -> Result<Self> {
         let kubeconfigs = environment.kubeconfigs();
         let entries = Entries::read(&kubeconfigs, variable, context)?;
-        let server = route::server_url(entries.server()).map_err(|problem| Error::Setting {
-            name: "KUBECONFIG",
-            problem: format!("context `{context}`: {problem}"),
-        })?;
+        let server = route::server_url(entries.server())
+            .map_err(|problem| Error::setting("KUBECONFIG", format!("context `{context}`: {problem}")))?;
         let folder = std::env::current_dir().ok();
         Ok(Self {
             launcher: Launcher { environment: environment.clone(), folder, timeout: plugin_timeout },
@@ -95,12 +94,12 @@ impl Access {
     /// The session to use now. This may run a credential plugin, and so may block.
     pub(super) fn session(&mut self) -> Result<Arc<Session>, String> {
         if let Some((credential, session)) = &self.session {
-            if session.was_accepted() {
+            if session.accepted.load(Relaxed) {
                 (self.pacing, self.refused) = (Pacing::default(), None);
             }
-            if session.was_refused() {
+            if session.refused.load(Relaxed) {
                 self.refused = Some(credential.clone());
-            } else if !session.has_stalled() && !credential.has_expired() && self.stamps == self.stamp_files() {
+            } else if !session.stalled.load(Relaxed) && !credential.has_expired() && self.stamps == self.stamp_files() {
                 return Ok(Arc::clone(session));
             }
         }

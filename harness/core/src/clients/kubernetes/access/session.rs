@@ -1,6 +1,6 @@
 //! One credential, and the connections that were opened with it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
@@ -31,9 +31,13 @@ pub struct Session {
     pub(crate) destination: String,
     /// The kubeconfig field that the credential came from, for messages.
     pub(crate) credential: Option<&'static str>,
-    accepted: AtomicBool,
-    refused: AtomicBool,
-    stalled: AtomicBool,
+    /// Set once the server has accepted the credential.
+    pub(crate) accepted: AtomicBool,
+    /// Set once the server has refused the credential, so that the next request looks for a new one.
+    pub(crate) refused: AtomicBool,
+    /// Set once a request has got no answer. The idle connections may be dead too, so the next
+    /// request opens a new one.
+    pub(crate) stalled: AtomicBool,
 }
 
 impl Session {
@@ -81,34 +85,6 @@ impl Session {
         let layers =
             ServiceBuilder::new().layer(&self.base).option_layer(self.authorization.as_ref()).layer(&self.headers);
         Box::pin(layers.service(http.map_err(BoxError::from)).oneshot(request))
-    }
-
-    /// Notes that the server accepted the credential.
-    pub(crate) fn mark_accepted(&self) {
-        self.accepted.store(true, Ordering::Relaxed);
-    }
-
-    /// Notes that the server refused the credential, so that the next request looks for a new one.
-    pub(crate) fn mark_refused(&self) {
-        self.refused.store(true, Ordering::Relaxed);
-    }
-
-    /// Notes that a request got no answer. The idle connections may be dead too, so the next
-    /// request opens a new one.
-    pub(crate) fn mark_stalled(&self) {
-        self.stalled.store(true, Ordering::Relaxed);
-    }
-
-    pub(super) fn was_accepted(&self) -> bool {
-        self.accepted.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn was_refused(&self) -> bool {
-        self.refused.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn has_stalled(&self) -> bool {
-        self.stalled.load(Ordering::Relaxed)
     }
 }
 
