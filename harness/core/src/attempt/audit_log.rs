@@ -27,13 +27,13 @@ impl AuditLog {
     /// What has been logged about `ours`, by workspace and name, since the last call.
     pub(super) fn read(&mut self, ours: &HashSet<(String, String)>) -> Vec<Event> {
         let mut events = Vec::new();
-        if let Err(cause) = self.read_lines(|log, entry| events.extend(log.interpret(entry, ours))) {
+        if let Err(cause) = self.read_into(&mut events, ours) {
             warn(format_args!("SANDBOX_E2E_AUDIT_LOG: cannot read {}: {cause}", self.path.display()));
         }
         events
     }
 
-    fn read_lines(&mut self, mut each: impl FnMut(&mut Self, &Value)) -> io::Result<()> {
+    fn read_into(&mut self, events: &mut Vec<Event>, ours: &HashSet<(String, String)>) -> io::Result<()> {
         let mut file = BufReader::new(File::open(&self.path)?);
         if file.get_ref().metadata()?.len() < self.offset {
             self.offset = 0; // The log was rotated.
@@ -42,7 +42,7 @@ impl AuditLog {
         let mut line = Vec::new();
         while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
             self.offset += line.len() as u64;
-            each(self, &serde_json::from_slice(&line).unwrap_or_default());
+            events.extend(self.interpret(&serde_json::from_slice(&line).unwrap_or_default(), ours));
             line.clear();
         }
         Ok(())

@@ -2,12 +2,13 @@
 //! those about its own sandboxes.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
 use crate::model::faults::protocol::SandboxKey;
 use crate::model::timeline::{Event, What};
+use crate::util::process::Lines;
 
 const FILE: &str = "requests.jsonl";
 
@@ -28,26 +29,19 @@ impl RequestLog {
 }
 
 /// A test's end.
-pub(crate) struct RequestReader {
-    file: BufReader<File>,
-    /// A line that the interposer has not finished writing.
-    line: Vec<u8>,
-}
+pub(crate) struct RequestReader(Lines);
 
 impl RequestReader {
     /// Starts at the end of the log. There is none on a lane without the interposer.
     pub(crate) fn open(folder: &Path) -> Option<Self> {
-        let mut file = File::open(folder.join(FILE)).ok()?;
-        file.seek(SeekFrom::End(0)).ok()?;
-        Some(Self { file: BufReader::new(file), line: Vec::new() })
+        let file = File::open(folder.join(FILE)).ok()?;
+        let end = file.metadata().ok()?.len();
+        Some(Self(Lines::at(file.into(), end)))
     }
 
     /// What has been logged since the last call.
     pub(crate) fn read(&mut self) -> Vec<(SandboxKey, Event)> {
-        let mut entries = Vec::new();
-        while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
-            entries.extend(serde_json::from_slice(&std::mem::take(&mut self.line)).ok());
-        }
-        entries
+        let lines = std::iter::from_fn(|| self.0.next(false).ok().flatten());
+        lines.filter_map(|line| serde_json::from_str(&line).ok()).collect()
     }
 }

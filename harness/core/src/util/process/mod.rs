@@ -14,8 +14,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use wait_timeout::ChildExt;
 
-pub use self::output::Output;
-pub use self::output::{Lines, OutputFiles, quote, quote_under, unnamed_file};
+pub use self::output::{Lines, Output, OutputFiles, quote, quote_under, unnamed_file};
 use crate::util::deadline::Deadline;
 
 /// How often a wait checks whether it should give up.

@@ -156,10 +156,7 @@ impl OutputFiles {
 
     /// Readers of standard output and of standard error, each from its first line.
     pub fn lines(&self) -> [Lines; 2] {
-        [&self.stdout, &self.stderr].map(|file| Lines {
-            reader: BufReader::new(Position { file: Arc::clone(file), offset: 0 }),
-            unfinished: Vec::new(),
-        })
+        [&self.stdout, &self.stderr].map(|file| Lines::at(Arc::clone(file), 0))
     }
 }
 
@@ -187,6 +184,11 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// The lines from `offset` on.
+    pub(crate) fn at(file: Arc<File>, offset: u64) -> Self {
+        Self { reader: BufReader::new(Position { file, offset }), unfinished: Vec::new() }
+    }
+
     /// The next line without its ending, if it has arrived. Once the writer has `ended`, a last line
     /// needs no ending.
     pub fn next(&mut self, ended: bool) -> io::Result<Option<String>> {
