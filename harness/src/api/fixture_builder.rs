@@ -136,7 +136,8 @@ impl FixtureBuilder {
 
     /// Starts the fixture, as [`Fixture::start`] does.
     pub async fn start(self) -> Result<Fixture> {
-        let header = self.name.map_or_else(Header::of_current_test, Header::renamed);
+        let mut header = Header::of_current_test();
+        header.test = self.name.unwrap_or(header.test);
         Fixture::start_as(header, self.overrides).await
     }
 

@@ -14,7 +14,7 @@ use crate::model::item::{Item, Noun};
 use crate::model::names;
 use crate::model::object::{Kind, Object};
 use crate::policy::adoption::{Adoption, was_created_since};
-use crate::store::ledger::LedgerContents;
+use crate::store::ledger::{LedgerContents, await_unlocked};
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember;
 use crate::util::tether::Sensitivity;
@@ -57,7 +57,7 @@ impl Attempt {
     /// The record that has this name, unless the test may not have that sandbox or that name.
     fn adoptable(&self, name: &str, takes_over: bool) -> Result<Option<Record>> {
         names::check(name)?;
-        let (backends, workspace) = (&self.shared.process.backends, &self.settings().workspace);
+        let (backends, workspace) = (self.shared.backends(), &self.settings().workspace);
         self.await_name(name, workspace)?;
         let record = self.cli().by(Deadline::after(self.settings().delete_timeout)).get(name)?;
         let sandbox =
@@ -83,7 +83,7 @@ impl Attempt {
 
     /// Whether the sandbox has appeared since the test began. Without a baseline, only clocks can tell.
     fn is_new(&self, record: &Record) -> Result<bool> {
-        let (backends, deadline) = (&self.shared.process.backends, Deadline::after(self.settings().delete_timeout));
+        let (backends, deadline) = (self.shared.backends(), Deadline::after(self.settings().delete_timeout));
         let mut claim = claim_to(record);
         let resource = backends.resource(&mut claim, deadline).known().unwrap_or_default();
         if let Some(is_new) = resource.and_then(|resource| self.shared.auditor.is_new(&resource)) {
@@ -131,10 +131,17 @@ impl Attempt {
         self.await_watchdogs(&format!("sandbox {name}"), |ledger| ledger.claims.iter().any(has_name))
     }
 
+    /// Waits for the watchdogs of dead tests whose ledgers are `relevant`, because they may still
+    /// delete `what`, which the caller is about to create.
     pub(super) fn await_watchdogs(&self, what: &str, relevant: impl Fn(&LedgerContents) -> bool) -> Result<()> {
         let (process, deadline) = (&self.shared.process, Deadline::after(self.settings().delete_timeout * 2));
         process.ledger.restore_if_deleted()?;
-        process.backends.ledgers.await_watchdogs(what, relevant, &process.ledger.path, deadline)
+        let mut others = process.backends.ledgers.read_open(Some(&process.ledger.path))?;
+        others.retain(|other| relevant(other) && other.is_orphaned);
+        if others.iter().all(|other| await_unlocked(&other.path, deadline)) {
+            return Ok(());
+        }
+        Err(deadline.missed(format!("an earlier attempt's watchdog to remove {what}")).into())
     }
 
     /// Writes `claim` to the ledger. From here on the sandbox is removed, however the process ends.

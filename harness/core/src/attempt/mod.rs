@@ -45,7 +45,6 @@ use crate::store::ledger::{Entry, LedgerContents};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{Header, discard_evidence};
-use crate::util::deadline::Deadline;
 use crate::util::threads::{lock, parallel};
 use crate::util::warn;
 use crate::{Error, Result};
@@ -114,18 +113,13 @@ impl Attempt {
 
     /// Fails if an earlier attempt at this test has leaked, because a retry that passed would hide that.
     fn check_earlier_attempts(&self) -> Result<()> {
-        let (folder, run) = (&self.shared.process.backends.ledgers, process_state::run());
+        let (folder, run) = (&self.shared.backends().ledgers, process_state::run());
         let is_earlier = |ledger: &LedgerContents| {
             ledger.run == *run
                 && ledger.path != self.shared.process.ledger.path
                 && ledger.attempts.values().any(|attempt| attempt.test == self.test)
         };
-        folder.await_watchdogs(
-            "what it left",
-            is_earlier,
-            &self.shared.process.ledger.path,
-            Deadline::after(self.settings().delete_timeout * 2),
-        )?;
+        self.await_watchdogs("what it left", is_earlier)?;
         let Some(leak) =
             folder.read_all(Some(run))?.into_iter().filter(is_earlier).find_map(|ledger| ledger.first_leak())
         else {

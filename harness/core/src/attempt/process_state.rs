@@ -61,13 +61,10 @@ impl ProcessState {
         self.ledger.restore_if_deleted()?;
         self.watchdog.ensure(&self.ledger)?;
         // An endpoint may hold a password, which must not reach the disk.
-        let gateway = self
-            .backends
-            .settings
-            .gateway
-            .get()
-            .filter(|gateway| !gateway.endpoint.iter().any(|url| url.contains('@')));
-        if let Some(gateway) = gateway.filter(|_| self.gateway_is_recorded.get().is_none()) {
+        if let Some(gateway) = self.backends.settings.gateway.get()
+            && !gateway.endpoint.iter().any(|url| url.contains('@'))
+            && self.gateway_is_recorded.get().is_none()
+        {
             self.ledger.append(&Entry::Gateway(gateway.clone()))?;
             self.gateway_is_recorded.get_or_init(|| ());
         }
@@ -108,6 +105,6 @@ pub fn run() -> &'static RunId {
     RUN.get_or_init(|| {
         let environment = Environment::default();
         let leased = environment.text("SANDBOX_E2E_RUN").and_then(|id| id.parse().ok());
-        leased.or_else(|| RunId::from_nextest(&environment.text("NEXTEST_RUN_ID")?)).unwrap_or_else(RunId::random)
+        leased.or_else(|| RunId::of_token(&environment.text("NEXTEST_RUN_ID")?)).unwrap_or_else(RunId::random)
     })
 }

@@ -104,13 +104,8 @@ impl TrackedSandbox {
             return Err(Error::NotFound(self.name.clone()));
         }
         let is_reserved = claim.id.is_none() && claim.proof == Proof::Generated;
-        if is_reserved
-            || self
-                .shared
-                .process
-                .backends
-                .has_live_resource(&claim, deadline.step(self.shared.settings().step_timeout() / 4))
-        {
+        let first_look = deadline.step(self.shared.settings().step_timeout() / 4);
+        if is_reserved || self.shared.backends().has_live_resource(&claim, first_look) {
             return Ok(());
         }
         match self.cli().unrecorded().by(deadline).get(&self.name) {
@@ -164,7 +159,7 @@ impl TrackedSandbox {
     fn mismatch(&self) -> Option<Error> {
         Some(self.shared.auditor.distrust(Error::Mismatch {
             sandbox: self.name.clone(),
-            context: self.shared.process.backends.cluster.as_ref()?.context().into(),
+            context: self.shared.backends().cluster.as_ref()?.context().into(),
             searched: format!("in namespace {}, or in any other that it may list", self.shared.settings().namespace),
         }))
     }
@@ -262,7 +257,7 @@ impl TrackedSandbox {
 
     /// For a sandbox made by other means, this is the last chance to see that the cluster has it.
     fn check_for_mismatch(&self, claim: &mut Claim, deadline: Deadline) {
-        let backends = &self.shared.process.backends;
+        let backends = self.shared.backends();
         if backends.cluster.is_some()
             && matches!(self.shared.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
             && matches!(backends.resource(claim, deadline), Look::Gone)

@@ -7,6 +7,7 @@ use super::background::Jobs;
 use super::exit;
 use super::observer::Observer;
 use super::process_state::{self, ProcessState};
+use crate::cleanup::backends::Backends;
 use crate::cleanup::cleaner::Cleaner;
 use crate::clients::kubernetes::Cluster;
 use crate::clients::settings::Settings;
@@ -39,6 +40,10 @@ pub struct Shared {
 }
 
 impl Shared {
+    pub(super) fn backends(&self) -> &Backends {
+        &self.process.backends
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.process.backends.settings
     }

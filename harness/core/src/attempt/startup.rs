@@ -85,7 +85,7 @@ fn watch(shared: &Shared, mut claim: Claim, wait_ended: &Receiver<()>) -> Option
 
 /// Empty if there is no cluster, or it cannot be asked just now.
 fn causes(shared: &Shared, claim: &mut Claim) -> Vec<Cause> {
-    let (backends, deadline) = (&shared.process.backends, Deadline::after(shared.settings().step_timeout() / 2));
+    let (backends, deadline) = (shared.backends(), Deadline::after(shared.settings().step_timeout() / 2));
     let Some(cluster) = &backends.cluster else { return Vec::new() };
     // Only the gateway's id ties a chosen name to its resource.
     if claim.id.is_none() && claim.proof != Proof::Generated {

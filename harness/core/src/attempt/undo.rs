@@ -20,8 +20,7 @@ use crate::{Error, Result};
 /// One step that follows the removal of a test's sandboxes.
 pub(super) enum Cleanup {
     Future(Deferred),
-    /// The undo at this place in [`Shared::undos`].
-    Stored(usize),
+    Stored(Arc<Mutex<Undo>>),
 }
 
 /// An undo of a running test.
@@ -63,8 +62,7 @@ impl Attempt {
         for action in deletes() {
             self.await_watchdogs(&action.to_string(), |ledger| self.rival_in(ledger, action).is_some())?;
         }
-        let (ledgers, deadline) =
-            (&self.shared.process.backends.ledgers, Deadline::after(self.settings().delete_timeout));
+        let (ledgers, deadline) = (&self.shared.backends().ledgers, Deadline::after(self.settings().delete_timeout));
         ledgers.one_at_a_time(deadline, || {
             deletes().try_for_each(|action| self.check_is_free(action))?;
             actions.iter().try_for_each(|action| self.store_undo(action.clone(), false).map(drop))
@@ -80,7 +78,7 @@ impl Attempt {
     /// A chosen name becomes the test's only if nothing has it yet, and no other test is about to take it.
     fn check_is_free(&self, action: &Action) -> Result<()> {
         let refuse = |why: String| Err(Error::Invalid(format!("cannot defer the delete of {action}: {why}")));
-        for ledger in self.shared.process.backends.ledgers.read_open(None)?.iter().filter(|ledger| ledger.locked) {
+        for ledger in self.shared.backends().ledgers.read_open(None)?.iter().filter(|ledger| ledger.locked) {
             if let Some(test) = self.rival_in(ledger, action) {
                 return refuse(format!("test {test} of run {} is using that name", ledger.run));
             }
@@ -100,7 +98,7 @@ impl Attempt {
         let undo = Undo { token, test, attempt, creating, ..Undo::new(action) };
         self.shared.cleaner().save_undo(&undo)?;
         let (undo, mut undos) = (Arc::new(Mutex::new(undo)), lock(&self.shared.undos));
-        lock(&self.tracked).cleanups.push(Cleanup::Stored(undos.len()));
+        lock(&self.tracked).cleanups.push(Cleanup::Stored(Arc::clone(&undo)));
         undos.push(Arc::clone(&undo));
         Ok(TrackedUndo { shared: Arc::clone(&self.shared), undo })
     }
@@ -116,7 +114,7 @@ impl Attempt {
                     warn(format_args!("did not {}, as the failed test's sandboxes are kept", future.what));
                 }
                 Cleanup::Future(future) => failures.extend(future.run(deadline).err()),
-                Cleanup::Stored(index) => leaks.extend(self.conclude(index, claims, keep_failed, deadline).err()),
+                Cleanup::Stored(undo) => leaks.extend(self.conclude(&undo, claims, keep_failed, deadline).err()),
             }
         }
         lock(&self.shared.undos).clear();
@@ -126,13 +124,11 @@ impl Attempt {
         [failures, leaks]
     }
 
-    fn conclude(&self, index: usize, claims: &[Claim], keep_failed: bool, deadline: Deadline) -> Result<()> {
+    fn conclude(&self, undo: &Mutex<Undo>, claims: &[Claim], keep_failed: bool, deadline: Deadline) -> Result<()> {
         let slots = lock(&self.shared.undos).clone();
-        let mut undos: Vec<_> = slots.iter().map(|undo| lock(undo).clone()).collect();
-        let mut undo = lock(&slots[index]);
-        undos[index] = undo.clone();
-        let result = self.shared.cleaner().conclude(&mut undos, index, claims, keep_failed, deadline);
-        *undo = undos.swap_remove(index);
+        let undos: Vec<_> = slots.iter().map(|undo| lock(undo).clone()).collect();
+        let mut undo = lock(undo);
+        let result = self.shared.cleaner().conclude(&mut undo, &undos, claims, keep_failed, deadline);
         if undo.state == State::Kept {
             let expiry = until(undo.expires.filter(|_| undo.action.target().is_some()));
             warn(format_args!("kept{expiry}; once you are done with it, run: {}", undo.action.command_line()));

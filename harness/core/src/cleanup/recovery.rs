@@ -53,12 +53,13 @@ pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
         recover_sandbox(&Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run }, claim, step);
     });
     for index in (0..contents.undos.len()).rev() {
-        let undo = &contents.undos[index];
+        let mut undo = contents.undos[index].clone();
         let (cli, keep_failed) = (cli_of(&undo.attempt), keep_failed(&undo.attempt));
         let timeout = if undo.state == State::Open { settings.delete_timeout } else { SECOND_TRY };
         let deadline = Deadline::after(timeout.min(settings.delete_timeout));
         let cleaner = Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run };
-        let _ = cleaner.conclude(&mut contents.undos, index, &contents.claims, keep_failed, deadline);
+        let _ = cleaner.conclude(&mut undo, &contents.undos, &contents.claims, keep_failed, deadline);
+        contents.undos[index] = undo;
     }
     backends.ledgers.close(&contents);
     Ok(())

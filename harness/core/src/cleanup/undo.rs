@@ -31,24 +31,22 @@ impl Cleaner<'_> {
         written
     }
 
-    /// Deals with `undos[index]` once its test has ended and its sandboxes, `claims`, have had their turn.
+    /// Deals with one of `undos` once its test has ended and its sandboxes, `claims`, have had their turn.
     /// It is kept if `keep_failed` is set or a kept sandbox needs it, and is otherwise carried out.
     pub(crate) fn conclude(
         &self,
-        undos: &mut [Undo],
-        index: usize,
+        undo: &mut Undo,
+        undos: &[Undo],
         claims: &[Claim],
         keep_failed: bool,
         deadline: Deadline,
     ) -> Result<()> {
-        let is_pointless = subject_has_gone(&undos[index], claims, undos);
-        let undo = &mut undos[index];
         let mut expiries = Vec::from_iter(needed_by(undo, claims).map(|claim| claim.expires));
         expiries.extend((keep_failed && undo.state == State::Open).then(|| Some(self.expiry())));
         match expiries.into_iter().max_by_key(|expires| (expires.is_none(), *expires)) {
             _ if !undo.is_open() => return Ok(()),
             Some(expires) => (undo.state, undo.expires) = (State::Kept, expires),
-            None if is_pointless => undo.state = State::gone(),
+            None if subject_has_gone(undo, claims, undos) => undo.state = State::gone(),
             None => return self.carry_out(undo, deadline),
         }
         self.save_undo(undo).unwrap_or_else(warn);
@@ -60,11 +58,8 @@ impl Cleaner<'_> {
         let result = match (&undo.action, undo.action.target().zip(undo.as_claim())) {
             (Action::Run { arguments, folder, workspace }, _) => {
                 let launch = Launch { folder: folder.clone().filter(|folder| folder.exists()), ..Launch::default() };
-                run(
-                    &self.cli.in_workspace(workspace).by(deadline).with(|client| client.launched(launch)),
-                    arguments,
-                    deadline,
-                )
+                let cli = self.cli.in_workspace(workspace).by(deadline).with(|client| client.launched(launch));
+                run(&cli, arguments, deadline)
             }
             (_, target) => target.map_or(Ok(()), |(item, claim)| self.delete(&item, &claim, &mut undo.id, deadline)),
         };

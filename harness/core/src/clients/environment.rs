@@ -106,10 +106,7 @@ impl Environment {
         let found = choices.iter().find(|(word, _)| text.as_ref().is_none_or(|text| text.eq_ignore_ascii_case(word)));
         found.map(|(_, value)| *value).ok_or_else(|| {
             let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-            Error::Setting {
-                name,
-                problem: format!("`{}` is not one of {}", text.unwrap_or_default(), words.join(", ")),
-            }
+            Error::setting(name, format!("`{}` is not one of {}", text.unwrap_or_default(), words.join(", ")))
         })
     }
 

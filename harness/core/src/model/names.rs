@@ -39,14 +39,9 @@ impl RunId {
         (is_word(run, RUN_LENGTH) && is_word(suffix, RANDOM_LENGTH + CHECK_LENGTH)).then(|| Self(run.into()))
     }
 
-    /// The run that made a claim's `token`.
+    /// The run whose id `token` begins with, as a claim's token does.
     pub(crate) fn of_token(token: &str) -> Option<Self> {
         token.get(..RUN_LENGTH)?.parse().ok()
-    }
-
-    /// The id that all the tests of one nextest run share.
-    pub(crate) fn from_nextest(uuid: &str) -> Option<Self> {
-        uuid.get(..RUN_LENGTH)?.parse().ok()
     }
 
     /// The id.

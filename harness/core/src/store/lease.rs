@@ -95,13 +95,8 @@ impl Lease {
 
     /// Lists `claim` in the Lease of `run`, or takes it off once it is gone.
     pub fn publish(cluster: &Cluster, namespace: &str, run: &RunId, claim: &Claim) -> Result<()> {
-        annotate(
-            cluster,
-            namespace,
-            run,
-            CLAIM_PREFIX.to_owned() + &claim.token,
-            (!claim.is_gone()).then(|| json!(claim)),
-        )
+        let entry = (!claim.is_gone()).then(|| json!(claim));
+        annotate(cluster, namespace, run, CLAIM_PREFIX.to_owned() + &claim.token, entry)
     }
 
     /// Like [`publish`](Self::publish), for an undo.
@@ -160,7 +155,6 @@ fn now() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::claim::State;
 
     fn stored() -> Value {
         serde_json::from_str(include_str!("../../tests/formats/lease-1.json")).unwrap()

@@ -150,7 +150,6 @@ pub(super) fn read_whole(file: &File) -> io::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::claim::State;
     use crate::store::ledger::{Ledger, LedgerFolder};
 
     const STORED: &str = include_str!("../../../tests/formats/ledger-1.jsonl");

@@ -114,23 +114,6 @@ impl LedgerFolder {
         Ok(paths.iter().filter(|path| belongs_to(path, run)).all(|path| await_unlocked(path, deadline)))
     }
 
-    /// Waits for the watchdogs of dead tests whose ledgers are `relevant`, because they may still
-    /// delete `what`, which the caller is about to create.
-    pub(crate) fn await_watchdogs(
-        &self,
-        what: &str,
-        relevant: impl Fn(&LedgerContents) -> bool,
-        own: &Path,
-        deadline: Deadline,
-    ) -> Result<()> {
-        let mut others = self.read_open(Some(own))?;
-        others.retain(|other| relevant(other) && other.is_orphaned);
-        if others.iter().all(|other| await_unlocked(&other.path, deadline)) {
-            return Ok(());
-        }
-        Err(deadline.missed(format!("an earlier attempt's watchdog to remove {what}")).into())
-    }
-
     /// Moves a ledger to `closed/` if it is settled, and says whether it is.
     pub(crate) fn close(&self, contents: &LedgerContents) -> bool {
         if let Some(name) = contents.path.file_name().filter(|_| contents.is_settled()) {
@@ -215,7 +198,8 @@ fn is_locked(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
-fn await_unlocked(path: &Path, deadline: Deadline) -> bool {
+/// Says whether the process and the watchdog that hold the ledger at `path` have ended by the deadline.
+pub(crate) fn await_unlocked(path: &Path, deadline: Deadline) -> bool {
     deadline.ticks().any(|()| !is_locked(path))
 }
 

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::contents::AttemptRecord;
 pub use self::contents::LedgerContents;
 pub use self::folder::LedgerFolder;
+pub(crate) use self::folder::await_unlocked;
 use crate::clients::gateway::Gateway;
 use crate::model::claim::Claim;
 use crate::model::names::{self, RunId};

@@ -78,11 +78,6 @@ impl Header {
         Self { listed_as: Some(test.clone()), is_alone, ..Self::new(test, rerun) }
     }
 
-    /// For the test on this thread, under a name of its own choice.
-    pub fn renamed(test: String) -> Self {
-        Self { test, ..Self::of_current_test() }
-    }
-
     /// For a program that is one test as a whole.
     pub fn of_program(test: String) -> Self {
         Self::new(test, shell_line(redact_arguments(std::env::args_os())))

@@ -57,11 +57,9 @@ impl Recorder {
         let Some(artifacts) = artifacts else { return Ok(Self { span, ..Self::default() }) };
         let folder = artifacts.join("tests").join(format!("{}-{attempt}", file_name(&header.test)));
         let opened = fs::create_dir_all(&folder).and_then(|()| Self::open(&folder, &json!(header).to_string()));
-        let problem = |cause| format!("cannot write to {}: {cause}", folder.display());
-        Ok(Self {
-            span,
-            ..opened.map_err(|cause| Error::Setting { name: "SANDBOX_E2E_ARTIFACTS", problem: problem(cause) })?
-        })
+        let failed =
+            |cause| Error::setting("SANDBOX_E2E_ARTIFACTS", format!("cannot write to {}: {cause}", folder.display()));
+        Ok(Self { span, ..opened.map_err(failed)? })
     }
 
     /// Continues the files of a dead process, after an empty line in case its last line is incomplete.
