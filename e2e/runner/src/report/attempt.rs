@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use sandbox_harness::invariants::{self, Verdict};
 use sandbox_harness::timeline::{Outcome, Timeline, What};
 use sandbox_harness_core::model::timeline::describe::last_call;
-use sandbox_harness_core::store::run_folder::{Header, MOST_MESSAGE_BYTES, discard_evidence, read_timeline};
+use sandbox_harness_core::store::run_folder::{Header, MOST_MESSAGE_BYTES, read_timeline};
 use sandbox_harness_core::util::text::shorten;
 use serde::Serialize;
 
@@ -89,10 +89,9 @@ impl Attempt {
 
         let count = attempts.iter().filter(|attempt| attempt.message.is_some()).count();
         let room = (MOST_FOR_MESSAGES / count.max(1)).clamp(LEAST_FOR_A_MESSAGE, MOST_MESSAGE_BYTES);
-        attempts
-            .iter_mut()
-            .flat_map(|attempt| &mut attempt.message)
-            .for_each(|text| *text = shorten(text, room).into());
+        for text in attempts.iter_mut().flat_map(|attempt| &mut attempt.message) {
+            *text = shorten(text, room).into();
+        }
         attempts.sort_by_key(|attempt| (attempt.standing, attempt.violations.is_empty(), attempt.header.began));
         attempts
     }
@@ -165,19 +164,14 @@ impl Attempt {
     pub fn duration(&self) -> Duration {
         self.ended().duration_since(self.header.began).unwrap_or_default()
     }
-
-    pub fn discard_evidence(&self) {
-        discard_evidence(&self.folder);
-    }
 }
 
 /// The tests that failed and then passed on a retry.
 pub fn flaky(attempts: &[Attempt]) -> Vec<Flaky> {
     let mut tests = BTreeMap::<_, Vec<_>>::new();
-    attempts
-        .iter()
-        .filter(|attempt| attempt.counts)
-        .for_each(|attempt| tests.entry(&attempt.header.rerun).or_default().push(attempt));
+    for attempt in attempts.iter().filter(|attempt| attempt.counts) {
+        tests.entry(&attempt.header.rerun).or_default().push(attempt);
+    }
     let flaky = |attempts: Vec<&Attempt>| {
         let count = |wanted| attempts.iter().filter(|attempt| attempt.standing == wanted).count();
         let failed = count(Standing::Retried);

@@ -88,12 +88,8 @@ impl Findings {
         path.exists().then(|| read_versioned(&path)).transpose()
     }
 
-    /// Replaces the file whole, so that a kill never leaves half of one.
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let (path, next) = (folder.join(FILE), folder.join(".findings.json.new"));
-        let text = serde_json::to_string_pretty(self)? + "\n";
-        let saved = std::fs::write(&next, text).and_then(|()| std::fs::rename(next, &path));
-        saved.with_context(|| format!("could not write {}", path.display()))
+        super::save_json(folder, FILE, self)
     }
 
     pub fn new_findings(&self) -> usize {

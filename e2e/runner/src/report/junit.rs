@@ -34,13 +34,10 @@ pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Finding
         case.set_time(attempt.duration());
         suite.add_test_case(case);
     }
-    let problems = [vec![format!("the run {}", summary.verdict())], summary.leaks.clone(), summary.errors.clone()]
-        .concat()
-        .join("\n");
-    suite.add_test_case(TestCase::new(
-        "the run as a whole",
-        outcome((summary.status != Some(status::CLEAN)).then_some(&problems)),
-    ));
+    let verdict = format!("the run {}", summary.verdict());
+    let problems = [&[verdict], &*summary.leaks, &*summary.errors].concat().join("\n");
+    let failure = (summary.status != Some(status::CLEAN)).then_some(problems.as_str());
+    suite.add_test_case(TestCase::new("the run as a whole", outcome(failure)));
 
     let mut report = Report::new(format!("run {}", summary.run));
     report.add_test_suite(suite);

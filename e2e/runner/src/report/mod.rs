@@ -11,11 +11,14 @@ pub mod rerun;
 pub mod summary;
 mod swimlane;
 
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::store::run_folder::discard_evidence;
+use serde::Serialize;
 
 use self::attempt::{Attempt, Standing};
 use self::findings::Findings;
@@ -42,10 +45,9 @@ impl<'a> Report<'a> {
     pub fn complete(&self, summary: &mut Summary) -> Result<PathBuf> {
         // A leak may be the work of any test, even one that passed.
         if summary.leaks.is_empty() && !summary.sandboxes.incomplete {
-            self.attempts
-                .iter()
-                .filter(|attempt| attempt.standing == Standing::Passed)
-                .for_each(Attempt::discard_evidence);
+            for passed in self.attempts.iter().filter(|attempt| attempt.standing == Standing::Passed) {
+                discard_evidence(&passed.folder);
+            }
         }
         summary.explored = Findings::load(self.folder)?.as_ref().map(Findings::headline);
         summary.save(self.folder)?;
@@ -53,7 +55,22 @@ impl<'a> Report<'a> {
     }
 
     pub fn render(&self, summary: &Summary) -> Result<PathBuf> {
-        render(self.folder, summary, &self.attempts)
+        let save = |name: &str, text: String| {
+            let path = self.folder.join(name);
+            fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
+        };
+        let findings = Findings::load(self.folder)?;
+        let view = page::view(self.folder, summary, &self.attempts, findings.as_ref());
+        save("junit.xml", junit::render(summary, &self.attempts, findings.as_ref())?)?;
+        let page = save("report.html", page::html(&view)?)?;
+        if let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") {
+            let append = || -> Result<()> {
+                let mut file = File::options().create(true).append(true).open(&path)?;
+                Ok(file.write_all(page::markdown(&view)?.as_bytes())?)
+            };
+            append().with_context(|| format!("GITHUB_STEP_SUMMARY: cannot write to {}", path.display()))?;
+        }
+        Ok(page)
     }
 
     /// What the terminal says about each test that did not pass.
@@ -85,22 +102,10 @@ fn tally(attempts: &[Attempt]) -> Tests {
     }
 }
 
-fn render(folder: &Path, summary: &Summary, attempts: &[Attempt]) -> Result<PathBuf> {
-    let save = |name: &str, text: String| {
-        let path = folder.join(name);
-        std::fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
-    };
-    let findings = Findings::load(folder)?;
-    let view = page::View::new(folder, summary, attempts, findings.as_ref());
-    save("junit.xml", junit::render(summary, attempts, findings.as_ref())?)?;
-    let page = save("report.html", view.html()?)?;
-    if let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") {
-        let appended = std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(&path)
-            .and_then(|mut file| file.write_all(view.markdown().map_err(std::io::Error::other)?.as_bytes()));
-        appended.with_context(|| format!("GITHUB_STEP_SUMMARY: cannot write to {}", path.display()))?;
-    }
-    Ok(page)
+/// Replaces the file `name` whole, so that a kill never leaves half of one.
+fn save_json(folder: &Path, name: &str, value: &impl Serialize) -> Result<()> {
+    let (path, next) = (folder.join(name), folder.join(format!(".{name}.new")));
+    let text = serde_json::to_string_pretty(value)? + "\n";
+    let saved = fs::write(&next, text).and_then(|()| fs::rename(next, &path));
+    saved.with_context(|| format!("could not write {}", path.display()))
 }

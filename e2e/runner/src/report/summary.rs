@@ -127,12 +127,8 @@ impl Summary {
         Self { format: FORMAT, began: Some(SystemTime::now()), ..Self::default() }
     }
 
-    /// Replaces the file whole, so that a kill never leaves half of one.
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let (path, next) = (folder.join(FILE), folder.join(".summary.json.new"));
-        let saved = std::fs::write(&next, serde_json::to_string_pretty(self)? + "\n")
-            .and_then(|()| std::fs::rename(next, &path));
-        saved.with_context(|| format!("could not write {}", path.display()))
+        super::save_json(folder, FILE, self)
     }
 
     /// Returns an empty summary if the file is missing, as after a plain `cargo test`, or is incomplete.
@@ -171,8 +167,7 @@ impl Summary {
     pub fn describe_tests(&self) -> String {
         let counted = format!("{}, of those that used the harness", self.tests);
         match self.command_status {
-            _ if self.explored.is_some() => counted,
-            Some(status @ 1..) if self.tests.passed == self.tests.total => {
+            Some(status @ 1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
                 format!("{counted}; the command failed with status {status} for another reason, which its output gives")
             }
             _ => counted,

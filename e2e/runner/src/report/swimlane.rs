@@ -37,9 +37,9 @@ struct Bar {
 /// A moment, drawn as a line across every row.
 #[derive(Serialize)]
 pub struct Mark {
-    pub x: f64,
-    pub label: String,
-    pub title: String,
+    x: f64,
+    label: String,
+    title: String,
 }
 
 impl Swimlane {
@@ -53,12 +53,10 @@ impl Swimlane {
         }
         let mut faults = Vec::new();
         for event in history {
-            let mark =
-                |label: &str, title: &str| Mark { x: axis.x(event.at), label: label.into(), title: title.into() };
             match &event.what {
-                What::Leaked { why } => marks.push(mark("leak", why)),
-                What::Stuck { why } => marks.push(mark("stuck", why)),
-                What::Fault { fault, detail } => faults.push(mark(fault, detail)),
+                What::Leaked { why } => marks.push(axis.mark(event.at, "leak", why)),
+                What::Stuck { why } => marks.push(axis.mark(event.at, "stuck", why)),
+                What::Fault { fault, detail } => faults.push(axis.mark(event.at, fault, detail)),
                 _ => {}
             }
         }
@@ -79,10 +77,14 @@ impl Track {
 }
 
 impl Axis {
-    fn bar(self, from: SystemTime, until: Option<SystemTime>, class: String, label: String, title: String) -> Bar {
+    pub fn mark(self, at: SystemTime, label: &str, title: &str) -> Mark {
+        Mark { x: self.x(at), label: label.into(), title: title.into() }
+    }
+
+    fn bar(self, from: SystemTime, until: Option<SystemTime>, class: &str, label: String, title: String) -> Bar {
         let x = self.x(from);
         let width = hundredths((self.x(until.unwrap_or(self.until)) - x).max(0.0));
-        Bar { x, width, room: width, class, label, title }
+        Bar { x, width, room: width, class: class.into(), label, title }
     }
 }
 
@@ -96,7 +98,7 @@ fn writes(history: &[&Event], axis: Axis) -> Vec<Bar> {
         What::Request { verb, status, .. } if !matches!(verb.as_str(), "get" | "list") => {
             let class = if matches!(status, Some(200..300)) { "write" } else { "bad" };
             let label = format!("{verb} {}", status.map_or("lost".into(), |status| status.to_string()));
-            Some(axis.bar(event.at, Some(event.at), class.into(), label, event.what.to_string()))
+            Some(axis.bar(event.at, Some(event.at), class, label, event.what.to_string()))
         }
         _ => None,
     };
@@ -118,7 +120,7 @@ fn calls(history: &[&Event], axis: Axis) -> Vec<Bar> {
                 None => ("bad", "never returned".into()),
             };
             let label = command.split(' ').nth(2).unwrap_or_default();
-            Some(axis.bar(event.at, until, class.into(), label.into(), format!("{command}\n{ending}")))
+            Some(axis.bar(event.at, until, class, label.into(), format!("{command}\n{ending}")))
         }
         _ => None,
     };
@@ -143,7 +145,7 @@ fn phases(history: &[&Event], axis: Axis) -> Vec<Bar> {
             "Stopped" | "Completed" | "Suspended" => "idle",
             _ => "busy",
         };
-        Some(axis.bar(*at, until, class.into(), phase.clone(), format!("the gateway said {phase}")))
+        Some(axis.bar(*at, until, class, phase.clone(), format!("the gateway said {phase}")))
     };
     changes.iter().enumerate().filter_map(bar).collect()
 }
@@ -161,13 +163,8 @@ fn pods<'a>(history: &[&'a Event], axis: Axis) -> BTreeMap<&'a str, Vec<Bar>> {
             _ if detail.starts_with("Running") => "pod",
             _ => "busy",
         };
-        rows.entry(name.as_str()).or_default().push(axis.bar(
-            event.at,
-            until,
-            class.into(),
-            uid.chars().take(8).collect(),
-            event.what.to_string(),
-        ));
+        let bar = axis.bar(event.at, until, class, uid.chars().take(8).collect(), event.what.to_string());
+        rows.entry(name.as_str()).or_default().push(bar);
     }
     rows
 }
