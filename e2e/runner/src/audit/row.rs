@@ -25,11 +25,10 @@ pub enum RowVerdict {
 
 impl fmt::Display for RowVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&if *self == Self::WouldRemove {
-            "would remove".into()
-        } else {
-            format!("{self:?}").to_lowercase()
-        })
+        match self {
+            Self::WouldRemove => f.write_str("would remove"),
+            one_word => f.write_str(&format!("{one_word:?}").to_lowercase()),
+        }
     }
 }
 

@@ -47,9 +47,9 @@ impl Sweep<'_> {
         if !self.dry_run {
             self.inventory.cli.clone()?;
         }
-        self.only
-            .filter(|run| runs.status(run) == OwnerStatus::NoLease)
-            .map_or(Ok(()), |run| self.check_has_no_lease(run))?;
+        if let Some(run) = self.only.filter(|run| runs.status(run) == OwnerStatus::NoLease) {
+            self.check_has_no_lease(run)?;
+        }
         let cluster = &self.inventory.cluster;
         let dead: Vec<_> =
             runs.with_status(OwnerStatus::Dead).filter(|run| self.acts_on(run, OwnerStatus::Dead)).cloned().collect();
@@ -64,12 +64,8 @@ impl Sweep<'_> {
                 rows.iter().filter(|row| matches!(row.verdict, RowVerdict::Spared | RowVerdict::Failed)),
             );
             let theirs = others.iter().filter(|found| found.item.noun == noun && found.owner.run.is_some());
-            unfinished.extend(
-                theirs
-                    .clone()
-                    .filter(|found| user_of(found, &staying).is_some())
-                    .flat_map(|found| found.owner.run.clone()),
-            );
+            let needed = theirs.clone().filter(|found| user_of(found, &staying).is_some());
+            unfinished.extend(needed.flat_map(|found| found.owner.run.clone()));
             let swept = parallel(theirs, |found| self.sweep_one(found, &staying));
             rows.extend(swept);
         }
@@ -91,13 +87,9 @@ impl Sweep<'_> {
         if self.dry_run || rows.iter().any(|row| row.verdict == RowVerdict::Failed) {
             return Ok(Default::default());
         }
-        let (inventory, (mut removed, mut left)) = (self.inventory, (Vec::new(), Vec::new()));
-        for outcome in abandoned::finish(
-            &inventory.backends,
-            &inventory.cli.clone()?,
-            inventory.settings().leased_run.as_ref(),
-            self.only,
-        )? {
+        let (cli, own_run) = (self.inventory.cli.clone()?, self.inventory.settings().leased_run.as_ref());
+        let (mut removed, mut left) = (Vec::new(), Vec::new());
+        for outcome in abandoned::finish(&self.inventory.backends, &cli, own_run, self.only)? {
             match outcome {
                 Ok(name) => removed.push(name),
                 Err(error) => left.push(error.to_string()),

@@ -7,13 +7,7 @@ use crate::lane::checks::Checks;
 use crate::lane::{Plan, Target};
 use crate::sys::{status, ui};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    target: Target,
-}
-
-pub fn main(Arguments { target }: Arguments) -> Result<u8> {
+pub fn main(target: Target) -> Result<u8> {
     let environment = Environment::default();
     let plan = Plan::new(target, &environment)?;
     let checks = Checks::make(&plan, &environment, true);

@@ -74,7 +74,7 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
         // The simulator slows its steps down so that `races` can hit them. Here the faults do that.
         environment.set("SANDBOX_SIM_SLOW_STEP", "0s");
     }
-    crate::run::main_in(environment, target, own_command(options.for_lane(lane))?)
+    crate::run::main(environment, target, own_command(options.for_lane(lane))?)
 }
 
 /// Every case's sandbox goes, and a resource that the gateway lost is a finding, not a failed removal.
@@ -148,12 +148,8 @@ pub fn duration(text: &str) -> Result<Duration> {
 fn describe(findings: &Findings) -> String {
     let mut lines = Vec::new();
     for finding in &findings.findings {
-        lines.push(format!(
-            "{}{}\n  {}\n",
-            finding.id,
-            if finding.known { " (known)" } else { "" },
-            finding.describe()
-        ));
+        let known = if finding.known { " (known)" } else { "" };
+        lines.push(format!("{}{known}\n  {}\n", finding.id, finding.describe()));
         // A race may not show again, so its events are the evidence.
         if findings.rounds.is_some() {
             let events = Timeline::from_iter(finding.timeline.iter().cloned());
@@ -162,10 +158,7 @@ fn describe(findings: &Findings) -> String {
     }
     lines.extend(findings.remarks());
     lines.extend(findings.errors.iter().map(|error| format!("error: {error}")));
-    lines.push(format!(
-        "{}{}",
-        findings.headline(),
-        if findings.simulated { ", on the simulated gateway" } else { "" }
-    ));
+    let place = if findings.simulated { ", on the simulated gateway" } else { "" };
+    lines.push(findings.headline() + place);
     lines.join("\n")
 }

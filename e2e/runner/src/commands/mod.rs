@@ -53,7 +53,7 @@ enum Command {
     /// Remove what dead runs have left
     Sweep(sweep::Arguments),
     /// Check what a lane needs, and say how to get what is missing
-    Doctor(doctor::Arguments),
+    Doctor(crate::lane::Target),
     /// Write a run's report.html, even if the run was killed
     Report(report::Arguments),
     /// Print a completion script
@@ -108,7 +108,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Explore(arguments) => explore::main(arguments)?,
         Command::Audit(arguments) => audit::main(arguments)?,
         Command::Sweep(arguments) => sweep::main(arguments)?,
-        Command::Doctor(arguments) => doctor::main(arguments)?,
+        Command::Doctor(target) => doctor::main(target)?,
         Command::Report(arguments) => report::main(arguments)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

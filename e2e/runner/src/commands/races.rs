@@ -53,7 +53,7 @@ pub struct Options {
 }
 
 pub fn main(Arguments { target, flags }: Arguments) -> Result<u8> {
-    crate::run::main_in(explore::environment(), target, own_command(flags.for_lane(target.lane()?))?)
+    crate::run::main(explore::environment(), target, own_command(flags.for_lane(target.lane()?))?)
 }
 
 pub fn hunt(Options { flags, simulated }: Options) -> Result<u8> {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use sandbox_harness_core::clients::environment::Environment;
 
 use crate::lane::Target;
 use crate::sys::tool::own_command;
@@ -17,5 +18,6 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { target, command }: Arguments) -> Result<u8> {
-    crate::run::main(target, if command.is_empty() { own_command(["scenarios"])? } else { command })
+    let command = if command.is_empty() { own_command(["scenarios"])? } else { command };
+    crate::run::main(Environment::default(), target, command)
 }

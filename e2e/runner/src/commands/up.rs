@@ -41,11 +41,8 @@ pub fn main(Arguments { target, idle }: Arguments) -> Result<u8> {
         let mut unfinished = lane.tear_down();
         unfinished.errors.splice(..0, Some(error).filter(|error| !error.is::<Interrupted>()));
         report_unfinished(&unfinished);
-        return Ok(if matches!(interrupt::reason(), Some(Interrupted::By(_))) {
-            status::INTERRUPTED
-        } else {
-            status::UNKNOWN
-        });
+        let by_signal = matches!(interrupt::reason(), Some(Interrupted::By(_)));
+        return Ok(if by_signal { status::INTERRUPTED } else { status::UNKNOWN });
     }
     let run = lane.run.clone();
     lane.let_go();

@@ -114,22 +114,14 @@ impl Helm {
             return Ok(());
         };
         let found = format!("namespace {namespace} already has a Helm release named {RELEASE}");
-        let (status, driver) = (stored.label("status").unwrap_or_default(), stored.kind == CONFIG_MAP);
+        let status = stored.label("status").unwrap_or_default();
         let why = match status {
             "deployed" => bail!("{found}\n  {spared}; {attach}"),
             "failed" | "uninstalled" => "",
             _ => ": Helm was interrupted, or is still at work",
         };
-        let driver = if driver { "HELM_DRIVER=configmap " } else { "" };
-        let remove = shell_line([
-            "helm",
-            "uninstall",
-            RELEASE,
-            "--kube-context",
-            self.cluster.context(),
-            "--namespace",
-            namespace,
-        ]);
+        let driver = if stored.kind == CONFIG_MAP { "HELM_DRIVER=configmap " } else { "" };
+        let remove = uninstall_command(self.cluster.context(), namespace);
         bail!("{found}, in the state {status}{why}\n  {spared}; if nobody needs it, run: {driver}{remove}")
     }
 
@@ -149,6 +141,11 @@ impl Helm {
         latest.extend(revisions.into_iter().map(|stored| (stored.label("name").map(String::from), stored)));
         Ok(latest.into_values().collect())
     }
+}
+
+/// The command with which a user can uninstall the gateway's release.
+pub fn uninstall_command(context: &str, namespace: &str) -> String {
+    shell_line(["helm", "uninstall", RELEASE, "--kube-context", context, "--namespace", namespace])
 }
 
 fn revision(stored: &Object) -> u32 {

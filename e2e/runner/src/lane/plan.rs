@@ -62,7 +62,13 @@ impl Plan {
                 bail!("the {lane} lane needs {CONTEXT}; the current context is never used unasked")
             }
         };
-        let faults = wants_faults(target.faults, gateway, environment)?;
+        let faults = environment.flag("SANDBOX_E2E_FAULTS")? || target.faults;
+        ensure!(
+            !faults || gateway != G::Running,
+            "the attach lane cannot place faults (explore, --faults or SANDBOX_E2E_FAULTS): they kill the gateway and \
+             reroute its requests, and that is done only to a gateway that the lane itself started. Use --lane local, \
+             kind, k3s, kubernetes or openshift"
+        );
         Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults })
     }
 
@@ -71,16 +77,4 @@ impl Plan {
         let api = self.api.map(|api| format!("--sandbox-api={api}"));
         api.into_iter().chain(self.faults.then(|| "--faults".into())).collect()
     }
-}
-
-/// Whether the `--faults` flag or its variable asks for the interposer.
-fn wants_faults(flag: bool, gateway: GatewaySource, environment: &Environment) -> Result<bool> {
-    let wanted = environment.flag("SANDBOX_E2E_FAULTS")? || flag;
-    ensure!(
-        !wanted || gateway != GatewaySource::Running,
-        "the attach lane cannot place faults (explore, --faults or SANDBOX_E2E_FAULTS): they kill the gateway and \
-         reroute its requests, and that is done only to a gateway that the lane itself started. Use --lane local, \
-         kind, k3s, kubernetes or openshift"
-    );
-    Ok(wanted)
 }

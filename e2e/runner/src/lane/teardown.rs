@@ -13,7 +13,7 @@ use sandbox_harness_core::util::threads::lock;
 use super::cluster::namespace;
 use super::gateway::openshift;
 use super::state::{LaneRecord, TeardownStep, in_cluster};
-use super::{ClusterSource, LaneHandle, RELEASE, Spared};
+use super::{ClusterSource, LaneHandle, RELEASE, Spared, helm};
 use crate::sys::ui;
 
 /// What a teardown could not do.
@@ -55,9 +55,7 @@ impl TeardownStep {
                 Some(namespace) => delete(&["-n", namespace, "rolebinding", &openshift::binding_name(run)]),
                 None => delete(&["clusterrolebinding", &openshift::binding_name(run)]),
             },
-            Self::Release(_) => {
-                shell_line(["helm", "uninstall", RELEASE, "--kube-context", context, "--namespace", namespace])
-            }
+            Self::Release(_) => helm::uninstall_command(context, namespace),
         };
         format!("{command}  # {}", self.describe(run))
     }

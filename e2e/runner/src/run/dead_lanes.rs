@@ -95,7 +95,7 @@ impl LaneSweep<'_> {
         let mut rows = Vec::new();
         for (folder, record) in LaneFolder::list(self.environment)? {
             if wanted(&record) && self.covers(&record.run) && !folder.has_owner() {
-                let row = self.remove(&record, || takedown::on_this_machine(folder, self.environment));
+                let row = self.remove(&record, || takedown::stop(folder, false, self.environment));
                 rows.extend(Some(row).filter(|_| !record.undo.is_empty()));
             }
         }

@@ -17,7 +17,7 @@ const MOST_LISTED: usize = 10;
 /// Prints what a teardown could not do, and returns the exit status for that.
 pub fn report_unfinished(unfinished: &Unfinished) -> u8 {
     unfinished.errors.iter().for_each(ui::error);
-    list("To remove what is left:", &unfinished.by_hand);
+    list_by_hand(&unfinished.by_hand);
     if unfinished.errors.is_empty() { status::CLEAN } else { status::UNKNOWN }
 }
 
@@ -77,8 +77,9 @@ fn status_of(summary: &Summary) -> u8 {
     }
 }
 
-pub fn list(title: &str, lines: &[String]) {
-    if !lines.is_empty() {
-        ui::say(format_args!("{title}\n  {}", lines.join("\n  ")));
+/// Prints the commands that finish a teardown, if there are any.
+pub fn list_by_hand(commands: &[String]) {
+    if !commands.is_empty() {
+        ui::say(format_args!("To remove what is left:\n  {}", commands.join("\n  ")));
     }
 }

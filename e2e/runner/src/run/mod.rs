@@ -18,13 +18,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::redact::redact_arguments;
 
 pub use self::ending::report_unfinished;
-use self::ending::{list, report_and_summarise};
+use self::ending::{list_by_hand, report_and_summarise};
 use self::heartbeat::Heartbeat;
 use self::relay::Relay;
 use self::sweeper::Sweeper;
@@ -38,12 +37,7 @@ use crate::sys::ui;
 /// The idle time of a lane that stays up only because other runs have attached to it.
 const AFTER_OTHER_RUNS: Duration = Duration::from_secs(5);
 
-pub fn main(target: Target, command: Vec<OsString>) -> Result<u8> {
-    main_in(Environment::default(), target, command)
-}
-
-/// Like [`main`], for a subcommand that changes some settings first.
-pub fn main_in(mut environment: Environment, target: Target, command: Vec<OsString>) -> Result<u8> {
+pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>) -> Result<u8> {
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::new(target, &environment)?;
@@ -119,7 +113,7 @@ impl Run {
         if let Some((lane, reason)) = standing {
             ui::say(format_args!("The lane stays up for {reason}.\n{}", lane.instructions()));
         }
-        list("To remove what is left:", &by_hand);
+        list_by_hand(&by_hand);
         Ok(status)
     }
 
@@ -157,7 +151,7 @@ impl Run {
             return lane.start_holder(AFTER_OTHER_RUNS).map(|()| Some(user));
         }
         // A stray `keep()` must not leave a control plane running on a CI machine.
-        let is_wanted = Settings::read(lane.environment.clone())?.keep_failed || std::io::stderr().is_terminal();
+        let is_wanted = lane.settings()?.keep_failed || std::io::stderr().is_terminal();
         if plan.gateway == GatewaySource::Simulator && (!is_wanted || interrupt::reason().is_some()) {
             ui::warn("the kept sandboxes go with the local lane; to look at them, run `sandbox-e2e up` first");
             return Ok(None);

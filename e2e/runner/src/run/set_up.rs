@@ -5,7 +5,7 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 
 use super::dead_lanes;
-use super::ending::list;
+use super::ending::list_by_hand;
 use crate::lane::{LaneHandle, Plan, checks};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::{status, ui};
@@ -31,7 +31,7 @@ pub fn listen(remaining_steps: impl Fn() -> Vec<String> + Send + 'static) -> Res
     };
     interrupt::listen(announce, move || {
         ui::say("sandbox-e2e: not waiting any longer; the cleanup goes on in the background");
-        list("To remove what is left:", &remaining_steps());
+        list_by_hand(&remaining_steps());
         std::process::exit(status::INTERRUPTED.into());
     })
 }

@@ -33,12 +33,7 @@ pub fn after_owner(path: &Path) -> Result<Unfinished> {
     let folder = LaneFolder::open(path)?;
     background::report_ready();
     folder.outlive_owner()?;
-    on_this_machine(folder, &Environment::default())
-}
-
-/// Carries out the remaining undo steps of a lane whose owner has died.
-pub fn on_this_machine(folder: LaneFolder, environment: &Environment) -> Result<Unfinished> {
-    stop(folder, false, environment)
+    stop(folder, false, &Environment::default())
 }
 
 /// Stops the lane's holder if it has one, and carries out the remaining undo steps. Only `force` does so

@@ -60,11 +60,6 @@ impl Tool {
         Self { timeout, ..self }
     }
 
-    /// The command as a user would type it.
-    pub fn line(&self) -> String {
-        shell_line([self.command.get_program()].into_iter().chain(self.command.get_args()))
-    }
-
     /// Returns its stdout. A failure quotes the end of what it printed.
     pub fn run(self) -> Result<String> {
         self.run_while(|| Ok(()))
@@ -73,7 +68,8 @@ impl Tool {
     /// Like [`run`](Self::run), but ends the program as soon as `check` fails, and returns that error.
     pub fn run_while(self, mut check: impl FnMut() -> Result<()>) -> Result<String> {
         interrupt::check()?;
-        let (line, deadline) = (self.line(), Deadline::after(self.timeout));
+        let line = shell_line([self.command.get_program()].into_iter().chain(self.command.get_args()));
+        let deadline = Deadline::after(self.timeout);
         let mut process = Process::spawn(self.command).with_context(|| format!("could not run `{line}`"))?;
         let _reaper = Reaper::ending_group(process.group())?;
         let mut checked = Ok(());
@@ -118,11 +114,8 @@ impl Server {
     /// Fails, with the end of its log, if it has exited.
     pub fn check(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
-        bail!(
-            "{} exited ({status})\n  {}",
-            self.log.file_stem().unwrap_or_default().display(),
-            last_lines(&self.output())
-        )
+        let said = last_lines(&self.output());
+        bail!("{} exited ({status})\n  {said}", self.log.file_stem().unwrap_or_default().display())
     }
 
     pub fn output(&self) -> String {
@@ -166,16 +159,9 @@ pub fn until<T>(awaited: &str, timeout: Duration, mut ready: impl FnMut() -> Res
     Err(deadline.missed(awaited).into())
 }
 
-/// Loopback ports that are free just now.
-pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    // Each stays bound until all are chosen, so that they differ.
-    let (mut ports, mut listeners) = ([0; N], Vec::new());
-    for port in &mut ports {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        *port = listener.local_addr()?.port();
-        listeners.push(listener);
-    }
-    Ok(ports)
+/// A loopback port that is free just now.
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 /// This program's path. It is read only once, because Linux renames it when a build replaces the file.

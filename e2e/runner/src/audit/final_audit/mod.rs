@@ -226,12 +226,8 @@ impl<'a> FinalAudit<'a> {
     /// released, to tell the next sweep what is kept and what to try again.
     pub fn close_lease(&self, lease: &Lease) -> Result<()> {
         let (cluster, namespace) = (&self.inventory.cluster, &self.inventory.settings().namespace);
-        let left: Vec<_> = self
-            .result
-            .claims
-            .iter()
-            .filter(|claim| claim.is_open() || claim.state == State::Kept && claim.id.is_some())
-            .collect();
+        let remains = |claim: &&Claim| claim.is_open() || claim.state == State::Kept && claim.id.is_some();
+        let left: Vec<_> = self.result.claims.iter().filter(remains).collect();
         let is_left = |undo: &&Undo| undo.as_claim().is_some_and(|claim| !claim.is_gone());
         let undos: Vec<_> = self.undos.iter().filter(is_left).collect();
 

@@ -10,7 +10,7 @@ use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
 use crate::lane::{CRD, LaneHandle, SandboxApi};
-use crate::sys::tool::{free_ports, until};
+use crate::sys::tool::{free_port, until};
 use crate::sys::ui;
 
 const CONTEXT: &str = "sandbox-e2e-local";
@@ -41,10 +41,10 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi) -> Result<()> {
         start_api_server(lane)
     })?;
     ui::step(&format!("serve the Sandbox API as {api}"), || {
-        cluster
-            .create(Kind::NAMESPACE, json!({ "metadata": { "name": lane.settings()?.namespace } }))
-            .map(drop)
-            .or_else(|error| if error.http_status() == Some(409) { Ok(()) } else { Err(error) })?;
+        match cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": lane.settings()?.namespace } })) {
+            Err(error) if error.http_status() != Some(409) => return Err(error.into()),
+            _ => {}
+        }
         serve_sandboxes(&cluster, api)?;
         // It starts last, so that its garbage collector already sees the Sandbox kind.
         let manager = lane.tool("kube-controller-manager").args([
@@ -60,7 +60,7 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi) -> Result<()> {
 }
 
 fn start_api_server(lane: &mut LaneHandle) -> Result<Cluster> {
-    let [api] = free_ports()?;
+    let api = free_port()?;
     write_credentials(lane, api)?;
 
     let etcd = lane.tool("etcd").args([

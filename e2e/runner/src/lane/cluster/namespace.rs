@@ -19,7 +19,7 @@ pub fn ensure(lane: &LaneHandle, name: &str) -> Result<()> {
         })?,
         Ok(Some(_)) => return Ok(()),
         // A user who may use a namespace need not be allowed to read it.
-        Err(error) if error.http_status() == Some(403) => {
+        Err(error) if error.is_forbidden() => {
             ui::warn(format_args!("assuming that namespace {name} exists: {error}"));
             return Ok(());
         }

@@ -10,7 +10,7 @@ use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 
 use crate::lane::{CONFIG_MAP, LaneHandle, Provider, TeardownStep};
-use crate::sys::tool::{Tool, free_ports};
+use crate::sys::tool::{Tool, free_port};
 use crate::sys::ui;
 
 /// Includes pulling the node image.
@@ -41,7 +41,7 @@ impl Provider {
             ),
             Self::K3d => {
                 // By default its kubeconfig names 0.0.0.0, which clients reach through HTTPS_PROXY.
-                let [port] = free_ports()?;
+                let port = free_port()?;
                 let create = tool()
                     .args(["cluster", "create", &name, "--wait", "--timeout", "10m"])
                     .args(["--api-port", &format!("127.0.0.1:{port}")])

@@ -27,6 +27,12 @@ struct Placed {
     lifted: watch::Sender<()>,
 }
 
+impl Placed {
+    fn strike(&self) -> Strike {
+        Strike { fault: self.fault, shared: self.shared, point: self.point.clone(), lifted: self.lifted.subscribe() }
+    }
+}
+
 struct Struck {
     at: Instant,
     /// The number of the latest watch then. A later one is a new connection, and gets its events.
@@ -79,8 +85,7 @@ impl PlacedFaults {
             // Of two faults at one point, the second waits for the gateway's next try.
             if placed.seen >= placed.point.position() && strike.is_none() {
                 placed.struck = Some(Struck { at: Instant::now(), latest_watch: self.latest_watch, kills: self.kills });
-                let Placed { fault, shared, .. } = *placed;
-                strike = Some(Strike { fault, shared, point: placed.point.clone(), lifted: placed.lifted.subscribe() });
+                strike = Some(placed.strike());
             }
         }
         strike
@@ -93,12 +98,7 @@ impl PlacedFaults {
             matches!(placed.fault, Fault::KillBefore | Fault::KillAfter)
                 && placed.struck.as_ref().is_some_and(|struck| struck.kills == self.kills)
         })?;
-        Some(Strike {
-            fault: placed.fault,
-            shared: true,
-            point: placed.point.clone(),
-            lifted: placed.lifted.subscribe(),
-        })
+        Some(Strike { shared: true, ..placed.strike() })
     }
 
     /// Notes that the gateway is being killed. Later requests are its successor's.

@@ -52,7 +52,7 @@ pub async fn relay(
 
     let (head, upstream) = response.into_parts();
     let (sender, mut receiver) = mpsc::channel(16);
-    let number = lock(&interposer.faults).open_watch();
+    let number = interposer.faults().open_watch();
     tokio::spawn(Watch { interposer, about, number, sender, held: HashMap::new(), version: None }.run(upstream));
     let frames = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
     Ok(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
@@ -107,7 +107,7 @@ impl Watch {
         let owner = lock(&self.interposer.directory).owner_of_object(resource, namespace, &object);
         if let Some(sandbox) = owner {
             let strike = self.interposer.reach(&sandbox, &Point::event(resource));
-            if self.held.contains_key(&sandbox) || lock(&self.interposer.faults).holds_events(&sandbox, self.number) {
+            if self.held.contains_key(&sandbox) || self.interposer.faults().holds_events(&sandbox, self.number) {
                 self.held.entry(sandbox).or_default().push(line);
                 return match strike {
                     Some(strike) if strike.fault == Fault::CutWatch && !strike.shared => {
@@ -124,7 +124,7 @@ impl Watch {
     /// Delivers the events that no fault holds any longer, or `all` of them.
     async fn release(&mut self, all: bool) -> io::Result<()> {
         let due: Vec<_> = {
-            let faults = lock(&self.interposer.faults);
+            let faults = self.interposer.faults();
             self.held.extract_if(|sandbox, _| all || !faults.holds_events(sandbox, self.number)).collect()
         };
         for line in due.into_iter().flat_map(|(_, lines)| lines) {

@@ -33,23 +33,23 @@ pub fn create(cluster: Cluster, record: &LaneRecord, id: &RunId, duration: Durat
     let created = Lease::create(&cluster, &record.namespace, id, duration)
         .and_then(|lease| cluster.create(CONFIG_MAP, config_map).map(|_| lease));
     match created {
-        Ok(lease) => return Ok(Some(Renewal::start(cluster, lease))),
-        Err(error) if error.http_status() == Some(403) => {
+        Err(error) if error.is_forbidden() => {
             ui::warn(format_args!("if this machine vanishes, no other run can remove this lane: {error}"));
+            Ok(None)
         }
-        Err(error) => return Err(error.into()),
+        lease => Ok(Some(Renewal::start(cluster, lease?))),
     }
-    Ok(None)
 }
 
 /// Renews the Lease `id`, if that is still held.
 pub fn resume(cluster: Cluster, namespace: &str, id: &RunId) -> Result<Option<Renewal>> {
     match find_lease(&cluster, namespace, id) {
-        Ok(lease) => return Ok(lease.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease))),
-        Err(error) if error.http_status() == Some(403) => ui::warn(format_args!("the lane has no Lease: {error}")),
-        Err(error) => return Err(error.into()),
+        Err(error) if error.is_forbidden() => {
+            ui::warn(format_args!("the lane has no Lease: {error}"));
+            Ok(None)
+        }
+        lease => Ok(lease?.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease))),
     }
-    Ok(None)
 }
 
 pub fn save(cluster: &Cluster, record: &LaneRecord) -> Result<()> {
@@ -85,7 +85,7 @@ pub fn remove(cluster: &Cluster, record: &LaneRecord, warrant: &LaneWarrant, id:
     }
     match find_lease(cluster, &record.namespace, id) {
         // Then `create` could not make one either, and has warned.
-        Err(error) if error.http_status() == Some(403) => Ok(()),
+        Err(error) if error.is_forbidden() => Ok(()),
         lease => Ok(lease?.map_or(Ok(()), |lease| lease.delete(cluster))?),
     }
 }
