@@ -12,5 +12,6 @@ rules:
   # Secrets are left out, because this would open every one in the cluster. They are reported as not audited.
   - { apiGroups: [""], resources: [pods, persistentvolumeclaims, services], verbs: [list, watch] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
+  - { apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [list] }
   - { apiGroups: [""], resources: [pods/log], verbs: [get] }

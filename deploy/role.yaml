@@ -15,6 +15,7 @@ rules:
   # metadata, but RBAC cannot say so: leave `secrets` out if their data is not this user's to see.
   - { apiGroups: [""], resources: [persistentvolumeclaims, services, secrets], verbs: [list, watch] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
+  - { apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch] }
   # Without these, a failed test's evidence has no events or logs.
   - { apiGroups: [""], resources: [events], verbs: [list] }
   - { apiGroups: [""], resources: [pods/log], verbs: [get] }

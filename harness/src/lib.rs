@@ -43,8 +43,27 @@
 
 mod api;
 
+/// A test asserts the built-in invariants, or its own, at any point:
+///
+/// ```no_run
+/// use sandbox_harness::invariants::{self, Invariant, Violation};
+/// use sandbox_harness::timeline::What;
+///
+/// const PODS_NEVER_FINISH: Invariant = Invariant::new("pods-never-finish", |history| {
+///     let event = history.iter().find(|event| matches!(event.what, What::Pod { finished: true, .. }))?;
+///     Some(Violation::at(event, "a Pod finished"))
+/// });
+///
+/// # fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+/// fixture.assert(invariants::ALL)?;
+/// fixture.assert(&[PODS_NEVER_FINISH])?;
+/// # Ok(()) }
+/// ```
+///
 #[doc(inline)]
-pub use sandbox_harness_core::model::{invariants, timeline};
+pub use sandbox_harness_core::model::invariants;
+#[doc(inline)]
+pub use sandbox_harness_core::model::timeline;
 #[doc(inline)]
 pub use sandbox_harness_core::{Error, Leak, Output, Phase, Record, Result};
 

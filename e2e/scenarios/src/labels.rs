@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::try_join;
 use sandbox_harness::{Error, Fixture, Record, Result, SandboxGuard};
 
-use crate::{settle, unique};
+use crate::unique;
 
 pub async fn are_stored(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().label("env", "dev").label("example.com/team", "back-end_1.0").create().await?;
@@ -59,10 +59,8 @@ pub async fn an_invalid_value_is_refused(fixture: &Fixture) -> Result<()> {
 pub async fn survive_a_restart(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().label("env", "dev").create().await?;
 
-    settle(&sandbox).await?;
     sandbox.stop().await?;
     assert_eq!(sandbox.get().await?.labels, labels([("env", "dev")]));
-    settle(&sandbox).await?;
     sandbox.start().await?;
     assert_eq!(sandbox.get().await?.labels, labels([("env", "dev")]));
     Ok(())
@@ -73,7 +71,6 @@ pub async fn go_with_their_sandbox(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().label("team", &team).create().await?;
     assert_eq!(names(&fixture.list(&[("team", &team)]).await?), names_of([&sandbox]));
 
-    settle(&sandbox).await?;
     sandbox.delete().await?;
     assert_eq!(fixture.list(&[("team", &team)]).await?, []);
     Ok(())

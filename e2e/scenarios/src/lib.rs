@@ -1,6 +1,6 @@
 //! End-to-end scenarios for OpenShell sandboxes, one behaviour each.
 //!
-//! They hold on either generation of OpenShell, and share a gateway with anything else: each looks
+//! They hold on every supported release of OpenShell, and share a gateway with anything else: each looks
 //! only at its own sandboxes.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
@@ -13,12 +13,24 @@ mod network;
 mod restart;
 mod setup;
 
-use sandbox_harness::scenario::Scenario;
-use sandbox_harness::{Condition, Result, SandboxGuard, scenarios};
+use sandbox_harness::scenario::{self, Scenario};
+use sandbox_harness::{faults, scenarios};
 
-/// Every scenario. One that needs a setting that is missing is marked as ignored.
+/// Every scenario. One that the lane or the gateway cannot run is marked as ignored, with the reason.
 pub fn all() -> Vec<Scenario> {
-    let mut all = scenarios![
+    let contexts = ["OPENSHELL_E2E_KUBE_CONTEXT", "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE"];
+    let with_a_cluster = scenarios![setup::kubernetes_has_the_resource_and_its_pods];
+    let no_sessions = "needs exec, connect or upload, which this gateway's topology does not have";
+    [
+        without_sessions(),
+        only_if(contexts.into_iter().any(is_set), "needs OPENSHELL_E2E_KUBE_CONTEXT", with_a_cluster),
+        only_if(scenario::has_sessions(), no_sessions, with_sessions()),
+    ]
+    .concat()
+}
+
+fn without_sessions() -> Vec<Scenario> {
+    scenarios![
         labels::are_stored,
         labels::select_by_one,
         labels::select_by_several,
@@ -29,21 +41,26 @@ pub fn all() -> Vec<Scenario> {
         labels::survive_a_restart,
         labels::go_with_their_sandbox,
         lifecycle::reaches_ready,
+        lifecycle::stop_is_idempotent,
+        lifecycle::start_is_idempotent,
+        lifecycle::exec_is_refused_while_stopped,
+        lifecycle::delete_while_stopped,
+        lifecycle::delete_while_provisioning,
+        lifecycle::a_taken_name_is_refused,
+        lifecycle::a_name_is_reusable_after_delete,
+        lifecycle::concurrent_creates,
+    ]
+}
+
+fn with_sessions() -> Vec<Scenario> {
+    let anywhere = scenarios![
         lifecycle::exec_returns_both_streams,
         lifecycle::exec_returns_its_status,
         lifecycle::exec_keeps_arguments_whole,
         lifecycle::a_file_goes_up,
         lifecycle::a_file_comes_down,
         lifecycle::workspace_survives_a_restart,
-        lifecycle::stop_is_idempotent,
-        lifecycle::start_is_idempotent,
-        lifecycle::exec_is_refused_while_stopped,
-        lifecycle::delete_while_stopped,
-        lifecycle::delete_while_provisioning,
         lifecycle::main_exit_is_terminal,
-        lifecycle::a_taken_name_is_refused,
-        lifecycle::a_name_is_reusable_after_delete,
-        lifecycle::concurrent_creates,
         commands::take_input_environment_and_a_folder,
         commands::can_be_expected_to_fail,
         commands::stream_their_lines,
@@ -57,29 +74,26 @@ pub fn all() -> Vec<Scenario> {
         network::a_forwarded_port_answers,
         network::a_denial_is_logged,
     ];
-    all.extend(restart::all());
-    all.extend(needing(
-        &["OPENSHELL_E2E_KUBE_CONTEXT", "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE"],
-        scenarios![setup::kubernetes_has_the_resource_and_its_pods],
-    ));
-    all.extend(needing(
-        &["OPENSHELL_E2E_HOST_GATEWAY_IP"],
-        scenarios![network::a_new_policy_lets_a_sandbox_reach_this_machine],
-    ));
-    all
+    let restarts = scenarios![restart::a_running_sandbox_survives, restart::a_stopped_sandbox_survives];
+    let to_this_machine = scenarios![
+        network::a_new_policy_lets_a_sandbox_reach_this_machine,
+        network::a_credential_is_filled_in_on_its_way_out
+    ];
+    [
+        anywhere,
+        only_if(faults::can_restart_gateway(), "only a gateway that the lane started is restarted", restarts),
+        only_if(is_set("OPENSHELL_E2E_HOST_GATEWAY_IP"), "needs OPENSHELL_E2E_HOST_GATEWAY_IP", to_this_machine),
+    ]
+    .concat()
 }
 
-/// `scenarios`, ignored unless one of `variables` is set.
-fn needing(variables: &[&str], scenarios: Vec<Scenario>) -> impl Iterator<Item = Scenario> {
-    let is_set = variables.iter().any(|name| std::env::var(name).is_ok_and(|value| !value.trim().is_empty()));
-    let reason = format!("needs {}", variables[0]);
-    scenarios.into_iter().map(move |scenario| if is_set { scenario } else { scenario.ignore(&reason) })
+/// `scenarios`, ignored for `reason` unless they `can_run`.
+fn only_if(can_run: bool, reason: &str, scenarios: Vec<Scenario>) -> Vec<Scenario> {
+    scenarios.into_iter().map(|scenario| if can_run { scenario } else { scenario.ignore(reason) }).collect()
 }
 
-/// Waits until Kubernetes agrees with the gateway. A scenario that is not about races calls this
-/// before it stops, starts or deletes, so that its request cannot meet a write by the controller.
-async fn settle(sandbox: &SandboxGuard) -> Result<()> {
-    sandbox.wait_until(Condition::settled()).await.map(drop)
+fn is_set(variable: &str) -> bool {
+    std::env::var(variable).is_ok_and(|value| !value.trim().is_empty())
 }
 
 /// A word that no other test uses, fit for a label value or a chosen name.

@@ -6,7 +6,7 @@ use std::fs;
 use futures_util::future::try_join_all;
 use sandbox_harness::{Error, Fixture, Phase, Result};
 
-use crate::{settle, unique};
+use crate::unique;
 
 pub async fn reaches_ready(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
@@ -65,10 +65,8 @@ pub async fn workspace_survives_a_restart(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
     sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
 
-    settle(&sandbox).await?;
     sandbox.stop().await?;
     sandbox.wait_for(Phase::Stopped).await?;
-    settle(&sandbox).await?;
     sandbox.start().await?;
     assert_eq!(sandbox.exec(["cat", "mark"]).await?.stdout(), "kept\n");
     Ok(())
@@ -77,9 +75,7 @@ pub async fn workspace_survives_a_restart(fixture: &Fixture) -> Result<()> {
 pub async fn stop_is_idempotent(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
 
-    settle(&sandbox).await?;
     sandbox.stop().await?;
-    settle(&sandbox).await?;
     sandbox.stop().await?;
     assert_eq!(sandbox.get().await?.phase, Phase::Stopped);
     Ok(())
@@ -87,12 +83,9 @@ pub async fn stop_is_idempotent(fixture: &Fixture) -> Result<()> {
 
 pub async fn start_is_idempotent(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
-    settle(&sandbox).await?;
     sandbox.stop().await?;
 
-    settle(&sandbox).await?;
     sandbox.start().await?;
-    settle(&sandbox).await?;
     sandbox.start().await?;
     assert_eq!(sandbox.get().await?.phase, Phase::Ready);
     Ok(())
@@ -100,7 +93,6 @@ pub async fn start_is_idempotent(fixture: &Fixture) -> Result<()> {
 
 pub async fn exec_is_refused_while_stopped(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
-    settle(&sandbox).await?;
     sandbox.stop().await?;
 
     let result = sandbox.try_exec(["true"]).await;
@@ -110,10 +102,8 @@ pub async fn exec_is_refused_while_stopped(fixture: &Fixture) -> Result<()> {
 
 pub async fn delete_while_stopped(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
-    settle(&sandbox).await?;
     sandbox.stop().await?;
 
-    settle(&sandbox).await?;
     sandbox.delete().await?;
     assert_eq!(fixture.get(sandbox.name()).await?, None);
     Ok(())
@@ -153,7 +143,6 @@ pub async fn a_taken_name_is_refused(fixture: &Fixture) -> Result<()> {
 pub async fn a_name_is_reusable_after_delete(fixture: &Fixture) -> Result<()> {
     let first = fixture.sandbox().name(unique()).create().await?;
     let first_id = first.get().await?.id;
-    settle(&first).await?;
     first.delete().await?;
 
     let second = fixture.sandbox().name(first.name()).create().await?;

@@ -1,10 +1,10 @@
-//! Ports, policies and denials. The programs are Perl, which even OpenShell's smallest image has.
+//! Ports, policies, denials and credentials. The programs are Perl, which even OpenShell's smallest image has.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use sandbox_harness::{Condition, Fixture, Policy, Result};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 /// Listens on a free port, prints it, and greets one client.
@@ -18,13 +18,26 @@ const SERVER: &str = r#"
     sleep;
 "#;
 
-/// Asks the sandbox's proxy for a tunnel to its argument, and prints the answer's status line.
+/// Connects to its argument, through the sandbox's proxy if that has one, and prints `open` or `denied`.
+/// If it has an `API_KEY`, it then sends a request with that, and waits for the answer.
 const CLIENT: &str = r#"
-    my ($address) = $ENV{HTTP_PROXY} =~ m{//([^/]+)};
-    my $proxy = IO::Socket::INET->new($address) or die $@;
-    print $proxy "CONNECT $ARGV[0] HTTP/1.1\r\nHost: $ARGV[0]\r\n\r\n";
-    print scalar <$proxy>;
+    my ($proxy) = ($ENV{HTTP_PROXY} // "") =~ m{//([^/]+)};
+    my $socket = IO::Socket::INET->new($proxy // $ARGV[0]);
+    if (!$socket) { $!{EACCES} || $!{EPERM} or die $@; print "denied"; exit }
+    if ($proxy) {
+        print $socket "CONNECT $ARGV[0] HTTP/1.1\r\nHost: $ARGV[0]\r\n\r\n";
+        my $head = do { local $/ = "\r\n\r\n"; <$socket> };
+        if ($head =~ / 403 /) { print "denied"; exit }
+        $head =~ / 200 / or die $head;
+    }
+    print "open";
+    exit unless $ENV{API_KEY};
+    print $socket "GET / HTTP/1.1\r\nHost: $ARGV[0]\r\nAuthorization: Bearer $ENV{API_KEY}\r\n\r\n";
+    <$socket> =~ / 204 / or die "no answer";
 "#;
+
+/// An address that is reserved for documentation.
+const NOWHERE: &str = "192.0.2.1:443";
 
 const NO_NETWORK: &str = "
 version: 1
@@ -55,29 +68,57 @@ pub async fn a_forwarded_port_answers(fixture: &Fixture) -> anyhow::Result<()> {
 pub async fn a_denial_is_logged(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().policy(Policy::text(NO_NETWORK)).create().await?;
 
-    let answer = sandbox.exec(perl(CLIENT)).arg("denied.invalid:443").await?;
-    assert!(answer.stdout().contains(" 403 "), "{answer:?}");
+    assert_eq!(sandbox.exec(perl(CLIENT)).arg(NOWHERE).await?.stdout(), "denied");
     let denial = sandbox.wait_until(Condition::log("] DENIED")).await?;
-    assert!(denial.contains("denied.invalid:443"), "{denial}");
+    assert!(denial.contains(NOWHERE), "{denial}");
     assert!(sandbox.logs().await?.contains(&denial));
     Ok(())
 }
 
 pub async fn a_new_policy_lets_a_sandbox_reach_this_machine(fixture: &Fixture) -> Result<()> {
-    let host = fixture.host_address()?;
-    // On a real cluster the address may be one that this machine reaches only through a bridge or NAT.
-    let server = TcpListener::bind((if host.is_loopback() { host } else { Ipv4Addr::UNSPECIFIED.into() }, 0)).await?;
-    let port = server.local_addr()?.port();
+    let (_server, host, port) = listen(fixture).await?;
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, NO_NETWORK)?;
     let sandbox = fixture.sandbox().policy(Policy::file(&file)).create().await?;
     let connect = || sandbox.exec(perl(CLIENT)).arg(format!("{host}:{port}"));
-    assert!(connect().await?.stdout().contains(" 403 "));
+    assert_eq!(connect().await?.stdout(), "denied");
 
-    let rule =
-        format!("{{ name: host, endpoints: [{{ host: '{host}', port: {port} }}], binaries: [{{ path: '/**' }}] }}");
-    sandbox.set_policy(Policy::text(format!("{NO_NETWORK}network_policies:\n  host: {rule}\n"))).await?;
-    let answer = connect().await?;
-    assert!(answer.stdout().contains(" 200 "), "{answer:?}");
+    sandbox.set_policy(allowing(&format!("host: '{host}', port: {port}"))).await?;
+    assert_eq!(connect().await?.stdout(), "open");
     Ok(())
+}
+
+pub async fn a_credential_is_filled_in_on_its_way_out(fixture: &Fixture) -> anyhow::Result<()> {
+    let (server, host, port) = listen(fixture).await?;
+    let endpoint = format!("host: '{host}', port: {port}, protocol: rest, access: full, enforcement: enforce");
+    let provider = crate::setup::provider_for(fixture, &endpoint).await?;
+    let sandbox = fixture.sandbox().provider(provider.name()).policy(allowing(&endpoint)).create().await?;
+
+    let serve = async {
+        let mut client = BufReader::new(server.accept().await?.0);
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
+        client.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.map(|()| head)
+    };
+    let (head, _) =
+        tokio::try_join!(async { anyhow::Ok(tokio::time::timeout(Duration::from_secs(60), serve).await??) }, async {
+            Ok(sandbox.exec(perl(CLIENT)).arg(format!("{host}:{port}")).await?)
+        },)?;
+    assert!(head.contains(&format!("Bearer {}\r\n", crate::setup::KEY)), "{head}");
+    Ok(())
+}
+
+/// A server on this machine, with the address and the port at which a sandbox reaches it.
+async fn listen(fixture: &Fixture) -> Result<(TcpListener, IpAddr, u16)> {
+    let host = fixture.host_address()?;
+    // On a real cluster the address may be one that this machine reaches only through a bridge or NAT.
+    let server = TcpListener::bind((if host.is_loopback() { host } else { Ipv4Addr::UNSPECIFIED.into() }, 0)).await?;
+    let port = server.local_addr()?.port();
+    Ok((server, host, port))
+}
+
+/// A policy that lets every program reach the endpoint with these fields.
+fn allowing(endpoint: &str) -> Policy {
+    let rule = format!("{{ name: host, endpoints: [{{ {endpoint} }}], binaries: [{{ path: '/**' }}] }}");
+    Policy::text(format!("{NO_NETWORK}network_policies:\n  host: {rule}\n"))
 }

@@ -2,24 +2,12 @@
 
 use std::time::Duration;
 
-use sandbox_harness::scenario::Scenario;
-use sandbox_harness::{Fixture, Phase, Result, faults, scenarios};
-
-use crate::{restart, settle};
+use sandbox_harness::{Fixture, Phase, Result};
 
 /// A supervisor reconnects to the new gateway with a growing pause between its tries.
 const RECONNECT: Duration = Duration::from_secs(120);
 
-/// They are ignored where the lane did not start the gateway.
-pub fn all() -> Vec<Scenario> {
-    let all = scenarios![restart::a_running_sandbox_survives, restart::a_stopped_sandbox_survives];
-    if faults::can_restart_gateway() {
-        return all;
-    }
-    all.into_iter().map(|scenario| scenario.ignore("only a gateway that the lane started is restarted")).collect()
-}
-
-async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
+pub async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
     sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
 
@@ -30,10 +18,9 @@ async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn a_stopped_sandbox_survives(fixture: &Fixture) -> Result<()> {
+pub async fn a_stopped_sandbox_survives(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
     sandbox.exec(["sh", "-c", "echo kept > mark"]).await?;
-    settle(&sandbox).await?;
     sandbox.stop().await?;
 
     fixture.faults().restart_gateway().await?;

@@ -3,9 +3,7 @@
 use std::fs;
 
 use k8s_openapi::api::core::v1::Pod;
-use sandbox_harness::{Condition, Fixture, Result};
-
-use crate::settle;
+use sandbox_harness::{Condition, Fixture, ResourceHandle, Result};
 
 pub async fn environment_and_files_are_there_when_ready(fixture: &Fixture) -> Result<()> {
     let local = tempfile::NamedTempFile::new()?;
@@ -24,11 +22,22 @@ pub async fn environment_and_files_are_there_when_ready(fixture: &Fixture) -> Re
     Ok(())
 }
 
-/// The type must have a profile that names its hosts. Without one, 0.0.111 withholds the credential.
-pub async fn a_provider_gives_a_placeholder_for_its_credential(fixture: &Fixture) -> Result<()> {
-    let provider = fixture.provider("github").credential("GITHUB_TOKEN", "not-a-real-key").create().await?;
+pub const KEY: &str = "not-a-real-key";
 
-    let seen = fixture.sandbox().provider(provider.name()).run(["printenv", "GITHUB_TOKEN"]).await?;
+/// A provider whose `API_KEY` may go to the endpoint with these fields.
+pub async fn provider_for(fixture: &Fixture, endpoint: &str) -> Result<ResourceHandle> {
+    let credential = "name: key, env_vars: [API_KEY], required: true, auth_style: bearer, header_name: authorization";
+    let yaml = format!(
+        "display_name: Test\ncredentials: [{{ {credential} }}]\nendpoints: [{{ {endpoint} }}]\nbinaries: [/usr/bin/perl]"
+    );
+    let profile = fixture.profile(yaml).create().await?;
+    fixture.provider(profile.name()).credential("API_KEY", KEY).create().await
+}
+
+pub async fn a_provider_gives_a_placeholder_for_its_credential(fixture: &Fixture) -> Result<()> {
+    let provider = provider_for(fixture, "host: api.example.test, port: 443, protocol: rest, access: full").await?;
+
+    let seen = fixture.sandbox().provider(provider.name()).run(["printenv", "API_KEY"]).await?;
     assert!(seen.stdout().starts_with("openshell:resolve:env:"), "{seen:?}");
     Ok(())
 }
@@ -45,10 +54,10 @@ pub async fn kubernetes_has_the_resource_and_its_pods(fixture: &Fixture) -> anyh
     assert_eq!(pods.get(pod.metadata.name.as_deref().unwrap_or_default()).await?.metadata.uid, pod.metadata.uid);
 
     let image = pod.spec.and_then(|spec| spec.containers.into_iter().next()?.image).unwrap_or_default();
-    fixture.sandbox().image(image).run(["true"]).await?;
+    let _same_image = fixture.sandbox().image(image).create().await?;
 
     sandbox.stop().await?;
-    settle(&sandbox).await?;
+    sandbox.wait_until(Condition::settled()).await?;
     assert_eq!(sandbox.pods().await?.len(), 0);
     Ok(())
 }

@@ -1,9 +1,13 @@
 //! The simulator's settings: which OpenShell version it imitates, and which faults it has.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+
+/// See [`Behaviour::host_address`].
+pub(crate) const HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// The simulator's settings, read from the CLI's environment.
 ///
@@ -12,6 +16,7 @@ use serde::{Deserialize, Serialize};
 /// | `SANDBOX_SIM_FAULTS` | comma-separated faults, some with `=DURATION` |
 /// | `SANDBOX_SIM_VERSION` | `0.0.111` (default) or `0.1` |
 /// | `SANDBOX_SIM_WORKSPACE_MODE` | `shared` (default) or `managed` |
+/// | `SANDBOX_SIM_WARM_POOL` | `0` (default) or `1` |
 /// | `SANDBOX_SIM_NAMESPACE` | default `openshell`; each namespace has a gateway of its own |
 /// | `SANDBOX_SIM_SLOW_STEP` | `0s` stops a race fault from slowing its step down; default `500ms` |
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +26,9 @@ pub struct Behaviour {
     pub(crate) modern: bool,
     /// Whether each workspace gets a namespace of its own.
     pub(crate) managed: bool,
+    /// Whether a create claims a spare Sandbox resource, and leaves another for the next.
+    #[serde(default)]
+    pub(crate) warm_pool: bool,
     /// The gateway's namespace, which also tells one simulated gateway from another.
     pub(crate) namespace: String,
     /// At zero, a race fault shows only when a request to the API server fails or is delayed.
@@ -48,6 +56,12 @@ impl Behaviour {
         format!("openshell-{}-{workspace}", self.namespace)
     }
 
+    /// The address at which a sandbox reaches this machine. Without a proxy to ask, only an address of
+    /// its own tells this machine from the sandbox's loopback.
+    pub fn host_address(&self) -> Ipv4Addr {
+        if self.modern { HOST } else { Ipv4Addr::LOCALHOST }
+    }
+
     /// Reads and checks the variables.
     pub fn from_environment() -> Result<Self> {
         let faults = variable("SANDBOX_SIM_FAULTS").unwrap_or_default().to_lowercase();
@@ -56,6 +70,7 @@ impl Behaviour {
             faults: Faults::parse(&faults).context("SANDBOX_SIM_FAULTS")?,
             modern: differs_from_default("SANDBOX_SIM_VERSION", "0.0.111", "0.1")?,
             managed: differs_from_default("SANDBOX_SIM_WORKSPACE_MODE", "shared", "managed")?,
+            warm_pool: differs_from_default("SANDBOX_SIM_WARM_POOL", "0", "1")?,
             namespace: variable("SANDBOX_SIM_NAMESPACE").unwrap_or("openshell".into()),
             slow_step: humantime::parse_duration(&slow_step)
                 .with_context(|| format!("SANDBOX_SIM_SLOW_STEP: `{slow_step}` is not a duration such as 500ms"))?,

@@ -19,6 +19,7 @@ macro_rules! log {
 mod behaviour;
 pub mod cli;
 mod controller;
+mod credential;
 mod daemon;
 mod gateway;
 mod node;

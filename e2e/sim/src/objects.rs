@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 
 pub(crate) const NODE: &str = "simulated-node";
 
+/// `true` on a Pod whose connections are intercepted, and which so gets no proxy variables.
+pub(crate) const INTERCEPT_ANNOTATION: &str = "sandbox-sim/intercept";
+
 /// On a Pod: how long it takes to go once it is deleted.
 pub(crate) const LINGER_ANNOTATION: &str = "sandbox-sim/linger";
 

@@ -37,17 +37,21 @@ impl Policy {
         let Some(rules) = self.document["network_policies"].as_object().filter(|rules| !rules.is_empty()) else {
             return Err("network connections not allowed by policy".into());
         };
-        let matches = |endpoint: &Value| {
-            let mut ports = endpoint["ports"].as_array().into_iter().flatten().chain([&endpoint["port"]]);
-            endpoint["host"].as_str().is_some_and(|allowed| allowed.eq_ignore_ascii_case(host))
-                && ports.any(|allowed| allowed == port)
-        };
         rules
             .iter()
-            .find(|(_, rule)| rule["endpoints"].as_array().into_iter().flatten().any(matches))
+            .find(|(_, rule)| has_endpoint(rule, host, port))
             .map(|(name, _)| name.as_str())
             .ok_or_else(|| format!("endpoint {host}:{port} is not allowed by any policy"))
     }
+}
+
+/// Whether the `endpoints` of a policy's rule, or of a provider's profile, include this one.
+pub(crate) fn has_endpoint(holder: &Value, host: &str, port: u16) -> bool {
+    holder["endpoints"].as_array().into_iter().flatten().any(|endpoint| {
+        let mut ports = endpoint["ports"].as_array().into_iter().flatten().chain([&endpoint["port"]]);
+        endpoint["host"].as_str().is_some_and(|allowed| allowed.eq_ignore_ascii_case(host))
+            && ports.any(|allowed| allowed == port)
+    })
 }
 
 #[cfg(test)]

@@ -36,6 +36,7 @@ pub(crate) enum Operation {
     On { name: String, action: Action },
     Workspace(WorkspaceOperation),
     Provider(ProviderOperation),
+    Profile { global: bool, operation: ProfileOperation },
 }
 
 /// An operation on a sandbox that exists.
@@ -60,9 +61,20 @@ pub(crate) enum WorkspaceOperation {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ProviderOperation {
-    Create(Provider),
+    /// With the values of its credentials.
+    Create(Provider, Variables),
     Get(String),
-    List { all_workspaces: bool },
+    List {
+        all_workspaces: bool,
+    },
+    Delete(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ProfileOperation {
+    Import(Value),
+    List,
+    Export(String),
     Delete(String),
 }
 
@@ -87,6 +99,8 @@ pub(crate) struct Record {
     pub(crate) labels: Labels,
     pub(crate) name: String,
     pub(crate) phase: Phase,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(crate) provisioning: Value,
     pub(crate) resource_version: u64,
     pub(crate) workspace: String,
 }
@@ -109,7 +123,7 @@ pub(crate) enum WorkspaceStatus {
     Terminating,
 }
 
-/// A provider, with the fields of the real CLI's JSON. The values of its keys never leave the CLI.
+/// A provider, with the fields of the real CLI's JSON. Those leave out the values of its keys.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Provider {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

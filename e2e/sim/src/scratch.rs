@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! ready.json, node.json     where the gateway and the node listen
-//! catalog.json              the gateway's workspaces and providers
+//! catalog.json              the gateway's workspaces, providers and profiles
 //! records/ID.json           the gateway's record of a sandbox
 //! sandboxes/ID/
 //!   home/                   stands for /sandbox
 //!   policy.json, log        what `openshell policy get` and `openshell logs` show
+//!   credentials.json        what its proxy puts in place of each placeholder
 //!   POD_UID/                the main process's stdout and stderr, and how it ended
 //!   current                 a link to the latest Pod's folder
 //! ```
@@ -51,6 +52,10 @@ impl SandboxFiles {
 
     pub(crate) fn policy(&self) -> PathBuf {
         self.0.join("policy.json")
+    }
+
+    pub(crate) fn credentials(&self) -> PathBuf {
+        self.0.join("credentials.json")
     }
 
     pub(crate) fn log(&self) -> PathBuf {

@@ -140,7 +140,7 @@ impl SandboxBuilder {
     /// The guard exists before the CLI starts, so a create that fails or is cancelled leaves nothing.
     pub async fn create(mut self) -> Result<SandboxGuard> {
         let (uploads, conditions) = (take(&mut self.uploads), take(&mut self.conditions));
-        let attach = !self.command.is_empty() && !self.detached;
+        let attach = !self.command.is_empty() && !self.detached && self.attempt.settings().has_sessions;
         let guard = self.create_only().await?;
         if attach {
             guard.sandbox.attach()?;
@@ -229,15 +229,12 @@ impl SandboxBuilder {
         for (key, value) in &self.labels {
             arguments.extend(words(["--label", &format!("{key}={value}")]));
         }
-        let names_image = self.flags.iter().any(|flag| flag.to_string_lossy().split('=').next() == Some("--from"));
+        let names_image = ["--from", "--template"].iter().any(|name| create::has_flag(&self.flags, name));
         if let Some(image) = self.image.as_ref().filter(|_| !names_image) {
             arguments.extend(words(["--from", image]));
         }
         arguments.extend(self.flags.iter().cloned());
-        if !self.command.is_empty() {
-            arguments.push("--".into());
-            arguments.extend(self.command.iter().cloned());
-        }
+        arguments.extend(create::main_process(self.attempt.settings(), &self.flags, &self.command));
         arguments
     }
 }

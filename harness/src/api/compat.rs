@@ -34,6 +34,10 @@ pub struct SandboxGuard {
     inner: crate::SandboxGuard,
 }
 
+/// The image with Python that OpenShell's newer tests name. To make it every guard's, as their own guard
+/// does, set `SANDBOX_E2E_IMAGE` to it.
+pub const E2E_WORKLOAD_IMAGE: &str = "ghcr.io/astral-sh/uv:0.12.17-python3.12-trixie-slim@sha256:9a59bb7206905ccaae4f7dab222fbac47c125a21e5fc16f43f427cd6c940ade3";
+
 /// A new sandbox name that contains the id of this run.
 pub fn unique_sandbox_name() -> String {
     process_state::run().new_name()

@@ -48,7 +48,7 @@ pub use self::fixture::Fixture;
 pub use self::fixture_builder::FixtureBuilder;
 pub use self::guard::SandboxGuard;
 pub use self::policy::Policy;
-pub use self::resources::{ProviderBuilder, ResourceHandle, WorkspaceBuilder};
+pub use self::resources::{ProfileBuilder, ProviderBuilder, ResourceHandle, WorkspaceBuilder};
 pub use self::running::Running;
 
 /// What the test attribute expands to. It is no part of the API.

@@ -34,12 +34,17 @@ impl Policy {
         match &self.0 {
             Source::File(path) => Ok((path.clone(), None)),
             Source::Text(yaml) => {
-                let failed = || Error::io("write the policy to a temporary file");
-                let mut file =
-                    tempfile::Builder::new().prefix("policy-").suffix(".yaml").tempfile().map_err(failed())?;
-                file.write_all(yaml.as_bytes()).map_err(failed())?;
-                Ok((file.path().into(), Some(file.into_temp_path())))
+                let file = yaml_file("policy", yaml)?;
+                Ok((file.to_path_buf(), Some(file)))
             }
         }
     }
+}
+
+/// A temporary file that holds `yaml`, which is a `what`.
+pub(super) fn yaml_file(what: &str, yaml: &str) -> Result<TempPath> {
+    let failed = || Error::io(format!("write the {what} to a temporary file"));
+    let mut file = tempfile::Builder::new().prefix(&format!("{what}-")).suffix(".yaml").tempfile().map_err(failed())?;
+    file.write_all(yaml.as_bytes()).map_err(failed())?;
+    Ok(file.into_temp_path())
 }

@@ -1,4 +1,4 @@
-//! Workspaces, providers and deferred commands, which go however the test ends.
+//! Workspaces, providers, their profiles and deferred commands, which go however the test ends.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -8,11 +8,12 @@ use std::time::Duration;
 use sandbox_harness_core::attempt::undo::TrackedUndo;
 use sandbox_harness_core::attempt::{Attempt, process_state};
 use sandbox_harness_core::clients::cli::words;
+use sandbox_harness_core::model::error::Complaint;
 use sandbox_harness_core::model::undo::Action;
 use sandbox_harness_core::util::deadline::Deadline;
-use sandbox_harness_core::util::threads::off_thread;
 
 use super::fixture::Fixture;
+use super::policy::yaml_file;
 use crate::{Error, Result};
 
 impl Fixture {
@@ -28,8 +29,22 @@ impl Fixture {
         WorkspaceBuilder { attempt: Arc::clone(&self.attempt), flags: Vec::new() }
     }
 
-    /// Describes a new provider with a generated name. `kind` is its `--type`, such as `github`.
-    /// OpenShell 0.0.111 gives a sandbox the credential only if that type has a profile.
+    /// Describes a new provider profile with a generated id. `yaml` is the rest of the profile: its
+    /// `display_name`, `credentials`, `endpoints` and so on, in block style.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// let profile = fixture.profile(std::fs::read_to_string("billing.yaml")?).create().await?;
+    /// let provider = fixture.provider(profile.name()).credential("API_KEY", "not-a-real-key").create().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn profile(&self, yaml: impl Into<String>) -> ProfileBuilder {
+        let (attempt, workspace) = (Arc::clone(&self.attempt), self.attempt.settings().workspace.clone());
+        ProfileBuilder { attempt, workspace, yaml: yaml.into() }
+    }
+
+    /// Describes a new provider with a generated name. `kind` is its `--type`: the name of a
+    /// [`profile`](Self::profile), or of one that the gateway has, such as `github` before OpenShell 0.1.
     ///
     /// ```no_run
     /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
@@ -65,7 +80,7 @@ impl Fixture {
         let arguments = arguments
             .map_err(|word| Error::Invalid(format!("cannot defer a command with {word:?}: it is not UTF-8")))?;
         let attempt = Arc::clone(&self.attempt);
-        off_thread(move |_| attempt.defer_command(arguments)).await
+        self.attempt.shared.step(move |_| attempt.defer_command(arguments)).await
     }
 }
 
@@ -85,7 +100,38 @@ impl WorkspaceBuilder {
 
     /// Creates the workspace.
     pub async fn create(self) -> Result<ResourceHandle> {
-        ResourceHandle::create(self.attempt, "workspace", self.flags, |name| Action::DeleteWorkspace { name }).await
+        let name = process_state::run().new_name();
+        let arguments = [words(["workspace", "create", "--name", &name]), self.flags].concat();
+        ResourceHandle::create(self.attempt, name, arguments, |name| Action::DeleteWorkspace { name }).await
+    }
+}
+
+/// A provider profile to be imported. Start with [`Fixture::profile`].
+#[must_use = "nothing is created until `create` is awaited"]
+pub struct ProfileBuilder {
+    attempt: Arc<Attempt>,
+    workspace: String,
+    yaml: String,
+}
+
+impl ProfileBuilder {
+    /// Sets the workspace, which is otherwise `OPENSHELL_WORKSPACE` or `default`.
+    pub fn workspace(self, workspace: impl Into<String>) -> Self {
+        Self { workspace: workspace.into(), ..self }
+    }
+
+    /// Imports the profile. An `id` in its text gives way to the generated one.
+    pub async fn create(self) -> Result<ResourceHandle> {
+        let (Self { attempt, workspace, yaml }, name) = (self, process_state::run().new_name());
+        let lines = yaml.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with("id:"));
+        let file = yaml_file("profile", &format!("{}\nid: {name}\n", Vec::from_iter(lines).join("\n")))?;
+        let arguments = [words(["provider", "profile", "import", "--file"]), words([&file])].concat();
+        ResourceHandle::create(attempt, name, arguments, |name| Action::DeleteProfile {
+            workspace,
+            name,
+            global: false,
+        })
+        .await
     }
 }
 
@@ -117,12 +163,18 @@ impl ProviderBuilder {
 
     /// Creates the provider.
     pub async fn create(self) -> Result<ResourceHandle> {
-        let Self { attempt, workspace, flags } = self;
-        ResourceHandle::create(attempt, "provider", flags, |name| Action::DeleteProvider { workspace, name }).await
+        let (Self { attempt, workspace, flags }, name) = (self, process_state::run().new_name());
+        let arguments = [words(["provider", "create", "--name", &name]), flags].concat();
+        let mut created =
+            ResourceHandle::create(attempt, name, arguments, |name| Action::DeleteProvider { workspace, name }).await;
+        if let Err(Error::Command { message, complaint: Complaint::NoProfile, .. }) = &mut created {
+            message.push_str("\n  this gateway has no built-in profiles; make one with `Fixture::profile`");
+        }
+        created
     }
 }
 
-/// A workspace or a provider that is removed when its test ends, however that happens.
+/// A workspace, a profile or a provider that is removed when its test ends, however that happens.
 ///
 /// The fixture owns it, because the test's sandboxes have to go first; this is only a way to name it or
 /// to remove it early. It stays for as long as a kept sandbox needs it.
@@ -135,13 +187,13 @@ pub struct ResourceHandle {
 impl ResourceHandle {
     async fn create(
         attempt: Arc<Attempt>,
-        noun: &str,
-        flags: Vec<OsString>,
+        name: String,
+        arguments: Vec<OsString>,
         undo: impl FnOnce(String) -> Action,
     ) -> Result<Self> {
-        let (name, timeout) = (process_state::run().new_name(), attempt.settings().delete_timeout);
-        let (action, arguments) = (undo(name.clone()), [words([noun, "create", "--name", &name]), flags].concat());
-        let undo = off_thread(move |_| attempt.create_with_undo(action, arguments)).await?;
+        let (action, shared, timeout) =
+            (undo(name.clone()), Arc::clone(&attempt.shared), attempt.settings().delete_timeout);
+        let undo = shared.step(move |_| attempt.create_with_undo(action, arguments)).await?;
         Ok(Self { name, undo: Arc::new(undo), timeout })
     }
 

@@ -24,7 +24,8 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Trial};
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::Overrides;
+use sandbox_harness_core::clients::settings::{Overrides, TOPOLOGY_VARIABLE};
+use sandbox_harness_core::model::upstream;
 use sandbox_harness_core::store::run_folder::Header;
 use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
@@ -99,6 +100,12 @@ impl fmt::Debug for Scenario {
     }
 }
 
+/// Whether the gateway's sandboxes take `exec`, `connect`, uploads and forwards. Those of the `proxy-pod`
+/// topology do not. This contacts nothing, so it can decide which scenarios to [ignore](Scenario::ignore).
+pub fn has_sessions() -> bool {
+    upstream::has_sessions(Environment::default().text(TOPOLOGY_VARIABLE).as_deref())
+}
+
 /// Runs the scenarios that the command line selects. Listing them touches nothing.
 ///
 /// `SANDBOX_E2E_LOG=info` prints every CLI call.
@@ -125,6 +132,7 @@ pub fn main_under(subcommand: &'static [&'static str], scenarios: Vec<Scenario>)
     });
     let conclusion = libtest_mimic::run(&arguments, trials.collect());
     if conclusion.num_ignored > 0 {
+        reasons.sort();
         reasons.dedup();
         reasons.iter().for_each(|reason| println!("ignored: {reason}\n"));
     }

@@ -19,6 +19,7 @@ use sandbox_harness_core::model::item::{Item, Noun};
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::model::upstream::is_spare;
 use sandbox_harness_core::policy::ownership::{Owner, OwnerStatus};
 use sandbox_harness_core::policy::warrant::Source;
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
@@ -47,7 +48,7 @@ pub(super) struct Found {
 
 pub(super) struct Listing {
     pub(super) sandboxes: Vec<Found>,
-    /// The providers, and then the workspaces.
+    /// The providers and profiles, and then the workspaces.
     pub(super) others: Vec<Found>,
     pub(super) unchecked: Unchecked,
     /// What this user may not list. That can be on purpose, so it only warns.
@@ -130,12 +131,14 @@ impl Inventory {
 
     /// The Sandboxes of every namespace, or those of the configured one and the refusal of the rest.
     pub(super) fn resources(&self) -> Result<(Vec<Object>, Option<Error>)> {
-        match self.cluster.sandboxes(&Select::everywhere()) {
+        let (mut resources, refusal) = match self.cluster.sandboxes(&Select::everywhere()) {
             Err(error) if error.is_forbidden() => {
-                Ok((self.cluster.sandboxes(&Select::within(&self.settings().namespace))?, Some(error)))
+                (self.cluster.sandboxes(&Select::within(&self.settings().namespace))?, Some(error))
             }
-            everywhere => Ok((everywhere?, None)),
-        }
+            everywhere => (everywhere?, None),
+        };
+        resources.retain(|resource| !is_spare(resource));
+        Ok((resources, refusal))
     }
 
     /// Every sandbox of this gateway, whether it has a record, a resource or both. If the Leases are
@@ -169,12 +172,19 @@ impl Inventory {
         let (folder, own_run) = (&self.backends.ledgers, self.settings().leased_run.as_ref());
         let ledgers = folder.read_open(None)?;
         let owners_of = |noun| owners(noun, folder, &ledgers, Some(runs), own_run);
-        let (owners, of_providers, of_workspaces) =
-            (owners_of(Noun::Sandbox)?, owners_of(Noun::Provider)?, owners_of(Noun::Workspace)?);
+        let (owners, of_providers, of_profiles, of_workspaces) = (
+            owners_of(Noun::Sandbox)?,
+            owners_of(Noun::Provider)?,
+            owners_of(Noun::Profile)?,
+            owners_of(Noun::Workspace)?,
+        );
         let others = others.into_iter().map(|item| {
             let resource = Object::from(&item);
-            let owner =
-                if item.noun == Noun::Provider { of_providers.of(&resource) } else { of_workspaces.of(&resource) };
+            let owner = match item.noun {
+                Noun::Provider => of_providers.of(&resource),
+                Noun::Workspace => of_workspaces.of(&resource),
+                _ => of_profiles.of(&resource),
+            };
             Found { item, resource, owner }
         });
 
@@ -189,8 +199,8 @@ impl Inventory {
         Ok(Listing { sandboxes: sandboxes.collect(), others: others.collect(), unchecked, not_permitted })
     }
 
-    /// The providers, and then the workspaces. A user who may not list all providers gets those in `known`
-    /// and in the workspaces that they may list.
+    /// The providers and the generated profiles, and then the workspaces. A user who may not list all
+    /// providers gets those in `known` and in the workspaces that they may list.
     pub(super) fn others(&self, known: &BTreeSet<String>, not_permitted: &mut Unchecked) -> Result<Vec<Item>> {
         let cli = self.cli.clone()?.by(Deadline::after(self.settings().delete_timeout));
         let lists: [(_, &[&str]); 2] = [(Noun::Provider, &["--all-workspaces"]), (Noun::Workspace, &[])];
@@ -203,17 +213,23 @@ impl Inventory {
             })
         };
         let workspaces = permitted("workspaces", workspaces);
-        let Some(providers) = everywhere else {
-            let mut providers = Vec::new();
-            for name in BTreeSet::from_iter(known.iter().chain(workspaces.iter().map(|found| &found.name))) {
-                match items::list(Noun::Provider, &[], |arguments| cli.in_workspace(name).call(arguments)) {
-                    Err(error) if error.is(Complaint::NoWorkspace) => {}
-                    listed => providers.extend(permitted("some providers", listed?)),
-                }
+        let names = BTreeSet::from_iter(known.iter().chain(workspaces.iter().map(|found| &found.name)));
+        let in_each = parallel(names, |name| {
+            let call = |arguments| cli.in_workspace(name).call(arguments);
+            let is_tested_in = known.contains(name) || RunId::of(name).is_some();
+            [
+                ("some providers", everywhere.is_none().then(|| items::list(Noun::Provider, &[], call))),
+                ("some provider profiles", is_tested_in.then(|| items::generated_profiles(name, call))),
+            ]
+        });
+        let mut found = everywhere.unwrap_or_default();
+        for (what, listed) in in_each.into_iter().flatten().filter_map(|(what, listed)| Some((what, listed?))) {
+            match listed {
+                Err(error) if error.is(Complaint::NoWorkspace) => {}
+                listed => found.extend(permitted(what, listed?)),
             }
-            return Ok([providers, workspaces].concat());
-        };
-        Ok([providers, workspaces].concat())
+        }
+        Ok([found, workspaces].concat())
     }
 
     /// Those of `records` that have no resource, as after a create that was cut short. Both lists are

@@ -59,7 +59,7 @@ impl Sweep<'_> {
         let mut unfinished = HashSet::new();
         runs.note_if_forbidden(&mut unchecked);
         let mut rows = parallel(&sandboxes, |found| self.sweep_one(found, &[]));
-        for noun in [Noun::Provider, Noun::Workspace] {
+        for noun in [Noun::Provider, Noun::Profile, Noun::Workspace] {
             let staying = Vec::from_iter(
                 rows.iter().filter(|row| matches!(row.verdict, RowVerdict::Spared | RowVerdict::Failed)),
             );

@@ -9,6 +9,8 @@ use clap::Args;
 use sandbox_harness::timeline::Timeline;
 use sandbox_harness_core::clients::environment::Environment;
 
+use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
+
 use crate::explore::{self, Replay, Task};
 use crate::lane::{Lane, Target};
 use crate::report::findings::{Finding, Findings};
@@ -77,11 +79,12 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
     crate::run::main(environment, target, own_command(options.for_lane(lane))?)
 }
 
-/// Every case's sandbox goes, and a resource that the gateway lost is a finding, not a failed removal.
+/// Every case's sandbox goes, and a resource that the gateway lost or a record that it keeps is a finding, not a failed removal.
 pub fn environment() -> Environment {
     let mut environment = Environment::default();
     environment.unset("SANDBOX_E2E_KEEP");
     environment.unset("SANDBOX_E2E_STRICT");
+    environment.set(DISPOSABLE_VARIABLE, "1");
     environment
 }
 

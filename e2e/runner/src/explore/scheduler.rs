@@ -25,8 +25,8 @@ use super::trial::{Outcome, Trial};
 use crate::explore::probe_set::ProbeSet;
 use crate::sys::ui;
 
-/// How long a gateway gets to drop the record of a resource that is gone. Nothing else can remove
-/// one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
+/// How long a gateway that outlives the run gets to drop the record of a resource that is gone. Nothing
+/// else can remove one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
 const RECORD_EXPIRY: Duration = Duration::from_secs(8 * 60);
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -198,7 +198,8 @@ impl Scheduler {
     pub fn remove(&self, probe: &Probe) {
         let is_stuck = || probe.look().is_ok_and(|state| state.phase == Some(Phase::Deleting) && !state.resource);
         let await_expiry = || {
-            let deadline = Deadline::after(RECORD_EXPIRY);
+            let is_disposable = probe.sandbox.shared.settings().records_are_disposable;
+            let deadline = Deadline::after(if is_disposable { Duration::ZERO } else { RECORD_EXPIRY });
             while !deadline.passed() && is_stuck() && probe.sleep(EXPIRY_CHECK_INTERVAL).is_ok() {}
         };
         if probe.history().events().iter().any(|event| matches!(event.what, What::Called { verb: Verb::Delete, .. })) {

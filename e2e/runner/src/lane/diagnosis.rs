@@ -7,7 +7,9 @@ use sandbox_harness_core::clients::kubernetes::{Outlook, Select};
 use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
 
-use super::{GATEWAY_PODS, LaneHandle};
+use sandbox_harness_core::model::upstream::chart::POD_NAMES;
+
+use super::LaneHandle;
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::{Tool, last_lines};
 
@@ -40,7 +42,7 @@ pub fn run_watching_pods(tool: Tool, lane: &LaneHandle, namespace: &str) -> Resu
 fn pods_in(namespace: &str) -> Select {
     match namespace {
         CONTROLLER_NAMESPACE => Select::within(namespace),
-        _ => Select::within(namespace).labelled(GATEWAY_PODS),
+        _ => Select::within(namespace).labelled(&format!("app.kubernetes.io/name in ({})", POD_NAMES.join(","))),
     }
 }
 

@@ -9,11 +9,13 @@ use anyhow::{Context, Result};
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::upstream::chart::IMAGES;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
 use walkdir::WalkDir;
 
 use super::gateway::chart::Chart;
+use super::gateway::test_fixtures::PULL_SECRET;
 use super::state::LaneRecord;
 use super::{ClusterSource, GatewaySource, LaneHandle, Plan};
 use crate::sys::tool::Tool;
@@ -25,7 +27,7 @@ const MANIFEST: &str = "SANDBOX_E2E_AGENT_SANDBOX_MANIFEST";
 const HOST: &str = "OPENSHELL_E2E_HOST_GATEWAY_IP";
 
 /// The settings of a chart lane that only its set-up reads.
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 12] = [
     CHART,
     VALUES,
     MANIFEST,
@@ -33,6 +35,10 @@ const SETTINGS: [&str; 8] = [
     "AGENT_SANDBOX_VERSION",
     "IMAGE_TAG",
     "OPENSHELL_REGISTRY",
+    IMAGES[0].variable,
+    IMAGES[1].variable,
+    IMAGES[2].variable,
+    PULL_SECRET,
     "SANDBOX_E2E_NODE_IMAGE",
 ];
 
@@ -122,6 +128,10 @@ impl Inputs {
         let chart = Chart::new(environment, &version)?;
         inputs.contents.insert("the CLI's version".into(), version);
         SETTINGS.into_iter().try_for_each(|name| inputs.add_setting(name, environment))?;
+
+        if let Some(folder) = chart.example_profiles() {
+            inputs.contents.insert("the checkout's provider profiles".into(), digest(files_in(&folder)?));
+        }
 
         let ask =
             |program, arguments: &[&str]| Tool::new(environment, program).args(arguments).within(QUICK).run().ok();

@@ -14,12 +14,15 @@ use serde::{Deserialize, Serialize};
 use crate::sys::tool::own_program;
 
 /// How the names of the settings begin.
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 10] = [
     "SANDBOX_E2E_",
     "SANDBOX_SIM_",
     "OPENSHELL_",
     "KUBECONFIG",
     "IMAGE_TAG",
+    "GATEWAY_IMAGE",
+    "SUPERVISOR_IMAGE",
+    "SANDBOX_IMAGE",
     "AGENT_SANDBOX_VERSION",
     "XDG_CONFIG_HOME",
 ];

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::redact::redact_arguments;
@@ -47,6 +48,9 @@ pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>
     let standing = StandingLane::begin_use(&plan, &environment)?;
     if standing.is_none() {
         set_up::prepare(&plan, &environment)?;
+    }
+    if standing.is_some() || plan.gateway == GatewaySource::Running {
+        environment.unset(DISPOSABLE_VARIABLE);
     }
 
     let folder = evidence_folder(&environment, &id)?;

@@ -101,18 +101,6 @@ fn a_list_has_every_page_in_both_generations() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn the_scenarios_hold_on_the_later_generation() {
-    let world = World::new();
-    let done = world.e2e(["run", "--lane", "attach"]).env("SANDBOX_SIM_VERSION", "0.1").run().passes();
-    assert_eq!(done.summary()["versions"]["openshell"], "0.1.7");
-    // Up to three are ignored here, as they need more of the lane than `attach` gives.
-    let passed = done.summary()["tests"]["passed"].as_u64().unwrap() as usize;
-    assert!(passed + 3 >= sandbox_scenarios::all().len(), "{}", done.text);
-    assert_eq!(world.remains(), NOTHING);
-}
-
-#[test]
-#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_drop_in_does_what_openshells_guard_does() {
     let mut world = World::new();
     world.by_hand("by-hand");

@@ -48,7 +48,9 @@ fn by_signal(signal: Signal) {
     let world = world_with_extras();
     let mut test = world.subject("ends::never").with_evidence().spawn();
     let name = test.reaches("created");
-    until("its exec", || processes_with(&format!("exec --name {name}")).pop());
+    if sandbox_harness::scenario::has_sessions() {
+        until("its exec", || processes_with(&format!("exec --name {name}")).pop());
+    }
     test.signal_group(signal);
     watchdog_cleans_up(&world, &test.wait().exits(128 + signal.as_raw()));
     eventually_equals(|| processes_with(&format!("exec --name {name}")), NOTHING);

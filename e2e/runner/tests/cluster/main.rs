@@ -17,6 +17,7 @@ mod faults;
 mod keeping;
 mod kubernetes;
 mod local_lane;
+mod newest;
 mod ownership;
 mod promise;
 mod races;

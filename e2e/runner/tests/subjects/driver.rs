@@ -39,12 +39,19 @@ pub fn described(fixture: &Fixture) -> SandboxBuilder {
     setting("SUBJECT_WORKSPACE").into_iter().fold(builder, SandboxBuilder::workspace)
 }
 
-/// A fixture, which also has a workspace with a provider in it if the driver asks for them.
+/// A fixture, which also has a workspace with a profile and a provider in it if the driver asks for them.
 pub async fn start() -> Result<Fixture> {
     let fixture = Fixture::start().await?;
     if setting("SUBJECT_EXTRAS").is_some() {
         let workspace = fixture.workspace().create().await?;
-        fixture.provider("generic").credential("KEY", "not-a-real-key").workspace(workspace.name()).create().await?;
+        let yaml = "id: mine\r\ndisplay_name: Mine\r\ncredentials: [{ name: key, env_vars: [KEY] }]\r\n";
+        let profile = fixture.profile(yaml).workspace(workspace.name()).create().await?;
+        fixture
+            .provider(profile.name())
+            .credential("KEY", "not-a-real-key")
+            .workspace(workspace.name())
+            .create()
+            .await?;
     }
     Ok(fixture)
 }

@@ -81,6 +81,9 @@ async fn with_a_static() {
 #[tokio::test]
 async fn never() -> Result<()> {
     let (fixture, sandbox) = with_sandbox().await?;
+    if !sandbox_harness::scenario::has_sessions() {
+        tokio::time::sleep(std::time::Duration::from_secs(300)).await;
+    }
     sandbox.exec(["sleep", "300"]).await?;
     fixture.finish().await
 }

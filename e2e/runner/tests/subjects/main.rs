@@ -8,6 +8,7 @@ mod escapes;
 mod faults;
 mod interposer;
 mod names;
+mod newest;
 mod readme;
 mod script;
 mod secrets;

@@ -37,8 +37,9 @@ impl Script<'_> {
                 made("extra", &self.workspace)?;
             }
             ("provider", _) => {
+                let profile = fixture.profile("display_name: Soak").workspace(&self.workspace).create().await?;
                 let provider =
-                    fixture.provider("generic").credential("KEY", "not-a-real-key").workspace(&self.workspace);
+                    fixture.provider(profile.name()).credential("KEY", "not-a-real-key").workspace(&self.workspace);
                 made("extra", self.provider.insert(provider.create().await?.name().into()))?;
             }
             ("defer", _) => {

@@ -80,7 +80,34 @@ pub(super) enum WorkspaceVerb {
 }
 
 #[derive(Subcommand)]
+pub(super) enum ProfileVerb {
+    Import {
+        #[arg(long, short, required_unless_present = "from")]
+        file: Option<PathBuf>,
+        #[arg(long)]
+        from: Option<PathBuf>,
+    },
+    Export {
+        id: String,
+    },
+    Delete {
+        id: String,
+    },
+}
+
+#[derive(Subcommand)]
 pub(super) enum ProviderVerb {
+    /// Only those that were imported, and only as JSON.
+    ListProfiles {
+        #[arg(long, short, value_parser = ["json"])]
+        output: String,
+    },
+    Profile {
+        #[arg(long, global = true)]
+        global: bool,
+        #[command(subcommand)]
+        verb: ProfileVerb,
+    },
     Create {
         #[arg(long)]
         name: String,

@@ -1,34 +1,17 @@
 //! `openshell workspace` and `openshell provider`.
 
-use std::collections::BTreeSet;
+use std::fs;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
 
-use super::arguments::{Format, ProviderVerb, WorkspaceVerb};
+use super::arguments::{Format, ProfileVerb, ProviderVerb, WorkspaceVerb};
 use super::client::Client;
 use super::pairs;
 use crate::behaviour::variable;
-use crate::protocol::{Labels, Operation, Provider, ProviderOperation, Workspace, WorkspaceOperation};
-
-/// The real CLI's built-in types, without their aliases.
-const PROVIDER_TYPES: [&str; 15] = [
-    "anthropic",
-    "aws-bedrock",
-    "claude-code",
-    "codex",
-    "copilot",
-    "deepinfra",
-    "generic",
-    "github",
-    "gitlab",
-    "google-cloud",
-    "google-vertex-ai",
-    "nvidia",
-    "openai",
-    "opencode",
-    "outlook",
-];
+use crate::protocol::{
+    Labels, Operation, ProfileOperation, Provider, ProviderOperation, Variables, Workspace, WorkspaceOperation,
+};
 
 impl Client {
     pub(super) fn workspace(&self, verb: WorkspaceVerb) -> Result<()> {
@@ -81,17 +64,23 @@ impl Client {
     pub(super) fn provider(&self, verb: ProviderVerb) -> Result<()> {
         let style = self.style;
         match verb {
+            ProviderVerb::ListProfiles { .. } => {
+                println!(
+                    "{:#}",
+                    self.ask::<Value>(Operation::Profile { global: false, operation: ProfileOperation::List })?
+                );
+            }
+            ProviderVerb::Profile { global, verb } => self.profile(global, verb)?,
             ProviderVerb::Create { name, kind, credential, config } => {
-                let r#type = kind.trim().to_lowercase();
-                ensure!(PROVIDER_TYPES.contains(&r#type.as_str()), "unsupported provider type or profile: {kind}");
-                let credential_keys: BTreeSet<_> = credential.iter().map(|pair| key_of(pair)).collect::<Result<_>>()?;
-                self.ask::<()>(Operation::Provider(ProviderOperation::Create(Provider {
+                let values: Variables = credential.iter().map(|word| key_and_value(word)).collect::<Result<_>>()?;
+                let provider = Provider {
                     name: name.clone(),
-                    r#type,
-                    credential_keys: credential_keys.into_iter().collect(),
+                    r#type: kind.trim().to_lowercase(),
+                    credential_keys: values.keys().cloned().collect(),
                     config_keys: pairs("--config", &config)?.into_keys().collect(),
                     ..Provider::default()
-                })))?;
+                };
+                self.ask::<()>(Operation::Provider(ProviderOperation::Create(provider, values)))?;
                 println!("{} Created provider {name}", style.tick());
             }
             ProviderVerb::Get { name } => {
@@ -140,6 +129,28 @@ impl Client {
         Ok(())
     }
 
+    fn profile(&self, global: bool, verb: ProfileVerb) -> Result<()> {
+        let ask = |operation| self.ask::<Value>(Operation::Profile { global, operation });
+        match verb {
+            ProfileVerb::Import { file, from } => {
+                let mut files = Vec::from_iter(file);
+                for entry in from.map(fs::read_dir).transpose()?.into_iter().flatten() {
+                    files.extend(Some(entry?.path()).filter(|path| path.extension().is_some_and(|end| end == "yaml")));
+                }
+                for file in &files {
+                    ask(ProfileOperation::Import(serde_saphyr::from_str(&fs::read_to_string(file)?)?))?;
+                }
+                println!("Imported {} provider profile{}.", files.len(), if files.len() == 1 { "" } else { "s" });
+            }
+            ProfileVerb::Export { id } => print!("{}", serde_saphyr::to_string(&ask(ProfileOperation::Export(id))?)?),
+            ProfileVerb::Delete { id } => {
+                ask(ProfileOperation::Delete(id.clone()))?;
+                println!("Deleted provider profile '{id}'.");
+            }
+        }
+        Ok(())
+    }
+
     fn providers(&self, all_workspaces: bool) -> Result<Vec<Provider>> {
         self.ask(Operation::Provider(ProviderOperation::List { all_workspaces }))
     }
@@ -157,12 +168,12 @@ impl Client {
     }
 }
 
-/// The key of a `--credential`, which is `KEY=VALUE` or the name of a variable.
-fn key_of(credential: &str) -> Result<String> {
-    if let Some((key, _value)) = credential.split_once('=') {
-        return Ok(key.trim().into());
+/// Reads a `--credential`, which is `KEY=VALUE` or the name of a variable.
+fn key_and_value(credential: &str) -> Result<(String, String)> {
+    if let Some((key, value)) = credential.split_once('=') {
+        return Ok((key.trim().into(), value.into()));
     }
-    variable(credential).map(|_| credential.into()).with_context(|| {
+    variable(credential).map(|value| (credential.into(), value)).with_context(|| {
         format!("--credential {credential} requires local env var '{credential}' to be set to a non-empty value")
     })
 }

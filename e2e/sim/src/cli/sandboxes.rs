@@ -31,7 +31,7 @@ impl Client {
                 println!("{tick} Started sandbox {name}");
             }
             SandboxVerb::Delete { names } => names.iter().try_for_each(|name| self.delete(name))?,
-            SandboxVerb::Connect { name } => self.connect(&name)?,
+            SandboxVerb::Connect { name } => return self.connect(&name),
             SandboxVerb::Upload { name, local, destination, .. } => {
                 eprintln!("Uploading {} -> sandbox:{}", local.display(), destination.as_deref().unwrap_or("~"));
                 self.upload(&name, &local, destination.as_deref())?;

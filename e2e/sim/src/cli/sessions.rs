@@ -56,7 +56,7 @@ impl Client {
     }
 
     /// Prints the main process's output from its start, until it ends. The real CLI does this through `ssh`.
-    pub(super) fn connect(&self, name: &str) -> Result<()> {
+    pub(super) fn connect(&self, name: &str) -> Result<ExitCode> {
         let pod = self.locate_ready(name)?.files.current_pod().context("the sandbox has no Pod")?;
         let (mut stdout, mut stderr) = (File::open(pod.stdout())?, File::open(pod.stderr())?);
         loop {
@@ -64,10 +64,9 @@ impl Client {
             io::copy(&mut stdout, &mut io::stdout())?;
             io::stdout().flush()?;
             io::copy(&mut stderr, &mut io::stderr())?;
-            match ending {
-                Some(Ending::Exited(0)) => return Ok(()),
-                Some(Ending::Exited(status)) => bail!("ssh exited with status exit status: {status}"),
-                Some(Ending::Killed) => bail!("ssh exited with status exit status: 255"),
+            match ending.map(|ending| if let Ending::Exited(status) = ending { status } else { 255 }) {
+                Some(status) if status == 0 || self.behaviour.modern => return Ok(u8::try_from(status)?.into()),
+                Some(status) => bail!("ssh exited with status exit status: {status}"),
                 None => ensure!(pod.stdout().exists(), "the simulator has ended"),
             }
             sleep(FOLLOW_INTERVAL);

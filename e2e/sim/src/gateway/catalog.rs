@@ -8,10 +8,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::profiles::Profiles;
 use super::{Gateway, Store, validate};
 use crate::Behaviour;
+use crate::credential::Credential;
 use crate::protocol::{
-    Labels, Provider, ProviderOperation, Status, Workspace, WorkspaceOperation, WorkspaceStatus, timestamp,
+    Labels, ProfileOperation, Provider, ProviderOperation, Status, Variables, Workspace, WorkspaceOperation,
+    WorkspaceStatus, timestamp,
 };
 use crate::scratch::{Scratch, load, save};
 
@@ -22,10 +25,14 @@ pub(super) struct Catalog {
 }
 
 /// Both lists are oldest first.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Entries {
     workspaces: Vec<Workspace>,
     providers: Vec<Provider>,
+    profiles: Profiles,
+    /// The values of each provider's credentials, by its id.
+    values: BTreeMap<String, Variables>,
 }
 
 impl Catalog {
@@ -39,7 +46,7 @@ impl Catalog {
     }
 
     fn of(&mut self, namespace: &str) -> &mut Entries {
-        let fresh = || Entries { workspaces: vec![new_workspace("default", Labels::new())], providers: Vec::new() };
+        let fresh = || Entries { workspaces: vec![new_workspace("default", Labels::new())], ..Entries::default() };
         self.gateways.entry(namespace.into()).or_insert_with(fresh)
     }
 
@@ -60,6 +67,33 @@ impl Catalog {
 
     pub(super) fn provider(&mut self, namespace: &str, workspace: &str, name: &str) -> Option<&Provider> {
         self.of(namespace).providers.iter().find(|provider| provider.workspace == workspace && provider.name == name)
+    }
+
+    /// What the provider with this name gives a sandbox.
+    pub(super) fn credentials(
+        &mut self,
+        behaviour: &Behaviour,
+        workspace: &str,
+        name: &str,
+    ) -> Result<Vec<Credential>> {
+        let Some(Provider { id, r#type, .. }) = self.provider(&behaviour.namespace, workspace, name).cloned() else {
+            return Err(Status::FailedPrecondition.error(format_args!("provider '{name}' not found")));
+        };
+        let entries = self.of(&behaviour.namespace);
+        let profile = entries.profiles.of_type(behaviour, workspace, &r#type)?;
+        let values = entries.values.get(&id).cloned().unwrap_or_default();
+        Ok(values.into_iter().map(|(key, value)| Credential { key, value, profile: profile.clone() }).collect())
+    }
+
+    /// `scope` is the workspace, or `None` for a global profile.
+    pub(super) fn on_profile(
+        &mut self,
+        behaviour: &Behaviour,
+        scope: Option<&str>,
+        operation: ProfileOperation,
+    ) -> Result<Value> {
+        let answer = self.of(&behaviour.namespace).profiles.apply(behaviour, scope, operation)?;
+        self.save().map(|()| answer)
     }
 }
 
@@ -126,6 +160,9 @@ impl Store {
         if self.catalog.of(namespace).providers.iter().any(|provider| provider.workspace == name) {
             contents.push("provider");
         }
+        if self.catalog.of(namespace).profiles.any_in(name) {
+            contents.push("provider profile");
+        }
         if contents.is_empty() {
             return Ok(());
         }
@@ -135,18 +172,22 @@ impl Store {
 
     pub(super) fn on_provider(
         &mut self,
-        namespace: &str,
+        behaviour: &Behaviour,
         workspace: &str,
         operation: ProviderOperation,
     ) -> Result<Value> {
+        let namespace = &behaviour.namespace;
         match operation {
-            ProviderOperation::Create(provider) => {
+            ProviderOperation::Create(provider, values) => {
+                self.catalog.of(namespace).profiles.of_type(behaviour, workspace, &provider.r#type)?;
                 self.catalog.check_active(namespace, workspace)?;
                 if self.catalog.provider(namespace, workspace, &provider.name).is_some() {
                     return Err(Status::AlreadyExists.error("provider already exists"));
                 }
+                let id = uuid::Uuid::new_v4().to_string();
+                self.catalog.of(namespace).values.insert(id.clone(), values);
                 self.catalog.of(namespace).providers.push(Provider {
-                    id: uuid::Uuid::new_v4().to_string(),
+                    id,
                     resource_version: 1,
                     workspace: workspace.into(),
                     ..provider
@@ -170,9 +211,9 @@ impl Store {
 
     /// Says whether there was such a provider.
     fn delete_provider(&mut self, namespace: &str, workspace: &str, name: &str) -> Result<bool> {
-        if self.catalog.provider(namespace, workspace, name).is_none() {
+        let Some(Provider { id, .. }) = self.catalog.provider(namespace, workspace, name).cloned() else {
             return Ok(false);
-        }
+        };
         let mut users = self.sandboxes_of(namespace);
         users
             .retain(|sandbox| sandbox.workspace == workspace && sandbox.spec.providers.iter().any(|used| used == name));
@@ -181,10 +222,9 @@ impl Store {
             let message = format!("provider '{name}' is attached to sandbox(es): {users}");
             return Err(Status::FailedPrecondition.error(message));
         }
-        self.catalog
-            .of(namespace)
-            .providers
-            .retain(|provider| provider.workspace != workspace || provider.name != name);
+        let entries = self.catalog.of(namespace);
+        entries.providers.retain(|provider| provider.id != id);
+        entries.values.remove(&id);
         self.catalog.save().map(|()| true)
     }
 }

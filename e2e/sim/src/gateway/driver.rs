@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Gateway, ID_LABEL, Sandbox};
 use crate::Behaviour;
-use crate::objects::{ID_ANNOTATION, LINGER_ANNOTATION, NODE, api_status, ensure, is_suspended, patch};
+use crate::objects::{
+    ID_ANNOTATION, INTERCEPT_ANNOTATION, LINGER_ANNOTATION, NODE, api_status, ensure, is_suspended, patch,
+};
 use crate::protocol::Status;
 
 /// The fence, in OpenShell's word: a NetworkPolicy for the whole namespace, which no Sandbox owns.
@@ -81,8 +83,10 @@ impl Gateway {
         }
         let fence = self.ensure_fence(sandbox).await?;
         let sandboxes = self.kube.sandboxes(&sandbox.namespace);
-        match sandboxes.create(&PostParams::default(), &self.new_resource(sandbox)?).await {
-            // An earlier try, whose answer was lost, may have made it.
+        let resource = self.new_resource(sandbox)?;
+        self.claim_spare(sandbox, &resource).await?;
+        match sandboxes.create(&PostParams::default(), &resource).await {
+            // It was a spare, or an earlier try, whose answer was lost, has made it.
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
                 Ok((self.read_resource(sandbox).await?.ok_or(kube::Error::Api(status))?, fence))
             }
@@ -99,7 +103,11 @@ impl Gateway {
         let image = sandbox.spec.image.as_deref().unwrap_or("simulated");
         let mut spec = self.kube.mode(false);
         spec["podTemplate"] = json!({
-            "metadata": { "annotations": { ID_ANNOTATION: sandbox.id, LINGER_ANNOTATION: sandbox.linger() } },
+            "metadata": { "annotations": {
+                ID_ANNOTATION: sandbox.id,
+                LINGER_ANNOTATION: sandbox.linger(),
+                INTERCEPT_ANNOTATION: sandbox.behaviour.modern.to_string(),
+            } },
             "spec": { "containers": [{ "name": "agent", "image": image, "command": sandbox.spec.command, "env": env }] },
         });
         spec["volumeClaimTemplates"] = json!([{

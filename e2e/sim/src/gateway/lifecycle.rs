@@ -10,6 +10,7 @@ use super::{Gateway, Sandbox, validate};
 use crate::Behaviour;
 use crate::objects::is_transient;
 use crate::protocol::{Deletion, Phase, Spec, Status};
+use crate::scratch::save;
 
 const HANG: Duration = Duration::from_secs(60 * 60);
 
@@ -30,39 +31,41 @@ impl Gateway {
         let sandbox = self.add_record(behaviour, workspace, spec)?;
 
         let gate = sandbox.gate.lock().await;
-        let created = self.attempt(&sandbox, self.provision(&sandbox)).await;
+        let created = as_operation(&sandbox, self.attempt(&sandbox, self.provision(&sandbox))).await;
         drop(gate);
-        leave_to_reconciler(created)?;
+        created?;
+        sandbox.log_failure(self.refill_pool(&sandbox).await);
         Ok(sandbox)
     }
 
     fn add_record(self: &Arc<Self>, behaviour: Behaviour, workspace: String, mut spec: Spec) -> Result<Arc<Sandbox>> {
         let (mut store, namespace) = (self.store(), &behaviour.namespace);
         store.catalog.check_active(namespace, &workspace)?;
+        let mut credentials = Vec::new();
         for name in &spec.providers {
-            let Some(provider) = store.catalog.provider(namespace, &workspace, name) else {
-                return Err(Status::FailedPrecondition.error(format_args!("provider '{name}' not found")));
-            };
-            // A real sandbox sees a placeholder too, which its proxy replaces with the credential.
-            let placeholder = |key: &String| (key.clone(), format!("openshell:resolve:env:{key}"));
-            spec.env.extend(provider.credential_keys.iter().map(placeholder));
+            credentials.extend(store.catalog.credentials(&behaviour, &workspace, name)?);
         }
+        spec.env.extend(credentials.iter().map(|credential| (credential.key.clone(), credential.placeholder())));
         if let Some(name) = spec.name.as_ref().filter(|name| store.find(namespace, &workspace, name).is_some()) {
             bail!(
                 "sandbox '{name}' already exists\n\nhint: delete it first with: openshell sandbox delete <name>\n      \
                  or use a different name"
             );
         }
-        Ok(self.track(&mut store, Sandbox::create(&self.scratch, behaviour, workspace, spec)?))
+        let spare = behaviour.warm_pool.then(|| store.spares.remove(&(namespace.clone(), workspace.clone()))).flatten();
+        let sandbox = Sandbox::create(&self.scratch, behaviour, workspace, spec, spare)?;
+        save(&sandbox.files.credentials(), &credentials)?;
+        Ok(self.track(&mut store, sandbox))
     }
 
     pub(super) async fn stop(&self, sandbox: &Sandbox) -> Result<()> {
         let gate = sandbox.gate.lock().await;
         match sandbox.phase() {
+            _ if sandbox.is_orphaned => return Err(still_pending()),
             Phase::Stopped | Phase::Stopping => {}
             phase if phase == Phase::Ready || can_be_rerun(sandbox) => {
                 sandbox.enter(Phase::Stopping);
-                leave_to_reconciler(self.apply(sandbox).await)?;
+                as_operation(sandbox, self.apply(sandbox)).await?;
             }
             phase => return Err(refusal("Ready", "stop", phase)),
         }
@@ -76,11 +79,12 @@ impl Gateway {
         }
         let gate = sandbox.gate.lock().await;
         match sandbox.phase() {
+            _ if sandbox.is_orphaned => return Err(still_pending()),
             Phase::Ready | Phase::Starting => {}
             Phase::Stopped => {
                 sandbox.enter(Phase::Starting);
                 if !sandbox.is_slow(sandbox.behaviour.faults.poll_during_start) {
-                    leave_to_reconciler(self.apply(sandbox).await)?;
+                    as_operation(sandbox, self.apply(sandbox)).await?;
                 }
             }
             phase => return Err(refusal("Stopped", "start", phase)),
@@ -99,8 +103,11 @@ impl Gateway {
             return Err(Status::Internal.error("delete sandbox failed: simulated fault"));
         }
         let is_busy = caller.modern && matches!(sandbox.phase(), Phase::Provisioning | Phase::Starting);
-        if is_busy || sandbox.first_delete.get_or_init(Instant::now).elapsed() < faults.delete_refused {
-            return Err(Status::FailedPrecondition.error("a driver operation is pending; retry the delete"));
+        if is_busy
+            || sandbox.is_orphaned
+            || sandbox.first_delete.get_or_init(Instant::now).elapsed() < faults.delete_refused
+        {
+            return Err(still_pending());
         }
         let gate = sandbox.gate.lock().await;
         if sandbox.phase() != Phase::Deleting {
@@ -116,6 +123,18 @@ impl Gateway {
         sandbox.transition(|state| state.applied || state.erased).await?;
         Ok(Deletion::Accepted)
     }
+}
+
+/// Waits for `requests`, with the stored record saying so meanwhile.
+async fn as_operation(sandbox: &Sandbox, requests: impl Future<Output = Result<()>>) -> Result<()> {
+    sandbox.update(|state| state.operation_pending = sandbox.behaviour.modern);
+    let result = requests.await;
+    sandbox.update(|state| state.operation_pending = false);
+    leave_to_reconciler(result)
+}
+
+fn still_pending() -> anyhow::Error {
+    Status::FailedPrecondition.error("previous driver operation is still pending; retry and deletion are blocked")
 }
 
 /// The reconciler repeats a request that was lost or came at a bad time. Only a rejection fails the call.

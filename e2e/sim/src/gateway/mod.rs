@@ -2,17 +2,20 @@
 //!
 //! Unlike the real one, it survives any failed request and its own death. A call first stores the phase that
 //! it wants (`lifecycle`), and then asks Kubernetes for it (`driver`). Whatever fails is tried again, from a
-//! fresh read, by the periodic pass (`reconciler`).
+//! fresh read, by the periodic pass (`reconciler`). As 0.1 it has one defect, which that documents: a
+//! driver operation that its death interrupts stays pending.
 
 mod catalog;
 mod driver;
 mod lifecycle;
 mod phases;
+mod profiles;
 mod races;
 mod reconciler;
 mod requests;
 mod sandbox;
 mod validate;
+mod warm_pool;
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -29,6 +32,7 @@ use tokio::net::TcpStream;
 use self::catalog::Catalog;
 use self::sandbox::Sandbox;
 use crate::objects::{Kube, changes};
+use crate::protocol::Phase;
 use crate::scratch::Scratch;
 use crate::server::{GATEWAY_FILE, listen, read_request};
 
@@ -46,6 +50,8 @@ struct Store {
     /// By id.
     sandboxes: HashMap<String, Arc<Sandbox>>,
     catalog: Catalog,
+    /// For a gateway's namespace and a workspace, the name of the spare Sandbox resource.
+    spares: HashMap<(String, String), String>,
 }
 
 impl Store {
@@ -64,7 +70,7 @@ impl Store {
 }
 
 pub(crate) async fn run(kube: Kube, scratch: Scratch) -> Result<()> {
-    let store = Store { sandboxes: HashMap::new(), catalog: Catalog::load(&scratch)? };
+    let store = Store { sandboxes: HashMap::new(), catalog: Catalog::load(&scratch)?, spares: HashMap::new() };
     let gateway = Arc::new(Gateway { kube, scratch, store: Mutex::new(store) });
     for sandbox in Sandbox::load_all(&gateway.scratch)? {
         gateway.track(&mut gateway.store(), sandbox);
@@ -90,6 +96,9 @@ impl Gateway {
     }
 
     fn forget(&self, sandbox: &Sandbox) {
+        if sandbox.is_orphaned {
+            return sandbox.enter(Phase::Error);
+        }
         self.store().sandboxes.remove(&sandbox.id);
         sandbox.erase();
     }

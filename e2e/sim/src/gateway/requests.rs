@@ -21,7 +21,10 @@ impl Gateway {
         }
         match operation {
             Operation::Workspace(operation) => self.on_workspace(&behaviour, operation).await,
-            Operation::Provider(operation) => self.store().on_provider(namespace, &workspace, operation),
+            Operation::Provider(operation) => self.store().on_provider(&behaviour, &workspace, operation),
+            Operation::Profile { global, operation } => {
+                self.store().catalog.on_profile(&behaviour, (!global).then_some(&workspace), operation)
+            }
             Operation::Create(spec) => Ok(json!(self.create(behaviour, workspace, spec).await?.record())),
             Operation::List { selector, all_workspaces } => {
                 let selected = validate::selector(&selector)?;

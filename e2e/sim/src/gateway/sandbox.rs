@@ -8,6 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
 use crate::Behaviour;
@@ -38,6 +39,9 @@ pub(super) struct State {
     pub(super) policy_version: u32,
     /// Whether its resource has ever been seen.
     pub(super) has_resource: bool,
+    /// Whether a call is waiting for Kubernetes to answer. Only 0.1 keeps track of that.
+    #[serde(default)]
+    pub(super) operation_pending: bool,
     /// Whether Kubernetes has been asked for all that the phase needs. A restarted gateway assumes not.
     #[serde(skip)]
     pub(super) applied: bool,
@@ -57,6 +61,8 @@ pub(super) struct Sandbox {
     /// Held by whoever writes to Kubernetes for this sandbox: a call, or the reconciler.
     pub(super) gate: Mutex<()>,
     pub(super) first_delete: OnceLock<Instant>,
+    /// Whether an earlier gateway died with an operation pending. Nothing ends that one, or removes the record.
+    pub(super) is_orphaned: bool,
     state: watch::Sender<State>,
     record_file: PathBuf,
 }
@@ -70,21 +76,29 @@ impl Deref for Sandbox {
 }
 
 impl Sandbox {
-    /// Stores the record of a new sandbox.
-    pub(super) fn create(scratch: &Scratch, behaviour: Behaviour, workspace: String, mut spec: Spec) -> Result<Self> {
+    /// Stores the record of a new sandbox, whose resource is to be the `spare` of this name if there is one.
+    pub(super) fn create(
+        scratch: &Scratch,
+        behaviour: Behaviour,
+        workspace: String,
+        mut spec: Spec,
+        spare: Option<String>,
+    ) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
         let name = spec.name.clone().unwrap_or_else(|| format!("sim-{}", &id[..8]));
         let (namespace, resource) = match behaviour.managed {
             true => (behaviour.managed_namespace(&workspace), name.clone()),
             false => (behaviour.namespace.clone(), format!("{workspace}--{name}")),
         };
-        let (policy, created) = (Policy::first(spec.policy.take()), SystemTime::now());
+        let (policy, created, resource) =
+            (Policy::first(spec.policy.take()), SystemTime::now(), spare.unwrap_or(resource));
         let definition = Definition { id, name, workspace, spec, behaviour, created, namespace, resource };
         let state = State {
             phase: Phase::Provisioning,
             version: 1,
             policy_version: policy.version,
             has_resource: false,
+            operation_pending: false,
             applied: false,
             newest_seen: 0,
             last_status: None,
@@ -115,6 +129,7 @@ impl Sandbox {
             definition,
             gate: Mutex::default(),
             first_delete: OnceLock::new(),
+            is_orphaned: state.operation_pending,
             state: watch::Sender::new(state),
         }
     }
@@ -148,6 +163,9 @@ impl Sandbox {
             labels: self.spec.labels.clone(),
             name: self.name.clone(),
             phase: state.phase,
+            provisioning: json!(
+                self.behaviour.modern.then(|| json!({ "driver_operation_pending": state.operation_pending }))
+            ),
             resource_version: state.version,
             workspace: self.workspace.clone(),
         }
@@ -163,7 +181,7 @@ impl Sandbox {
 
     /// Changes the state, and stores it before any call can see it.
     pub(super) fn update(&self, change: impl FnOnce(&mut State)) {
-        let stored = |state: &State| (state.version, state.policy_version, state.has_resource);
+        let stored = |state: &State| (state.version, state.policy_version, state.has_resource, state.operation_pending);
         self.state.send_modify(|state| {
             let before = stored(state);
             change(state);

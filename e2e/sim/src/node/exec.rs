@@ -40,21 +40,26 @@ async fn run(node: &Node, socket: &mut BufReader<TcpStream>, token: &str) -> Res
     let mut input = vec![0; exec.stdin_bytes];
     socket.read_exact(&mut input).await?;
 
-    let (mut command, home, folder) = {
+    let (spawned, home) = {
         let workloads = node.workloads();
         let workload = workloads.get(&exec.pod).context("the sandbox has no Pod")?;
         let folder = workload.home.join(workload.on_host(exec.workdir.as_deref().unwrap_or_default()));
-        (workload.command(&exec.command, &exec.env)?, workload.home.clone(), folder)
+        let mut command = workload.command(&exec.command, &exec.env)?;
+        command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        (folder.is_dir().then(|| workload.spawn(command.kill_on_drop(true))), workload.home.clone())
     };
     // The real supervisor runs the command through a shell, so these two failures are the shell's.
-    if !folder.is_dir() {
+    let Some(spawned) = spawned else {
         let message = format!("cd: {}: No such file or directory\n", exec.workdir.unwrap_or_default());
         return send(socket, frame::STDERR, message.as_bytes()).await.map(|()| 1);
-    }
-    command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let Ok(mut child) = command.kill_on_drop(true).spawn() else {
-        let message = format!("{}: command not found\n", exec.command[0]);
-        return send(socket, frame::STDERR, message.as_bytes()).await.map(|()| 127);
+    };
+    let mut child = match spawned {
+        // An error with a cause is the simulator's own.
+        Err(error) if error.source().is_none() => {
+            let message = format!("{}: command not found\n", exec.command[0]);
+            return send(socket, frame::STDERR, message.as_bytes()).await.map(|()| 127);
+        }
+        spawned => spawned?,
     };
 
     let mut stdin = child.stdin.take().context("no stdin")?;

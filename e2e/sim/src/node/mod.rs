@@ -1,6 +1,8 @@
 //! Stands in for a kubelet and for OpenShell's supervisor: a Pod is a process group, and its volume is a folder.
 
 mod exec;
+#[cfg(target_os = "linux")]
+mod interception;
 mod kubelet;
 mod proxy;
 mod status;

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 
 use super::proxy::Proxy;
 use crate::behaviour::variable;
-use crate::objects::ID_ANNOTATION;
+use crate::objects::{ID_ANNOTATION, INTERCEPT_ANNOTATION};
 use crate::protocol::Variables;
 use crate::scratch::{Ending, PodFiles, Scratch};
 
@@ -25,6 +25,8 @@ pub(super) struct Workload {
     pub(super) files: PodFiles,
     /// Matches the path `/sandbox` within a word, with the character on each side.
     sandbox_path: Regex,
+    /// Whether its connections go to its proxy unasked. Otherwise it gets variables that name the proxy.
+    intercepts: bool,
     running: Option<Running>,
 }
 
@@ -49,6 +51,7 @@ impl Workload {
             home: sandbox.home(),
             files,
             sandbox_path: Regex::new(r"(^|[^\w./-])/sandbox($|[^\w.-])")?,
+            intercepts: pod.annotations().get(INTERCEPT_ANNOTATION).is_some_and(|value| value == "true"),
             running: Some(Running { leader, proxy: Proxy::start(sandbox)? }),
         })
     }
@@ -63,7 +66,16 @@ impl Workload {
         let (stdout, stderr) = (open(self.files.stdout())?, open(self.files.stderr())?);
         let Some(words) = self.container.command.as_ref().filter(|words| !words.is_empty()) else { return Ok(None) };
         let mut command = self.command(words, &Variables::new())?;
-        Ok(Some(command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?))
+        self.spawn(command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr)).map(Some)
+    }
+
+    /// Starts a [`command`](Self::command).
+    pub(super) fn spawn(&self, command: &mut Command) -> Result<Child> {
+        match self.running.as_ref().filter(|_| self.intercepts) {
+            #[cfg(target_os = "linux")]
+            Some(running) => super::interception::spawn(command, running.proxy.address),
+            _ => Ok(command.spawn()?),
+        }
     }
 
     /// Kills every process, and says whether the workload was still running.
@@ -85,7 +97,7 @@ impl Workload {
         command.args(arguments.iter().map(|word| self.on_host(word)));
         command.current_dir(&self.home).process_group(group.try_into()?);
         command.env_clear().env("HOME", &self.home).envs(variable("PATH").map(|path| ("PATH", path)));
-        command.envs(proxy.variables());
+        command.envs(proxy.variables().filter(|_| !self.intercepts));
         for entry in self.container.env.iter().flatten() {
             command.env(&entry.name, self.on_host(entry.value.as_deref().unwrap_or_default()));
         }

@@ -1,6 +1,6 @@
 //! The harness's attachment to a sandbox's main process.
 //!
-//! OpenShell 0.0.111 gives that process's output only to `sandbox connect`, and only while the process
+//! OpenShell gives that process's output only to `sandbox connect`, and only while the process
 //! runs. So the harness keeps such a call open in the background.
 
 use std::sync::{Arc, Mutex};
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::background::{AS_LONG_AS_NEEDED, Job, Jobs};
 use crate::clients::cli::{Cli, Reply};
+use crate::model::upstream;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote_under;
 use crate::util::threads::{Cancel, lock};
@@ -77,28 +78,6 @@ pub fn exit_status(job: &Job) -> Option<i32> {
     status_from_connect(job.result()?.as_ref().ok()?)
 }
 
-/// `connect` runs ssh, which exits with the main process's status, or with 255 for its own errors.
 fn status_from_connect(reply: &Reply) -> Option<i32> {
-    if reply.output.success() {
-        return Some(0);
-    }
-    let complaint = reply.complaint()?;
-    let (_, status) = complaint.split_once("ssh exited with status exit status: ")?;
-    status.trim().parse().ok().filter(|status| *status != 255)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_failure_of_ssh_or_the_gateway_is_not_the_main_processs_status() {
-        let status = |code, stderr: &str| {
-            status_from_connect(&Reply { line: String::new(), output: Output::new(Some(code), "", stderr) })
-        };
-        assert_eq!(status(0, ""), Some(0));
-        assert_eq!(status(1, "boom\nError:   × ssh exited with status exit status: 7\n\n"), Some(7));
-        assert_eq!(status(1, "Error:   × ssh exited with status exit status: 255\n\n"), None);
-        assert_eq!(status(1, "Error:   × sandbox not found\n\n"), None);
-    }
+    upstream::main_status(reply.output.status(), reply.complaint().as_deref())
 }

@@ -16,6 +16,7 @@ use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::What;
+use crate::model::upstream::is_spare;
 use crate::policy::ownership::Owners;
 use crate::policy::sweep::Scope;
 use crate::store::ledger::Entry;
@@ -168,7 +169,7 @@ impl Auditor {
 
 /// A name that another run generated makes the sandbox that run's business.
 fn may_be_a_stray(resource: &Object) -> bool {
-    RunId::of(resource.sandbox_name()).is_none_or(|run| run == *process_state::run())
+    !is_spare(resource) && RunId::of(resource.sandbox_name()).is_none_or(|run| run == *process_state::run())
 }
 
 /// Drops the suspects that have an owner. One of this run's own names needs a claim like any other.

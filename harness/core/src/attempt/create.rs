@@ -4,25 +4,28 @@ use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
 use super::sandbox::TrackedSandbox;
-use crate::clients::cli::Reply;
+use crate::clients::cli::{Reply, lossy, words};
+use crate::clients::settings::Settings;
 use crate::model::claim::{Proof, State};
 use crate::model::timeline::What;
+use crate::model::upstream::{DRIVER_CONFIG, OUTRIGHT_REFUSALS, entrypoint};
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::deadline::Deadline;
 use crate::{Error, Output, Phase, Result};
 
-/// Errors after which nothing was created, and nothing will be.
-const OUTRIGHT_REFUSALS: &[&str] = &[
-    "already exists",
-    "invalid argument",
-    "invalid label",
-    "not found",
-    "tcp connect error",
-    "No active gateway",
-    "Unknown gateway",
-    "authentication credentials",
-    "does not have permission",
-];
+/// The last arguments of a create, which give the sandbox its main process. Without sessions that is a
+/// setting of the driver, unless the create's other `flags` have those in hand.
+pub fn main_process(settings: &Settings, flags: &[OsString], command: &[OsString]) -> Vec<OsString> {
+    if !settings.has_sessions && !has_flag(flags, DRIVER_CONFIG) {
+        return words([DRIVER_CONFIG, &entrypoint(&lossy(command))]);
+    }
+    if command.is_empty() { Vec::new() } else { [&["--".into()], command].concat() }
+}
+
+/// Whether `flags` include the one with this name.
+pub fn has_flag(flags: &[OsString], name: &str) -> bool {
+    flags.iter().any(|flag| flag.to_string_lossy().split('=').next() == Some(name))
+}
 
 /// Starts the CLI. Only the sandbox's removal or `timeout` ends it early: killing it would not
 /// stop the create, only hide whether that is still in flight.

@@ -10,6 +10,7 @@ use crate::cleanup::{sandbox_log, snapshot};
 use crate::clients::cli::Reply;
 use crate::model::claim::Claim;
 use crate::model::timeline::Outcome;
+use crate::model::upstream::reads_as_denied;
 use crate::store::run_folder::save_log;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote;
@@ -83,14 +84,10 @@ impl Diagnosis {
     }
 }
 
-/// Whether a command looks as if the sandbox's proxy had refused it: it printed the proxy's answer, or
-/// it failed and had a URL among its arguments.
+/// Whether a command looks as if its policy had refused it: it says so, or it failed and had a URL among
+/// its arguments.
 pub(super) fn looks_denied(reply: &Reply) -> bool {
-    let is_the_answer = |word: &str| matches!(word, "403" | "Forbidden" | "policy_denied");
-    let printed_it =
-        |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').take(10_000).any(is_the_answer);
-    let output = &reply.output;
-    printed_it(output.stdout()) || printed_it(output.stderr()) || (!output.success() && reply.line.contains("://"))
+    reads_as_denied(&reply.output) || (!reply.output.success() && reply.line.contains("://"))
 }
 
 /// Reads the log again until it has `expected` denials, or has caught up with the last command.
@@ -163,6 +160,9 @@ mod tests {
             ("curl http://a.test", 0, r#"{"error":"policy_denied"}"#, true),
             ("curl -sf http://a.test", 22, "", true),
             ("curl http://a.test", 0, "200 OK", false),
+            ("nc a.test 443", 1, "nc: connect to a.test port 443 (tcp) failed: Permission denied", true),
+            ("node get.js", 1, "Error: connect EPERM 198.18.0.2:443", true),
+            ("ping a.test", 2, "ping: a.test: Temporary failure in name resolution", true),
             ("sha1sum a", 0, "9f403c", false),
             ("touch /etc/a", 1, "Permission denied", false),
         ];

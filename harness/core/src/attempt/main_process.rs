@@ -9,14 +9,12 @@ use super::attachment::{USUAL_LAG, describe_exit};
 use super::objects;
 use super::sandbox::TrackedSandbox;
 use crate::model::error::Complaint;
+use crate::model::upstream::MAIN_CONTAINER;
 use crate::util::deadline::Deadline;
 use crate::{Error, Output, Phase, Record};
 
 /// How long the Pod's status may lag behind the gateway's phase on a busy node. This is waited for only where an exit is the likely cause.
 pub const LONGEST_LAG: Duration = Duration::from_secs(60);
-
-/// The container in which the supervisor runs the main process, and exits with its status.
-const MAIN_CONTAINER: &str = "agent";
 
 /// The error of a wait for the phase `wanted`, which `record` shows that the sandbox will not reach.
 pub fn missed_phase(sandbox: &TrackedSandbox, record: &Record, wanted: Phase) -> Error {

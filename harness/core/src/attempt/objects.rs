@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::sandbox::TrackedSandbox;
-use crate::clients::kubernetes::{Cluster, Select};
+use crate::clients::kubernetes::Select;
 use crate::model::agreement::disagreement;
 use crate::model::claim::Place;
 use crate::model::object::{Kind, Object};
@@ -23,10 +23,8 @@ pub fn resource(sandbox: &TrackedSandbox, deadline: Deadline) -> Result<Option<V
         sandbox.shared.process.backends.resource(&mut claim, deadline).known()?;
     }
     let Some(Place { namespace, name, uid }) = claim.resource else { return Ok(None) };
-    read_whole(
-        &cluster,
-        &Object { kind: cluster.sandbox_kind()?, namespace: Some(namespace), name, uid, ..Object::default() },
-    )
+    let kind = cluster.sandbox_kind()?;
+    cluster.read_whole(&Object { kind, namespace: Some(namespace), name, uid, ..Object::default() })
 }
 
 /// The Pods that `resource` owns.
@@ -35,7 +33,7 @@ pub fn pods(sandbox: &TrackedSandbox, resource: &Value, deadline: Deadline) -> R
     let metadata = &resource["metadata"];
     let mut pods = cluster.list(Kind::POD, &Select::within(metadata["namespace"].as_str().unwrap_or_default()))?;
     pods.retain(|pod| pod.owner_references.iter().any(|owner| metadata["uid"] == owner.uid));
-    pods.iter().filter_map(|pod| read_whole(&cluster, pod).transpose()).collect()
+    pods.iter().filter_map(|pod| cluster.read_whole(pod).transpose()).collect()
 }
 
 /// What Kubernetes still lacks to agree with the gateway's `phase`. With no cluster, nothing.
@@ -76,16 +74,4 @@ pub fn await_controller(sandbox: &TrackedSandbox, deadline: Deadline, cancel: &C
     deadline
         .ticks_at_least_every(Duration::from_millis(100))
         .find(|()| cancel.is_cancelled() || !is_under_way().unwrap_or(false));
-}
-
-fn read_whole(cluster: &Cluster, object: &Object) -> Result<Option<Value>> {
-    let select = Select::within(object.namespace.as_deref().unwrap_or_default()).named(&object.name);
-    let found =
-        cluster.list_whole(object.kind, &select)?.into_iter().find(|whole| whole["metadata"]["uid"] == object.uid);
-    // The items of a list leave these two out.
-    Ok(found.map(|mut whole| {
-        whole["apiVersion"] = object.kind.api_version.into();
-        whole["kind"] = object.kind.name.into();
-        whole
-    }))
 }

@@ -12,6 +12,7 @@ use crate::clients::kubernetes::{Change, Cluster, Task};
 use crate::model::claim::{Claim, Proof};
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
+use crate::model::upstream::is_spare;
 use crate::store::run_folder::recorder::Recorder;
 use crate::util::threads::lock;
 
@@ -141,6 +142,10 @@ struct Tracker {
 
 impl Tracker {
     fn learn(&mut self, resource: &Object) {
+        // A spare gets its name when a create claims it. Until then its Pods' events wait.
+        if is_spare(resource) {
+            return;
+        }
         let identity = (resource.workspace().into(), resource.sandbox_name().into());
         let is_ours = self.ours.contains(&identity);
         if self.owners.insert(resource.uid.clone(), identity).is_none() {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::backends::Backends;
 use crate::model::claim::{Claim, Proof};
+use crate::model::error::Complaint;
 use crate::model::item::Item;
 use crate::model::leak::{Leak, Trouble};
 use crate::model::look::Look;
@@ -21,6 +22,8 @@ use crate::{Error, Result};
 
 /// How long after its CLI has exited a create may still take effect.
 pub(super) const SETTLE: Duration = Duration::from_secs(2);
+
+const PENDING: &str = "if the gateway was killed during that operation, no call removes the record: it goes only with the gateway's database";
 
 /// How a sandbox went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,17 +82,23 @@ impl<'a> Removal<'a> {
         let asked = self.ask_gateway();
         let resource =
             self.clear_resource(asked.is_ok()).and_then(|resource| self.check_name_is_clear().map(|()| resource));
-        let record = asked.and_then(|()| self.await_record_gone(self.deadline));
+        let record = asked.and_then(|()| self.await_record_gone(self.for_the_record(self.deadline)));
         match (resource, record) {
             (Ok(Resource::Gone(removed)), Ok(())) => Ok(removed),
+            (Ok(Resource::Gone(removed)), Err(_)) if self.backends.settings.records_are_disposable => Ok(removed),
             (resource, record) => Err(Box::new(self.explain(resource, record))),
         }
+    }
+
+    /// A record that goes with its gateway anyway gets one step's time, and any other all until `deadline`.
+    fn for_the_record(&self, deadline: Deadline) -> Deadline {
+        if self.backends.settings.records_are_disposable { deadline.step(self.step) } else { deadline }
     }
 
     /// Returns once the gateway has accepted a delete, or has no record of ours. A refusal is retried.
     fn ask_gateway(&mut self) -> Result<()> {
         // If the gateway hangs, one step's time is still left for deleting the resource.
-        let deadline = self.deadline.less(self.step);
+        let deadline = self.for_the_record(self.deadline.less(self.step));
         let cli = self.cli.by(deadline);
         let mut skip_check = self.name_is_surely_ours();
         deadline.retry("the create in flight to land or fail", || {
@@ -211,8 +220,11 @@ impl<'a> Removal<'a> {
     fn explain(&self, resource: Result<Resource>, record: Result<()>) -> Leak {
         let (claim, budget) = (&*self.claim, self.deadline.budget());
         let unconfirmed = |what: &str, error: Error| format!("could not confirm that {what} is gone: {error}");
-        let mut reasons: Vec<_> =
-            record.err().map(|error| unconfirmed("the gateway's record", error)).into_iter().collect();
+        let mut reasons = Vec::new();
+        if let Err(error) = record {
+            let advice = error.is(Complaint::OperationPending).then(|| PENDING.into());
+            reasons.extend([unconfirmed("the gateway's record", error)].into_iter().chain(advice));
+        }
         match (resource, &self.backends.cluster) {
             // The record stays because the resource does, so it needs no line of its own.
             (Ok(Resource::Stuck(held)), Some(cluster)) => {

@@ -9,6 +9,7 @@ use super::snapshot;
 use crate::Result;
 use crate::clients::cli::{Cli, words};
 use crate::model::claim::Claim;
+use crate::model::upstream::DENIAL_MARKS;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::save_log;
 use crate::util::deadline::Deadline;
@@ -57,9 +58,7 @@ pub(crate) fn first_time(log: &str) -> Option<SystemTime> {
 
 /// The lines of `log` that report a denial, without their time, source, level and target.
 pub(crate) fn denials(log: &str) -> impl Iterator<Item = &str> {
-    // The last is how the supervisor reports that it withheld a provider's credentials.
-    let is_denial =
-        |line: &&str| ["] DENIED", "FINDING:BLOCKED", "CONFIG:FAIL_CLOSED"].iter().any(|mark| line.contains(mark));
+    let is_denial = |line: &&str| DENIAL_MARKS.iter().any(|mark| line.contains(mark));
     log.lines().filter(is_denial).map(|line| line.splitn(5, "] ").last().unwrap_or(line))
 }
 

@@ -103,10 +103,7 @@ fn save_dependents(cluster: &Cluster, owner: &Object, dependents: &[Object], fol
 
 /// The whole object. For a Secret, only its metadata is ever requested.
 fn whole(cluster: &Cluster, object: &Object) -> Result<Value> {
-    let mut found = match object.kind {
-        Kind::SECRET => None,
-        kind => cluster.list_whole(kind, &Select::beside(object).named(&object.name))?.pop(),
-    };
+    let mut found = if object.kind == Kind::SECRET { None } else { cluster.read_whole(object)? };
     let whole = found.get_or_insert_with(|| json!({ "metadata": object }));
     whole["kind"] = object.kind.name.into();
     Ok(whole.take())

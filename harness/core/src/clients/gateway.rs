@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::environment::Environment;
+use crate::model::command_line::CommandLine;
 
 const NAME: &str = "OPENSHELL_GATEWAY";
 const ENDPOINT: &str = "OPENSHELL_GATEWAY_ENDPOINT";
@@ -84,12 +85,10 @@ impl PinnedGateway {
 
     /// Points `command` at the pinned gateway, unless its arguments name a gateway or manage them.
     pub(crate) fn apply(&self, command: &mut Command) {
-        let words: Vec<_> =
-            command.get_args().map(|word| word.to_string_lossy()).take_while(|word| word != "--").collect();
-        let names_one =
-            words.iter().any(|word| matches!(word.split('=').next(), Some("--gateway" | "--gateway-endpoint" | "-g")));
-        let manages_them = words.first().is_some_and(|noun| noun == "gateway" || noun == "gw");
-        if let Some(Gateway { name, endpoint }) = self.get().filter(|_| !names_one && !manages_them) {
+        let arguments: Vec<_> = command.get_args().map(|word| word.to_string_lossy().into_owned()).collect();
+        let line = CommandLine::parse(&arguments);
+        let manages_them = matches!(line.words.first(), Some(&("gateway" | "gw")));
+        if let Some(Gateway { name, endpoint }) = self.get().filter(|_| !line.names_a_gateway() && !manages_them) {
             for (variable, value) in [(NAME, name), (ENDPOINT, endpoint)] {
                 match value {
                     Some(value) => command.env(variable, value),
@@ -126,8 +125,10 @@ mod tests {
         assert!(variables("sandbox list").is_empty());
         for name in ["first", "second"] {
             select(name);
-            assert_eq!(variables("sandbox exec -- ls -g"), ["first", "http://first"]);
+            assert_eq!(variables("--gateway-insecure sandbox exec -- ls -g"), ["first", "http://first"]);
         }
-        assert!(variables("-g second sandbox list").is_empty() && variables("gateway list").is_empty());
+        for line in ["-g second sandbox list", "-gsecond sandbox list", "gateway list"] {
+            assert!(variables(line).is_empty(), "{line}");
+        }
     }
 }

@@ -9,11 +9,19 @@ use serde::{Deserialize, Serialize};
 use crate::clients::environment::{DAY, Environment, check_duration};
 use crate::clients::gateway::PinnedGateway;
 use crate::model::names::{self, RunId};
+use crate::model::upstream;
 use crate::policy::sweep::Scope;
 use crate::{Error, Result};
 
 /// Names the pipe on which `sandbox-e2e run` takes its tests' [notices](crate::util::tether::Notice).
 pub const NOTICES_VARIABLE: &str = "SANDBOX_E2E_NOTICES";
+
+/// Names the gateway's supervisor topology. A chart lane sets it.
+pub const TOPOLOGY_VARIABLE: &str = "SANDBOX_E2E_TOPOLOGY";
+
+/// Set for the explorer, if the gateway and its database go at the end of the run. A record that the
+/// gateway will not drop is then a finding, but no leak.
+pub const DISPOSABLE_VARIABLE: &str = "SANDBOX_E2E_DISPOSABLE_GATEWAY";
 
 /// Settings that a test gives in code. Each takes the place of its variable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +51,10 @@ pub struct Settings {
     pub workspace: String,
     /// The image of a sandbox that names none.
     pub image: Option<String>,
+    /// Whether sandboxes take `exec`, `connect`, uploads and forwards.
+    pub has_sessions: bool,
+    /// See [`DISPOSABLE_VARIABLE`].
+    pub records_are_disposable: bool,
     /// The whole budget for one removal.
     pub delete_timeout: Duration,
     /// How long the audit waits for a removed sandbox's Pods and other dependents to go.
@@ -95,6 +107,8 @@ impl Settings {
             namespace: namespace(env)?,
             workspace: env.text("OPENSHELL_WORKSPACE").unwrap_or("default".into()),
             image: env.text("SANDBOX_E2E_IMAGE"),
+            has_sessions: upstream::has_sessions(env.text(TOPOLOGY_VARIABLE).as_deref()),
+            records_are_disposable: env.flag(DISPOSABLE_VARIABLE)?,
             delete_timeout: timeout(overrides.delete_timeout, "SANDBOX_E2E_DELETE_TIMEOUT", 90)?,
             audit_timeout: timeout(overrides.audit_timeout, "SANDBOX_E2E_AUDIT_TIMEOUT", 120)?,
             operation_timeout: timeout(overrides.operation_timeout, "SANDBOX_E2E_OPERATION_TIMEOUT", 600)?,

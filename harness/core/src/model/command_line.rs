@@ -32,7 +32,8 @@ impl<'a> CommandLine<'a> {
 
     /// Whether it goes to a gateway of its own choice.
     pub(crate) fn names_a_gateway(&self) -> bool {
-        self.flags.iter().any(|flag| flag.starts_with("--gateway") || flag.starts_with("-g"))
+        let is_long = |flag: &str| matches!(flag.split('=').next(), Some("--gateway" | "--gateway-endpoint"));
+        self.flags.iter().any(|flag| is_long(flag) || flag.starts_with("-g"))
     }
 
     /// The kind of thing that it is about, its verb, and the words after that.
@@ -40,7 +41,7 @@ impl<'a> CommandLine<'a> {
         let profile = if self.flags.contains(&"--global") { Noun::GlobalProfile } else { Noun::Profile };
         match self.words.as_slice() {
             ["sandbox" | "sb", verb, rest @ ..] => Some((Noun::Sandbox, verb, rest)),
-            ["provider", "profile", verb, rest @ ..] => Some((profile, verb, rest)),
+            ["provider", "profile", verb, rest @ ..] | ["profile", verb, rest @ ..] => Some((profile, verb, rest)),
             ["provider", verb, rest @ ..] => Some((Noun::Provider, verb, rest)),
             ["workspace" | "ws", verb, rest @ ..] => Some((Noun::Workspace, verb, rest)),
             _ => None,

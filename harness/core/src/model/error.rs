@@ -193,6 +193,10 @@ pub enum Complaint {
     PermissionDenied,
     /// The sandbox's main process has ended.
     MainProcessEnded,
+    /// The gateway is waiting for its driver to finish with the sandbox. After a crash, it waits for good.
+    OperationPending,
+    /// The gateway has no profile for a provider's type.
+    NoProfile,
     /// Anything else, or the failure is not the CLI's own.
     Other,
 }

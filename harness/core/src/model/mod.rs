@@ -15,3 +15,4 @@ pub mod object;
 pub mod record;
 pub mod timeline;
 pub mod undo;
+pub mod upstream;

@@ -20,11 +20,13 @@ pub struct Kind {
 #[expect(missing_docs, reason = "the names say it all")]
 impl Kind {
     pub const PVC: Self = Self::new("PersistentVolumeClaim", "v1", "persistentvolumeclaims");
+    pub const DEPLOYMENT: Self = Self::new("Deployment", "apps/v1", "deployments");
     pub const EVENT: Self = Self::new("Event", "v1", "events");
     pub const LEASE: Self = Self::new("Lease", "coordination.k8s.io/v1", "leases");
     pub const NAMESPACE: Self = Self::new("Namespace", "v1", "namespaces");
     pub const NETWORK_POLICY: Self = Self::new("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies");
     pub const POD: Self = Self::new("Pod", "v1", "pods");
+    pub const REPLICA_SET: Self = Self::new("ReplicaSet", "apps/v1", "replicasets");
     pub const SECRET: Self = Self::new("Secret", "v1", "secrets");
     pub const SERVICE: Self = Self::new("Service", "v1", "services");
 
@@ -34,8 +36,9 @@ impl Kind {
         Self::new("Sandbox", "agents.x-k8s.io/v1alpha1", "sandboxes"),
     ];
 
-    /// What a Sandbox may own, directly or through its Pods.
-    pub const DEPENDENTS: [Self; 5] = [Self::POD, Self::PVC, Self::SERVICE, Self::NETWORK_POLICY, Self::SECRET];
+    /// What a Sandbox may own, directly or through another of these.
+    pub const DEPENDENTS: [Self; 7] =
+        [Self::POD, Self::PVC, Self::SERVICE, Self::NETWORK_POLICY, Self::SECRET, Self::DEPLOYMENT, Self::REPLICA_SET];
 
     pub const fn new(name: &'static str, api_version: &'static str, plural: &'static str) -> Self {
         Self { name, api_version, plural }

@@ -30,6 +30,13 @@ pub struct Record {
     /// When it was created, to the second and by the gateway's clock.
     #[serde(default, deserialize_with = "time_if_readable")]
     pub created_at: Option<SystemTime>,
+    /// Whether the gateway is waiting for its driver, and meanwhile refuses to stop, start or delete it.
+    #[serde(default, rename = "provisioning", deserialize_with = "is_pending")]
+    pub operation_pending: bool,
+}
+
+fn is_pending<'de, D: Deserializer<'de>>(provisioning: D) -> Result<bool, D::Error> {
+    Ok(serde_json::Value::deserialize(provisioning)?["driver_operation_pending"] == true)
 }
 
 /// Reads a time as the CLI prints it.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Permit, Refusal};
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
+use crate::model::upstream::{FENCES, is_spare};
 
 /// The label of a run's Lease. Its value, like that of the next two, is the run's id.
 pub const LEASE_LABEL: &str = "sandbox-harness/run";
@@ -159,10 +160,9 @@ pub fn looks_like_part<'a>(object: &Object, generated: impl IntoIterator<Item = 
         return false;
     }
     match object.kind {
+        kind if Kind::SANDBOXES.contains(&kind) => is_spare(object),
         _ if object.label("app.kubernetes.io/instance") == Some(RELEASE) => true,
-        Kind::NETWORK_POLICY => {
-            ["openshell-sandbox-workloads", "openshell-sandbox-supervisors"].contains(&object.name.as_str())
-        }
+        Kind::NETWORK_POLICY => FENCES.contains(&object.name.as_str()),
         Kind::SECRET => generated.into_iter().any(|name| *name == object.name),
         _ => false,
     }

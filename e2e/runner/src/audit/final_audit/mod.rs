@@ -142,11 +142,14 @@ impl<'a> FinalAudit<'a> {
         self.result.errors.extend(unchecked.lines().cloned().map(Error::Failed));
         self.result.not_permitted = not_permitted;
         sandboxes.retain(|found| !self.is_claimed(&found.resource));
+        if self.inventory.settings().records_are_disposable {
+            sandboxes.retain(|found| !found.resource.uid.is_empty());
+        }
         others.retain(|found| found.owner.claim.is_none() || found.owner.is_unproven(&found.resource));
 
         let is_ours = |found: &mut Found| found.owner.run.as_ref() == Some(&self.run);
         let ours: Vec<_> = sandboxes.extract_if(.., is_ours).chain(others.extract_if(.., is_ours)).collect();
-        for noun in [Noun::Sandbox, Noun::Provider, Noun::Workspace] {
+        for noun in [Noun::Sandbox, Noun::Provider, Noun::Profile, Noun::Workspace] {
             self.remove_unclaimed(ours.iter().filter(|found| found.item.noun == noun))?;
         }
         self.check_dependents()?;

@@ -42,6 +42,8 @@ const FOR_THE_REST: &[Need] = &[
     Need("list watch", "services", Reach::Namespace),
     Need("list watch", "secrets", Reach::Namespace),
     Need("list watch", "networkpolicies.networking.k8s.io", Reach::Namespace),
+    Need("list watch", "deployments.apps", Reach::Namespace),
+    Need("list watch", "replicasets.apps", Reach::Namespace),
     Need("list", "events", Reach::Namespace),
     Need("get", "pods/log", Reach::Namespace),
 ];
@@ -72,6 +74,9 @@ impl Checks {
         let (namespace, installs) = (&settings.namespace, plan.gateway == GatewaySource::Chart);
 
         self.require("Sandbox API", sandbox_api(&cluster, plan), None, String::clone);
+        if for_doctor {
+            self.kernels_of_nodes(&cluster);
+        }
         let needs = TO_AUDIT.iter().chain(if installs { TO_INSTALL } else { &[] });
         let remedy = if installs {
             "installing the chart takes a cluster administrator; otherwise use --lane attach"

@@ -1,6 +1,7 @@
 //! Checks that a lane can run. `doctor` prints them, and `run` makes them before it changes anything.
 
 mod cluster;
+mod kernel;
 mod storage;
 mod tools;
 
@@ -63,8 +64,12 @@ impl Checks {
         });
         let Some(settings) = checks.require("settings", settings, None, |_| "valid".into()) else { return checks };
         checks.tools(plan, &settings, for_doctor);
-        if let ClusterSource::Context(_) = plan.cluster {
-            checks.cluster(plan, &settings, for_doctor);
+        match plan.cluster {
+            ClusterSource::Context(_) => checks.cluster(plan, &settings, for_doctor),
+            ClusterSource::Created(_) if for_doctor && checks.failures().next().is_none() => {
+                checks.kernel_of_docker(environment);
+            }
+            _ => {}
         }
         checks
     }

@@ -1,21 +1,16 @@
-//! Which chart to install and with which values, for either generation of OpenShell.
+//! Which chart to install, and with which images.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::upstream::chart::{HOMES, Home, IMAGES, Image, NIGHTLY, PROFILES};
 use sandbox_harness_core::policy::lane::RELEASE;
 use semver::Version;
-use serde_json::{Value, json};
 
 use crate::lane::helm::values_flags;
 use crate::sys::tool::Tool;
-
-const MODERN: Version = Version::new(0, 1, 0);
-
-/// The first release that is known to be published on quay.io instead of ghcr.io.
-const MOVED: Version = Version::new(0, 1, 10);
 
 #[derive(Debug)]
 pub struct Chart {
@@ -23,18 +18,43 @@ pub struct Chart {
     pub reference: Vec<String>,
     pub extra_values: Vec<PathBuf>,
     pub host_address: Option<IpAddr>,
-    version: Version,
-    registry: Option<String>,
-    tag: Option<String>,
+    /// What the settings say of each of [`IMAGES`].
+    pub(super) image_names: [ImageName; 3],
+    cli_version: String,
+    home: &'static Home,
+}
+
+/// The chart chooses each part that is left out.
+#[derive(Debug)]
+pub(super) struct ImageName {
+    pub(super) repository: Option<String>,
+    pub(super) tag: Option<String>,
+    pub(super) digest: Option<String>,
+}
+
+impl ImageName {
+    fn of(image: &Image, environment: &Environment) -> Self {
+        let tag = environment.text("IMAGE_TAG");
+        let Some(whole) = environment.text(image.variable) else {
+            let within = |registry: String| format!("{}/{}", registry.trim_end_matches('/'), image.name);
+            return Self { repository: environment.text("OPENSHELL_REGISTRY").map(within), tag, digest: None };
+        };
+        let (named, digest) =
+            whole.split_once('@').map_or((&*whole, None), |(named, digest)| (named, Some(digest.into())));
+        match named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
+            Some((repository, tag)) => Self { repository: Some(repository.into()), tag: Some(tag.into()), digest },
+            None => Self { repository: Some(named.into()), tag, digest },
+        }
+    }
 }
 
 impl Chart {
-    /// A CLI and a gateway of different generations do not work together, so the CLI's version decides.
+    /// A CLI works only with a gateway of its own time, so its version picks the published chart. It decides
+    /// nothing else.
     pub fn new(environment: &Environment, cli_version: &str) -> Result<Self> {
-        let full = Version::parse(cli_version)
-            .ok()
-            .with_context(|| format!("the CLI's version `{cli_version}` cannot be read"))?;
-        let version = Version::new(full.major, full.minor, full.patch);
+        let version = Version::parse(cli_version).ok();
+        let is_there = |home: &&Home| version.as_ref().is_none_or(|v| [v.major, v.minor, v.patch] >= home.since);
+        let home = HOMES.iter().find(is_there).unwrap_or(&HOMES[0]);
         let reference = match environment.text("SANDBOX_E2E_CHART") {
             Some(chart) => {
                 let is_path = chart.starts_with(['.', '/', '-']);
@@ -43,15 +63,12 @@ impl Chart {
             }
             None => {
                 ensure!(
-                    full.pre.is_empty(),
-                    "no chart is published for the CLI's version {full}; set SANDBOX_E2E_CHART"
+                    version.is_some_and(|version| version.pre.is_empty() || version.pre.starts_with("pre.")),
+                    "no chart is published for the CLI's version {cli_version}; set SANDBOX_E2E_CHART, for the \
+                     nightly build to {}:{NIGHTLY}",
+                    HOMES[0].chart
                 );
-                let place = if version < MOVED {
-                    "ghcr.io/nvidia/openshell/helm-chart"
-                } else {
-                    "quay.io/ai-openshell/charts/openshell"
-                };
-                vec![format!("oci://{place}"), format!("--version={version}")]
+                vec![home.chart.into(), format!("--version={cli_version}")]
             }
         };
         let extra_values = environment.paths("OPENSHELL_E2E_KUBE_EXTRA_VALUES");
@@ -65,16 +82,32 @@ impl Chart {
             reference,
             extra_values,
             host_address: environment.text("OPENSHELL_E2E_HOST_GATEWAY_IP").map(address).transpose()?,
-            registry: environment.text("OPENSHELL_REGISTRY").map(|registry| registry.trim_end_matches('/').into()),
-            tag: environment.text("IMAGE_TAG"),
-            version,
+            image_names: IMAGES.each_ref().map(|image| ImageName::of(image, environment)),
+            cli_version: cli_version.into(),
+            home,
         })
+    }
+
+    /// Where the chart lies on this machine, if it does.
+    pub fn folder(&self) -> Option<PathBuf> {
+        Path::new(&self.reference[0]).canonicalize().ok()
+    }
+
+    /// The example provider profiles of the checkout that the chart is in.
+    pub fn example_profiles(&self) -> Option<PathBuf> {
+        let (path, always_there) = PROFILES;
+        self.folder()?
+            .join(path)
+            .canonicalize()
+            .ok()
+            .filter(|folder| folder.join(format!("{always_there}.yaml")).is_file())
     }
 
     /// A chart in OpenShell's source tree has the version 0.0.0, and by default asks for images with that tag.
     pub fn refuse_placeholder_tag(&self, environment: &Environment) -> Result<()> {
         let chart = &self.reference[0];
-        if self.tag.is_some() || !Path::new(chart).exists() {
+        let gateway = &self.image_names[0];
+        if gateway.tag.is_some() || gateway.digest.is_some() || self.folder().is_none() {
             return Ok(());
         }
         let render = Tool::new(environment, "helm").args(["template", RELEASE, chart]);
@@ -86,85 +119,30 @@ impl Chart {
             Some(image) => bail!(
                 "SANDBOX_E2E_CHART: this chart asks for {image}, which is not published; set IMAGE_TAG, for example \
                  to {}, the CLI's version",
-                self.version
+                self.cli_version
             ),
             None => Ok(()),
         }
     }
 
-    /// Before 0.1, a sandbox's Pod needs OpenShift's privileged SCC.
-    pub fn needs_privileged_scc(&self) -> bool {
-        self.version < MODERN
-    }
-
-    /// The values that the user's files may override. The gateway is reached only by port-forward.
-    pub fn defaults(&self) -> Value {
-        // Before 0.1 the handshake demands a certificate, but that does not count as a user's login. Later it
-        // does, and the same value would let in a caller that has none.
-        let auth = json!({ "allowUnauthenticatedUsers": self.version < MODERN });
-        let mut values = json!({ "server": { "disableTls": false, "auth": auth } });
-        // A loaded image must not be pulled again, even if its tag is `latest`.
-        if self.version < MODERN {
-            values["supervisor"]["image"]["pullPolicy"] = "IfNotPresent".into();
-            values["server"]["sandboxImagePullPolicy"] = "IfNotPresent".into();
-        } else {
-            values["global"]["image"]["pullPolicy"] = "IfNotPresent".into();
-            values["sandbox"]["image"]["pullPolicy"] = "IfNotPresent".into();
-            values["supervisor"]["sandboxRuntime"]["networkPolicyEnforced"] = true.into();
-        }
-        values
-    }
-
-    /// The values that the lane relies on, or that a variable asks for.
-    pub fn overrides(&self) -> Value {
-        let mut values = json!({ "fullnameOverride": RELEASE, "server": { "telemetryEnabled": false } });
-        if let Some(address) = self.host_address {
-            values["server"]["hostGatewayIP"] = address.to_string().into();
-        }
-        for (path, name) in self.components() {
-            let mut set =
-                |key: &str, value: &str| path.iter().fold(&mut values, |at, part| &mut at[*part])[key] = value.into();
-            match self.registry.as_ref().map(|registry| format!("{registry}/{name}")) {
-                Some(repository) if self.version < MODERN => set("repository", &repository),
-                Some(repository) => {
-                    let (host, rest) = repository.split_once('/').unwrap_or_default();
-                    set("registry", host);
-                    set("repository", rest);
-                }
-                None => {}
-            }
-            self.tag.iter().for_each(|tag| set("tag", tag));
-        }
-        values
-    }
-
     /// The images that the release will use, as far as the settings tell.
     pub fn images(&self) -> Vec<String> {
-        let published = if self.version < MOVED { "ghcr.io/nvidia/openshell" } else { "quay.io/ai-openshell" };
-        let (registry, tag) =
-            (self.registry.as_deref().unwrap_or(published), self.tag.clone().unwrap_or(self.version.to_string()));
-        ["gateway", "supervisor", "sandbox"].map(|name| format!("{registry}/{name}:{tag}")).into()
-    }
-
-    /// For each image, the path of its keys in the values, and its name.
-    fn components(&self) -> &'static [(&'static [&'static str], &'static str)] {
-        if self.version < MODERN {
-            &[(&["image"], "gateway"), (&["supervisor", "image"], "supervisor")]
-        } else {
-            &[
-                (&["gateway", "image"], "gateway"),
-                (&["supervisor", "image"], "supervisor"),
-                (&["sandboxRuntime", "image"], "sandbox"),
-            ]
-        }
+        let whole = |(image, name): (&Image, &ImageName)| {
+            let repository = name.repository.clone().unwrap_or(format!("{}/{}", self.home.images, image.name));
+            match &name.digest {
+                Some(digest) => format!("{repository}@{digest}"),
+                None => format!("{repository}:{}", name.tag.as_ref().unwrap_or(&self.cli_version)),
+            }
+        };
+        IMAGES.iter().zip(&self.image_names).map(whole).collect()
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn chart(version: &str, pairs: &[(&'static str, &str)]) -> Result<Chart> {
+    pub fn chart(version: &str, pairs: &[(&'static str, &str)]) -> Result<Chart> {
         let mut environment = Environment::default();
         let all = [
             "SANDBOX_E2E_CHART",
@@ -180,37 +158,22 @@ mod tests {
 
     #[test]
     fn the_published_chart_follows_the_cli() {
-        for (version, place, privileged) in [
-            ("0.0.111", "oci://ghcr.io/nvidia/openshell/helm-chart", true),
-            ("0.1.7", "oci://ghcr.io/nvidia/openshell/helm-chart", false),
-            ("0.1.14", "oci://quay.io/ai-openshell/charts/openshell", false),
+        for (version, place) in [
+            ("0.0.111", "oci://ghcr.io/nvidia/openshell/helm-chart"),
+            ("0.1.7", "oci://ghcr.io/nvidia/openshell/helm-chart"),
+            ("0.1.14", "oci://quay.io/ai-openshell/charts/openshell"),
+            ("0.2.0-pre.3", "oci://quay.io/ai-openshell/charts/openshell"),
         ] {
-            let chart = chart(version, &[]).unwrap();
-            assert_eq!(chart.reference, [place, &format!("--version={version}")]);
-            assert_eq!(chart.needs_privileged_scc(), privileged);
-            assert_eq!(
-                chart.overrides(),
-                json!({ "fullnameOverride": "openshell", "server": { "telemetryEnabled": false } })
-            );
+            assert_eq!(chart(version, &[]).unwrap().reference, [place, &format!("--version={version}")]);
         }
     }
 
     #[test]
-    fn image_keys_follow_the_generation() {
-        let settings = [("OPENSHELL_REGISTRY", "localhost:5000/team/"), ("IMAGE_TAG", "123")];
-        let old = chart("0.0.111", &settings).unwrap().overrides();
-        assert_eq!(old["image"], json!({ "repository": "localhost:5000/team/gateway", "tag": "123" }));
-        assert_eq!(old["supervisor"]["image"]["repository"], "localhost:5000/team/supervisor");
-
-        let new = chart("0.1.7", &settings).unwrap().overrides();
-        assert_eq!(
-            new["gateway"]["image"],
-            json!({ "registry": "localhost:5000", "repository": "team/gateway", "tag": "123" })
-        );
-        assert_eq!(
-            (&new["sandboxRuntime"]["image"]["repository"], &new["image"]),
-            (&json!("team/sandbox"), &Value::Null)
-        );
+    fn a_chart_that_is_named_needs_no_version() {
+        let settings =
+            [("SANDBOX_E2E_CHART", "oci://a.test/chart"), ("SUPERVISOR_IMAGE", "a.test:80/s"), ("IMAGE_TAG", "7")];
+        let images = chart("next", &settings).unwrap().images();
+        assert_eq!(images[..2], ["quay.io/ai-openshell/gateway:7", "a.test:80/s:7"]);
     }
 
     #[test]
@@ -222,7 +185,7 @@ mod tests {
             chart("0.0.111", &[("OPENSHELL_E2E_HOST_GATEWAY_IP", "host")]),
         ];
         insta::assert_snapshot!(errors.map(|result| result.unwrap_err().to_string()).join("\n"), @r"
-        no chart is published for the CLI's version 0.0.112-dev.3; set SANDBOX_E2E_CHART
+        no chart is published for the CLI's version 0.0.112-dev.3; set SANDBOX_E2E_CHART, for the nightly build to oci://quay.io/ai-openshell/charts/openshell:0.0.0-dev
         SANDBOX_E2E_CHART: there is no chart at /no/chart
         OPENSHELL_E2E_KUBE_EXTRA_VALUES: there is no file /no/values.yaml
         OPENSHELL_E2E_HOST_GATEWAY_IP: `host` is not an IP address

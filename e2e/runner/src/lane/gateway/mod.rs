@@ -5,5 +5,8 @@ pub mod connect;
 pub mod install;
 mod mutual_tls;
 pub mod openshift;
+mod rendered;
 pub mod simulator;
+pub mod test_fixtures;
 mod uninstall;
+mod values;

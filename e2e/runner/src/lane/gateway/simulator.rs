@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_sim::Ready;
+use sandbox_harness_core::clients::settings::TOPOLOGY_VARIABLE;
+use sandbox_sim::{Behaviour, Ready};
 
 use crate::lane::{LaneHandle, SandboxApi, control};
 use crate::sys::tool::{own_program, until};
@@ -29,7 +30,8 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()>
     let environment = &mut lane.environment;
     environment.set("PATH", path);
     environment.set("OPENSHELL_BIN", cli);
-    environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", "127.0.0.1");
+    environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", Behaviour::from_environment()?.host_address().to_string());
+    environment.unset(TOPOLOGY_VARIABLE);
     environment.set("OPENSHELL_GATEWAY_ENDPOINT", ready.endpoint);
     environment.set("SANDBOX_SIM_TOKEN", ready.token);
     environment.set("SANDBOX_SIM_NAMESPACE", namespace);

@@ -114,6 +114,8 @@ fn list_marked(cluster: &Cluster, layout: &Layout) -> Result<Vec<Object>> {
     let lists = namespaces.into_iter().flat_map(|namespace| KINDS.map(|kind| (kind, Select::within(namespace))));
     let lists = parallel(lists, |(kind, select)| cluster.list(kind, &select));
     let mut objects = lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+    // A warm pool's spares.
+    objects.extend(leftovers::sandboxes(cluster, &Select::within(&layout.sandbox_namespace))?);
     objects.retain(|object| looks_like_part(object, &layout.generated_secrets));
 
     match cluster.list(Kind::NAMESPACE, &Select::everywhere().labelled(&layout.managed_selector())) {
@@ -126,16 +128,14 @@ fn list_marked(cluster: &Cluster, layout: &Layout) -> Result<Vec<Object>> {
 
 #[cfg(test)]
 mod tests {
-    use sandbox_harness_core::model::names::RunId;
     use serde_json::json;
 
     use super::*;
 
     #[test]
     fn only_what_is_marked_as_the_releases_is_a_leftover() {
-        let dry_run = json!({ "hooks": [{ "manifest": "- --jwt-secret-name=openshell-jwt-keys" }] });
-        let layout = Layout::read(&dry_run, "openshell", &RunId::random());
-        let instance = "app.kubernetes.io/instance";
+        let generated = ["openshell-jwt-keys".to_owned()];
+        let (instance, pool) = ("app.kubernetes.io/instance", "openshell.ai/warm-pool");
         for (kind, name, labels, expected) in [
             (Kind::SECRET, "openshell-jwt-keys", json!({}), true),
             (Kind::SECRET, "openshell-jwt", json!({}), false),
@@ -143,9 +143,12 @@ mod tests {
             (Kind::PVC, "data", json!({ instance: "postgres" }), false),
             (Kind::POD, "supervisor", json!({ instance: "openshell", "openshell.ai/sandbox-id": "1" }), false),
             (Kind::NETWORK_POLICY, "openshell-sandbox-workloads", json!({}), true),
+            (Kind::SANDBOXES[0], "spare", json!({ pool: "p" }), true),
+            (Kind::SANDBOXES[0], "claimed", json!({ pool: "p", "openshell.ai/sandbox-id": "1" }), false),
+            (Kind::SANDBOXES[0], "by-hand", json!({ instance: "openshell" }), false),
         ] {
             let object = Object::of(kind, &json!({ "metadata": { "name": name, "labels": labels } }));
-            assert_eq!(looks_like_part(&object, &layout.generated_secrets), expected, "{object} {labels}");
+            assert_eq!(looks_like_part(&object, &generated), expected, "{object} {labels}");
         }
     }
 }

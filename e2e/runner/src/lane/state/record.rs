@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ use crate::lane::{CONTEXT, ClusterSource, Plan, TeardownStep};
 const FORMAT: u64 = 1;
 
 /// These belong to one run, not to its lane.
-const RUN_VARIABLES: [&str; 2] = ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS"];
+const RUN_VARIABLES: [&str; 3] = ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS", DISPOSABLE_VARIABLE];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LaneRecord {

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::Value;
 
 use super::standing::{down_at_the_end, second_shell};
 use super::{PRINT_VALUES, WAIT};
@@ -34,16 +34,20 @@ fn assert_only_this_user_is_answered(port: &str, request: &str) {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_gateway_has_mutual_tls_unless_the_values_ask_for_plaintext() {
     let lane = ChartLane::new(World::new());
-    let run =
-        || lane.run("kubernetes", &format!("{PRINT_VALUES} && {PRINT_GATEWAY}")).env("SANDBOX_SIM_VERSION", "0.1");
-    let server = |tls: bool, open: bool| json!({ "disableTls": !tls, "auth": { "allowUnauthenticatedUsers": open }, "telemetryEnabled": false });
+    let run = || {
+        lane.run("kubernetes", &format!("{PRINT_VALUES} && {PRINT_GATEWAY}"))
+            .env("SANDBOX_E2E_CHART", lane.newest_chart())
+    };
+    let server = |values: Value| {
+        [values["server"]["disableTls"].clone(), values["server"]["auth"]["allowUnauthenticatedUsers"].clone()]
+    };
     let closed = run().run().passes().says(r#""auth_mode":"mtls""#).says("https://127.0.0.1:");
-    assert_eq!(closed.json()["server"], server(true, false));
+    assert_eq!(server(closed.json()), [false, false]);
 
     let plaintext = lane.write("values.yaml", "server: { disableTls: true }");
     let open =
         run().env("OPENSHELL_E2E_KUBE_EXTRA_VALUES", plaintext).run().passes().says(r#""auth_mode":"plaintext""#);
-    assert_eq!(open.json()["server"], server(false, true));
+    assert_eq!(server(open.json()), [true, true]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod inputs;
 mod killed;
 mod named;
 mod namespaces;
+mod newest;
 mod standing;
 mod users;
 mod whole_cluster;

@@ -37,9 +37,10 @@ fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
         .unwrap();
 
     let bindings = r#"kubectl -n "$OPENSHELL_E2E_SANDBOX_NAMESPACE" get rolebindings -o 'jsonpath={..subjects[*].name}' > "$SUBJECT_DIR/bound""#;
-    let run = |name: &str, version: &str| {
+    let (old, new) = (lane.get("SANDBOX_E2E_CHART"), lane.newest_chart().display().to_string());
+    let run = |name: &str, chart: &str| {
         let done =
-            lane.run(name, &format!("{PRINT_VALUES} && {bindings}")).env("SANDBOX_SIM_VERSION", version).run().passes();
+            lane.run(name, &format!("{PRINT_VALUES} && {bindings}")).env("SANDBOX_E2E_CHART", chart).run().passes();
         let values: Value = done.json();
         assert_eq!(
             [&values["podSecurityContext"], &values["securityContext"], &values["supervisor"]["podSecurityContext"]],
@@ -47,9 +48,9 @@ fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
         );
         fs::read_to_string(done.folder.join("bound")).unwrap()
     };
-    assert_eq!(run("kubernetes", "0.0.111"), "openshell-sandbox", "it is detected");
+    assert_eq!(run("kubernetes", &old), "openshell-sandbox", "it is detected");
     assert_eq!(lane.inventory(), "");
-    assert_eq!(run("openshift", "0.1"), "", "0.1 needs no grant");
+    assert_eq!(run("openshift", &new), "", "0.1 needs no grant");
 
     // The grant follows the sandboxes, into another namespace and into managed ones.
     let may_use = |namespace: &str| {
@@ -76,7 +77,7 @@ fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
 
     let account = format!("--serviceaccount={}:openshell-sandbox", lane.namespace);
     lane.kubectl(["create", "rolebinding", "theirs", "--clusterrole=system:openshift:scc:privileged", &account]);
-    assert_eq!(run("openshift", "0.0.111"), "openshell-sandbox", "one grant is enough");
+    assert_eq!(run("openshift", &old), "openshell-sandbox", "one grant is enough");
     assert_eq!(lane.inventory(), "rolebinding.rbac.authorization.k8s.io/theirs\n");
 }
 

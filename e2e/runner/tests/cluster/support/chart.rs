@@ -42,6 +42,18 @@ impl ChartLane {
         self.e2e(["run", "--lane", lane, "--", "sh", "-c", script])
     }
 
+    /// A copy of the chart that has the keys of OpenShell 0.1 too, where a checkout would have it.
+    pub fn newest_chart(&self) -> std::path::PathBuf {
+        let chart = self.path("checkout/deploy/helm/openshell");
+        fs::create_dir_all(chart.join("templates")).unwrap();
+        for file in ["Chart.yaml", "values.yaml", "templates/objects.yaml"] {
+            let mut text = fs::read_to_string(fixture("stand-ins/chart").join(file)).unwrap();
+            text.extend((file == "values.yaml").then_some("sandboxRuntime: { image: { registry: '', tag: '' } }\n"));
+            fs::write(chart.join(file), text).unwrap();
+        }
+        chart
+    }
+
     /// Creates a namespace as the gateway with this id would, whose own namespace is `gateway`.
     pub fn managed_namespace(&self, name: &str, gateway_id: &str, gateway: Option<&str>) {
         let labels = json!({ "openshell.ai/managed-by": "openshell", "openshell.ai/gateway-id": gateway_id });

@@ -53,9 +53,10 @@ impl World {
         all.map(|found| found["name"].as_str().unwrap().to_owned()).filter(|name| name != "default").collect()
     }
 
-    /// Every Pod, volume claim, Service and Secret, except those in `installed`.
+    /// Every object of a kind that a Sandbox may own, except the simulator's fence and those in `installed`.
     pub(super) fn dependents(&self) -> Vec<String> {
-        let all = [Kind::POD, Kind::PVC, Kind::SERVICE, Kind::SECRET].into_iter().flat_map(|kind| self.list(kind));
+        let all = Kind::DEPENDENTS.into_iter().flat_map(|kind| self.list(kind));
+        let all = all.filter(|found| found.name != "openshell-sandbox-workloads");
         all.map(|found| found.to_string()).filter(|found| !self.installed.contains(found)).collect()
     }
 

@@ -27,7 +27,7 @@ const LANE: [&str; 8] = [
 ];
 
 /// A chart lane registers its gateway by name, with its client certificate, and exports no endpoint.
-const REGISTERED_GATEWAY: [&str; 2] = ["OPENSHELL_GATEWAY", "XDG_CONFIG_HOME"];
+const REGISTERED_GATEWAY: [&str; 3] = ["OPENSHELL_GATEWAY", "XDG_CONFIG_HOME", "SANDBOX_E2E_TOPOLOGY"];
 
 pub struct World {
     pub namespace: String,

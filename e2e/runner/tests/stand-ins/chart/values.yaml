@@ -1,6 +1,17 @@
 node: simulated-node
 podSecurityContext: { fsGroup: 1000, kept: true }
 securityContext: { runAsUser: 1000, kept: true }
+networkPolicy: { enabled: true }
+sandboxServiceAccount: { name: openshell-sandbox }
+server:
+  auth: { allowUnauthenticatedUsers: false }
+  disableTls: false
+  drivers: { kubernetes: { workspaceMode: shared } }
+  hostGatewayIP: ""
+  sandboxJwt: { gatewayId: openshell }
+  sandboxNamespace: ""
+  telemetryEnabled: true
 supervisor:
+  topology: combined
   podSecurityContext: { runAsUser: 65534, runAsGroup: 65534, fsGroup: 65534, kept: true }
 image: { name: stand-in/gateway, tag: "1" }

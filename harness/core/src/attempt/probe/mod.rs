@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::settle::Settled;
+use super::create;
 use super::sandbox::TrackedSandbox;
 use crate::cleanup::eviction::{evict_pods, pods_of};
 use crate::clients::cli::Launch;
@@ -97,6 +98,7 @@ impl Probe {
             self.sandbox.check_name(Deadline::after(LOOK_TIMEOUT))?;
         }
         let (name, image) = (self.sandbox.name.as_str(), self.sandbox.shared.settings().image.as_deref());
+        let main_process = create::main_process(self.sandbox.shared.settings(), &[], &[]);
         let mut arguments = vec!["sandbox"];
         match verb {
             Verb::Create => {
@@ -108,6 +110,7 @@ impl Probe {
                 })?;
                 arguments.extend(["create", "--detach", "--name", name]);
                 arguments.extend(image.into_iter().flat_map(|image| ["--from", image]));
+                arguments.extend(main_process.iter().filter_map(|word| word.to_str()));
             }
             Verb::Stop => arguments.extend(["stop", name]),
             Verb::Start => arguments.extend(["start", name]),
@@ -124,10 +127,12 @@ impl Probe {
         Ok(result)
     }
 
-    /// Writes a file in the sandbox's working folder, which every later look expects to find.
+    /// Writes a file in the sandbox's working folder, which every later look expects to find. That takes a session.
     pub fn write_file(&self) -> Result<()> {
-        self.exec(&format!("echo kept > {MARK}"))?;
-        lock(&self.sandbox.shared.lane.marked).insert(self.key());
+        if self.sandbox.shared.settings().has_sessions {
+            self.exec(&format!("echo kept > {MARK}"))?;
+            lock(&self.sandbox.shared.lane.marked).insert(self.key());
+        }
         Ok(())
     }
 

@@ -95,10 +95,12 @@ impl Probe {
     pub fn look(&self) -> Result<SandboxState> {
         let cluster = self.sandbox.shared.cluster()?;
         let record = self.sandbox.find_record(&self.cli(LOOK_TIMEOUT))?;
-        let mut state = SandboxState { phase: record.map(|record| record.phase), ..SandboxState::default() };
+        let operation_pending = record.as_ref().is_some_and(|record| record.operation_pending);
+        let mut state =
+            SandboxState { phase: record.map(|record| record.phase), operation_pending, ..SandboxState::default() };
         let resource = self.resource()?;
         if let Some(resource) = &resource {
-            let whole = cluster.list_whole(resource.kind, &Select::beside(resource).named(&resource.name))?;
+            let whole = cluster.read_whole(resource)?;
             (state.resource, state.suspended) = (true, whole.iter().any(asks_to_suspend));
         }
         let pods = self.pods(cluster)?;
@@ -108,7 +110,7 @@ impl Probe {
             Value::Null => pod["status"]["phase"].as_str().unwrap_or("Pending").into(),
             _ => "Terminating".into(),
         });
-        if state.phase == Some(Phase::Ready) && state.pod_ready {
+        if state.phase == Some(Phase::Ready) && state.pod_ready && self.sandbox.shared.settings().has_sessions {
             let read = self.exec(&format!("cat {MARK} 2>/dev/null; true")).ok();
             let marked = lock(&self.sandbox.shared.lane.marked).contains(&self.key());
             state.exec = Some(read.is_some());

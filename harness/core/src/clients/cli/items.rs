@@ -6,10 +6,11 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use super::records::{read_pages, unless_denied};
+use super::records::{only_page, read_pages, unless_denied};
 use super::{Reply, words};
 use crate::model::error::Complaint;
 use crate::model::item::{Item, Noun};
+use crate::model::names::RunId;
 use crate::model::record::time_if_readable;
 use crate::util::process::quote_under;
 use crate::{Error, Result};
@@ -50,6 +51,21 @@ pub fn list(noun: Noun, flags: &[&str], call: impl Fn(Vec<OsString>) -> Result<R
     };
     let listed = read_pages(&noun.to_string(), flags, |listed: &Listed| listed.id.clone(), call);
     unless_denied(listed.map(|listed| listed.into_iter().map(item).collect()))
+}
+
+/// The profiles of `workspace` whose ids some run has generated, or `None` if this user may not list them.
+pub fn generated_profiles(workspace: &str, call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Option<Vec<Item>>> {
+    #[derive(Deserialize)]
+    struct Profile {
+        id: String,
+    }
+    let listed = only_page::<Profile>(&call(words(["provider", "list-profiles", "-o", "json"]))?);
+    unless_denied(listed.and_then(|listed| {
+        let generated = listed.iter().filter(|profile| RunId::of(&profile.id).is_some());
+        generated
+            .filter_map(|profile| get(&Item::named(Noun::Profile, workspace, &profile.id), &call).transpose())
+            .collect()
+    }))
 }
 
 /// FNV-1a. Ledgers store the result, so it must never change.

@@ -4,37 +4,35 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::fmt::Display;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Reply, words};
 use crate::model::error::Complaint;
+use crate::model::upstream::{DEFAULT_PAGE, LARGEST_PAGE, no_such_sandbox};
+use crate::util::process::{quote, quote_under};
 use crate::{Error, Record, Result};
-
-/// Before 0.1, a list holds this many records unless asked for more.
-const DEFAULT_LIMIT: usize = 100;
-const LARGEST_LIMIT: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Page<T> {
     ByOffset(Vec<T>),
     ByToken {
-        #[serde(alias = "providers", alias = "workspaces")]
+        #[serde(alias = "providers", alias = "workspaces", alias = "profiles")]
         sandboxes: Vec<T>,
-        #[serde(default)]
-        next_page_token: String,
+        next_page_token: Option<String>,
     },
 }
 
 /// The record that now has this name, whoever owns it.
 pub(crate) fn get(name: &str, call: impl FnOnce(Vec<OsString>) -> Result<Reply>) -> Result<Option<Record>> {
     let reply = call(words(["sandbox", "get", name, "-o", "json"]))?;
-    if reply.complains_of(&["sandbox not found", &format!("sandbox '{name}' not found")]) {
+    if reply.complains_of(&no_such_sandbox(name).each_ref().map(String::as_str)) {
         return Ok(None);
     }
-    parse(reply).map(Some)
+    parse(&reply).map(Some)
 }
 
 /// Every record that has all of `labels`, from every page.
@@ -58,6 +56,12 @@ pub(super) fn unless_denied<T>(listed: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// The list in `reply`, for a command that has no flag for further pages.
+pub(super) fn only_page<T: DeserializeOwned>(reply: &Reply) -> Result<Vec<T>> {
+    let (Page::ByOffset(page) | Page::ByToken { sandboxes: page, .. }) = parse(reply)?;
+    Ok(page)
+}
+
 /// Every page of `NOUN list`. `id` tells apart those that are on two pages.
 pub(super) fn read_pages<T: DeserializeOwned>(
     noun: &str,
@@ -68,16 +72,20 @@ pub(super) fn read_pages<T: DeserializeOwned>(
     let list = words([noun, "list", "-o", "json"].iter().chain(flags));
     let (mut records, mut paging, mut offset) = (Vec::new(), Vec::new(), None);
     loop {
-        let (page, next) = match parse(call([list.clone(), paging].concat())?)? {
+        let reply = call([list.clone(), paging].concat())?;
+        let (page, next) = match parse(&reply)? {
+            Page::ByToken { sandboxes, next_page_token: None } if sandboxes.len() >= DEFAULT_PAGE => {
+                return Err(not_understood(&reply, "its page is full, and does not say whether another follows"));
+            }
             Page::ByToken { sandboxes, next_page_token: token } => {
-                (sandboxes, (!token.is_empty()).then(|| words(["--page-token", &token])))
+                (sandboxes, token.filter(|token| !token.is_empty()).map(|token| words(["--page-token", &token])))
             }
             // Offsets shift when anybody deletes a sandbox. So after a full first page, start
             // again from offset 0 with the largest page size, which usually holds everything.
             Page::ByOffset(page) => {
-                let full = page.len() >= offset.map_or(DEFAULT_LIMIT, |_| LARGEST_LIMIT);
+                let full = page.len() >= offset.map_or(DEFAULT_PAGE, |_| LARGEST_PAGE);
                 let next = *offset.insert(offset.map_or(0, |offset| offset + page.len()));
-                (page, full.then(|| words(["--limit", &LARGEST_LIMIT.to_string(), "--offset", &next.to_string()])))
+                (page, full.then(|| words(["--limit", &LARGEST_PAGE.to_string(), "--offset", &next.to_string()])))
             }
         };
         records.extend(page);
@@ -97,9 +105,14 @@ fn selector(labels: &[(&str, &str)]) -> Result<String> {
     Ok(labels.iter().map(term).collect::<Result<Vec<_>>>()?.join(","))
 }
 
-fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T> {
-    let action = format!("read the JSON from `{}`", reply.line);
-    serde_json::from_str(reply.checked()?.stdout()).map_err(|cause| Error::io(action)(cause.into()))
+fn parse<T: DeserializeOwned>(reply: &Reply) -> Result<T> {
+    serde_json::from_str(reply.clone().checked()?.stdout()).map_err(|cause| not_understood(reply, cause))
+}
+
+/// A release that prints something else must never read as one with nothing to list.
+fn not_understood(reply: &Reply, why: impl Display) -> Error {
+    let printed = quote_under("it printed", reply.output.stdout());
+    Error::Failed(format!("could not read the JSON from `{}`: {}{printed}", reply.line, quote(&why.to_string())))
 }
 
 #[cfg(test)]
@@ -111,6 +124,19 @@ mod tests {
     fn unknown_phases_and_fields_are_accepted() {
         let json = r#"{"id":"1","name":"a","workspace":"default","phase":"Hibernating","exit_code":null}"#;
         assert_eq!(serde_json::from_str::<Record>(json).unwrap().phase, Phase::Other("Hibernating".into()));
+    }
+
+    #[test]
+    fn a_list_of_an_unknown_shape_is_quoted_and_never_taken_for_all_there_is() {
+        let record = serde_json::json!({ "id": "1", "name": "a", "workspace": "default", "phase": "Ready" });
+        let full = serde_json::json!({ "sandboxes": vec![record; DEFAULT_PAGE], "very_next": "2" }).to_string();
+        for (printed, quoted) in
+            [(r#"{"items":[]}"#, "items"), ("No sandboxes.", "No sandboxes."), (&full, "very_next")]
+        {
+            let output = crate::Output::new(Some(0), printed, "");
+            let error = list(&[], |_| Ok(Reply { line: String::new(), output: output.clone() })).unwrap_err();
+            assert!(error.to_string().contains(quoted), "{error}");
+        }
     }
 
     #[test]

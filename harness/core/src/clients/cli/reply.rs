@@ -1,6 +1,7 @@
 //! Reading what the CLI printed: success, or its error as one line.
 
 use crate::model::error::Complaint;
+use crate::model::upstream::COMPLAINTS;
 use crate::util::process::quote;
 use crate::util::text::strip_ansi;
 use crate::{Error, Output, Result};
@@ -32,14 +33,7 @@ impl Reply {
         if after_workspace.is_some_and(|(_, rest)| rest.starts_with(" not found")) {
             return Complaint::NoWorkspace;
         }
-        // The first two are how the CLI words those gRPC statuses.
-        let phrases = [
-            ("Some requested entity was not found", Complaint::NotFound),
-            ("The caller does not have permission", Complaint::PermissionDenied),
-            ("tcp connect error", Complaint::Unreachable),
-            ("MainProcess", Complaint::MainProcessEnded),
-        ];
-        phrases.into_iter().find(|(phrase, _)| text.contains(phrase)).map_or(Complaint::Other, |(_, kind)| kind)
+        COMPLAINTS.into_iter().find(|(phrase, _)| text.contains(phrase)).map_or(Complaint::Other, |(_, kind)| kind)
     }
 
     /// See `Output::complaint`.

@@ -57,6 +57,17 @@ impl Cluster {
         })
     }
 
+    /// `object` with its spec and status, or `None` if it has gone. A successor of the same name does not count.
+    pub(crate) fn read_whole(&self, object: &Object) -> Result<Option<Value>> {
+        let named = self.list_whole(object.kind, &Select::beside(object).named(&object.name))?;
+        // The items of a list leave these two out.
+        Ok(named.into_iter().find(|whole| whole["metadata"]["uid"] == object.uid).map(|mut whole| {
+            whole["apiVersion"] = object.kind.api_version.into();
+            whole["kind"] = object.kind.name.into();
+            whole
+        }))
+    }
+
     /// Also returns the resource version from which a watch can go on.
     pub(super) fn list_with_version(&self, kind: Kind, select: &Select) -> Result<(Vec<Object>, String)> {
         let (namespace, params) = (select.namespace.clone(), first_page(select));

@@ -27,6 +27,9 @@ pub struct SandboxState {
     pub exec: Option<bool>,
     /// Whether the file that was written earlier is still there, if there was one to look for.
     pub file: Option<bool>,
+    /// Whether the gateway is waiting for its driver, and so refuses every call.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub operation_pending: bool,
 }
 
 /// A rule that does not hold.
@@ -91,6 +94,9 @@ impl SandboxState {
     }
 
     fn transition(&self) -> Option<String> {
+        if self.operation_pending {
+            return Some("an operation stays pending, so no stop, start or delete is accepted".into());
+        }
         self.phase.as_ref().filter(|_| self.goal().is_none()).map(|phase| format!("the record stays {phase}"))
     }
 
@@ -138,12 +144,13 @@ fn allowed_goals(history: &[Event]) -> Option<Vec<Goal>> {
                 (Some(goals), Some(allowed)) => allowed.push(goals[0]),
                 _ => {}
             },
-            // An eviction ends the main process, which a gateway may report as a failure.
+            // An eviction ends the main process, which a gateway may report as a failure, or answer with a stop.
             what => evicted |= what.is_eviction(),
         }
     }
     let unfinished = under_way.into_values().flatten();
-    allowed.map(|allowed| allowed.into_iter().chain(unfinished).chain(evicted.then_some(Goal::Failed)).collect())
+    let after_eviction = [Goal::Failed, Goal::Stopped].into_iter().filter(|_| evicted);
+    allowed.map(|allowed| allowed.into_iter().chain(unfinished).chain(after_eviction).collect())
 }
 
 impl fmt::Display for SandboxState {
@@ -201,6 +208,10 @@ mod tests {
             ("+create !create", absent(), None),
             ("+create !create", error(), None),
             ("+create create evict", error(), None),
+            ("+create create evict", stopped(), None),
+            ("+create create", stopped(), Some("keeps-its-word")),
+            ("+create create evict", SandboxState { suspended: false, ..stopped() }, Some("agrees")),
+            ("+create !create", SandboxState { operation_pending: true, ..ready() }, Some("settles")),
             ("+create create +stop !stop", ready(), None),
             ("+create create +stop !stop", stopped(), None),
             ("+create create +stop +delete delete stop", absent(), None),

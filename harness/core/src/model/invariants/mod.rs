@@ -1,21 +1,4 @@
 //! Rules of the sandbox lifecycle, as pure functions over a [`Timeline`].
-//!
-//! A test asserts the built-in ones, or its own, at any point:
-//!
-//! ```no_run
-//! use sandbox_harness::invariants::{self, Invariant, Violation};
-//! use sandbox_harness::timeline::What;
-//!
-//! const PODS_NEVER_FINISH: Invariant = Invariant::new("pods-never-finish", |history| {
-//!     let event = history.iter().find(|event| matches!(event.what, What::Pod { finished: true, .. }))?;
-//!     Some(Violation::at(event, "a Pod finished"))
-//! });
-//!
-//! # fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
-//! fixture.assert(invariants::ALL)?;
-//! fixture.assert(&[PODS_NEVER_FINISH])?;
-//! # Ok(()) }
-//! ```
 
 mod rules;
 #[cfg(test)]

@@ -19,6 +19,15 @@ kind: ConfigMap
 metadata: { name: values }
 data:
   json: {{ toJson .Values | quote }}
+  gateway.toml: |
+    [openshell.gateway]
+    disable_tls = {{ .Values.server.disableTls }}
+    [openshell.drivers.kubernetes]
+    namespace = {{ (.Values.sandbox).namespace | default .Values.server.sandboxNamespace | default .Release.Namespace | quote }}
+    service_account_name = {{ .Values.sandboxServiceAccount.name | quote }}
+    workspace_mode = {{ .Values.server.drivers.kubernetes.workspaceMode | quote }}
+    gateway_id = {{ .Values.server.sandboxJwt.gatewayId | quote }}
+    topology = {{ .Values.supervisor.topology | quote }}
 ---
 apiVersion: v1
 kind: Secret

@@ -1,0 +1,76 @@
+//! Where each release's Helm chart is published, takes each setting, and writes it for the gateway.
+//!
+//! Keys are JSON pointers, newest first. A lane uses the first of each list that its chart has.
+
+/// The spellings of one setting.
+pub type Keys = &'static [&'static str];
+
+/// Where releases are published, each from that version on.
+pub const HOMES: [Home; 2] = [
+    Home { since: [0, 1, 10], chart: "oci://quay.io/ai-openshell/charts/openshell", images: "quay.io/ai-openshell" },
+    Home { since: [0, 0, 0], chart: "oci://ghcr.io/nvidia/openshell/helm-chart", images: "ghcr.io/nvidia/openshell" },
+];
+
+/// The version under which the chart of the main branch is published.
+pub const NIGHTLY: &str = "0.0.0-dev";
+
+#[derive(Debug)]
+pub struct Home {
+    pub since: [u64; 3],
+    pub chart: &'static str,
+    pub images: &'static str,
+}
+
+/// An image of the release.
+pub struct Image {
+    /// The last part of its repository.
+    pub name: &'static str,
+    /// The variable that names it in full, as in OpenShell's own lane.
+    pub variable: &'static str,
+    pub keys: Keys,
+}
+
+pub const IMAGES: [Image; 3] = [
+    Image { name: "gateway", variable: "GATEWAY_IMAGE", keys: &["/gateway/image", "/image"] },
+    Image { name: "supervisor", variable: "SUPERVISOR_IMAGE", keys: &["/supervisor/image"] },
+    Image { name: "sandbox", variable: "SANDBOX_IMAGE", keys: SANDBOX_RUNTIME },
+];
+
+/// A chart that has this runs sandboxes with no privileges, and takes a client certificate for a login.
+pub const SANDBOX_RUNTIME: Keys = &["/sandboxRuntime/image"];
+
+pub const PULL_POLICIES: [Keys; 2] = [
+    &["/global/image/pullPolicy", "/supervisor/image/pullPolicy"],
+    &["/sandbox/image/pullPolicy", "/server/sandboxImagePullPolicy"],
+];
+pub const DISABLE_TLS: Keys = &["/gateway/disableTls", "/server/disableTls"];
+pub const ALLOW_UNAUTHENTICATED: Keys =
+    &["/gateway/auth/allowUnauthenticatedUsers", "/server/auth/allowUnauthenticatedUsers"];
+pub const TELEMETRY: Keys = &["/gateway/telemetryEnabled", "/server/telemetryEnabled"];
+pub const HOST_ADDRESS: Keys = &["/server/hostGatewayIP"];
+pub const GATEWAY_ID: Keys = &["/server/sandboxJwt/gatewayId"];
+pub const NETWORK_POLICIES: Keys = &["/networkPolicy/enabled"];
+pub const FENCE_IS_ENFORCED: Keys = &["/supervisor/sandboxRuntime/networkPolicyEnforced"];
+
+/// The `app.kubernetes.io/name` of each Pod that an install waits for.
+pub const POD_NAMES: [&str; 3] = ["openshell", "openshell-certgen", "openshell-supervisor"];
+
+/// The example provider profiles of a checkout, seen from its chart, and one that is always among them.
+pub const PROFILES: (&str, &str) = ("../../../providers", "github");
+
+/// Keys in the gateway's own configuration, as the chart renders it from all the values.
+pub mod config {
+    use super::Keys;
+
+    /// Its key in a ConfigMap.
+    pub const FILE: &str = "gateway.toml";
+
+    pub const NAMESPACE: Keys = &["/openshell/drivers/kubernetes/namespace", "/openshell/gateway/sandbox_namespace"];
+    pub const ACCOUNT: Keys = &["/openshell/drivers/kubernetes/service_account_name"];
+    pub const WORKSPACE_MODE: Keys = &["/openshell/drivers/kubernetes/workspace_mode"];
+    pub const GATEWAY_ID: Keys = &["/openshell/drivers/kubernetes/gateway_id"];
+    pub const TOPOLOGY: Keys = &["/openshell/drivers/kubernetes/topology"];
+    pub const DISABLE_TLS: Keys = &["/openshell/gateway/disable_tls"];
+    pub const CLIENT_SECRET: Keys =
+        &["/openshell/drivers/kubernetes/client_tls_secret_name", "/openshell/gateway/client_tls_secret_name"];
+}
