@@ -31,7 +31,13 @@ jobs:
         with: { name: tests }
 
   local:
-    name: Scenarios on local
+    name: Scenarios on local, as OpenShell ${{ matrix.reading }}
+    strategy:
+      fail-fast: false
+      matrix:
+        reading: ["0.0.111", "0.1"]
+    env:
+      SANDBOX_SIM_VERSION: ${{ matrix.reading }}
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
@@ -40,21 +46,29 @@ jobs:
       - run: scripts/mise run e2e
       - if: always()
         uses: ./.github/actions/upload
-        with: { name: local }
+        with: { name: "local-${{ matrix.reading }}" }
 
   cluster:
-    name: ${{ matrix.lane }} with ${{ matrix.api }}
+    name: ${{ matrix.lane }}, OpenShell ${{ matrix.openshell }}, Agent Sandbox ${{ matrix.agent-sandbox }}
     strategy:
       fail-fast: false
       matrix:
-        lane: [kind, k3s]
-        api: [v1beta1, v1alpha1]
+        # Agent Sandbox v0.4.6 serves v1alpha1, and the others v1beta1.
+        include:
+          - { lane: kind, openshell: v0.0.111, agent-sandbox: v0.4.6 }
+          - { lane: kind, openshell: v0.0.111, agent-sandbox: v0.5.6 }
+          - { lane: k3s, openshell: v0.0.111, agent-sandbox: v0.5.6 }
+          - { lane: k3s, openshell: latest, agent-sandbox: v0.4.6 }
+          - { lane: kind, openshell: latest, agent-sandbox: v1.0.3 }
+          - { lane: kind, openshell: dev, agent-sandbox: v1.0.3 }
+    env:
+      AGENT_SANDBOX_VERSION: ${{ matrix.agent-sandbox }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/prepare
-        with: { openshell: v0.0.111 }
+        with: { openshell: "${{ matrix.openshell }}" }
       - if: matrix.lane == 'k3s'
         name: Install k3d
         env:
@@ -62,7 +76,7 @@ jobs:
         run: |
           gh release download v5.9.0 --repo k3d-io/k3d --pattern k3d-linux-amd64 --output "$RUNNER_TEMP/bin/k3d"
           chmod +x "$RUNNER_TEMP/bin/k3d"
-      - run: scripts/mise run e2e:${{ matrix.lane }} -- --sandbox-api ${{ matrix.api }}
+      - run: scripts/mise run e2e:${{ matrix.lane }} 
       - if: always()
         uses: ./.github/actions/upload
-        with: { name: "${{ matrix.lane }}-${{ matrix.api }}" }
+        with: { name: "${{ matrix.lane }}-${{ matrix.openshell }}-${{ matrix.agent-sandbox }}" }

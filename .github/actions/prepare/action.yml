@@ -3,7 +3,7 @@ description: Installs Rust and, if asked, a released OpenShell CLI
 
 inputs:
   openshell:
-    description: The release whose CLI to put on PATH (Linux x86-64)
+    description: The release whose CLI to put on PATH (Linux x86-64); a tag, `latest`, or `dev` for the nightly build
     default: ""
 
 runs:
@@ -19,6 +19,12 @@ runs:
         RELEASE: ${{ inputs.openshell }}
       run: |
         mkdir -p "$RUNNER_TEMP/bin"
-        gh release download "$RELEASE" --repo NVIDIA/OpenShell --pattern openshell-x86_64-unknown-linux-musl.tar.gz --output - |
+        repository=ai-openshell/openshell
+        case $RELEASE in
+        v0.0.*) repository=NVIDIA/OpenShell ;;
+        latest) RELEASE=$(gh release view --repo "$repository" --json tagName --jq .tagName) ;;
+        dev) echo "SANDBOX_E2E_CHART=oci://quay.io/ai-openshell/charts/openshell:0.0.0-dev" >>"$GITHUB_ENV" ;;
+        esac
+        gh release download "$RELEASE" --repo "$repository" --pattern openshell-x86_64-unknown-linux-musl.tar.gz --output - |
           tar -xzf - -C "$RUNNER_TEMP/bin"
         echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"

@@ -15,7 +15,8 @@ fn newest() -> World {
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn every_scenario_holds() {
-    let done = newest().e2e(["run", "--lane", "local"]).run().passes();
+    let world = newest();
+    let done = world.e2e(["run", "--lane", "local"]).run().passes();
     assert_eq!(done.summary()["versions"]["openshell"], "0.1.7");
     assert_eq!(done.summary()["tests"]["passed"], sandbox_scenarios::all().len(), "{}", done.text);
 }
@@ -64,7 +65,7 @@ fn an_operation_that_outlives_the_gateway_is_a_finding_and_no_leak_for_the_explo
 
     // To a test, it is a record that could not be removed.
     let test = world.subject("newest::kill_the_gateway_in_a_stop").delete_timeout("4s");
-    let done = world.e2e(["run", "--faults", "--"]).running(&test).run().fails();
+    let done = world.e2e(["run", "--faults"]).running(&test).run().fails();
     done.says("it goes only with the gateway's database").says("its Sandbox resource was deleted by UID");
 }
 
