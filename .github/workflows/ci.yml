@@ -76,7 +76,7 @@ jobs:
         run: |
           gh release download v5.9.0 --repo k3d-io/k3d --pattern k3d-linux-amd64 --output "$RUNNER_TEMP/bin/k3d"
           chmod +x "$RUNNER_TEMP/bin/k3d"
-      - run: scripts/mise run e2e:${{ matrix.lane }} 
+      - run: scripts/mise run e2e:${{ matrix.lane }}
       - if: always()
         uses: ./.github/actions/upload
         with: { name: "${{ matrix.lane }}-${{ matrix.openshell }}-${{ matrix.agent-sandbox }}" }
