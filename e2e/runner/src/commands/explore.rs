@@ -11,7 +11,7 @@ use sandbox_harness_core::clients::environment::Environment;
 
 use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 
-use crate::explore::{self, Replay, Task};
+use crate::explore::{self, Only, Replay, Task};
 use crate::lane::{Lane, Target};
 use crate::report::findings::{Finding, Findings};
 use crate::sys::tool::own_command;
@@ -47,6 +47,9 @@ pub struct Options {
     /// An earlier findings.json: fail only on other findings, and say which of these no longer occur
     #[arg(long, value_name = "FILE")]
     known: Option<PathBuf>,
+    /// Try only the cases whose ids begin so, such as delete or stop.conflict
+    #[arg(long, value_name = "PATTERN", conflicts_with_all = ["replay", "duration"])]
+    only: Option<Only>,
     /// Rerun only the finding in this file, from the findings folder of an earlier run
     #[arg(long, value_name = "FILE")]
     replay: Option<PathBuf>,
@@ -91,7 +94,8 @@ pub fn environment() -> Environment {
 pub fn search(SearchArguments { options, simulated }: SearchArguments) -> Result<u8> {
     let (known, replay) = options.files()?;
     let task = replay.map_or(Task::Search(options.duration), Task::Replay);
-    perform(explore::Options { known, ..on_lane(task, options.seed, options.settle, simulated)? }, options.json)
+    let only = options.only.unwrap_or_default();
+    perform(explore::Options { known, only, ..on_lane(task, options.seed, options.settle, simulated)? }, options.json)
 }
 
 pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulated: bool) -> Result<explore::Options> {
@@ -101,6 +105,7 @@ pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulate
         settle: settle.unwrap_or(if simulated { SIMULATED_SETTLE } else { REAL_SETTLE }),
         folder: Environment::default().path("SANDBOX_E2E_ARTIFACTS").context("this runs only on a lane")?,
         known: Vec::new(),
+        only: Only::default(),
         simulated,
     })
 }
@@ -134,6 +139,7 @@ impl Options {
             self.duration.map(|duration| flag("duration", time(duration))),
             self.settle.map(|settle| flag("settle", time(settle))),
             self.known.map(|path| flag("known", path.into())),
+            self.only.map(|only| flag("only", only.0.into())),
             self.replay.map(|path| flag("replay", path.into())),
             self.json.then(|| "--json".into()),
             (lane == Lane::Local).then(|| "--simulated".into()),

@@ -8,6 +8,7 @@ mod confirm;
 mod finding;
 mod hunt;
 mod mix;
+mod only;
 mod plan;
 mod probe_set;
 mod progress;
@@ -30,6 +31,7 @@ use signal_hook::iterator::Signals;
 
 use self::case::Case;
 pub use self::hunt::Hunt;
+pub use self::only::Only;
 use self::scheduler::Scheduler;
 use crate::explore::probe_set::ProbeSet;
 use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
@@ -45,6 +47,7 @@ pub struct Options {
     /// How long a wrong state has to last to be a finding.
     pub settle: Duration,
     pub known: Vec<Finding>,
+    pub only: Only,
     pub simulated: bool,
     /// The run's folder.
     pub folder: PathBuf,
@@ -203,7 +206,7 @@ impl Explorer {
                     |id: &String| findings.findings.iter().chain(&findings.unconfirmed).any(|found| found.id == *id);
                 let looked_for = |id: &String| !matches!(&self.options.task, Task::Replay(replay) if replay.id != *id);
                 let known = self.options.known.iter().map(|known| known.id.clone());
-                findings.no_longer_occur = known.filter(|id| looked_for(id) && !seen(id)).collect();
+                findings.no_longer_occur = known.filter(|id| looked_for(id) && self.options.only.selects(id) && !seen(id)).collect();
             }
         });
     }

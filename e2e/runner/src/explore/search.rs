@@ -51,6 +51,9 @@ impl Explorer {
                 cases.push(known);
             }
         }
+        let only = &self.options.only;
+        cases.retain(|case| only.selects(&case.id_prefix()));
+        anyhow::ensure!(!cases.is_empty(), "--only {}: this gateway passes no point for such a fault", only.0);
         let (progress, mix_for) = (&self.scheduler.progress, mix_for.filter(|_| has_interposer));
         progress.say(format_args!("try {} at {}", ui::count(cases.len(), "case"), ui::count(points.count(), "point")));
         progress.update(|counts| (counts.upcoming, counts.mix_for) = (cases.len(), mix_for.unwrap_or_default()));

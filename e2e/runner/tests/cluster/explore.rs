@@ -51,6 +51,10 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
     let known = || ["--known".into(), done.artifacts().join("findings.json")];
     replay().args(known()).faults("poll-during-start").run().passes().says(&format!("{id} (known)"));
     replay().args(known()).run().passes().says(&format!("no longer occurs: {id}\nno finding in 1 case"));
+    // What is known of other cases was not looked for, so it is not said to have gone.
+    let part = world.e2e(["explore", "--json", "--only=stop.none"]).args(known()).faults("poll-during-start");
+    let part = part.run().passes().json();
+    assert_eq!([&part["cases"], &part["no_longer_occur"]], [&json!(1), &json!([])]);
     further_searches(&world);
 }
 
@@ -86,6 +90,7 @@ fn bad_input_is_refused_before_the_lane_starts() {
     refuses("--known", r#"{"format": 2, "findings": {}}"#, "format 2, which needs a later sandbox-e2e");
     refuses("--replay", r#"{"format": 1, "findings": []}"#, "give the file that one's `replay` names");
     refuses("--replay", r#"{"format": 1, "id": "x", "case": [{"call": "stop"}]}"#, "a case is a create, followed by");
+    world.e2e(["explore", "--only", "stop.flood"]).run().exits(2).says("no id begins so; one begins with create");
     world.e2e(["explore", "--settle", "0s"]).run().exits(2).says("it must be above zero");
 }
 
