@@ -206,7 +206,8 @@ impl Explorer {
                     |id: &String| findings.findings.iter().chain(&findings.unconfirmed).any(|found| found.id == *id);
                 let looked_for = |id: &String| !matches!(&self.options.task, Task::Replay(replay) if replay.id != *id);
                 let known = self.options.known.iter().map(|known| known.id.clone());
-                findings.no_longer_occur = known.filter(|id| looked_for(id) && self.options.only.selects(id) && !seen(id)).collect();
+                findings.no_longer_occur =
+                    known.filter(|id| looked_for(id) && self.options.only.selects(id) && !seen(id)).collect();
             }
         });
     }

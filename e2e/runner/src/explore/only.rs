@@ -29,7 +29,8 @@ impl FromStr for Only {
         let only = Self(text.trim().to_lowercase());
         // A gateway that writes, reads and watches in each operation meets every fault there.
         let trace = vec![Point::request("patch", "a"), Point::request("get", "a"), Point::event("a")];
-        let cases = single_faults(&Points::common_to(&[std::array::from_fn(|_| trace.clone())]), Duration::from_secs(1));
+        let cases =
+            single_faults(&Points::common_to(&[std::array::from_fn(|_| trace.clone())]), Duration::from_secs(1));
         let faults = Vec::from_iter(BTreeSet::from_iter(cases.iter().map(Case::fault))).join(", ");
         ensure!(
             !only.0.is_empty() && cases.iter().any(|case| only.selects(&case.id_prefix())),
@@ -45,7 +46,8 @@ mod tests {
 
     #[test]
     fn it_selects_by_the_operation_and_the_fault() {
-        let ids = ["stop.conflict.settles", "stop.kill-after.agrees", "start.conflict.settles", "stop.conflict+evict.agrees"];
+        let ids =
+            ["stop.conflict.settles", "stop.kill-after.agrees", "start.conflict.settles", "stop.conflict+evict.agrees"];
         for (text, expected) in [
             (" Stop ", [true, true, false, true]),
             ("stop.kill", [false, true, false, false]),

@@ -64,8 +64,8 @@ fn an_operation_that_outlives_the_gateway_is_a_finding_and_no_leak_for_the_explo
     assert_eq!((&done.summary()["leaks"], &done.summary()["errors"]), (&json!([]), &json!([])));
 
     // To a test, it is a record that could not be removed.
-    let test = world.subject("newest::kill_the_gateway_in_a_stop").delete_timeout("4s");
-    let done = world.e2e(["run", "--faults"]).running(&test).run().fails();
+    let test = world.subject("newest::kill_the_gateway_in_a_stop");
+    let done = world.e2e(["run", "--faults"]).running(&test).delete_timeout("4s").run().fails();
     done.says("it goes only with the gateway's database").says("its Sandbox resource was deleted by UID");
 }
 

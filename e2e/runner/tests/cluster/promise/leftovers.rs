@@ -22,8 +22,8 @@ fn a_vanished_runs_provider_workspace_and_adopted_sandbox_are_audited_and_swept(
 
     let audit = world.e2e(["audit", "--json"]).run().exits(1).json();
     let kinds = audit["others"].as_array().unwrap().iter().map(|row| format!("{} {}", row["kind"], row["verdict"]));
-    assert_eq!(Vec::from_iter(kinds), [r#""provider" "leak""#, r#""workspace" "leak""#]);
-    world.e2e(["sweep"]).run().passes().says("4 removed, 0 spared");
+    assert_eq!(Vec::from_iter(kinds), [r#""provider" "leak""#, r#""profile" "leak""#, r#""workspace" "leak""#]);
+    world.e2e(["sweep"]).run().passes().says("5 removed, 0 spared");
     assert_eq!([world.records(), world.extras()].concat(), ["theirs"]);
 }
 
