@@ -16,9 +16,6 @@ use crate::sys::ui;
 const CONTEXT: &str = "sandbox-e2e-local";
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,\
                            persistentvolumeclaim-protection-controller";
-/// etcd's sockets, in the private folder. It wants a name of this form, and takes the whole for the file's.
-const ETCD_CLIENTS: &str = "unix://etcd-clients:0";
-const ETCD_PEERS: &str = "unix://etcd-peers:0";
 const STARTUP: Duration = Duration::from_secs(120);
 
 /// A free port may be taken between choosing it and binding it.
@@ -63,13 +60,16 @@ fn start_api_server(lane: &mut LaneHandle) -> Result<Cluster> {
     let api = free_port()?;
     write_credentials(lane, api)?;
 
+    // Unix sockets in the lane's private folder; etcd wants their names in the shape HOST:PORT. Those of an
+    // earlier try are still there, so each try has its own.
+    let [clients, peers] = ["clients", "peers"].map(|whom| format!("unix://etcd-{whom}:{api}"));
     let etcd = lane.tool("etcd").args([
         format!("--data-dir=etcd-{api}"),
-        format!("--listen-client-urls={ETCD_CLIENTS}"),
-        format!("--advertise-client-urls={ETCD_CLIENTS}"),
-        format!("--listen-peer-urls={ETCD_PEERS}"),
-        format!("--initial-advertise-peer-urls={ETCD_PEERS}"),
-        format!("--initial-cluster=default={ETCD_PEERS}"),
+        format!("--listen-client-urls={clients}"),
+        format!("--advertise-client-urls={clients}"),
+        format!("--listen-peer-urls={peers}"),
+        format!("--initial-advertise-peer-urls={peers}"),
+        format!("--initial-cluster=default={peers}"),
         // A single member has nobody to wait for, and its data goes with the run.
         "--heartbeat-interval=10".into(),
         "--election-timeout=100".into(),
@@ -77,7 +77,7 @@ fn start_api_server(lane: &mut LaneHandle) -> Result<Cluster> {
     ]);
     lane.serve("etcd", etcd)?;
     let server = lane.tool("kube-apiserver").args([
-        &format!("--etcd-servers={ETCD_CLIENTS}"),
+        &format!("--etcd-servers={clients}"),
         &format!("--secure-port={api}"),
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
