@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -46,6 +47,10 @@ fn servers(copy: &Path) -> Result<Duration> {
     environment.set("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "sandbox-e2e-local");
     let cluster = Cluster::new(&Settings::read(environment)?)?.context("no cluster")?;
     let data = tempfile::tempdir()?;
+    // An etcd that was killed has left its sockets.
+    for entry in fs::read_dir(copy)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket())) {
+        fs::remove_file(entry.path())?;
+    }
 
     let (began, deadline) = (Instant::now(), Deadline::after(Duration::from_secs(60)));
     let mut running = scopeguard::guard(Vec::<Child>::new(), |servers| {
