@@ -208,7 +208,7 @@ impl Inventory {
         let (workspaces, everywhere) = (lists.remove(1)?, lists.remove(0)?);
         let mut permitted = |what, listed: Option<Vec<Item>>| {
             listed.unwrap_or_else(|| {
-                not_permitted.add(what, "the gateway does not let this user list them");
+                not_permitted.add(what, "the gateway does not let this user list them all");
                 Vec::new()
             })
         };

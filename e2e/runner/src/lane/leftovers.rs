@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::upstream::is_spare;
 use sandbox_harness_core::policy::lane::LaneWarrant;
 use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::deadline::{Deadline, brief};
@@ -70,13 +71,16 @@ pub fn await_gone(cluster: &Cluster, mut objects: Vec<Object>, timeout: Duration
     Ok(())
 }
 
-/// The lane's own sandboxes have been deleted by now, so any other in a namespace keeps that alive.
+/// The lane's own sandboxes have been deleted by now, so any other in a namespace keeps that alive. A spare is nobody's.
 fn delete(cluster: &Cluster, permit: Permit<Object>) -> Result<Object> {
     let object = Object::clone(&permit);
     let inside =
         if object.kind == Kind::NAMESPACE { sandboxes(cluster, &Select::within(&object.name))? } else { Vec::new() };
     let names = Vec::from_iter(
-        inside.iter().filter(|found| !found.is_terminating()).map(|found| found.sandbox_name().to_owned()),
+        inside
+            .iter()
+            .filter(|found| !found.is_terminating() && !is_spare(found))
+            .map(|found| found.sandbox_name().to_owned()),
     );
     let in_use =
         |_| Spared(format!("{object} holds sandboxes that are not this run's to delete: {}", names.join(", ")));

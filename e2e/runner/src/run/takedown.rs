@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 use sandbox_harness_core::util::deadline::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -88,7 +89,9 @@ pub fn take_down(
 
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run.
 fn remove_sandboxes(lane: &LaneHandle) -> Result<()> {
-    let (record, inventory) = (lane.record(), Inventory::new(lane.environment.clone())?);
+    let mut environment = lane.environment.clone();
+    environment.set(DISPOSABLE_VARIABLE, "1");
+    let (record, inventory) = (lane.record(), Inventory::new(environment)?);
     // A create may still be in flight.
     inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;
     let only = record.idle.is_none().then_some(&record.run);

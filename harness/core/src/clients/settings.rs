@@ -19,8 +19,8 @@ pub const NOTICES_VARIABLE: &str = "SANDBOX_E2E_NOTICES";
 /// Names the gateway's supervisor topology. A chart lane sets it.
 pub const TOPOLOGY_VARIABLE: &str = "SANDBOX_E2E_TOPOLOGY";
 
-/// Set for the explorer, if the gateway and its database go at the end of the run. A record that the
-/// gateway will not drop is then a finding, but no leak.
+/// Set for the explorer and for a teardown, whose gateway goes with its database. A record that the
+/// gateway will not drop is then no leak.
 pub const DISPOSABLE_VARIABLE: &str = "SANDBOX_E2E_DISPOSABLE_GATEWAY";
 
 /// Settings that a test gives in code. Each takes the place of its variable.

@@ -109,6 +109,10 @@ impl LaneWarrant {
         {
             return Err(Refusal::Unmarked);
         }
+        // Another gateway may keep its spares in the same namespace, under the same gateway id.
+        if is_spare(part) && !self.has_own_gateway_id(part) {
+            return Err(Refusal::Unmarked);
+        }
         let is_in_reach = part.namespace.as_ref().is_some_and(|namespace| self.reaches(namespace));
         if is_in_reach { Ok(Permit(part.clone())) } else { Err(Refusal::OutOfReach) }
     }
@@ -131,8 +135,12 @@ impl LaneWarrant {
     /// Whether this lane's gateway made `namespace`, and not another one with the same id. A gateway
     /// gives each a NetworkPolicy that `admits` its own namespace, unless those are turned off.
     pub fn made_workspace(&self, namespace: &Object, admits: Option<&str>) -> bool {
-        let has_own_id = namespace.label("openshell.ai/gateway-id") == Some(&own_gateway_id(&self.run));
+        let has_own_id = self.has_own_gateway_id(namespace);
         admits.map_or(has_own_id && (self.is_private || self.made_home), |admitted| admitted == self.home)
+    }
+
+    fn has_own_gateway_id(&self, object: &Object) -> bool {
+        object.label("openshell.ai/gateway-id") == Some(&own_gateway_id(&self.run))
     }
 
     /// Leave to delete the Kind or k3d cluster that has the run's id in its name.

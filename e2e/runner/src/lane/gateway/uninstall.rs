@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::upstream::is_spare;
 use sandbox_harness_core::policy::lane::{LaneWarrant, looks_like_part};
 use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::threads::parallel;
@@ -43,7 +44,13 @@ impl Release {
         let (cluster, helm) = (lane.cluster()?, Helm::of(lane, &lane.record().namespace)?);
         let warrant = lane.warrant()?;
         let release = helm.own_gateway(&warrant)?;
-        let parts = || self.parts(&cluster, &warrant, release.as_ref());
+        let made = |step: &TeardownStep| matches!(step, TeardownStep::Namespace { name } if *name == self.layout.sandbox_namespace);
+        let spares_go_anyway = lane.record().undo.iter().any(made);
+        let parts = || {
+            let mut parts = self.parts(&cluster, &warrant, release.as_ref())?;
+            parts.retain(|(part, _)| !(spares_go_anyway && is_spare(part)));
+            anyhow::Ok(parts)
+        };
         if let Some(release) = &release {
             // Teardown goes on even if this cannot be stored.
             let _ = lane.update(|record| {

@@ -16,7 +16,20 @@ fn the_lane_follows_what_the_chart_renders_whichever_key_asked_for_it() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn upstreams_tests_get_their_release_pull_secret_and_profiles_and_nothing_stays() {
+fn a_spare_goes_with_a_namespace_that_the_lane_made() {
+    let lane = ChartLane::new(World::new());
+    let namespace = format!("{}-new", lane.namespace);
+    let script =
+        "openshell sandbox create --detach --name mine && openshell sandbox delete mine && kubectl get sandboxes";
+    let run = lane.run("kubernetes", script).env("SANDBOX_SIM_WARM_POOL", "1");
+    let run = run.env("OPENSHELL_E2E_SANDBOX_NAMESPACE", &namespace).env("SANDBOX_SIM_NAMESPACE", &namespace);
+    assert!(!run.run().passes().says("warm-").text.contains("stays"));
+    assert_eq!(lane.kubectl(["get", "namespace", &namespace, "--ignore-not-found"]), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn upstreams_tests_get_their_release_pull_secret_and_profiles_and_only_an_unproven_spare_stays() {
     let lane = ChartLane::new(World::new());
     let chart = lane.newest_chart();
     fs::create_dir(lane.path("checkout/providers")).unwrap();
@@ -30,5 +43,7 @@ fn upstreams_tests_get_their_release_pull_secret_and_profiles_and_nothing_stays(
     let run = lane.run("kubernetes", script).env("SANDBOX_E2E_CHART", chart).env("SANDBOX_SIM_VERSION", "0.1");
     let done = run.env("OPENSHELL_E2E_KUBE_IMAGE_PULL_SECRET", "regcred").run().passes().says("/warm-");
     assert_eq!(done.stdout, "regcred kubernetes.io/dockerconfigjson");
-    assert_eq!(lane.inventory(), "");
+    done.says("stays, because");
+    let left = lane.inventory();
+    assert!(left.lines().count() == 1 && left.starts_with("sandbox.agents.x-k8s.io/warm-"), "{left}");
 }

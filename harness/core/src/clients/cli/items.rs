@@ -53,19 +53,22 @@ pub fn list(noun: Noun, flags: &[&str], call: impl Fn(Vec<OsString>) -> Result<R
     unless_denied(listed.map(|listed| listed.into_iter().map(item).collect()))
 }
 
-/// The profiles of `workspace` whose ids some run has generated, or `None` if this user may not list them.
+/// The profiles of `workspace` whose ids some run has generated, or `None` if not all can be listed.
 pub fn generated_profiles(workspace: &str, call: impl Fn(Vec<OsString>) -> Result<Reply>) -> Result<Option<Vec<Item>>> {
     #[derive(Deserialize)]
     struct Profile {
         id: String,
     }
     let listed = only_page::<Profile>(&call(words(["provider", "list-profiles", "-o", "json"]))?);
-    unless_denied(listed.and_then(|listed| {
-        let generated = listed.iter().filter(|profile| RunId::of(&profile.id).is_some());
-        generated
-            .filter_map(|profile| get(&Item::named(Noun::Profile, workspace, &profile.id), &call).transpose())
-            .collect()
-    }))
+    let Some(listed) = unless_denied(listed)?.flatten() else { return Ok(None) };
+    let mut generated = Vec::new();
+    for Profile { id } in listed.iter().filter(|profile| RunId::of(&profile.id).is_some()) {
+        // The list has the global profiles too.
+        if unless_denied(get(&Item::named(Noun::GlobalProfile, workspace, id), &call))?.flatten().is_none() {
+            generated.extend(get(&Item::named(Noun::Profile, workspace, id), &call)?);
+        }
+    }
+    Ok(Some(generated))
 }
 
 /// FNV-1a. Ledgers store the result, so it must never change.

@@ -56,10 +56,12 @@ pub(super) fn unless_denied<T>(listed: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// The list in `reply`, for a command that has no flag for further pages.
-pub(super) fn only_page<T: DeserializeOwned>(reply: &Reply) -> Result<Vec<T>> {
-    let (Page::ByOffset(page) | Page::ByToken { sandboxes: page, .. }) = parse(reply)?;
-    Ok(page)
+/// The list in `reply`, for a command that has no flag for further pages. `None` if there may be more.
+pub(super) fn only_page<T: DeserializeOwned>(reply: &Reply) -> Result<Option<Vec<T>>> {
+    Ok(match parse(reply)? {
+        Page::ByToken { sandboxes: page, next_page_token: Some(token) } => token.is_empty().then_some(page),
+        Page::ByOffset(page) | Page::ByToken { sandboxes: page, .. } => (page.len() < DEFAULT_PAGE).then_some(page),
+    })
 }
 
 /// Every page of `NOUN list`. `id` tells apart those that are on two pages.
