@@ -23,6 +23,7 @@ use std::time::Duration;
 use sandbox_harness_core::attempt::probe::Probe;
 use sandbox_harness_core::attempt::shared::Shared;
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::faults::exploring::Report;
 use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, Order};
 pub use sandbox_harness_core::model::faults::{Fault, Point};
 use sandbox_harness_core::model::timeline::Verb;
@@ -51,6 +52,7 @@ pub struct Faults {
 impl Fixture {
     /// Places faults, evicts Pods and restarts the gateway. See [`faults`](crate::faults).
     pub fn faults(&self) -> Faults {
+        self.attempt.shared.tell_explorer(&Report::Disturbing);
         Faults { shared: Arc::clone(&self.attempt.shared) }
     }
 }
@@ -59,14 +61,14 @@ impl Faults {
     /// Places `fault` at `point` of this sandbox. For a fault in a create, [`Fixture::reserve`] the
     /// sandbox first and create it with [`call`](Self::call).
     ///
-    /// A fault that [affects others](Fault::affects_others) first waits as a
+    /// A fault that [affects others](Fault::affects_others), or is in a [pass](Point::pass), first waits as a
     /// [restart](Self::restart_gateway) does. No other test then begins until this one ends.
     pub async fn place(&self, sandbox: &SandboxGuard, fault: Fault, point: Point) -> Result<()> {
         fault.check(&point).map_err(Error::Invalid)?;
         self.with_probe(sandbox, move |probe| {
             let shared = &probe.sandbox.shared;
             shared.lane.ask::<()>(&Order::CheckInterposer)?;
-            if fault.affects_others() {
+            if fault.affects_others() || point.is_pass() {
                 shared.lane.be_alone()?;
             }
             // Otherwise the last events of the previous call could count towards the point.
@@ -85,7 +87,8 @@ impl Faults {
         self.with_probe(sandbox, move |probe| Ok(probe.call(verb, timeout)?.is_ok())).await
     }
 
-    /// Writes a file in the sandbox, which [`assert_settles`](Self::assert_settles) expects to find.
+    /// Writes a file in the sandbox, which [`assert_settles`](Self::assert_settles) expects to find. It
+    /// fails where sandboxes [have no sessions](crate::scenario::has_sessions).
     pub async fn write_file(&self, sandbox: &SandboxGuard) -> Result<()> {
         self.with_probe(sandbox, |probe| probe.write_file()).await
     }
@@ -104,18 +107,38 @@ impl Faults {
         .await
     }
 
+    /// Waits until the gateway's next periodic pass has listed the Sandboxes and had two seconds to act. It
+    /// fails if none comes within `limit`. While a fault holds a call, that puts a pass in the middle of it.
+    pub async fn await_pass(&self, limit: Duration) -> Result<()> {
+        let (shared, deadline) = (Arc::clone(&self.shared), Deadline::after(limit));
+        let has_come = self.shared.step(move |cancel| shared.lane.await_pass(limit, &cancel)).await?;
+        if has_come { Ok(()) } else { Err(deadline.missed("the gateway's next pass").into()) }
+    }
+
+    /// Waits until each of the sandbox's faults has struck, and fails if one has not within `limit`.
+    ///
+    /// After a [late reply](Fault::LateReply) in a [pass](Point::pass), the next call makes that reply stale.
+    pub async fn await_strike(&self, sandbox: &SandboxGuard, limit: Duration) -> Result<()> {
+        self.with_probe(sandbox, move |probe| check_struck(&probe, limit)).await
+    }
+
+    /// Waits, for half a minute at most, until the cluster has finished with the last call. The gateway
+    /// answers before that.
+    pub async fn await_cluster(&self, sandbox: &SandboxGuard) -> Result<()> {
+        self.with_probe(sandbox, |probe| {
+            probe.await_controller();
+            Ok(())
+        })
+        .await
+    }
+
     /// Ends the sandbox's faults. It fails if one never struck, as the test would then prove nothing.
     pub async fn lift(&self, sandbox: &SandboxGuard) -> Result<()> {
         self.with_probe(sandbox, |probe| {
-            probe.await_strikes(LONGEST_WAIT_FOR_STRIKE)?;
-            let waiting = probe.waiting()?;
-            probe.lift()?;
-            if waiting.is_empty() {
-                // One of them may have killed the gateway.
-                return probe.sandbox.shared.await_gateway();
-            }
-            let (name, waiting, history) = (&probe.sandbox.name, waiting.join(", "), probe.history().to_string());
-            Err(Error::Failed(format!("a fault on sandbox {name} never struck: {waiting}\n{}", history.trim_end())))
+            let struck = check_struck(&probe, LONGEST_WAIT_FOR_STRIKE);
+            probe.lift().and(struck)?;
+            // One of them may have killed the gateway.
+            probe.sandbox.shared.await_gateway()
         })
         .await
     }
@@ -186,6 +209,14 @@ impl Faults {
             })
             .await
     }
+}
+
+fn check_struck(probe: &Probe, limit: Duration) -> Result<()> {
+    if probe.await_strikes(limit)? {
+        return Ok(());
+    }
+    let (name, waiting, history) = (&probe.sandbox.name, probe.waiting()?.join(", "), probe.history().to_string());
+    Err(Error::Failed(format!("a fault on sandbox {name} never struck: {waiting}\n{}", history.trim_end())))
 }
 
 impl std::fmt::Debug for Faults {

@@ -56,6 +56,9 @@ pub struct Options {
     /// Print findings.json
     #[arg(long)]
     json: bool,
+    /// Explore your own tests, which this command runs, such as `cargo test` or `cargo nextest run`
+    #[arg(last = true, conflicts_with = "duration")]
+    command: Vec<OsString>,
 }
 
 /// The arguments of the process that `explore` runs on its lane.
@@ -71,6 +74,11 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
     let lane = target.lane()?;
     // A bad file is refused before the lane is set up.
     let (_, replay) = options.files()?;
+    options.command.iter().take(1).try_for_each(|program| crate::run::check_program(program))?;
+    ensure!(
+        options.command.is_empty() || replay.as_ref().is_none_or(Replay::is_of_users_test),
+        "--replay: that finding is from none of your tests, so it takes no command"
+    );
     let has_faults = replay.is_none_or(|replay| replay.has_faults());
     target.faults |= has_faults || lane != Lane::Attach;
 
@@ -94,8 +102,9 @@ pub fn environment() -> Environment {
 pub fn search(SearchArguments { options, simulated }: SearchArguments) -> Result<u8> {
     let (known, replay) = options.files()?;
     let task = replay.map_or(Task::Search(options.duration), Task::Replay);
-    let only = options.only.unwrap_or_default();
-    perform(explore::Options { known, only, ..on_lane(task, options.seed, options.settle, simulated)? }, options.json)
+    let (only, command) = (options.only.unwrap_or_default(), options.command);
+    let on_lane = on_lane(task, options.seed, options.settle, simulated)?;
+    perform(explore::Options { known, only, command, ..on_lane }, options.json)
 }
 
 pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulated: bool) -> Result<explore::Options> {
@@ -106,6 +115,7 @@ pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulate
         folder: Environment::default().path("SANDBOX_E2E_ARTIFACTS").context("this runs only on a lane")?,
         known: Vec::new(),
         only: Only::default(),
+        command: Vec::new(),
         simulated,
     })
 }
@@ -143,8 +153,9 @@ impl Options {
             self.replay.map(|path| flag("replay", path.into())),
             self.json.then(|| "--json".into()),
             (lane == Lane::Local).then(|| "--simulated".into()),
+            (!self.command.is_empty()).then(|| "--".into()),
         ];
-        flags.into_iter().flatten().collect()
+        flags.into_iter().flatten().chain(self.command).collect()
     }
 }
 

@@ -1,7 +1,6 @@
-//! Trials that are set up side by side, and then have the gateway to themselves.
+//! Trials that share one kill of the gateway, or one cut of its watch, and have the gateway to themselves.
 //!
-//! Most share one kill of the gateway, or one cut of its watch. Each is brought to its point and held
-//! there. To each of them, the kill then comes at exactly that point.
+//! Each is brought to its point and held there. To each of them, the kill then comes at exactly that point.
 
 use std::collections::BTreeMap;
 use std::thread::ScopedJoinHandle;
@@ -20,39 +19,24 @@ use crate::explore::probe_set::ProbeSet;
 /// How long a request is held for the rest of its batch. Clients give up on one after about 30 s.
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
 
+const HURRY_INTERVAL: Duration = Duration::from_millis(400);
+
 /// A node takes 110 Pods by default, and earlier trials may still be watching theirs.
 const LARGEST_BATCH: usize = 32;
 
-/// How a batch's trials make their calls. Batches run in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Manner {
-    Together(Disruption),
-    /// One after the other, each on an idle cluster.
-    InTurn,
-}
-
-/// Divides `cases` into batches and those that need none, as positions. For `apart`, see `Scrutiny`.
-pub fn divide(cases: &[Case], apart: bool) -> (Vec<(Manner, Vec<usize>)>, Vec<usize>) {
-    let (mut groups, mut free) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+/// Divides the cases that kill or cut into batches, as positions, in the order in which they are to run.
+pub fn divide(cases: &[Case], are_reruns: bool) -> Vec<(Disruption, Vec<usize>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (at, case) in cases.iter().enumerate() {
-        let group = match case.disruption() {
-            // A gateway may recover one kind of call before it serves anyone, and so prolong the others' outage.
-            Some(Disruption::Kill) if apart => {
-                (Manner::Together(Disruption::Kill), TRACED.iter().position(|call| *call == case.operation()))
-            }
-            Some(disruption) => (Manner::Together(disruption), None),
-            None if apart && case.races_controller() => (Manner::InTurn, None),
-            None => {
-                free.push(at);
-                continue;
-            }
-        };
-        groups.entry(group).or_default().push(at);
+        let Some(kind) = case.disruption() else { continue };
+        // A gateway may recover one kind of call before it serves anyone, and so prolong the others' outage.
+        let apart = TRACED.iter().position(|call| *call == case.operation());
+        groups.entry((kind, apart.filter(|_| are_reruns && kind == Disruption::Kill))).or_default().push(at);
     }
-    let batches = groups.iter().flat_map(|(&(manner, _), members)| {
-        members.chunks(LARGEST_BATCH).map(move |members| (manner, members.to_vec()))
-    });
-    (batches.collect(), free)
+    let batches = groups
+        .iter()
+        .flat_map(|(&(kind, _), members)| members.chunks(LARGEST_BATCH).map(move |members| (kind, members.to_vec())));
+    batches.collect()
 }
 
 /// A trial whose calls are under way.
@@ -75,7 +59,7 @@ pub fn perform_together(probes: &ProbeSet, kind: Disruption, trials: Vec<&Trial>
         members.iter().for_each(Member::prepare);
         let disrupted = match kind {
             _ if probes.is_cancelled() || !members.iter().any(|member| member.is_held) => Ok(()),
-            Disruption::Kill => probes.restart_gateway(),
+            Disruption::Kill => restart(probes, &members),
             Disruption::Cut => probes.ask(&Order::CutWatches),
         };
         let lifted: Vec<_> = members.iter().map(|member| member.trial.probe.lift()).collect();
@@ -85,6 +69,20 @@ pub fn perform_together(probes: &ProbeSet, kind: Disruption, trials: Vec<&Trial>
             Ok(member.is_held)
         };
         members.into_iter().zip(lifted).map(finish).collect()
+    })
+}
+
+/// A gateway may finish the stops that it was killed in one by one before it serves anyone, while each Pod
+/// waits out its grace period for the gateway. That long outage would be a second fault for the other members.
+fn restart(probes: &ProbeSet, members: &[Member<'_>]) -> sandbox_harness::Result<()> {
+    std::thread::scope(|scope| {
+        let restarted = scope.spawn(|| probes.restart_gateway());
+        while !restarted.is_finished() {
+            // If this fails, the restart only takes longer.
+            members.iter().for_each(|member| drop(member.trial.probe.hurry()));
+            std::thread::sleep(HURRY_INTERVAL);
+        }
+        restarted.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
@@ -114,7 +112,7 @@ impl Member<'_> {
     }
 
     fn has_been_struck(&self) -> bool {
-        self.trial.probe.history().events().iter().any(|event| matches!(event.what, What::Fault { .. }))
+        self.trial.history().events().iter().any(|event| matches!(event.what, What::Fault { .. }))
     }
 
     /// Runs just before the kill or the cut.
@@ -137,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reruns_share_a_kill_only_within_one_operation_and_evict_in_turn() {
+    fn reruns_share_a_kill_only_within_one_operation() {
         let case = |last, fault| Case::of(&[Create, last]).with(1, fault, Some(&Point::request("patch", "a")));
         let cases = [
             case(Delete, Fault::KillAfter),
@@ -146,11 +144,7 @@ mod tests {
             case(Stop, Fault::Conflict),
             case(Delete, Fault::KillBefore),
         ];
-        let kill = Manner::Together(Disruption::Kill);
-        assert_eq!(divide(&cases, false), (vec![(kill, vec![0, 2, 4])], vec![1, 3]));
-        assert_eq!(
-            divide(&cases, true),
-            (vec![(kill, vec![2]), (kill, vec![0, 4]), (Manner::InTurn, vec![1])], vec![3])
-        );
+        assert_eq!(divide(&cases, false), [(Disruption::Kill, vec![0, 2, 4])]);
+        assert_eq!(divide(&cases, true), [(Disruption::Kill, vec![2]), (Disruption::Kill, vec![0, 4])]);
     }
 }

@@ -1,5 +1,6 @@
 //! A case: the calls to make on one sandbox, and the faults to place among them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,7 @@ use sandbox_harness::timeline::Verb;
 use sandbox_harness_core::util::deadline::brief;
 use serde::{Deserialize, Serialize};
 
+const BRIEF: Duration = Duration::from_secs(5);
 const MOST_STEPS: usize = 32;
 const LONGEST_OVERLAP: Duration = Duration::from_secs(60);
 
@@ -15,6 +17,19 @@ const LONGEST_OVERLAP: Duration = Duration::from_secs(60);
 #[serde(transparent)]
 pub struct Case {
     pub steps: Vec<Step>,
+    /// If set, that test makes the calls, among others of its own.
+    #[serde(skip)]
+    pub test: Option<InTest>,
+}
+
+/// One sandbox of one of the user's tests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InTest {
+    pub name: String,
+    /// Which of its sandboxes, from 1.
+    pub sandbox: usize,
+    /// A shell command that builds the test and runs it alone.
+    pub command: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +52,18 @@ pub struct Placement {
     pub fault: Fault,
     /// With no point, an eviction or a kill comes once the call has returned. That needs no interposer.
     pub at: Option<Point>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
+}
+
+/// How a fault sets one of the gateway's background passes against a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Timing {
+    /// It holds a request of the pass, or its reply, and the whole call runs meanwhile.
+    InPass,
+    /// It holds a request of the call, and a whole pass runs meanwhile.
+    AcrossPass,
 }
 
 /// What a case shares with the others that run at the same time.
@@ -55,7 +82,11 @@ impl Step {
 impl Placement {
     pub fn describe(&self) -> String {
         match (&self.at, self.fault) {
-            (Some(point), fault) => fault.describe(point),
+            (Some(point), fault) => match self.timing {
+                Some(Timing::InPass) if !point.is_pass() => format!("in a background pass, {}", fault.describe(point)),
+                Some(Timing::AcrossPass) => format!("a background pass runs while {}", fault.describe(point)),
+                _ => fault.describe(point),
+            },
             (None, Fault::Evict) => "the Pod is evicted".into(),
             (None, _) => "the gateway is killed".into(),
         }
@@ -64,12 +95,23 @@ impl Placement {
 
 impl Case {
     pub fn of(calls: &[Verb]) -> Self {
-        Self { steps: calls.iter().copied().map(Step::new).collect() }
+        Self { steps: calls.iter().copied().map(Step::new).collect(), test: None }
     }
 
     pub fn with(mut self, step: usize, fault: Fault, at: Option<&Point>) -> Self {
-        self.steps[step].faults.push(Placement { fault, at: at.cloned() });
+        self.steps[step].faults.push(Placement { fault, at: at.cloned(), timing: None });
         self
+    }
+
+    /// Adds a fault that has to do with a pass to the last step.
+    pub fn timed(mut self, timing: Timing, fault: Fault, at: &Point) -> Self {
+        let placement = Placement { fault, at: Some(at.clone()), timing: Some(timing) };
+        self.steps.last_mut().into_iter().for_each(|step| step.faults.push(placement.clone()));
+        self
+    }
+
+    pub fn timing(&self) -> Option<Timing> {
+        self.placements().find_map(|placed| placed.timing)
     }
 
     pub fn placements(&self) -> impl Iterator<Item = &Placement> {
@@ -82,7 +124,8 @@ impl Case {
 
     /// The same calls with no fault.
     pub fn control(&self) -> Self {
-        Self { steps: self.steps.iter().map(|step| Step { faults: Vec::new(), ..step.clone() }).collect() }
+        let steps = self.steps.iter().map(|step| Step { faults: Vec::new(), ..step.clone() }).collect();
+        Self { steps, test: self.test.clone() }
     }
 
     /// The last call.
@@ -90,9 +133,10 @@ impl Case {
         self.steps.last().map_or(Verb::Create, |step| step.call)
     }
 
-    /// The names of its faults, sorted and joined by `+`, or `none`.
+    /// The names of its faults, sorted and joined by `+`, or `none`. A pass during the call counts as one.
     pub fn fault(&self) -> String {
-        let names: std::collections::BTreeSet<_> = self.placements().map(|placed| placed.fault.name()).collect();
+        let pass = (self.timing() == Some(Timing::AcrossPass)).then_some("pass");
+        let names: BTreeSet<_> = self.placements().map(|placed| placed.fault.name()).chain(pass).collect();
         if names.is_empty() { "none".into() } else { Vec::from_iter(names).join("+") }
     }
 
@@ -110,11 +154,27 @@ impl Case {
         Some(if fault == Fault::CutWatch { Disruption::Cut } else { Disruption::Kill })
     }
 
-    /// Whether its only fault delays a write to a sandbox that exists. That lasts long enough for a
-    /// periodic pass of the gateway to fall into it, or not, and either may change what is left.
+    /// For how long its only fault delays a request, if it does that. The call only waits meanwhile.
+    pub fn delay(&self) -> Option<Duration> {
+        self.sole_fault().and_then(|(fault, _)| fault.hold().filter(|_| matches!(fault, Fault::Delay(_))))
+    }
+
+    /// Whether that is so long that it should not count as busy.
+    pub fn mostly_waits(&self) -> bool {
+        self.delay() > Some(BRIEF)
+    }
+
+    /// Whether its only fault delays the last call's write to a sandbox that exists. That lasts long enough
+    /// for a periodic pass of the gateway to fall into it, or not, and either may change what is left.
     pub fn races_resync(&self) -> bool {
-        let delays_write = |(fault, point): (_, &Point)| matches!(fault, Fault::Delay(_)) && point.is_write();
-        self.set_up_steps() > 0 && self.sole_fault().is_some_and(delays_write)
+        let is_in_last_call = self.steps.len() > 1 && self.set_up_steps() + 1 == self.steps.len();
+        let is_write = self.sole_fault().is_some_and(|(_, point)| point.is_write());
+        is_in_last_call && is_write && self.delay().is_some() && self.timing().is_none()
+    }
+
+    /// Whether a request that the gateway has given up on stays on its way while further calls are made.
+    pub fn has_late_request(&self) -> bool {
+        self.placements().any(|placed| matches!(placed.fault, Fault::LateRequest(_)))
     }
 
     /// Whether its only fault evicts a Pod during a call. A busy controller misses the Pod's last
@@ -134,16 +194,25 @@ impl Case {
         self.steps.windows(2).take_while(|pair| is_plain(pair)).count()
     }
 
+    /// Whether those steps leave the sandbox stopped.
+    pub fn begins_stopped(&self) -> bool {
+        self.steps[..self.set_up_steps()].last().is_some_and(|step| step.call == Verb::Stop)
+    }
+
     /// Whether a file could be lost in it, so that it is worth writing one first.
     pub fn risks_data(&self) -> bool {
-        let replaces_pod = self.steps.iter().any(|step| step.call == Verb::Start)
-            || self.placements().any(|placed| placed.fault == Fault::Evict);
-        replaces_pod && self.operation() != Verb::Delete
+        let has = |call| self.steps.iter().any(|step| step.call == call);
+        (has(Verb::Start) || self.evicts()) && !has(Verb::Delete)
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.placements().any(|placed| placed.fault == Fault::Evict)
     }
 
     /// One line for each step.
     pub fn describe(&self) -> Vec<String> {
-        let mut lines = Vec::new();
+        let mut lines =
+            Vec::from_iter(self.test.iter().map(|test| format!("sandbox {} of {}", test.sandbox, test.name)));
         for step in &self.steps {
             let (during, after): (Vec<_>, Vec<_>) = step.faults.iter().partition(|placed| placed.at.is_some());
             let mut line = step.call.to_string();
@@ -160,7 +229,9 @@ impl Case {
     pub fn check(&self) -> Result<()> {
         ensure!((1..=MOST_STEPS).contains(&self.steps.len()), "a case has 1 to {MOST_STEPS} steps");
         for (index, step) in self.steps.iter().enumerate() {
-            let is_later_call = matches!(step.call, Verb::Stop | Verb::Start | Verb::Delete);
+            let is_gone = self.test.is_some() || self.steps[..index].iter().any(|step| step.call == Verb::Delete);
+            let is_later_call =
+                matches!(step.call, Verb::Stop | Verb::Start | Verb::Delete) || step.call == Verb::Create && is_gone;
             ensure!(
                 if index == 0 {
                     step.call == Verb::Create && step.overlap.or(step.pause).is_none()
@@ -174,7 +245,7 @@ impl Case {
                 "an overlap or a pause is at most {}",
                 brief(LONGEST_OVERLAP)
             );
-            for Placement { fault, at } in &step.faults {
+            for Placement { fault, at, timing } in &step.faults {
                 match at {
                     Some(point) => fault.check(point).map_err(anyhow::Error::msg)?,
                     None => ensure!(matches!(fault, Fault::Evict | Fault::KillAfter), "{} needs a point", fault.name()),
@@ -183,6 +254,10 @@ impl Case {
                 ensure!(
                     !fault.affects_others() || is_sole_and_last,
                     "a kill or a cut is a case's only fault, in its last step"
+                );
+                ensure!(
+                    timing.is_none() || is_sole_and_last && fault.hold().is_some(),
+                    "a fault with a timing holds something back, and is a case's only fault, in its last step"
                 );
             }
         }

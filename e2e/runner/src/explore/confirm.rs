@@ -11,8 +11,8 @@ use sandbox_harness_core::util::threads::lock;
 
 use super::case::Case;
 use super::finding::Evidence;
-use super::scheduler::{Scrutiny, Verdict, receive};
-use super::trial::Outcome;
+use super::scheduler::{Purpose, Scrutiny, receive};
+use super::trial::{Outcome, Verdict};
 use super::{Explorer, Task};
 
 const TRIES: usize = 3;
@@ -34,28 +34,36 @@ pub struct Confirmations {
 }
 
 impl Confirmations {
+    pub fn suspected_ids(&self) -> Vec<String> {
+        lock(&self.seen).iter().map(|(id, _)| id.clone()).collect()
+    }
+
     pub fn await_all(&self) {
         self.await_those(|_| true);
     }
 
-    fn await_those(&self, wanted: impl Fn(&Case) -> bool) {
+    pub fn await_those(&self, wanted: impl Fn(&Case) -> bool) {
         let awaited: Vec<_> = lock(&self.pending).extract_if(.., |(case, _)| wanted(case)).collect();
         awaited.into_iter().for_each(|(_, judged)| _ = judged.recv());
     }
 }
 
 impl Explorer {
-    /// Confirms those of `suspects` that do not repeat an earlier one. Until then they are listed as unconfirmed.
+    /// Confirms those of `suspects` that are not known, and do not repeat an earlier one. Until then they are
+    /// listed as unconfirmed.
     pub(super) fn confirm_new<'s>(&'s self, scope: &'s Scope<'s, '_>, suspects: Vec<Suspect>) {
         let mut candidates = Vec::new();
         for (case, outcome) in suspects {
             let key = |rule: &str| (case.id(rule), outcome.settled.state.to_string());
             let mut new = outcome.settled.broken.clone();
             new.retain(|broken| lock(&self.confirmations.seen).insert(key(&broken.rule)));
-            for broken in &new {
-                let evidence = Evidence { case: &case, outcome: &outcome, broken, needs_fault: true };
-                self.record(&evidence, 0, 0, false);
-            }
+            new.retain(|broken| {
+                let known = self.scheduler.known_as(&case, &broken.rule);
+                let needs_fault = known.is_none_or(|id| *id == case.id(&broken.rule));
+                let tries = usize::from(known.is_some());
+                self.record(&Evidence { case: &case, outcome: &outcome, broken, needs_fault }, tries, tries, tries > 0);
+                known.is_none()
+            });
             candidates.extend((!new.is_empty()).then_some((case, new)));
         }
         // A second case with the same id is worth its reruns only if the first has not held up.
@@ -75,17 +83,14 @@ impl Explorer {
             lock(&self.confirmations.pending).push((case.clone(), pending));
             scope.spawn(move || {
                 self.judge_suspect(scope, &case, verdicts);
-                let findings = lock(&self.findings).findings.len();
-                self.scheduler
-                    .progress
-                    .update(|counts| (counts.suspects, counts.findings) = (counts.suspects - 1, findings));
+                self.scheduler.progress.update(|counts| counts.suspects -= 1);
                 drop(judged);
             });
         }
     }
 
     fn full_scrutiny(&self) -> Scrutiny {
-        Scrutiny { patience: self.options.settle, mend_within: Some(self.first_look()), apart: true }
+        Scrutiny { patience: self.options.settle, mend_within: Some(self.first_look()), purpose: Purpose::Rerun }
     }
 
     fn judge_suspect<'s>(&'s self, scope: &'s Scope<'s, '_>, case: &Case, verdicts: Vec<Receiver<Verdict>>) {

@@ -68,7 +68,12 @@ impl Explorer {
             replay: replay.to_string_lossy().into(),
             steps: case.describe(),
             case: json!(case),
-            test: regression::source(&id, case, self.options.settle),
+            test: match &case.test {
+                Some(test) => test.name.clone(),
+                None => {
+                    regression::source(&id, case, self.options.settle, self.scheduler.probes.settings().has_sessions)
+                }
+            },
             sandbox: outcome.sandbox.clone(),
             timeline: outcome.history.notable().filter(|event| is_told(&event.what)).cloned().collect(),
             log: outcome.log[outcome.log.len().saturating_sub(MOST_LOG_LINES)..].to_vec(),
@@ -93,7 +98,8 @@ impl Explorer {
 }
 
 fn save_replay(path: &std::path::Path, id: &str, case: &Case) -> Result<()> {
-    let text = serde_json::to_string_pretty(&Replay { format: FORMAT, id: id.into(), case: case.clone() })? + "\n";
+    let replay = Replay { format: FORMAT, id: id.into(), case: case.clone(), test: case.test.clone() };
+    let text = serde_json::to_string_pretty(&replay)? + "\n";
     let saved = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));
     saved.with_context(|| format!("could not write {}", path.display()))
 }

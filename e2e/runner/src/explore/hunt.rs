@@ -12,7 +12,7 @@ use sandbox_harness_core::util::threads::{lock, parallel};
 
 use super::case::Case;
 use super::finding::Evidence;
-use super::scheduler::{Scrutiny, receive};
+use super::scheduler::{Purpose, Scrutiny, receive};
 use super::trial::Outcome;
 use super::{Explorer, mix};
 use crate::sys::ui;
@@ -58,7 +58,7 @@ impl Explorer {
 
     fn try_mix<'s>(&'s self, scope: &'s Scope<'s, '_>, case: Case) {
         self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(1));
-        let scrutiny = Scrutiny { patience: self.options.settle, mend_within: None, apart: false };
+        let scrutiny = Scrutiny { patience: self.options.settle, mend_within: None, purpose: Purpose::Hunt };
         let verdict = receive(&self.scheduler.launch(scope, std::slice::from_ref(&case), scrutiny)[0]);
         match verdict.transpose().map(|outcome| self.report(&case, &outcome?)) {
             None | Some(Ok(true)) => return,
@@ -71,7 +71,7 @@ impl Explorer {
     /// Counts a mix, and says whether it was sound. What it breaks is a finding with no reruns, as a
     /// race seldom shows three times in a row.
     fn report(&self, case: &Case, outcome: &Outcome) -> Result<bool> {
-        let case = &Case { steps: case.steps[..outcome.calls()].to_vec() };
+        let case = &Case { steps: case.steps[..outcome.calls()].to_vec(), test: None };
         for broken in &outcome.settled.broken {
             self.record(&Evidence { case, outcome, broken, needs_fault: false }, 1, 1, true);
         }

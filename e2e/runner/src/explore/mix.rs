@@ -32,7 +32,7 @@ pub fn generate(rng: &mut Rng, points: &Points, hold: Duration, excluded: impl F
     for (index, step) in case.steps.iter().enumerate() {
         for point in points.of(step.call) {
             for fault in faults_at(point, hold).into_iter().filter(|fault| !fault.affects_others()) {
-                let placed = Placement { fault, at: Some(point.clone()) };
+                let placed = Placement { fault, at: Some(point.clone()), timing: None };
                 if !excluded(&Step { faults: vec![placed.clone()], ..Step::new(step.call) }) {
                     choices.push((index, placed));
                 }

@@ -9,7 +9,9 @@ mod finding;
 mod hunt;
 mod mix;
 mod only;
+mod passes;
 mod plan;
+mod pool;
 mod probe_set;
 mod progress;
 mod regression;
@@ -17,7 +19,9 @@ mod scheduler;
 mod search;
 mod slots;
 mod trial;
+mod user_tests;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -29,9 +33,10 @@ use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use self::case::Case;
+use self::case::{Case, InTest};
 pub use self::hunt::Hunt;
 pub use self::only::Only;
+use self::passes::Period;
 use self::scheduler::Scheduler;
 use crate::explore::probe_set::ProbeSet;
 use crate::report::findings::{FORMAT, Finding, Findings, read_versioned};
@@ -48,9 +53,17 @@ pub struct Options {
     pub settle: Duration,
     pub known: Vec<Finding>,
     pub only: Only,
+    /// The command that runs the user's own tests. Without one, the explorer makes the calls itself.
+    pub command: Vec<OsString>,
     pub simulated: bool,
     /// The run's folder.
     pub folder: PathBuf,
+}
+
+impl Options {
+    fn runs_tests(&self) -> bool {
+        !self.command.is_empty() || matches!(&self.task, Task::Replay(replay) if replay.is_of_users_test())
+    }
 }
 
 pub enum Task {
@@ -66,6 +79,8 @@ pub struct Replay {
     format: u32,
     id: String,
     case: Case,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    test: Option<InTest>,
 }
 
 impl Replay {
@@ -73,10 +88,17 @@ impl Replay {
         let stored: serde_json::Value = read_versioned(path)?;
         let read = || {
             ensure!(stored.get("findings").is_none(), "it lists findings; give the file that one's `replay` names");
-            let replay = Self::deserialize(&stored)?;
+            let mut replay = Self::deserialize(&stored)?;
+            replay.case.test.clone_from(&replay.test);
+            let has_command = |test: &InTest| shlex::split(&test.command).is_some_and(|words| !words.is_empty());
+            ensure!(replay.test.as_ref().is_none_or(has_command), "its test has no command");
             replay.case.check().map(|()| replay)
         };
         read().with_context(|| format!("could not read {}", path.display()))
+    }
+
+    pub fn is_of_users_test(&self) -> bool {
+        self.test.is_some()
     }
 
     pub fn has_faults(&self) -> bool {
@@ -130,10 +152,12 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
         }
         std::thread::scope(|trials| {
             let searched = match &explorer.options.task {
+                Task::Search(_) if explorer.options.runs_tests() => explorer.search_tests(trials),
                 Task::Search(mix_for) => explorer.search(trials, *mix_for),
                 Task::Replay(replay) => explorer.replay(trials, &replay.case),
                 Task::Hunt(hunt) => explorer.hunt(trials, *hunt),
             };
+            trials.spawn(|| explorer.scheduler.close_pool());
             explorer.confirmations.await_all();
             explorer.scheduler.progress.end();
             explorer.complete(searched);
@@ -149,16 +173,19 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
 }
 
 fn scheduler(options: &Options) -> Result<Scheduler> {
-    let period = plan::longest_period(options.settle);
+    let (period, known) = (Period::of(options.settle), options.known.iter().map(|known| known.id.clone()).collect());
     // A hunt disturbs no other test, so it shares the gateway with them.
     if let Task::Hunt(hunt) = options.task {
         let probes = ProbeSet::begin(format!("races with seed {}", options.seed))?;
-        return Ok(Scheduler::new(probes, hunt.sandboxes, period));
+        return Ok(Scheduler::new(probes, hunt.sandboxes, period, known));
     }
     let probes = ProbeSet::begin("explore".into())?;
-    probes.be_alone()?;
+    match options.runs_tests() {
+        true => probes.stand_aside(),
+        false => probes.be_alone()?,
+    }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Ok(Scheduler::new(probes, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), period))
+    Ok(Scheduler::new(probes, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), period, known))
 }
 
 impl Explorer {
@@ -175,6 +202,7 @@ impl Explorer {
     fn update(&self, change: impl FnOnce(&mut Findings)) {
         let findings = &mut *lock(&self.findings);
         change(findings);
+        self.scheduler.progress.update(|counts| counts.findings = findings.findings.len());
         if let Err(error) = findings.save(&self.options.folder).map_err(|error| ui::describe(&error))
             && !findings.errors.contains(&error)
         {
@@ -205,7 +233,9 @@ impl Explorer {
                 let seen =
                     |id: &String| findings.findings.iter().chain(&findings.unconfirmed).any(|found| found.id == *id);
                 let looked_for = |id: &String| !matches!(&self.options.task, Task::Replay(replay) if replay.id != *id);
-                let known = self.options.known.iter().map(|known| known.id.clone());
+                let known =
+                    self.options.known.iter().filter(|known| known.is_of_users_test() == self.options.runs_tests());
+                let known = known.map(|known| known.id.clone());
                 findings.no_longer_occur =
                     known.filter(|id| looked_for(id) && self.options.only.selects(id) && !seen(id)).collect();
             }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Error, Result, ensure};
-use sandbox_harness::faults::Point;
 
 use super::case::Case;
-use super::plan::{Points, single_faults};
+use super::plan::every_kind;
 
 /// The beginning of an id. The default selects everything.
 #[derive(Clone, Default)]
@@ -27,10 +25,7 @@ impl FromStr for Only {
 
     fn from_str(text: &str) -> Result<Self> {
         let only = Self(text.trim().to_lowercase());
-        // A gateway that writes, reads and watches in each operation meets every fault there.
-        let trace = vec![Point::request("patch", "a"), Point::request("get", "a"), Point::event("a")];
-        let cases =
-            single_faults(&Points::common_to(&[std::array::from_fn(|_| trace.clone())]), Duration::from_secs(1));
+        let cases = every_kind();
         let faults = Vec::from_iter(BTreeSet::from_iter(cases.iter().map(Case::fault))).join(", ");
         ensure!(
             !only.0.is_empty() && cases.iter().any(|case| only.selects(&case.id_prefix())),

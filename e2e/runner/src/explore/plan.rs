@@ -1,18 +1,22 @@
 //! From traces to cases: every fault at every point that the gateway was seen to pass.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::Verb::{self, Create, Delete, Start, Stop};
 
-use super::case::Case;
+use super::case::{Case, Timing};
 
 /// The calls of a traced run.
 pub const TRACED: [Verb; 4] = [Create, Stop, Start, Delete];
 
 /// The fewest calls that lead up to each of those.
 const WORKLOADS: [&[Verb]; 4] = [&[Create], &[Create, Stop], &[Create, Stop, Start], &[Create, Delete]];
+
+/// A call that failed is made again, and then undone. Its first request arrives after all that.
+const RETRIES: [&[Verb]; 3] =
+    [&[Create, Stop, Stop, Start], &[Create, Stop, Start, Start, Stop], &[Create, Delete, Delete, Create]];
 
 /// Long enough for several steps of a controller, and well short of a client's timeout.
 const DELAY: Duration = Duration::from_secs(3);
@@ -23,15 +27,16 @@ const LASTING_DELAY: Duration = Duration::from_secs(15);
 /// Longer than the 30 s after which clients usually give up on a request.
 const LONGEST_HOLD: Duration = Duration::from_secs(40);
 
+/// Just short of those 30 s, for a hold that the gateway is to sit through. It ends early once its purpose is served.
+const PATIENT_HOLD: Duration = Duration::from_secs(28);
+
+/// For a request that nobody waits for. It goes on once the case's calls have returned.
+const UNTIL_LIFTED: Duration = Duration::from_secs(600);
+
 /// How long a write or a watch event is held at most; the hold ends once the case's calls have returned.
 /// On a real gateway that outlasts the call, so that what was held arrives after the gateway has moved on.
 pub fn hold_for(settle: Duration) -> Duration {
     Duration::from_secs((settle / 3).as_secs()).clamp(DELAY, LONGEST_HOLD)
-}
-
-/// How long to wait for a periodic pass of the gateway. `settle` is meant to cover two.
-pub fn longest_period(settle: Duration) -> Duration {
-    Duration::from_secs((settle * 2 / 3).as_secs())
 }
 
 /// The points of each call of [`TRACED`].
@@ -62,10 +67,11 @@ impl Points {
 }
 
 /// Numbers each point within its kind. A read that repeats the request before it is a poll, and
-/// only the first of those is a point: how many follow is a matter of timing.
-fn numbered(trace: &[Point]) -> Vec<Point> {
+/// only the first of those is a point: how many follow is a matter of timing. A request that names no
+/// sandbox could be that of any call, so it is none either.
+pub fn numbered(trace: &[Point]) -> Vec<Point> {
     let (mut counts, mut last_request, mut points) = (HashMap::new(), None, Vec::new());
-    for point in trace {
+    for point in trace.iter().filter(|point| !point.is_pass()) {
         let nth = *counts.entry(point).and_modify(|count| *count += 1).or_insert(1);
         let repeats = !point.is_event() && last_request.replace(point) == Some(point);
         if !repeats || point.is_write() {
@@ -86,7 +92,7 @@ pub fn faults_at(point: &Point, hold: Duration) -> Vec<Fault> {
         }
         _ => &[LoseRequest, Refuse(503), Delay(DELAY), KillBefore, Evict],
     };
-    faults.iter().copied().filter(|fault| fault.check(point).is_ok()).collect()
+    faults.iter().copied().chain([LateReply(DELAY)]).filter(|fault| fault.check(point).is_ok()).collect()
 }
 
 /// Every case with at most one fault. Where several show the same defect the first is reported, so
@@ -107,6 +113,9 @@ pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
         for point in &points {
             let faults = faults_at(point, hold).into_iter();
             cases.extend(faults.map(|fault| workload.clone().with(last, fault, Some(point))));
+            if !point.is_event() {
+                cases.push(workload.clone().timed(Timing::AcrossPass, Fault::Delay(PATIENT_HOLD), point));
+            }
         }
     }
     // Stop then start: these faults outlast the stop, and so meet the start that follows it.
@@ -114,22 +123,68 @@ pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
         let fault = if point.is_event() { Fault::LateWatch(hold) } else { Fault::Delay(LASTING_DELAY) };
         cases.push(Case::of(&[Create, Stop, Start]).with(1, fault, Some(point)));
     }
+    for calls in RETRIES {
+        let failed = calls.len() - 3;
+        let writes = points.of(calls[failed]).iter().filter(|point| point.is_write());
+        cases.extend(writes.map(|point| Case::of(calls).with(failed, Fault::LateRequest(UNTIL_LIFTED), Some(point))));
+    }
     cases
 }
 
-/// The order of the search. Each wave's suspects are rerun while the next wave is tried.
+/// The requests of a background pass, as a running and a stopped sandbox at rest saw it.
+#[derive(Default)]
+pub struct PassPoints {
+    pub running: Vec<Point>,
+    pub stopped: Vec<Point>,
+}
+
+/// Each call runs while the pass is held at each of its points, so that the pass goes on with what is out of date.
+pub fn in_passes(PassPoints { running, stopped }: &PassPoints) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for calls in WORKLOADS {
+        let points = if calls.contains(&Start) { stopped } else { running };
+        for point in points.iter().filter(|point| point.is_pass() || calls != [Create]) {
+            let fault = if point.is_write() { Fault::Delay } else { Fault::LateReply };
+            cases.push(Case::of(calls).timed(Timing::InPass, fault(PATIENT_HOLD), point));
+        }
+    }
+    cases
+}
+
+/// A case of each kind, as for a gateway that writes, reads and watches in each call and in its passes.
+pub fn every_kind() -> Vec<Case> {
+    let trace = vec![Point::request("patch", "a"), Point::request("get", "a"), Point::event("a")];
+    let pass = vec![Point::pass("patch", "a"), Point::pass("list", "a")];
+    let single = single_faults(&Points(std::array::from_fn(|_| trace.clone())), DELAY);
+    [single, in_passes(&PassPoints { running: pass.clone(), stopped: pass })].concat()
+}
+
+/// The order of the search.
 ///
-/// Kills and cuts come first, so that none falls into the long wait of another kind of fault. Then each
-/// fault is tried once in each operation. That brings out most ids, and the rest fills their wait.
-pub fn waves(cases: Vec<Case>) -> [Vec<Case>; 3] {
+/// First come the cases that wait for a pass, and meanwhile the creates, which leave sandboxes for the rest.
+/// Kills and cuts come before any rerun, so that none falls into the long wait of another kind of fault.
+pub fn stages(cases: Vec<Case>) -> [Vec<Case>; 3] {
     let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
-    let mut tried = HashSet::new();
-    let (first, rest) = calm.into_iter().partition(|case| tried.insert(case.id_prefix()));
-    [disruptive, first, rest]
+    let (early, rest) = calm.into_iter().partition(|case| case.timing().is_some() || case.steps.len() == 1);
+    [early, disruptive, rest]
+}
+
+/// Groups the cases that can yield the same finding, and keeps their order.
+pub fn by_id(cases: Vec<Case>) -> Vec<Vec<Case>> {
+    let mut groups = Vec::<Vec<Case>>::new();
+    for case in cases {
+        match groups.iter_mut().find(|group| group[0].id_prefix() == case.id_prefix()) {
+            Some(group) => group.push(case),
+            None => groups.push(vec![case]),
+        }
+    }
+    groups
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn trace(words: &str) -> [Vec<Point>; 4] {
@@ -154,24 +209,39 @@ mod tests {
         let cases = single_faults(&Points::common_to(&[trace("update:widgets watch:widgets")]), DELAY);
         cases.iter().for_each(|case| case.check().unwrap());
         let at_widgets = cases.iter().filter(|case| case.placements().any(|placed| placed.at.is_some()));
-        let names: std::collections::BTreeSet<_> = at_widgets.map(Case::fault).collect();
-        let expected =
-            "conflict cut-watch delay evict kill-after kill-before late-watch lose-reply lose-request refuse";
+        let names: BTreeSet<_> = at_widgets.map(Case::fault).collect();
+        let expected = "conflict cut-watch delay delay+pass evict kill-after kill-before late-reply \
+                        late-request late-watch lose-reply lose-request refuse";
         assert_eq!(Vec::from_iter(names).join(" "), expected);
     }
 
     #[test]
-    fn each_fault_is_tried_at_a_write_before_any_is_tried_twice() {
+    fn each_fault_is_first_tried_at_a_write() {
         let cases = single_faults(&Points::common_to(&[trace("list:a patch:a watch:a watch:a")]), DELAY);
-        let [disruptive, first, rest] = waves(cases.clone());
-        assert_eq!(disruptive.len() + first.len() + rest.len(), cases.len());
-        assert!(first.iter().chain(&rest).all(|case| case.disruption().is_none()));
-        assert!(
-            rest.iter().all(|case| first.iter().filter(|first| first.id_prefix() == case.id_prefix()).count() == 1)
-        );
-        let of_stop = first.iter().filter(|case| case.operation() == Stop);
-        let points: HashSet<_> = of_stop.flat_map(Case::placements).flat_map(|placed| placed.at.clone()).collect();
-        assert_eq!(points, HashSet::from([Point::request("patch", "a"), Point::event("a")]));
+        let groups = by_id(cases.clone());
+        assert_eq!(groups.concat().len(), cases.len());
+        let of_stop = groups.iter().map(|group| &group[0]).filter(|case| case.operation() == Stop);
+        let points: BTreeSet<_> = of_stop.flat_map(Case::placements).flat_map(|placed| placed.at.clone()).collect();
+        assert_eq!(points, BTreeSet::from([Point::request("patch", "a"), Point::event("a")]));
+    }
+
+    #[test]
+    fn each_call_meets_the_points_that_a_pass_has_for_its_sandbox() {
+        let list = Point::pass("list", "a");
+        let cases = in_passes(&PassPoints {
+            running: vec![list.clone(), Point::request("get", "a")],
+            stopped: vec![list, Point::request("delete", "b")],
+        });
+        cases.iter().for_each(|case| case.check().unwrap());
+        insta::assert_snapshot!(Vec::from_iter(cases.iter().flat_map(|case| case.describe().pop())).join("\n"), @r"
+        create, and the reply to the background `list a` request arrives late
+        stop, and the reply to the background `list a` request arrives late
+        stop, and in a background pass, the reply to the `get a` request arrives late
+        start, and the reply to the background `list a` request arrives late
+        start, and in a background pass, the `delete b` request is slow
+        delete, and the reply to the background `list a` request arrives late
+        delete, and in a background pass, the reply to the `get a` request arrives late
+        ");
     }
 
     #[test]

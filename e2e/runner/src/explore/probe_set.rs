@@ -1,10 +1,12 @@
 //! One attempt that holds many sandboxes under test, for `sandbox-e2e explore` and `races`.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use sandbox_harness::{Error, Result};
 use sandbox_harness_core::attempt::Attempt;
 use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::timeline::{Outcome, Timeline};
 use sandbox_harness_core::store::run_folder::Header;
@@ -28,6 +30,15 @@ impl ProbeSet {
         self.attempt.shared.lane.be_alone().map(drop)
     }
 
+    /// Stops counting as a test, so that those which it runs may have the gateway to themselves.
+    pub fn stand_aside(&self) {
+        self.attempt.shared.lane.leave();
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.attempt.settings()
+    }
+
     /// Claims a fresh name, for a sandbox that the probe is yet to create.
     pub fn probe(&self) -> Result<Probe> {
         if self.is_cancelled() {
@@ -40,6 +51,22 @@ impl ProbeSet {
     /// Sends an order to the lane.
     pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
         self.attempt.shared.lane.ask(order)
+    }
+
+    /// When the gateway's last background pass got its list.
+    pub fn last_pass(&self) -> Result<Option<SystemTime>> {
+        self.attempt.shared.lane.last_pass()
+    }
+
+    /// Waits for its next one, and says whether that came within `limit`.
+    pub fn await_pass(&self, limit: Duration) -> Result<bool> {
+        self.attempt.shared.lane.await_pass(limit, &self.cancel)
+    }
+
+    /// The lines of the gateway's log about one sandbox, or why they could not be read.
+    pub fn gateway_log(&self, name: &str, id: Option<String>) -> Vec<String> {
+        let words = [name.to_owned()].into_iter().chain(id).collect();
+        self.ask(&Order::GatewayLog(words)).unwrap_or_else(|error| vec![error.to_string()])
     }
 
     /// Kills the gateway, and waits until it answers again.

@@ -50,6 +50,12 @@ impl Progress {
         self.spinner.suspend(|| ui::say(format_args!("sandbox-e2e: {text}")));
     }
 
+    /// Shows nothing while `job`, which writes to the terminal itself, runs.
+    pub fn aside<T>(&self, job: impl FnOnce() -> T) -> T {
+        let _counts = lock(&self.counts);
+        self.spinner.suspend(job)
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut Counts)) {
         change(&mut lock(&self.counts));
     }

@@ -4,29 +4,45 @@ use std::time::Duration;
 
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::Verb;
+use sandbox_harness_core::attempt::lane_control::PASS_TIME;
 
-use super::case::{Case, Step};
-use super::plan::longest_period;
+use super::case::{Case, Step, Timing};
+use super::passes::Period;
 
-pub fn source(id: &str, case: &Case, settle: Duration) -> String {
+pub fn source(id: &str, case: &Case, settle: Duration, has_sessions: bool) -> String {
     let mut body = vec!["let fixture = Fixture::start().await?;".to_owned()];
     let (set_up, rest) = case.steps.split_at(case.set_up_steps());
     let make = if set_up.is_empty() { "reserve()" } else { "sandbox().create()" };
     body.push(format!("let (faults, sandbox) = (fixture.faults(), fixture.{make}.await?);"));
-    let write_file = || case.risks_data().then(|| "faults.write_file(&sandbox).await?;".to_owned());
+    let write_file = || (has_sessions && case.risks_data()).then(|| "faults.write_file(&sandbox).await?;".to_owned());
     for step in set_up {
         body.extend(if step.call == Verb::Create { write_file() } else { Some(format!("{}.await?;", call(step))) });
     }
-    if case.races_resync() {
-        body.push(format!("faults.await_resync(&sandbox, {}).await?;", duration(longest_period(settle))));
+    let period = Period::of(settle);
+    let longest = duration(period.longest());
+    if let Some(window) = period.window_for(case) {
+        body.push(format!("faults.await_pass({longest}).await?;"));
+        body.extend(window.start().checked_sub(PASS_TIME).map(sleep));
     }
     for together in rest.chunk_by(|_, next| next.overlap.is_some()) {
-        body.extend(together[0].pause.map(|time| format!("tokio::time::sleep({}).await;", duration(time))));
+        body.extend(together[0].pause.map(sleep));
         let placements = || together.iter().flat_map(|step| &step.faults);
         body.extend(placements().filter_map(|placed| {
             Some(format!("faults.place(&sandbox, {}, {}).await?;", fault(placed.fault), point(placed.at.as_ref()?)))
         }));
-        body.extend(calls(together));
+        let await_strike = format!("faults.await_strike(&sandbox, {longest}).await?;");
+        body.extend(match case.timing() {
+            Some(Timing::InPass) => [vec![await_strike], calls(together)].concat(),
+            Some(Timing::AcrossPass) => vec![
+                format!("tokio::try_join!({}, async {{", call(&together[0])),
+                format!("    {await_strike}"),
+                format!("    faults.await_pass({longest}).await?;"),
+                "    faults.lift(&sandbox).await".into(),
+                "})?;".into(),
+            ],
+            None => calls(together),
+        });
+        body.extend(case.has_late_request().then(|| "faults.await_cluster(&sandbox).await?;".into()));
         for placed in placements().filter(|placed| placed.at.is_none()) {
             body.extend(write_file().filter(|_| together[0].call == Verb::Create));
             let step = if placed.fault == Fault::Evict { "evict(&sandbox)" } else { "restart_gateway()" };
@@ -59,23 +75,25 @@ fn calls(together: &[Step]) -> Vec<String> {
     lines
 }
 
+fn sleep(time: Duration) -> String {
+    format!("tokio::time::sleep({}).await;", duration(time))
+}
+
 fn call(step: &Step) -> String {
     format!("faults.call(&sandbox, Verb::{:?})", step.call)
 }
 
 fn fault(fault: Fault) -> String {
-    match fault {
-        Fault::Delay(time) => format!("Fault::Delay({})", duration(time)),
-        Fault::LateWatch(time) => format!("Fault::LateWatch({})", duration(time)),
-        plain => format!("Fault::{plain:?}"),
-    }
+    let debug = format!("Fault::{fault:?}");
+    fault.hold().map_or(debug.clone(), |time| debug.replace(&format!("{time:?}"), &duration(time)))
 }
 
 fn point(point: &Point) -> String {
     let nth = if point.position() > 1 { format!(".nth({})", point.position()) } else { String::new() };
+    let kind = if point.is_pass() { "pass" } else { "request" };
     match point.is_event() {
         true => format!("Point::event({:?}){nth}", point.resource()),
-        false => format!("Point::request({:?}, {:?}){nth}", point.verb(), point.resource()),
+        false => format!("Point::{kind}({:?}, {:?}){nth}", point.verb(), point.resource()),
     }
 }
 
@@ -99,16 +117,30 @@ mod tests {
             .with(1, Fault::Delay(millis(300)), Some(&Point::request("patch", "sandboxes")));
         case.steps[2].overlap = Some(millis(100));
         let expected = include_str!("../../tests/subjects/regression.rs.txt");
-        assert_eq!(source(&case.id("agrees"), &case, millis(30_000)), expected);
+        assert_eq!(source(&case.id("agrees"), &case, millis(30_000), true), expected);
+    }
+
+    /// These too, with the simulator's safeguards and without.
+    #[test]
+    fn the_races_of_a_background_pass_become_tests() {
+        let (patch, list) = (Point::request("patch", "sandboxes"), Point::pass("list", "sandboxes"));
+        let (start, hold) = (Case::of(&[Verb::Create, Verb::Stop, Verb::Start]), Duration::from_secs(28));
+        let sources = [
+            ("stale-cleanup", start.clone().timed(Timing::InPass, Fault::LateReply(hold), &list)),
+            ("early-fence", Case::of(&[Verb::Create]).timed(Timing::AcrossPass, Fault::Delay(hold), &patch)),
+            ("poll-during-start", start.timed(Timing::AcrossPass, Fault::Delay(hold), &patch)),
+        ];
+        let sources = sources.map(|(name, case)| source(name, &case, Duration::from_secs(12), false));
+        assert_eq!(sources.join("\n"), include_str!("../../tests/subjects/passes.rs.txt"));
     }
 
     #[test]
-    fn a_delayed_write_waits_for_a_resync_if_the_sandbox_exists() {
+    fn a_delayed_write_waits_for_a_pass_if_the_sandbox_exists() {
         let waits = |calls: &[Verb], verb| {
             let delay = Fault::Delay(Duration::from_secs(40));
             let case = Case::of(calls).with(calls.len() - 1, delay, Some(&Point::request(verb, "sandboxes")));
-            let wait = "faults.await_resync(&sandbox, Duration::from_secs(60)).await?;\n    faults.place(";
-            source("id", &case, Duration::from_secs(90)).contains(wait)
+            let wait = "faults.await_pass(Duration::from_secs(60)).await?;\n    faults.place(";
+            source("id", &case, Duration::from_secs(90), true).contains(wait)
         };
         assert!(waits(&[Verb::Create, Verb::Stop], "patch"));
         assert!(!waits(&[Verb::Create, Verb::Stop], "get") && !waits(&[Verb::Create], "create"));

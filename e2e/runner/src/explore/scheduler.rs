@@ -1,10 +1,10 @@
 //! Running many trials at once without their disturbing each other.
 //!
 //! A trial is busy while it makes its calls, and then only watches. The number of busy ones is
-//! limited. Those that would disturb the others, or be disturbed, run in batches that have the gateway to themselves.
+//! limited. Those that would disturb the others run in batches that have the gateway to themselves.
 
 use std::collections::HashSet;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
@@ -12,17 +12,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use sandbox_harness::Phase;
 use sandbox_harness::timeline::{Verb, What};
+use sandbox_harness_core::attempt::lane_control::PASS_TIME;
 use sandbox_harness_core::attempt::probe::Probe;
-use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::{lock, parallel};
 
-use super::batch::{self, Manner};
-use super::case::Case;
+use super::batch;
+use super::case::{Case, Disruption, Timing};
+use super::passes::Period;
+use super::plan::TRACED;
+use super::pool::{Idle, Pool};
+use super::probe_set::ProbeSet;
 use super::progress::Progress;
 use super::slots::Slots;
-use super::trial::{Outcome, Trial};
-use crate::explore::probe_set::ProbeSet;
+use super::trial::{Outcome, Trial, Verdict};
+use super::user_tests::UserTests;
 use crate::sys::ui;
 
 /// How long a gateway that outlives the run gets to drop the record of a resource that is gone. Nothing
@@ -38,12 +42,17 @@ pub struct Scrutiny {
     /// If set, the first trial of a case to break a rule is examined: its log lines are collected, and
     /// its last call is repeated. What that leaves is watched for this long.
     pub mend_within: Option<Duration>,
-    /// Whether trials that could sway each other's outcome are kept apart, which takes longer.
-    pub apart: bool,
+    pub purpose: Purpose,
 }
 
-/// What came of a trial. `None` means that the gateway never came to the point of one of its faults.
-pub type Verdict = Result<Option<Outcome>>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// It may take over a sandbox that another case has left sound.
+    FirstLook,
+    /// It has a new sandbox, does not queue behind first looks, and is kept from trials that could sway it.
+    Rerun,
+    Hunt,
+}
 
 pub fn receive(verdict: &Receiver<Verdict>) -> Verdict {
     verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
@@ -67,9 +76,12 @@ impl Performed {
 pub struct Scheduler {
     pub probes: ProbeSet,
     pub progress: Progress,
+    pub period: Period,
+    pub tests: UserTests,
+    /// The ids of `--known`.
+    known: Vec<String>,
     slots: Slots,
-    /// How long to wait for a periodic pass of the gateway.
-    longest_period: Duration,
+    pool: Pool,
     /// The steps and the broken rules of each trial that has been examined.
     examined: Mutex<HashSet<(Vec<String>, Vec<String>)>>,
     /// Shared by whoever asks the gateway to change something, and held alone for a batch.
@@ -77,15 +89,15 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(probes: ProbeSet, at_once: usize, longest_period: Duration) -> Self {
-        Self {
-            probes,
-            progress: Progress::new(),
-            slots: Slots::new(at_once),
-            longest_period,
-            examined: Mutex::default(),
-            gateway: RwLock::new(()),
-        }
+    pub fn new(probes: ProbeSet, at_once: usize, period: Period, known: Vec<String>) -> Self {
+        let (tests, examined, gateway) = Default::default();
+        let (progress, slots, pool) = (Progress::new(), Slots::new(at_once), Pool::new());
+        Self { probes, progress, period, tests, known, slots, pool, examined, gateway }
+    }
+
+    /// The known id which says that `case` breaks `rule`, or that its calls do with no fault.
+    pub fn known_as(&self, case: &Case, rule: &str) -> Option<&String> {
+        self.known.iter().find(|id| **id == case.id(rule) || **id == case.control().id(rule))
     }
 
     /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
@@ -100,29 +112,29 @@ impl Scheduler {
             counts.launched += cases.len();
         });
         let (senders, receivers): (Vec<_>, Vec<_>) = cases.iter().map(|_| mpsc::channel()).unzip();
-        let (batches, mut free) = batch::divide(cases, scrutiny.apart);
-        let reporter = |at: usize| {
-            let sender = senders[at].clone();
-            move |verdict| drop(sender.send(verdict))
-        };
-        for (manner, members) in batches {
-            let performed = self.perform_batch(manner, members.iter().map(|at| cases[*at].clone()).collect());
-            for (report, performed) in members.into_iter().map(reporter).zip(performed) {
-                scope.spawn(move || self.finish(performed, scrutiny, report));
+        let pick = |at: usize| (cases[at].clone(), senders[at].clone());
+        let finish_each = move |batch: Vec<Result<Performed>>, senders: Vec<Sender<Verdict>>| {
+            for (performed, sender) in batch.into_iter().zip(senders) {
+                scope.spawn(move || self.finish(performed, scrutiny, &sender));
             }
+        };
+        for (kind, members) in batch::divide(cases, scrutiny.purpose == Purpose::Rerun) {
+            let (cases, senders) = members.into_iter().map(pick).unzip();
+            finish_each(self.perform_batch(kind, cases, scrutiny), senders);
         }
-        // These take longest, and mostly wait.
-        free.sort_by_key(|at| !cases[*at].races_resync());
-        for at in free {
-            let (case, report) = (cases[at].clone(), reporter(at));
-            scope.spawn(move || self.finish(self.perform(case), scrutiny, report));
+        let calm = (0..cases.len()).filter(|at| cases[*at].disruption().is_none()).map(pick);
+        let (in_pass, free): (Vec<_>, Vec<_>) = calm.partition(|(case, _)| case.timing() == Some(Timing::InPass));
+        if !in_pass.is_empty() {
+            let (cases, senders) = in_pass.into_iter().unzip();
+            scope.spawn(move || finish_each(self.perform_in_pass(cases, scrutiny), senders));
+        }
+        for (case, sender) in free {
+            scope.spawn(move || match case.test {
+                Some(_) => self.rerun_test(&case, scrutiny, &sender),
+                None => self.finish(self.perform(case, scrutiny), scrutiny, &sender),
+            });
         }
         receivers
-    }
-
-    /// Runs `job` in one of the limited slots, while the gateway is left in peace.
-    fn while_busy<T>(&self, job: impl FnOnce() -> T) -> T {
-        self.slots.run(|| self.undisturbed(job))
     }
 
     fn undisturbed<T>(&self, job: impl FnOnce() -> T) -> T {
@@ -130,65 +142,139 @@ impl Scheduler {
         job()
     }
 
-    /// Claims a sandbox, and makes the calls that come before any fault.
-    fn set_up(&self, case: Case) -> Result<Performed> {
+    fn count_trial(&self) {
         self.progress.update(|counts| (counts.begun, counts.last_begun) = (counts.begun + 1, Some(Instant::now())));
-        let trial = Trial::new(case, self.probes.probe()?);
-        Ok(Performed { struck: trial.set_up().map(|()| false), trial })
     }
 
-    fn perform(&self, case: Case) -> Result<Performed> {
-        if !case.races_resync() {
-            return self.while_busy(|| self.set_up(case).map(Performed::go_on));
-        }
-        // Just after one pass, the next is as far off as it can be. Queueing for a slot again would lose that.
-        let mut performed = self.while_busy(|| self.set_up(case))?;
-        if performed.struck.is_ok()
-            && let Err(error) = performed.trial.probe.await_resync(self.longest_period)
-        {
-            performed.struck = Err(error.into());
-        }
-        Ok(self.undisturbed(|| performed.go_on()))
+    /// Gets a sandbox, and makes the calls that come before any fault.
+    fn set_up(&self, case: Case, scrutiny: Scrutiny) -> Result<Performed> {
+        let _shared = self.gateway.read();
+        self.count_trial();
+        let may_take_over = scrutiny.purpose == Purpose::FirstLook && matches!(case.set_up_steps(), 1 | 2);
+        let idle = may_take_over.then(|| self.take_idle(case.begins_stopped(), scrutiny.patience)).flatten();
+        let (is_stopped, probe) = idle.map(|idle| (idle.is_stopped, idle.probe)).unzip();
+        let trial = Trial::new(case, probe.map_or_else(|| self.probes.probe(), Ok)?, self.period);
+        let set_up = if may_take_over { trial.take_over(is_stopped) } else { trial.set_up() };
+        Ok(Performed { struck: set_up.map(|()| false), trial })
     }
 
-    fn perform_batch(&self, manner: Manner, cases: Vec<Case>) -> Vec<Result<Performed>> {
-        let mut batch = parallel(cases, |case| self.while_busy(|| self.set_up(case)));
-        let _alone = self.gateway.write();
-        let Manner::Together(kind) = manner else {
-            let perform = |set_up: Result<Performed>| set_up.map(Performed::go_on);
-            let await_quiet = |performed: &Performed| performed.trial.probe.await_quiet();
-            return batch.into_iter().map(|set_up| perform(set_up).inspect(await_quiet)).collect();
+    /// One that is not sound again after a kill is left to the end of the run.
+    fn take_idle(&self, stopped: bool, patience: Duration) -> Option<Idle> {
+        match self.pool.take(stopped)? {
+            Idle { probe, is_shaken: true, .. } => Idle::new(probe.clone(), &probe.settle(patience).ok()?).ok(),
+            idle => Some(idle),
+        }
+    }
+
+    fn set_up_all(&self, cases: Vec<Case>, scrutiny: Scrutiny) -> Vec<Result<Performed>> {
+        parallel(cases, |case| {
+            let _slot = self.slots.one(true);
+            self.set_up(case, scrutiny)
+        })
+    }
+
+    /// Lends `job` a running and a stopped sandbox, and then leaves them to later cases.
+    pub fn with_resting<T>(&self, job: impl FnOnce([&Probe; 2]) -> Result<T>) -> Result<T> {
+        let set_up = |calls| {
+            let trial = Trial::new(Case::of(&TRACED[..calls]), self.probes.probe()?, self.period);
+            trial.take_over(None).map(|()| trial)
         };
+        let trials = parallel([2, 3], set_up).into_iter().collect::<Result<Vec<_>>>()?;
+        let result = job([&trials[0].probe, &trials[1].probe]);
+        for Trial { case, probe, .. } in trials {
+            let idle = Idle { probe, is_stopped: case.begins_stopped(), is_shaken: false };
+            self.pool.put(idle).unwrap_or_else(|probe| self.remove(&probe));
+        }
+        result
+    }
+
+    /// Removes the sandboxes that no case has taken over.
+    pub fn close_pool(&self) {
+        parallel(self.pool.close(), |probe| self.remove(&probe));
+    }
+
+    fn perform(&self, case: Case, scrutiny: Scrutiny) -> Result<Performed> {
+        let (is_rerun, mostly_waits) = (scrutiny.purpose == Purpose::Rerun, case.mostly_waits());
+        let is_alone = is_rerun && case.races_controller();
+        // Those that mostly wait take longest.
+        let slot = self.slots.one(is_rerun || mostly_waits);
+        let mut performed = self.set_up(case, scrutiny)?;
+        let slot = Some(slot).filter(|_| !mostly_waits && !is_alone);
+        let _slot = slot.or_else(|| is_alone.then(|| self.slots.all()));
+        let await_window = |struck| self.period.await_window(&self.probes, &performed.trial.case).map(|()| struck);
+        performed.struck = performed.struck.and_then(await_window);
+        let performed = self.undisturbed(|| performed.go_on());
+        if is_alone {
+            performed.trial.probe.await_quiet();
+        }
+        Ok(performed)
+    }
+
+    fn perform_batch(&self, kind: Disruption, cases: Vec<Case>, scrutiny: Scrutiny) -> Vec<Result<Performed>> {
+        let mut batch = self.set_up_all(cases, scrutiny);
+        let _alone = self.gateway.write();
         let mut ready: Vec<_> = batch.iter_mut().flatten().filter(|performed| performed.struck.is_ok()).collect();
         let results =
             batch::perform_together(&self.probes, kind, ready.iter().map(|performed| &performed.trial).collect());
         ready.iter_mut().zip(results).for_each(|(performed, struck)| performed.struck = struck);
+        if kind == Disruption::Kill {
+            self.pool.note_kill();
+        }
         batch
     }
 
-    /// Judges a trial, reports that, and then removes its sandbox.
-    fn finish(&self, performed: Result<Performed>, scrutiny: Scrutiny, report: impl FnOnce(Verdict)) {
+    /// They share one pass, which goes on only when the last has made its call. None is judged before that.
+    fn perform_in_pass(&self, cases: Vec<Case>, scrutiny: Scrutiny) -> Vec<Result<Performed>> {
+        let batch = self.set_up_all(cases, scrutiny);
+        let batch = self.undisturbed(|| parallel(batch, |set_up| set_up.map(Performed::go_on)));
+        std::thread::sleep(PASS_TIME);
+        batch
+    }
+
+    fn rerun_test(&self, case: &Case, scrutiny: Scrutiny, verdict: &Sender<Verdict>) {
+        let _turn = self.tests.await_turn(case);
+        let slot = self.slots.one(scrutiny.purpose == Purpose::Rerun);
+        self.count_trial();
+        self.tests.rerun(&self.probes, self.period, case, scrutiny.patience, slot, verdict);
+    }
+
+    /// Judges a trial, reports that, and then removes its sandbox or leaves it to another case.
+    fn finish(&self, performed: Result<Performed>, scrutiny: Scrutiny, sender: &Sender<Verdict>) {
         let Performed { trial, struck } = match performed {
             Ok(performed) => performed,
-            Err(error) => return report(Err(error)),
+            Err(error) => return drop(sender.send(Err(error))),
         };
         // A mix is judged even if its failed calls kept the gateway from some of its points.
         let counts = struck.map(|struck| struck || trial.case.placements().count() > 1);
-        report(counts.and_then(|counts| counts.then(|| self.judge(&trial, scrutiny)).transpose()));
-        self.remove(&trial.probe);
+        let verdict = counts.and_then(|counts| counts.then(|| self.judge(&trial, scrutiny)).transpose());
+        let spent = match &verdict {
+            // The invariants tell Pods apart by counting starts, and an eviction makes one more.
+            Ok(Some(outcome)) if scrutiny.purpose == Purpose::FirstLook && !trial.case.evicts() => {
+                Idle::new(trial.probe, &outcome.settled).and_then(|idle| self.pool.put(idle)).err()
+            }
+            _ => Some(trial.probe),
+        };
+        drop(sender.send(verdict));
+        spent.iter().for_each(|probe| self.remove(probe));
     }
 
     fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
+        let case = &trial.case;
+        if scrutiny.purpose == Purpose::FirstLook && self.known.iter().any(|id| id.starts_with(&case.id_prefix())) {
+            let glance = trial.judge(scrutiny.patience / 4)?;
+            if glance.settled.broken.iter().all(|broken| self.known_as(case, &broken.rule).is_some()) {
+                return Ok(glance);
+            }
+        }
         let mut outcome = trial.judge(scrutiny.patience)?;
         let rules: Vec<_> = outcome.settled.broken.iter().map(|broken| broken.rule.clone()).collect();
-        let is_first = |_: &_| !rules.is_empty() && lock(&self.examined).insert((trial.case.describe(), rules));
+        let is_first = |_: &_| !rules.is_empty() && lock(&self.examined).insert((case.describe(), rules));
         let Some(patience) = scrutiny.mend_within.filter(is_first) else { return Ok(outcome) };
-        let names = [outcome.sandbox.clone()].into_iter().chain(trial.probe.id()).collect();
-        outcome.log = self.probes.ask(&Order::GatewayLog(names)).unwrap_or_else(|error| vec![error.to_string()]);
+        outcome.log = self.probes.gateway_log(&outcome.sandbox, trial.probe.id());
         if !outcome.settled.is_sound {
             // Whether it succeeds does not matter; the state that it leaves does.
             let timeout = (patience * 3).max(Duration::from_secs(10));
-            drop(self.undisturbed(|| trial.probe.call(trial.case.operation(), timeout))?);
+            drop(self.undisturbed(|| trial.probe.call(case.operation(), timeout))?);
             outcome.mended = Some(trial.probe.settle(patience)?.is_sound);
         }
         Ok(outcome)
@@ -198,7 +284,7 @@ impl Scheduler {
     pub fn remove(&self, probe: &Probe) {
         let is_stuck = || probe.look().is_ok_and(|state| state.phase == Some(Phase::Deleting) && !state.resource);
         let await_expiry = || {
-            let is_disposable = probe.sandbox.shared.settings().records_are_disposable;
+            let is_disposable = self.probes.settings().records_are_disposable;
             let deadline = Deadline::after(if is_disposable { Duration::ZERO } else { RECORD_EXPIRY });
             while !deadline.passed() && is_stuck() && probe.sleep(EXPIRY_CHECK_INTERVAL).is_ok() {}
         };

@@ -1,24 +1,30 @@
 //! The search: trace, try every single fault, then mixes. What looks wrong goes on to be confirmed.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::panic::resume_unwind;
 use std::thread::Scope;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use sandbox_harness::faults::Point;
 use sandbox_harness::timeline::Verb;
 use sandbox_harness_core::attempt::probe::Probe;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::process::shell_line;
+use sandbox_harness_core::util::redact::redact_arguments;
 use sandbox_harness_core::util::threads::{lock, parallel};
 use serde::Deserialize;
 
-use super::case::{Case, Step};
+use super::case::{Case, Step, Timing};
 use super::confirm::Suspect;
 use super::plan::{self, Points, TRACED};
-use super::scheduler::{Scrutiny, Verdict, receive};
-use super::trial::SET_UP_TIMEOUT;
+use super::scheduler::{Purpose, Scheduler, Scrutiny, receive};
+use super::trial::{SET_UP_TIMEOUT, Verdict};
+use super::user_tests::Suite;
 use super::{Explorer, mix};
 use crate::sys::ui;
 
@@ -31,19 +37,47 @@ impl Explorer {
         if case.placements().any(|placed| placed.at.is_some()) {
             self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
         }
+        let mut case = case.clone();
+        if let Some(stored) = &mut case.test {
+            let given = Some(self.options.command.clone()).filter(|command| !command.is_empty());
+            let words = || shlex::split(&stored.command).into_iter().flatten().map(Into::into).collect();
+            let traced = self.trace_tests(&given.unwrap_or_else(words))?.sandboxes.into_iter();
+            let mut same = traced.filter(|test| (&test.name, test.sandbox) == (&stored.name, stored.sandbox));
+            *stored =
+                same.next().with_context(|| format!("no test {} made a sandbox {}", stored.name, stored.sandbox))?;
+        }
         self.update(|findings| findings.cases = 1);
-        self.confirm(scope, vec![case.clone()]);
+        self.confirm(scope, vec![case]);
         Ok(())
     }
 
+    pub(super) fn search_tests<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<()> {
+        self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
+        let Suite { sandboxes, cases, notes } = self.trace_tests(&self.options.command)?;
+        self.update(|findings| findings.notes.extend(notes));
+        let cases = self.select(cases);
+        ensure!(!cases.is_empty(), "--only {}: these tests pass no point for such a fault", self.options.only.0);
+        self.announce(&cases, format_args!("from {}", ui::count(sandboxes.len(), "traced sandbox")));
+        self.pursue(scope, cases);
+        Ok(())
+    }
+
+    fn trace_tests(&self, command: &[OsString]) -> Result<Suite> {
+        let Scheduler { tests, probes, progress, .. } = &self.scheduler;
+        progress.say(format_args!("trace {}", shell_line(redact_arguments(command.iter()))));
+        progress.aside(|| tests.trace(probes, command, self.hold()))
+    }
+
     pub(super) fn search<'s>(&'s self, scope: &'s Scope<'s, '_>, mix_for: Option<Duration>) -> Result<()> {
-        let (points, has_interposer) = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
-            Ok(()) => (self.trace()?, true),
+        let traces = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
+            Ok(()) => self.trace()?,
             Err(why) => {
                 self.update(|findings| findings.notes.push(format!("only evictions and restarts were tried: {why}")));
-                (Points::default(), false)
+                Vec::new()
             }
         };
+        let (points, has_interposer) = (Points::common_to(&traces), !traces.is_empty());
+        ensure!(points.count() > 0 || !has_interposer, "the interposer saw no request about the traced sandboxes");
         let mut cases = plan::single_faults(&points, self.hold());
         // A known finding may have come from a mix, which this search would not meet again.
         for known in self.options.known.iter().filter_map(|known| Case::deserialize(&known.case).ok()) {
@@ -51,26 +85,71 @@ impl Explorer {
                 cases.push(known);
             }
         }
-        let only = &self.options.only;
-        cases.retain(|case| only.selects(&case.id_prefix()));
-        anyhow::ensure!(!cases.is_empty(), "--only {}: this gateway passes no point for such a fault", only.0);
-        let (progress, mix_for) = (&self.scheduler.progress, mix_for.filter(|_| has_interposer));
-        progress.say(format_args!("try {} at {}", ui::count(cases.len(), "case"), ui::count(points.count(), "point")));
-        progress.update(|counts| (counts.upcoming, counts.mix_for) = (cases.len(), mix_for.unwrap_or_default()));
+        let cases = self.select(cases);
+        self.announce(&cases, format_args!("at {}", ui::count(points.count(), "point")));
+        let mix_for = mix_for.filter(|_| has_interposer);
+        self.scheduler.progress.update(|counts| counts.mix_for = mix_for.unwrap_or_default());
+        let has_cases = !cases.is_empty();
+        let [early, disruptive, calm] = plan::stages(cases);
 
-        let mut broken_alone = HashSet::new();
-        for mut cases in plan::waves(cases) {
-            // One that is wrong takes longest to judge, so those that are likely to be go first.
-            cases.sort_by_key(|case| !broken_alone.contains(&case.id_prefix()));
-            progress.update(|counts| counts.upcoming -= cases.len());
-            let suspects = self.screen(scope, cases);
-            broken_alone.extend(suspects.iter().map(|(case, _)| case.id_prefix()));
-            self.confirm_new(scope, suspects);
-        }
+        // The first pass runs freely. It is traced, and falls into the calls that are held for it.
+        let (suspects, in_pass) = std::thread::scope(|side| {
+            let in_pass = side.spawn(|| self.plan_passes(&traces));
+            (self.screen(scope, early), in_pass.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        let (in_pass, only) = (in_pass.context("could not trace a background pass")?, &self.options.only.0);
+        ensure!(has_cases || !in_pass.is_empty(), "--only {only}: this gateway passes no point for such a fault");
+        self.confirm_new(scope, self.screen(scope, disruptive));
+        let (across, suspects): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|(case, _)| case.timing().is_some());
+        self.confirm_new(scope, suspects);
+        std::thread::scope(|side| {
+            side.spawn(|| {
+                // These take turns, because a pass that is being held would be late for the others.
+                let held = self.screen(scope, in_pass);
+                self.confirm_new(scope, across);
+                self.confirmations.await_those(|case| case.timing().is_some() && !held.is_empty());
+                self.confirm_new(scope, held);
+            });
+            self.pursue(scope, calm);
+        });
         if let Some(duration) = mix_for {
-            self.mix(scope, &points, duration, &broken_alone);
+            self.mix(scope, &points, duration);
         }
         Ok(())
+    }
+
+    fn select(&self, mut cases: Vec<Case>) -> Vec<Case> {
+        cases.retain(|case| self.options.only.selects(&case.id_prefix()));
+        cases
+    }
+
+    fn announce(&self, cases: &[Case], source: impl Display) {
+        if !cases.is_empty() {
+            self.scheduler.progress.say(format_args!("try {} {source}", ui::count(cases.len(), "case")));
+            self.scheduler.progress.update(|counts| counts.upcoming += cases.len());
+        }
+    }
+
+    /// Traces a pass, and returns the cases that hold one.
+    fn plan_passes(&self, traces: &[[Vec<Point>; 4]]) -> Result<Vec<Case>> {
+        let is_wanted = self.select(plan::every_kind()).iter().any(|case| case.timing() == Some(Timing::InPass));
+        if traces.is_empty() || !is_wanted {
+            return Ok(Vec::new());
+        }
+        let Scheduler { probes, period, .. } = &self.scheduler;
+        let of_calls: Vec<_> = traces.iter().flatten().flatten().filter(|point| point.is_pass()).cloned().collect();
+        let points = self.scheduler.with_resting(|resting| period.trace(probes, resting, &of_calls))?;
+        let cases = self.select(plan::in_passes(&points));
+        self.announce(&cases, "in a background pass");
+        Ok(cases)
+    }
+
+    /// Tries each fault once in each operation, which brings out most ids early, and then at its other points.
+    fn pursue<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
+        parallel(plan::by_id(cases), |mut first| {
+            let rest = first.split_off(1);
+            [first, rest].into_iter().for_each(|cases| self.confirm_new(scope, self.screen(scope, cases)));
+        });
     }
 
     fn hold(&self) -> Duration {
@@ -78,17 +157,14 @@ impl Explorer {
     }
 
     /// Runs the lifecycle with no fault, and returns the requests and events that it consists of.
-    fn trace(&self) -> Result<Points> {
+    fn trace(&self) -> Result<Vec<[Vec<Point>; 4]>> {
         let traces = parallel(0..TRACES, |_| {
             let probe = self.scheduler.probes.probe()?;
             let traced = self.trace_one(&probe);
             self.scheduler.remove(&probe);
             traced
         });
-        let traces = traces.into_iter().collect::<Result<Vec<_>>>().context("could not trace a run with no fault")?;
-        let points = Points::common_to(&traces);
-        anyhow::ensure!(points.count() > 0, "the interposer saw no request about the traced sandboxes");
-        Ok(points)
+        traces.into_iter().collect::<Result<_>>().context("could not trace a run with no fault")
     }
 
     fn trace_one(&self, probe: &Probe) -> Result<[Vec<Point>; 4]> {
@@ -108,6 +184,7 @@ impl Explorer {
 
     /// Runs `cases` with a short wait, and returns those that look wrong.
     fn screen<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) -> Vec<Suspect> {
+        self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(cases.len()));
         let mut suspects = Vec::new();
         for (case, verdict) in self.first_looks(scope, cases) {
             match verdict {
@@ -126,7 +203,7 @@ impl Explorer {
 
     /// Each case with its verdict. One that could not be judged gets a second try.
     fn first_looks<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) -> Vec<(Case, Verdict)> {
-        let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None, apart: false };
+        let scrutiny = Scrutiny { patience: self.first_look(), mend_within: None, purpose: Purpose::FirstLook };
         let first = self.scheduler.launch(scope, &cases, scrutiny);
         let mut verdicts: Vec<_> = first.iter().map(receive).collect();
         let is_worth_another = |at: &usize| match &verdicts[*at] {
@@ -147,16 +224,14 @@ impl Explorer {
     }
 
     /// Runs mixes until `duration` is over. The shrinking of one that fails always runs to its end.
-    fn mix<'s>(
-        &'s self,
-        scope: &'s Scope<'s, '_>,
-        points: &Points,
-        duration: Duration,
-        broken_alone: &HashSet<String>,
-    ) {
+    fn mix<'s>(&'s self, scope: &'s Scope<'s, '_>, points: &Points, duration: Duration) {
         let (deadline, mut rng) = (Deadline::after(duration), Rng::with_seed(self.options.seed));
         self.scheduler.progress.update(|counts| counts.mixing = Some(deadline));
-        let excluded = |step: &Step| broken_alone.contains(&Case { steps: vec![step.clone()] }.id_prefix());
+        let broken_alone = self.confirmations.suspected_ids();
+        let excluded = |step: &Step| {
+            let prefix = Case { steps: vec![step.clone()], test: None }.id_prefix();
+            broken_alone.iter().any(|id| id.starts_with(&prefix))
+        };
         while !deadline.passed() && !self.is_cancelled() {
             let mixes = (0..MIXES_AT_ONCE).map(|_| mix::generate(&mut rng, points, self.hold(), excluded));
             let before = lock(&self.findings).cases;

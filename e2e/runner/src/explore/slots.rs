@@ -1,37 +1,63 @@
-//! A limit on how many jobs run at once. They begin in the order in which they came.
+//! A limit on how many jobs run at once. Urgent ones go first, and otherwise they begin in the order in which they came.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use sandbox_harness_core::util::threads::lock;
 
 pub struct Slots {
-    tickets: Mutex<Tickets>,
-    freed: Condvar,
+    all: usize,
+    queue: Mutex<Queue>,
+    changed: Condvar,
 }
 
-struct Tickets {
+#[derive(Default)]
+struct Queue {
+    taken: usize,
     issued: usize,
-    /// Every ticket below this may run.
-    admitted: usize,
+    /// Whether each is urgent, and its ticket.
+    waiting: BTreeSet<(Reverse<bool>, usize)>,
+}
+
+/// Dropping it lets the next job begin.
+pub struct Slot<'a> {
+    of: &'a Slots,
+    count: usize,
 }
 
 impl Slots {
-    pub fn new(at_once: usize) -> Self {
-        Self { tickets: Mutex::new(Tickets { issued: 0, admitted: at_once }), freed: Condvar::new() }
+    pub fn new(all: usize) -> Self {
+        Self { all, queue: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn run<T>(&self, job: impl FnOnce() -> T) -> T {
-        let mut tickets = lock(&self.tickets);
-        let ours = tickets.issued;
-        tickets.issued += 1;
-        drop(
-            self.freed.wait_while(tickets, |tickets| ours >= tickets.admitted).unwrap_or_else(PoisonError::into_inner),
-        );
-        scopeguard::defer! {
-            lock(&self.tickets).admitted += 1;
-            self.freed.notify_all();
-        }
-        job()
+    pub fn one(&self, is_urgent: bool) -> Slot<'_> {
+        self.take(1, is_urgent)
+    }
+
+    /// For a job that has to run alone.
+    pub fn all(&self) -> Slot<'_> {
+        self.take(self.all, true)
+    }
+
+    fn take(&self, count: usize, is_urgent: bool) -> Slot<'_> {
+        let mut queue = lock(&self.queue);
+        let ours = (Reverse(is_urgent), queue.issued);
+        queue.issued += 1;
+        queue.waiting.insert(ours);
+        let must_wait = |queue: &mut Queue| queue.waiting.first() != Some(&ours) || queue.taken + count > self.all;
+        let mut queue = self.changed.wait_while(queue, must_wait).unwrap_or_else(PoisonError::into_inner);
+        queue.waiting.remove(&ours);
+        queue.taken += count;
+        self.changed.notify_all();
+        Slot { of: self, count }
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        lock(&self.of.queue).taken -= self.count;
+        self.of.changed.notify_all();
     }
 }
 
@@ -44,19 +70,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn jobs_that_wait_begin_in_the_order_in_which_they_came() {
+    fn jobs_that_wait_begin_by_urgency_and_then_in_the_order_in_which_they_came() {
         let (slots, order) = (&Slots::new(1), &Mutex::new(Vec::new()));
         std::thread::scope(|scope| {
-            slots.run(|| {
-                for job in 1..=8 {
-                    scope.spawn(move || slots.run(|| lock(order).push(job)));
-                    assert!(
-                        Deadline::after(Duration::from_secs(60)).ticks().any(|()| lock(&slots.tickets).issued > job)
-                    );
-                }
-                assert!(lock(order).is_empty());
-            });
+            let _all = slots.all();
+            for job in 1..=8 {
+                scope.spawn(move || {
+                    let _slot = slots.one(job % 3 == 0);
+                    lock(order).push(job);
+                });
+                assert!(Deadline::after(Duration::from_secs(60)).ticks().any(|()| lock(&slots.queue).issued > job));
+            }
+            assert!(lock(order).is_empty());
         });
-        assert_eq!(*lock(order), Vec::from_iter(1..=8));
+        assert_eq!(*lock(order), [3, 6, 1, 2, 4, 5, 7, 8]);
     }
 }

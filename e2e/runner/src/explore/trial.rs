@@ -3,15 +3,17 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::ScopedJoinHandle;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use sandbox_harness::faults::Fault;
-use sandbox_harness::invariants::{self, Verdict};
+use sandbox_harness::invariants;
 use sandbox_harness::timeline::{Timeline, Verb, What};
-use sandbox_harness_core::attempt::probe::{Probe, Settled};
+use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::model::faults::rules::Settled;
 
-use super::case::{Case, Step};
+use super::case::{Case, Step, Timing};
+use super::passes::Period;
 use super::plan::TRACED;
 
 /// A call under a fault that takes longer counts as failed.
@@ -21,18 +23,26 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 pub const SET_UP_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How long after a call a request that the gateway makes in the background may still reach its fault.
-const TRAILING: Duration = Duration::from_secs(2);
+pub const TRAILING: Duration = Duration::from_secs(2);
 
 pub struct Trial {
     pub case: Case,
     pub probe: Probe,
+    period: Period,
+    /// What its sandbox went through before this is another case's story.
+    began: SystemTime,
+    /// Whether the pass that it was to meet did not come.
+    missed_pass: AtomicBool,
     /// The first call that failed, and its error.
     failure: OnceLock<(Verb, String)>,
     /// Whether it stopped at a pause, because an invariant had been violated.
     is_decided: AtomicBool,
 }
 
-/// What came of a trial.
+/// What came of a trial. `None` means that the gateway never came to the point of one of its faults.
+pub type Verdict = Result<Option<Outcome>>;
+
+/// How a trial left its sandbox.
 #[derive(Clone)]
 pub struct Outcome {
     pub sandbox: String,
@@ -46,6 +56,16 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Fails if `history` has a gap, which could hide a finding.
+    pub fn new(sandbox: String, settled: Settled, history: Timeline) -> Result<Self> {
+        for event in history.events() {
+            if let What::Gap { why } = &event.what {
+                bail!("{why}");
+            }
+        }
+        Ok(Self { sandbox, settled, history, failure: None, mended: None, log: Vec::new() })
+    }
+
     pub fn breaks(&self, rule: &str) -> bool {
         self.settled.broken.iter().any(|broken| broken.rule == rule)
     }
@@ -58,20 +78,32 @@ impl Outcome {
 }
 
 impl Trial {
-    pub fn new(case: Case, probe: Probe) -> Self {
-        Self { case, probe, failure: OnceLock::new(), is_decided: AtomicBool::new(false) }
+    pub fn new(case: Case, probe: Probe, period: Period) -> Self {
+        let (missed_pass, is_decided, failure) = Default::default();
+        Self { case, probe, period, began: SystemTime::now(), missed_pass, failure, is_decided }
     }
 
     /// Makes the calls that come before any fault.
     pub fn set_up(&self) -> Result<()> {
-        for step in &self.case.steps[..self.case.set_up_steps()] {
-            let called = self.probe.call(step.call, SET_UP_TIMEOUT)?;
-            called.with_context(|| format!("the {} failed before any fault was placed", step.call))?;
-            self.write_file_after(step)?;
-            // Otherwise a controller's last writes could conflict with the next call, or count towards a point.
-            self.probe.await_controller();
+        let steps = &self.case.steps[..self.case.set_up_steps()];
+        steps.iter().try_for_each(|step| prepare(&self.probe, step.call).and_then(|()| self.write_file_after(step)))
+    }
+
+    /// Instead, brings a sandbox that another case has left running or stopped, or else a new one, to where
+    /// those calls would. It gets its file in any case, because a later case may start what this one stops.
+    pub fn take_over(&self, is_stopped: Option<bool>) -> Result<()> {
+        let is_stopped = is_stopped.map_or_else(|| prepare(&self.probe, Verb::Create).map(|()| false), Ok)?;
+        if is_stopped != self.case.begins_stopped() {
+            if !is_stopped {
+                write_file(&self.probe)?;
+            }
+            prepare(&self.probe, if is_stopped { Verb::Start } else { Verb::Stop })?;
         }
-        Ok(())
+        if self.case.begins_stopped() || self.case.operation() == Verb::Delete {
+            Ok(())
+        } else {
+            write_file(&self.probe)
+        }
     }
 
     /// Places the faults and makes the remaining calls. A call may fail: the rules judge that.
@@ -84,6 +116,9 @@ impl Trial {
                     Some(time) => self.probe.sleep(time)?,
                     None => finish(&mut under_way)?,
                 }
+                if self.case.has_late_request() {
+                    self.probe.await_controller();
+                }
                 if let Some(time) = step.pause
                     && self.has_gone_wrong_after(time)?
                 {
@@ -92,17 +127,31 @@ impl Trial {
                 for (fault, point) in step.faults.iter().filter_map(|placed| Some((placed.fault, placed.at.clone()?))) {
                     self.probe.place(fault, point, true)?;
                 }
+                if self.case.timing() == Some(Timing::InPass) && !self.probe.await_strikes(self.period.longest())? {
+                    break;
+                }
                 under_way.push(scope.spawn(|| self.call(step)));
+            }
+            if self.case.timing() == Some(Timing::AcrossPass) {
+                self.hold_across_pass()?;
             }
             finish(&mut under_way)
         })
+    }
+
+    /// Lets the held request go on once a pass has run.
+    fn hold_across_pass(&self) -> Result<()> {
+        let (limit, lane) = (self.case.delay().unwrap_or_default(), &self.probe.sandbox.shared.lane);
+        let has_met = self.probe.await_strikes(limit)? && lane.await_pass(limit, &self.probe.cancel)?;
+        self.missed_pass.store(!has_met, Ordering::Relaxed);
+        Ok(self.probe.lift()?)
     }
 
     /// Whether a call has failed or an invariant is violated, after a pause. A further call would hide that.
     fn has_gone_wrong_after(&self, pause: Duration) -> Result<bool> {
         self.probe.sleep(pause)?;
         self.probe.sample()?;
-        let is_violated = matches!(self.probe.history().check(invariants::ALL), Verdict::Violated(_));
+        let is_violated = matches!(self.probe.history().check(invariants::ALL), invariants::Verdict::Violated(_));
         self.is_decided.store(is_violated, Ordering::Relaxed);
         match self.failure.get() {
             // A bad image is likelier than a race, and the wait for it to settle would only delay that news.
@@ -129,15 +178,17 @@ impl Trial {
     }
 
     fn write_file_after(&self, step: &Step) -> Result<()> {
-        if step.call == Verb::Create && self.case.risks_data() {
-            self.probe.write_file().context("could not write a file in the sandbox")?;
-        }
-        Ok(())
+        if step.call == Verb::Create && self.case.risks_data() { write_file(&self.probe) } else { Ok(()) }
+    }
+
+    /// The events since it began.
+    pub fn history(&self) -> Timeline {
+        self.probe.history().events().iter().filter(|event| event.at >= self.began).cloned().collect()
     }
 
     /// Lifts the faults, and says whether they had all struck.
     pub fn lift(&self) -> Result<bool> {
-        let struck = self.probe.waiting()?.is_empty();
+        let struck = self.probe.waiting()?.is_empty() && !self.missed_pass.load(Ordering::Relaxed);
         self.probe.lift()?;
         Ok(struck)
     }
@@ -150,14 +201,25 @@ impl Trial {
             // The state's own rule comes first. It has not been broken for long enough to count.
             settled.broken.remove(0);
         }
-        let (history, failure) = (self.probe.history(), self.failure.get().map(|(_, error)| error.clone()));
-        for event in history.events() {
-            if let What::Gap { why } = &event.what {
-                bail!("{why}");
-            }
-        }
-        Ok(Outcome { sandbox: self.probe.key().name, settled, history, failure, mended: None, log: Vec::new() })
+        let failure = self.failure.get().map(|(_, error)| error.clone());
+        Ok(Outcome { failure, ..Outcome::new(self.probe.key().name, settled, self.history())? })
     }
+}
+
+/// Makes a call that only sets the scene.
+fn prepare(probe: &Probe, call: Verb) -> Result<()> {
+    probe.call(call, SET_UP_TIMEOUT)?.with_context(|| format!("the {call} failed before any fault was placed"))?;
+    // Otherwise a controller's last writes could conflict with the next call, or count towards a point.
+    probe.await_controller();
+    Ok(())
+}
+
+/// Gives `keeps-data` a file to look for, where sandboxes take commands.
+fn write_file(probe: &Probe) -> Result<()> {
+    if probe.sandbox.shared.settings().has_sessions && !probe.has_file() {
+        probe.write_file().context("could not write a file in the sandbox")?;
+    }
+    Ok(())
 }
 
 fn finish(calls: &mut Vec<ScopedJoinHandle<'_, Result<()>>>) -> Result<()> {

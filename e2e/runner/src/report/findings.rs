@@ -72,7 +72,7 @@ pub struct Finding {
     pub steps: Vec<String>,
     /// The same steps, as the explorer reads them.
     pub case: Value,
-    /// The source of a regression test.
+    /// The test that shows it: the name of the user's own, or else the source of a regression test.
     pub test: String,
     /// The sandbox of the try that `timeline` and `log` are from.
     pub sandbox: String,
@@ -126,6 +126,10 @@ impl Findings {
 }
 
 impl Finding {
+    pub fn is_of_users_test(&self) -> bool {
+        !self.test.is_empty() && !self.test.starts_with("#[")
+    }
+
     /// The state that was left, for how long, and what a second call does.
     pub fn aftermath(&self) -> String {
         match self.mended_by_repeating {

@@ -45,7 +45,7 @@ fn finding_view(finding: &Finding) -> Value {
         "swimlane": Swimlane::new(&history, axis, Vec::new()),
         "events": timeline.to_string(),
         "log": finding.log.join("\n"),
-        "test": finding.test,
+        "test": if finding.is_of_users_test() { "" } else { &finding.test },
     })
 }
 

@@ -11,7 +11,7 @@ pub mod set_up;
 mod sweeper;
 pub mod takedown;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -42,9 +42,7 @@ pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::new(target, &environment)?;
-    which::which(&command[0])
-        .ok()
-        .with_context(|| format!("`{}` is not a program that can be run", command[0].display()))?;
+    check_program(&command[0])?;
     let standing = StandingLane::begin_use(&plan, &environment)?;
     if standing.is_none() {
         set_up::prepare(&plan, &environment)?;
@@ -73,6 +71,13 @@ pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>
         Some(lane) => run.on_standing_lane(&lane, environment),
         None => run.on_new_lane(&plan, environment),
     }
+}
+
+pub fn check_program(program: &OsStr) -> Result<()> {
+    which::which(program)
+        .map(drop)
+        .ok()
+        .with_context(|| format!("`{}` is not a program that can be run", program.display()))
 }
 
 struct Run {

@@ -39,6 +39,7 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
     assert_eq!(findings, serde_json::from_str::<Value>(&read(&done, "findings.json")).unwrap());
     assert!(ids(&findings).iter().all(|id| id.starts_with("start.") && !id.contains(".none.")), "{}", done.stdout);
     let id = "start.refuse.no-error-during-start";
+    assert!(ids(&findings).contains(&"start.delay+pass.no-error-during-start"), "{}", done.stdout);
     let found = findings["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == id).unwrap();
     assert_eq!([&found["reproduced"], &found["tries"], &found["known"]], [&json!(3), &json!(3), &json!(false)]);
     assert!(!found["log"].as_array().unwrap().is_empty() && found["test"].as_str().unwrap().contains("Fault::Refuse("));
@@ -55,7 +56,68 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
     let part = world.e2e(["explore", "--json", "--only=stop.none"]).args(known()).faults("poll-during-start");
     let part = part.run().passes().json();
     assert_eq!([&part["cases"], &part["no_longer_occur"]], [&json!(1), &json!([])]);
+    // A known id is seen once, and gets no rerun.
+    let gate = world.e2e(["explore", "--json", "--only=start.refuse"]).args(known()).faults("poll-during-start");
+    let gate = gate.run().passes().json();
+    let tries = gate["findings"].as_array().unwrap().iter().map(|found| [&found["known"], &found["tries"]]);
+    assert_eq!(Vec::from_iter(tries), vec![[&json!(true), &json!(1)]; ids(&gate).len().max(1)]);
     further_searches(&world);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_pass_that_acts_on_a_late_list_is_found() {
+    let world = World::new();
+    let search = world.e2e(["explore", "--json", "--only=start.late-reply", "--settle=8s"]).faults("stale-cleanup");
+    let findings = search.run().exits(1).json();
+    assert_eq!(ids(&findings), ["start.late-reply.started-pod-survives"]);
+    assert!(findings["findings"][0]["test"].as_str().unwrap().contains("Point::pass(\"list\", "), "{findings:#}");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_users_own_test_is_explored_and_replayed() {
+    let (world, name) = (World::new(), "readme::workspace_survives_a_restart");
+    let explore = |flag: &str| world.e2e(["explore", "--json", "--settle=2s", flag]).running(&world.subject(name));
+    let done = explore("--only=start.refuse").faults("poll-during-start").run().exits(1).says(", 0 leaked");
+    let findings = done.says("1 passed, 0 failed").json();
+    assert!(ids(&findings).contains(&"start.refuse.no-error-during-start"), "{findings:#}");
+    let found = &findings["findings"][0];
+    assert_eq!([&found["test"], &found["operation"], &found["reproduced"]], [&json!(name), &json!("start"), &json!(3)]);
+
+    let replay = format!("--replay={}", found["replay"].as_str().unwrap());
+    assert!(
+        ids(&explore(&replay).faults("poll-during-start").run().exits(1).json())
+            .contains(&found["id"].as_str().unwrap())
+    );
+    assert_eq!(explore(&replay).run().passes().json()["cases"], 1);
+    world
+        .e2e(["explore", "--", "true"])
+        .run()
+        .exits(2)
+        .says("`true` ended (exit status: 0), and no test in it made a sandbox");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_killed_explorer_leaves_no_sandbox_and_no_held_request() {
+    let world = World::new();
+    let point = json!({ "verb": "patch", "resource": "sandboxes", "nth": 1 });
+    let case = json!([{ "call": "create", "faults": [{ "fault": { "delay": "1h" }, "at": point }] }]);
+    let replay = world.write("replay.json", json!({ "format": 1, "id": "x", "case": case }).to_string());
+    world.e2e(["up", "--faults", "--idle=2m"]).run().passes();
+    let control = world.e2e(["env", "--json"]).run().passes().json()["variables"]["SANDBOX_E2E_CONTROL"].take();
+    let log = || fs::read_to_string(format!("{}/requests.jsonl", control.as_str().unwrap())).unwrap();
+
+    let explore = world.e2e(["explore", "--replay"]).args([replay]).spawn();
+    until("three held requests", || (log().matches("is slow").count() == 3).then_some(()));
+    let patches = || log().matches(r#""verb":"patch""#).count();
+    let before = patches();
+    explore.signal(Signal::KILL);
+    until("the held requests to go on", || (patches() >= before + 3).then_some(()));
+    let list = || world.e2e(["run", "--faults", "--", "kubectl", "get", "sandboxes", "--output=name"]).run().stdout;
+    until("the sandboxes to go", || list().is_empty().then_some(()));
+    world.e2e(["down", "--force"]).run().passes();
 }
 
 #[test]
@@ -91,6 +153,7 @@ fn bad_input_is_refused_before_the_lane_starts() {
     refuses("--replay", r#"{"format": 1, "findings": []}"#, "give the file that one's `replay` names");
     refuses("--replay", r#"{"format": 1, "id": "x", "case": [{"call": "stop"}]}"#, "a case is a create, followed by");
     world.e2e(["explore", "--only", "stop.flood"]).run().exits(2).says("no id begins so; one begins with create");
+    world.e2e(["explore", "--", "no-such-program"]).run().exits(2).says("is not a program that can be run");
     world.e2e(["explore", "--settle", "0s"]).run().exits(2).says("it must be above zero");
 }
 

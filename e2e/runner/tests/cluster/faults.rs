@@ -1,17 +1,45 @@
 //! Faults in ordinary tests, and the interposer that they need.
 
-use crate::support::World;
+use crate::support::{World, variable};
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn tests_place_faults_side_by_side() {
     let world = World::new();
     let subjects = world.subjects("faults::").args(["--test-threads=8"]);
-    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("8 run, 8 passed, 0 failed");
+    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("12 run, 12 passed, 0 failed");
     let page = std::fs::read_to_string(done.artifacts().join("report.html")).unwrap();
     for shown in ["<span>patch 503</span>", "<span>patch lost</span>", "<span>kill-before</span>", "<span>evict</span>"]
     {
         assert!(page.contains(shown), "{shown}");
+    }
+}
+
+/// The test above runs these with the safeguards on. `EXPLORE_RUNS` repeats both sides.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn each_race_of_a_background_pass_fails_its_regression_test() {
+    let world = World::new();
+    let script = r#"
+        run() { SANDBOX_SIM_FAULTS=$2 "$0" --exact "faults::$(echo "$1" | tr - _)" 2>&1 | grep -a "breaks\|result:"; }
+        for race in stale-cleanup early-fence poll-during-start; do
+            (echo "$race without: $(run $race $race | tr '\n' ' ')") &
+            [ -z "$EXPLORE_RUNS" ] || (echo "$race with: $(run $race '')") &
+        done
+        wait"#;
+    let runs = variable("EXPLORE_RUNS").unwrap_or_default();
+    for _ in 0..runs.parse().unwrap_or(1) {
+        let run = world.e2e(["run", "--faults", "--", "sh", "-c", script]).followed_by(&world.subjects("faults::"));
+        let done = run.env("SANDBOX_SIM_SLOW_STEP", "0s").env("EXPLORE_RUNS", &runs).run().exits(1).says(", 0 leaked");
+        for (race, rule) in [
+            ("stale-cleanup", "started-pod-survives"),
+            ("early-fence", "keeps-its-word"),
+            ("poll-during-start", "agrees"),
+        ] {
+            let line = |side| done.stdout.lines().find(|line| line.starts_with(&format!("{race} {side}: ")));
+            assert!(line("without").unwrap().contains(&format!("breaks the rule {rule}")), "{}", done.stdout);
+            assert!(runs.is_empty() || line("with").unwrap().contains("ok. 1 passed"), "{}", done.stdout);
+        }
     }
 }
 

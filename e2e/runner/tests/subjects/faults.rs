@@ -9,8 +9,9 @@ use sandbox_harness::{Fixture, Phase, Result, SandboxGuard};
 const PATIENCE: Duration = Duration::from_secs(30);
 const FOR_EVER: Duration = Duration::from_secs(3600);
 
-// A test as the report prints it.
+// Tests as the report prints them.
 include!("regression.rs.txt");
+include!("passes.rs.txt");
 
 /// The API server's answers to the gateway's requests of one verb about the Sandbox resource.
 fn answers(fixture: &Fixture, sandbox: &SandboxGuard, wanted: &str) -> Vec<Option<u16>> {
@@ -78,6 +79,24 @@ async fn the_wait_for_a_resync_ends_with_a_later_request_about_that_sandbox() ->
     let waits =
         async { tokio::try_join!(faults.await_resync(&sandbox, PATIENCE), faults.await_resync(&other, PATIENCE / 10)) };
     assert_eq!(tokio::select! { asked = waits => asked, failed = call_periodically => failed }?, (true, false));
+    fixture.finish().await
+}
+
+#[tokio::test]
+async fn a_late_request_arrives_after_its_repetition_and_is_refused() -> Result<()> {
+    let fixture = Fixture::start().await?;
+    let (faults, sandbox) = (fixture.faults(), fixture.sandbox().create().await?);
+    faults.place(&sandbox, Fault::LateRequest(FOR_EVER), Point::request("patch", "sandboxes")).await?;
+    for verb in [Verb::Stop, Verb::Start] {
+        assert!(faults.call(&sandbox, verb).await?);
+        faults.await_cluster(&sandbox).await?;
+    }
+    faults.assert_settles(&sandbox, PATIENCE).await?;
+    assert_eq!(answers(&fixture, &sandbox, "patch").last(), Some(&Some(409)));
+    // A list of all sandboxes is on the timeline too, as no sandbox's.
+    faults.await_pass(PATIENCE).await?;
+    let is_list = |what: &What| matches!(what, What::Request { verb, status: Some(200), .. } if verb == "list");
+    assert!(fixture.timeline().events().iter().any(|event| event.sandbox.is_none() && is_list(&event.what)));
     fixture.finish().await
 }
 

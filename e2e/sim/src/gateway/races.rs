@@ -1,7 +1,8 @@
 //! The three checks in which OpenShell was reported to have races, each with its safeguard.
 //!
-//! A race fault takes one safeguard away. The check then does harm only if it runs in the middle of a create or a
-//! start, which takes a failed or delayed request, or `SANDBOX_SIM_SLOW_STEP`. No fault writes the symptom itself.
+//! Each is part of the periodic pass. A race fault takes one safeguard away. The check then does harm only if it
+//! runs in the middle of a create or a start, which takes a failed or late request, or `SANDBOX_SIM_SLOW_STEP`.
+//! No fault writes the symptom itself.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +41,7 @@ impl Gateway {
     }
 
     /// The safeguard: it deletes only a Pod that it saw before any start, and by UID. `stale-cleanup` deletes by name.
-    async fn clean_up(&self, sandbox: &Sandbox, stopped_at: u64) -> Result<()> {
+    pub(super) async fn clean_up(&self, sandbox: &Sandbox, stopped_at: u64) -> Result<()> {
         let names = sandbox.supervisor().into_iter().chain([sandbox.resource.clone()]);
         if sandbox.is_slow(sandbox.behaviour.faults.stale_cleanup) {
             // The slow step ends early with the next start, so that a long one still meets that start's Pod.
@@ -64,8 +65,18 @@ impl Gateway {
         Ok(())
     }
 
+    /// Reads the sandbox's resource afresh, as a list may be out of date by now, and makes the other two checks.
+    pub(super) async fn read_and_check(&self, sandbox: &Sandbox) -> Result<Option<DynamicObject>> {
+        let mut resource = self.read_resource(sandbox).await?;
+        if let Some(resource) = &mut resource {
+            sandbox.poll_main_process(resource)?;
+            self.check_fence(sandbox, resource).await?;
+        }
+        Ok(resource)
+    }
+
     /// Suspends a sandbox that is not safely fenced.
-    pub(super) async fn check_fence(&self, sandbox: &Sandbox, resource: &mut DynamicObject) -> Result<()> {
+    async fn check_fence(&self, sandbox: &Sandbox, resource: &mut DynamicObject) -> Result<()> {
         if !sandbox.needs_fence(resource) {
             return Ok(());
         }
@@ -90,7 +101,7 @@ impl Sandbox {
     ///
     /// The safeguard: it skips a sandbox that is starting. `poll-during-start` does not, and until the resource is
     /// resumed it finds the process that the stop killed.
-    pub(super) fn poll_main_process(&self, resource: &DynamicObject) -> Result<()> {
+    fn poll_main_process(&self, resource: &DynamicObject) -> Result<()> {
         let Some(pod) = self.files.current_pod() else { return Ok(()) };
         match (self.phase(), pod.ending()?) {
             (Phase::Ready, Some(Ending::Exited(status))) => self.enter(self.phase_after_exit(status == 0)),

@@ -11,6 +11,7 @@ use kube::api::{Api, DynamicObject, ListParams};
 use tokio::time::{sleep, timeout};
 
 use super::driver::{FENCE, is_preparing};
+use super::sandbox::State;
 use super::{Gateway, ID_LABEL, MANAGED_BY_US, Sandbox};
 use crate::objects::{RETRY_AFTER, is_transient};
 use crate::protocol::Phase;
@@ -18,6 +19,9 @@ use crate::protocol::Phase;
 /// How long one try may take.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
 const LIST_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How long a pass waits for a call to end, before it checks the sandbox all the same.
+const LONGEST_WAIT_FOR_GATE: Duration = Duration::from_secs(1);
 
 impl Gateway {
     /// Tries again for each sandbox that still needs a request. After a restart, that is all of them.
@@ -49,12 +53,14 @@ impl Gateway {
         if sandboxes.is_empty() {
             return Ok(());
         }
+        let states: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.state()).collect();
         let resources = self.kube.all_sandboxes().list(&ListParams::default().labels(MANAGED_BY_US)).await?;
         let resources: HashMap<_, _> =
             resources.iter().filter_map(|resource| Some((resource.labels().get(ID_LABEL)?, resource))).collect();
         let fences = Api::<NetworkPolicy>::all(self.kube.client.clone());
         let fences = fences.list(&ListParams::default().fields(&format!("metadata.name={FENCE}"))).await?;
-        for sandbox in sandboxes {
+        for (sandbox, listed) in sandboxes.into_iter().zip(states) {
+            tokio::spawn(Arc::clone(self).check_in_pass(Arc::clone(&sandbox), listed));
             let looks_right = resources.get(&sandbox.id).is_some_and(|resource| {
                 sandbox.observe(resource);
                 let fence = fences.iter().find(|fence| fence.metadata.namespace == resource.metadata.namespace);
@@ -67,6 +73,16 @@ impl Gateway {
         Ok(())
     }
 
+    /// `listed` is its state when the pass began.
+    async fn check_in_pass(self: Arc<Self>, sandbox: Arc<Sandbox>, listed: State) {
+        if listed.phase == Phase::Stopped {
+            sandbox.log_failure(self.clean_up(&sandbox, listed.version).await);
+        }
+        if timeout(LONGEST_WAIT_FOR_GATE, sandbox.gate.lock()).await.is_err() {
+            sandbox.log_failure(self.read_and_check(&sandbox).await.map(drop));
+        }
+    }
+
     /// One sandbox's slow request must not hold up the others. A sandbox whose gate is held is left for the next pass.
     fn reconcile_in_background(self: &Arc<Self>, sandbox: Arc<Sandbox>) {
         let gateway = Arc::clone(self);
@@ -75,15 +91,7 @@ impl Gateway {
             if sandbox.state().erased {
                 return Ok(());
             }
-            // A list may be out of date by now, so each decision is made from a new read.
-            let reconcile = async {
-                let mut resource = gateway.read_resource(&sandbox).await?;
-                if let Some(resource) = &mut resource {
-                    sandbox.poll_main_process(resource)?;
-                    gateway.check_fence(&sandbox, resource).await?;
-                }
-                gateway.converge(&sandbox, resource).await
-            };
+            let reconcile = async { gateway.converge(&sandbox, gateway.read_and_check(&sandbox).await?).await };
             gateway.attempt(&sandbox, reconcile).await
         });
     }

@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 
 use super::sandbox::TrackedSandbox;
-use super::{Attempt, process_state};
+use super::{Attempt, explored, process_state};
 use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, Proof};
+use crate::model::faults::exploring::Report;
 use crate::model::item::{Item, Noun};
 use crate::model::names;
 use crate::model::object::{Kind, Object};
@@ -153,7 +154,9 @@ impl Attempt {
         self.shared.observer.expect(&claim);
         self.shared.cleaner().save(&claim)?;
         let mut tracked = lock(&self.tracked);
-        let sandbox = Arc::new(TrackedSandbox::new(Arc::clone(&self.shared), claim, tracked.has_fixture));
+        let (shared, is_generated) = (Arc::clone(&self.shared), claim.proof == Proof::Generated);
+        let sandbox = Arc::new(TrackedSandbox::new(shared, claim, tracked.has_fixture, explored::before_removal));
+        self.shared.tell_explorer(&Report::Claimed { sandbox: sandbox.key(), is_generated });
         tracked.sandboxes.push(Arc::clone(&sandbox));
         Ok(sandbox)
     }

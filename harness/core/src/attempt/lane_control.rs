@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 
@@ -13,12 +13,15 @@ use crate::model::faults::protocol::{CONTROL_VARIABLE, Order, SandboxKey};
 use crate::store::gateway_lock::GatewayLock;
 use crate::store::request_log::RequestReader;
 use crate::util::deadline::Deadline;
-use crate::util::threads::lock;
+use crate::util::threads::{Cancel, lock};
 use crate::util::warn;
 use crate::{Error, Result};
 
 const NO_CONTROL: &str = "this test cannot restart the gateway or place faults: only a gateway that the lane itself \
                           started is ever disturbed. Run it under `sandbox-e2e run --faults`, on any lane but attach";
+
+/// How long a background pass is given, from the moment at which it gets a reply.
+pub const PASS_TIME: Duration = Duration::from_secs(2);
 
 pub struct LaneControl {
     /// `None` where the lane did not start the gateway, or there is no lane.
@@ -55,6 +58,24 @@ impl LaneControl {
         }
     }
 
+    /// When the gateway's last background pass got its list.
+    pub fn last_pass(&self) -> Result<Option<SystemTime>> {
+        self.ask(&Order::LastPass)
+    }
+
+    /// Waits for the gateway's next background pass, and says whether one came within `limit`.
+    pub fn await_pass(&self, limit: Duration, cancel: &Cancel) -> Result<bool> {
+        let before = self.last_pass()?;
+        for () in Deadline::after(limit).ticks().take_while(|()| !cancel.is_cancelled()) {
+            if self.last_pass()? != before {
+                // It has yet to act on that list.
+                std::thread::sleep(PASS_TIME);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Whether any order has been sent, and so whether there can be faults to lift.
     pub(super) fn is_connected(&self) -> bool {
         lock(&self.connection).is_some()
@@ -68,7 +89,7 @@ impl LaneControl {
     }
 
     /// Ends every fault, and lets other tests have the gateway.
-    pub(super) fn leave(&self) {
+    pub fn leave(&self) {
         lock(&self.connection).take();
         lock(&self.gateway_lock).take();
     }

@@ -12,7 +12,8 @@ pub mod create;
 pub mod deferred;
 pub mod diagnosis;
 mod exit;
-mod lane_control;
+mod explored;
+pub mod lane_control;
 pub mod main_process;
 pub mod objects;
 mod observer;
@@ -37,6 +38,7 @@ use self::shared::Shared;
 use self::undo::Cleanup;
 use crate::cleanup::dependents::Lineage;
 use crate::cleanup::watchdog::PROCESS_BEGAN;
+use crate::clients::explorer::Explorer;
 use crate::clients::settings::{Overrides, Settings};
 use crate::model::claim::{Claim, until};
 use crate::model::names;
@@ -79,6 +81,9 @@ impl Attempt {
     pub fn begin_with(header: &Header, has_fixture: bool, overrides: &Overrides) -> Result<Arc<Self>> {
         let process = ProcessState::shared(overrides)?;
         let lane = lane_control::LaneControl::join(&process.backends.settings)?;
+        let mut client = process.cli.clone();
+        let environment = &process.backends.settings.environment;
+        client.explorer = Explorer::join(environment, header, || explored::command_for(header))?;
         let (id, test) = (names::random(8), header.test.clone());
         let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
         exit::watch(recorder.folder());
@@ -91,7 +96,7 @@ impl Attempt {
         })?;
         let shared = Arc::new(Shared {
             observer: Observer::new(&process.backends, Arc::clone(&recorder)),
-            cli: RecordingCli { client: process.cli.clone(), recorder },
+            cli: RecordingCli { client, recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
             jobs: Default::default(),
             undos: Mutex::default(),

@@ -1,6 +1,6 @@
 //! One sandbox of a running test, from its claim to its removal. A guard is a handle to this.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use super::attachment::Attachment;
@@ -29,6 +29,8 @@ pub struct TrackedSandbox {
     pub diagnosis: Diagnosis,
     /// Whether a fixture will collect this sandbox's failure when the test ends.
     has_fixture: bool,
+    /// Runs before each try at removal.
+    before_removal: fn(&Arc<Self>),
     /// Locked for the whole of a removal, so that a second one waits and then finds nothing to do.
     inner: Mutex<Inner>,
 }
@@ -42,7 +44,7 @@ struct Inner {
 }
 
 impl TrackedSandbox {
-    pub(super) fn new(shared: Arc<Shared>, claim: Claim, has_fixture: bool) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, claim: Claim, has_fixture: bool, before_removal: fn(&Arc<Self>)) -> Self {
         Self {
             shared,
             name: claim.name.clone(),
@@ -51,6 +53,7 @@ impl TrackedSandbox {
             attachment: Attachment::default(),
             diagnosis: Diagnosis::default(),
             has_fixture,
+            before_removal,
             inner: Mutex::new(Inner { claim, released: false, failure: None }),
         }
     }
@@ -165,8 +168,8 @@ impl TrackedSandbox {
     }
 
     /// Removes the sandbox because the test asks for it. After a failure, `Drop` will try again.
-    pub fn delete(&self) -> Result<()> {
-        let claim = &mut lock(&self.inner).claim;
+    pub fn delete(self: &Arc<Self>) -> Result<()> {
+        let claim = &mut self.lock_for_removal().claim;
         if claim.is_gone() { Ok(()) } else { self.remove(claim, false) }
     }
 
@@ -189,8 +192,13 @@ impl TrackedSandbox {
         Ok(())
     }
 
-    fn release_for_guard(&self) -> Result<()> {
-        let mut inner = lock(&self.inner);
+    fn lock_for_removal(self: &Arc<Self>) -> MutexGuard<'_, Inner> {
+        (self.before_removal)(self);
+        lock(&self.inner)
+    }
+
+    fn release_for_guard(self: &Arc<Self>) -> Result<()> {
+        let mut inner = self.lock_for_removal();
         match self.release(&mut inner, false, std::thread::panicking()) {
             Err(error) if self.has_fixture => {
                 inner.failure = Some(error);
@@ -201,8 +209,8 @@ impl TrackedSandbox {
     }
 
     /// Removes the sandbox if its guard has not, and returns whichever of them failed.
-    pub(super) fn test_ended(&self, passed: bool) -> Result<()> {
-        let mut inner = lock(&self.inner);
+    pub(super) fn test_ended(self: &Arc<Self>, passed: bool) -> Result<()> {
+        let mut inner = self.lock_for_removal();
         inner.failure.take().map_or_else(|| self.release(&mut inner, passed, !passed), Err)
     }
 

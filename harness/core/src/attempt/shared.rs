@@ -11,6 +11,7 @@ use crate::cleanup::backends::Backends;
 use crate::cleanup::cleaner::Cleaner;
 use crate::clients::kubernetes::Cluster;
 use crate::clients::settings::Settings;
+use crate::model::faults::exploring::{Instruction, Report};
 use crate::model::faults::protocol::Order;
 use crate::model::item::Item;
 use crate::model::undo::Undo;
@@ -68,6 +69,11 @@ impl Shared {
         removals.into_iter().for_each(|remove| remove());
     }
 
+    /// Tells the explorer, if this test runs under one.
+    pub fn tell_explorer(&self, report: &Report) -> Instruction {
+        self.cli.client.explorer.tell(report)
+    }
+
     /// Restarts the gateway while no other test is running.
     pub fn restart_gateway_alone(&self) -> Result<()> {
         let was_shared = self.lane.be_alone()?;
@@ -90,11 +96,11 @@ impl Shared {
         deadline.retry("the gateway to answer again", || cli.run(["sandbox", "list"]).map(|_| Some(())))
     }
 
-    /// Adds the gateway's latest requests about this test's sandboxes to the timeline.
+    /// Adds the gateway's latest requests about this test's sandboxes, or about none, to the timeline.
     pub(super) fn read_requests(&self) {
         let Some(mut reader) = self.lane.requests.as_ref().map(lock) else { return };
         for (sandbox, event) in reader.read() {
-            if self.observer.follows(sandbox.workspace, sandbox.name) {
+            if sandbox.is_none_or(|sandbox| self.observer.follows(sandbox.workspace, sandbox.name)) {
                 self.cli.recorder.add(event);
             }
         }

@@ -82,7 +82,7 @@ impl<'a> Removal<'a> {
         let asked = self.ask_gateway();
         let resource =
             self.clear_resource(asked.is_ok()).and_then(|resource| self.check_name_is_clear().map(|()| resource));
-        let record = asked.and_then(|()| self.await_record_gone(self.for_the_record(self.deadline)));
+        let record = asked.and_then(|()| self.await_record_gone(self.deadline));
         match (resource, record) {
             (Ok(Resource::Gone(removed)), Ok(())) => Ok(removed),
             (Ok(Resource::Gone(removed)), Err(_)) if self.backends.settings.records_are_disposable => Ok(removed),
@@ -90,15 +90,15 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// A record that goes with its gateway anyway gets one step's time, and any other all until `deadline`.
-    fn for_the_record(&self, deadline: Deadline) -> Deadline {
-        if self.backends.settings.records_are_disposable { deadline.step(self.step) } else { deadline }
+    /// A record that goes with its gateway anyway gets only `time`, and any other all until `deadline`.
+    fn for_the_record(&self, deadline: Deadline, time: Duration) -> Deadline {
+        if self.backends.settings.records_are_disposable { deadline.step(time) } else { deadline }
     }
 
     /// Returns once the gateway has accepted a delete, or has no record of ours. A refusal is retried.
     fn ask_gateway(&mut self) -> Result<()> {
         // If the gateway hangs, one step's time is still left for deleting the resource.
-        let deadline = self.for_the_record(self.deadline.less(self.step));
+        let deadline = self.for_the_record(self.deadline.less(self.step), self.step);
         let cli = self.cli.by(deadline);
         let mut skip_check = self.name_is_surely_ours();
         deadline.retry("the create in flight to land or fail", || {
@@ -210,6 +210,7 @@ impl<'a> Removal<'a> {
     }
 
     fn await_record_gone(&mut self, deadline: Deadline) -> Result<()> {
+        let deadline = self.for_the_record(deadline, SETTLE);
         let cli = self.cli.by(deadline);
         deadline.retry("the gateway to drop its record", || {
             self.record_is_gone = self.record_is_gone || cli.record(self.claim)?.is_none();

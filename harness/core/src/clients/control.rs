@@ -1,4 +1,4 @@
-//! Both ends of a lane's control socket.
+//! Both ends of a lane's control socket, and of the explorer's.
 
 use std::fs::Permissions;
 use std::io::{self, BufRead, BufReader, Write};
@@ -7,9 +7,10 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::faults::protocol::{Order, SOCKET_FILE};
+use crate::model::faults::protocol::SOCKET_FILE;
 use crate::{Error, Result};
 
 /// Longer than the lane's own wait for a restarted gateway.
@@ -36,13 +37,13 @@ impl Control {
     }
 
     /// Sends `order` and returns the lane's reply.
-    pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, order: &impl Serialize) -> Result<T> {
         let reply: Result<T, String> =
             self.exchange(order).map_err(Error::io("hear from the lane's control socket"))?;
         reply.map_err(Error::Invalid)
     }
 
-    fn exchange<T: DeserializeOwned>(&mut self, order: &Order) -> io::Result<T> {
+    fn exchange<T: DeserializeOwned>(&mut self, order: &impl Serialize) -> io::Result<T> {
         self.0.get_mut().write_all((serde_json::to_string(order)? + "\n").as_bytes())?;
         let mut line = String::new();
         self.0.read_line(&mut line)?;

@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod control;
 pub mod environment;
+pub mod explorer;
 pub mod gateway;
 pub mod kubernetes;
 pub mod settings;

@@ -1,5 +1,5 @@
 //! The file in which the interposer logs the gateway's requests, and from which each test takes
-//! those about its own sandboxes.
+//! those about its own sandboxes, and those that name none.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -22,8 +22,8 @@ impl RequestLog {
     }
 
     /// A full disk must not stop the gateway's request, so a failed write is ignored.
-    pub fn append(&self, sandbox: &SandboxKey, at: SystemTime, what: What) {
-        let line = serde_json::json!([sandbox, Event::new(at, Some(&sandbox.name), what)]);
+    pub fn append(&self, sandbox: Option<&SandboxKey>, at: SystemTime, what: What) {
+        let line = serde_json::json!([sandbox, Event::new(at, sandbox.map(|key| &*key.name), what)]);
         let _ = (&self.0).write_all(format!("{line}\n").as_bytes());
     }
 }
@@ -40,7 +40,7 @@ impl RequestReader {
     }
 
     /// What has been logged since the last call.
-    pub(crate) fn read(&mut self) -> Vec<(SandboxKey, Event)> {
+    pub(crate) fn read(&mut self) -> Vec<(Option<SandboxKey>, Event)> {
         let lines = std::iter::from_fn(|| self.0.next(false).ok().flatten());
         lines.filter_map(|line| serde_json::from_str(&line).ok()).collect()
     }

@@ -132,6 +132,7 @@ impl Server {
                 restarted?;
             }
             Order::Trace(sandbox) => return Ok(json!(self.interposer()?.faults().take_trace(session, sandbox))),
+            Order::LastPass => return Ok(json!(self.interposer()?.last_pass())),
             Order::RestartGateway => {
                 running.inspect(|running| running.faults().note_kill());
                 self.gateway.restart()?;

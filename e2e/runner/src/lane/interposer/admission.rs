@@ -41,6 +41,6 @@ impl Interposer {
 }
 
 fn refuse(status: StatusCode) -> io::Result<Option<Response<Body>>> {
-    let body = full("the interposer of sandbox-e2e serves its lane's gateway alone\n".into());
+    let body = full("the interposer of sandbox-e2e serves its lane's gateway alone\n");
     Response::builder().status(status).body(body).map(Some).map_err(io::Error::other)
 }

@@ -75,6 +75,10 @@ pub struct Interposer {
     cuts: tokio::sync::watch::Sender<()>,
     closings: tokio::sync::watch::Sender<()>,
     used: AtomicBool,
+    /// When the gateway last got a list of all Sandboxes.
+    last_pass: Mutex<Option<SystemTime>>,
+    /// Whether the next such list makes up for a watch that was cut, and so is no pass.
+    relist_is_due: AtomicBool,
 }
 
 impl Interposer {
@@ -91,11 +95,17 @@ impl Interposer {
             cuts: tokio::sync::watch::Sender::new(()),
             closings: tokio::sync::watch::Sender::new(()),
             used: AtomicBool::new(false),
+            last_pass: Mutex::default(),
+            relist_is_due: AtomicBool::new(false),
         })
     }
 
     pub fn faults(&self) -> MutexGuard<'_, PlacedFaults> {
         lock(&self.faults)
+    }
+
+    pub fn last_pass(&self) -> Option<SystemTime> {
+        *lock(&self.last_pass)
     }
 
     /// Breaks every watch that is holding events back.
@@ -129,14 +139,15 @@ impl Interposer {
         }
         let object =
             (about.verb == "create").then(|| serde_json::from_slice::<Metadata>(request.body()).ok()).flatten();
-        let owner = lock(&self.directory).owner_of_request(&about, object.as_ref().map(|object| &object.metadata));
-        match owner {
-            // A task of its own runs to its end, and so is logged, even if the gateway hangs up.
-            Some(sandbox) => {
-                tokio::spawn(Exchange { interposer: self, sandbox, about, request, received }.answer()).await?
-            }
-            None => self.forward(request).await,
+        let sandbox = lock(&self.directory).owner_of_request(&about, object.as_ref().map(|object| &object.metadata));
+        let lists_all = sandbox.is_none() && about.point() == Point::request("list", "sandboxes");
+        let exchange = Exchange { interposer: Arc::clone(&self), sandbox, about, request, received };
+        // A task of its own runs to its end, and so is logged, even if the gateway hangs up.
+        let response = tokio::spawn(exchange.answer()).await?;
+        if lists_all && !self.relist_is_due.swap(false, Ordering::Relaxed) {
+            *lock(&self.last_pass) = Some(SystemTime::now());
         }
+        response
     }
 
     async fn forward(&self, mut request: Request<Bytes>) -> io::Result<Response<Body>> {
@@ -147,21 +158,21 @@ impl Interposer {
         Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()))
     }
 
-    /// Returns the fault that strikes at `point`, and puts it on the sandbox's timeline.
-    fn reach(&self, sandbox: &SandboxKey, point: &Point) -> Option<Strike> {
+    /// Returns the fault that strikes at `point`, and puts it on its sandboxes' timelines.
+    fn reach(&self, sandbox: Option<&SandboxKey>, point: &Point) -> Option<Strike> {
         let strike = self.faults().reach(sandbox, point)?;
         let what = What::Fault { fault: strike.fault.name().into(), detail: strike.fault.describe(&strike.point) };
-        self.log.append(sandbox, SystemTime::now(), what);
+        strike.sandboxes.iter().for_each(|struck| self.log.append(Some(struck), SystemTime::now(), what.clone()));
         Some(strike)
     }
 
     /// A fault that was not carried out must not read as one that the gateway survived.
     fn note_failure(&self, sandbox: &SandboxKey, fault: Fault, error: &anyhow::Error) {
         let why = format!("the fault {} could not be carried out: {error:#}", fault.name());
-        self.log.append(sandbox, SystemTime::now(), What::Gap { why });
+        self.log.append(Some(sandbox), SystemTime::now(), What::Gap { why });
     }
 }
 
-fn full(text: String) -> Body {
-    Full::from(text).map_err(|never| match never {}).boxed_unsync()
+fn full(content: impl Into<Bytes>) -> Body {
+    Full::new(content.into()).map_err(|never| match never {}).boxed_unsync()
 }

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness_core::model::faults::protocol::SandboxKey;
 use tokio::sync::watch;
@@ -28,8 +29,9 @@ struct Placed {
 }
 
 impl Placed {
-    fn strike(&self) -> Strike {
-        Strike { fault: self.fault, shared: self.shared, point: self.point.clone(), lifted: self.lifted.subscribe() }
+    fn strike(&self, sandbox: &SandboxKey) -> Strike {
+        let (sandboxes, lifted) = (vec![sandbox.clone()], vec![self.lifted.subscribe()]);
+        Strike { fault: self.fault, shared: self.shared, point: self.point.clone(), sandboxes, lifted }
     }
 }
 
@@ -47,13 +49,15 @@ pub struct Strike {
     pub point: Point,
     /// Whether the client orders the kill or the cut itself, once for many sandboxes.
     pub shared: bool,
-    lifted: watch::Receiver<()>,
+    /// Those that it was placed on. Only a point in a pass can have several.
+    pub sandboxes: Vec<SandboxKey>,
+    lifted: Vec<watch::Receiver<()>>,
 }
 
 impl Strike {
-    /// Waits until the fault is lifted, or for `limit`.
+    /// Waits until the fault is lifted from all its sandboxes, or for `limit`.
     pub async fn hold(&mut self, limit: Duration) {
-        let _ = tokio::time::timeout(limit, self.lifted.changed()).await;
+        let _ = tokio::time::timeout(limit, join_all(self.lifted.iter_mut().map(watch::Receiver::changed))).await;
     }
 }
 
@@ -71,21 +75,29 @@ impl PlacedFaults {
         self.faults.entry(sandbox).or_default().push(placed);
     }
 
-    /// Notes that the gateway has come to `point`, and returns the fault that strikes there.
-    pub fn reach(&mut self, sandbox: &SandboxKey, point: &Point) -> Option<Strike> {
-        if let Some((_, trace)) = self.traces.get_mut(sandbox).filter(|(_, trace)| trace.len() < LONGEST_TRACE) {
-            trace.push(point.clone());
-        }
-        let mut strike = None;
-        for placed in self.faults.get_mut(sandbox)? {
-            if placed.struck.is_some() || placed.point.clone().nth(1) != *point {
-                continue;
-            }
-            placed.seen += 1;
-            // Of two faults at one point, the second waits for the gateway's next try.
-            if placed.seen >= placed.point.position() && strike.is_none() {
+    /// Notes that the gateway has come to `point`, and returns the fault that strikes there. A point
+    /// that is about no sandbox counts for all of them.
+    pub fn reach(&mut self, sandbox: Option<&SandboxKey>, point: &Point) -> Option<Strike> {
+        let is_concerned = |key: &SandboxKey| sandbox.is_none_or(|only| only == key);
+        let traces =
+            self.traces.iter_mut().filter(|(key, (_, trace))| is_concerned(key) && trace.len() < LONGEST_TRACE);
+        traces.for_each(|(_, (_, trace))| trace.push(point.clone()));
+
+        let mut strike = None::<Strike>;
+        for (key, faults) in self.faults.iter_mut().filter(|(key, _)| is_concerned(key)) {
+            for placed in faults.iter_mut().filter(|it| it.struck.is_none() && it.point.clone().nth(1) == *point) {
+                placed.seen += 1;
+                match &mut strike {
+                    _ if placed.seen < placed.point.position() => continue,
+                    None => strike = Some(placed.strike(key)),
+                    Some(first) if first.fault == placed.fault && !first.sandboxes.contains(key) => {
+                        first.sandboxes.push(key.clone());
+                        first.lifted.push(placed.lifted.subscribe());
+                    }
+                    // Of two faults at one point, the second waits for the gateway's next try.
+                    Some(_) => continue,
+                }
                 placed.struck = Some(Struck { at: Instant::now(), latest_watch: self.latest_watch, kills: self.kills });
-                strike = Some(placed.strike());
             }
         }
         strike
@@ -98,7 +110,7 @@ impl PlacedFaults {
             matches!(placed.fault, Fault::KillBefore | Fault::KillAfter)
                 && placed.struck.as_ref().is_some_and(|struck| struck.kills == self.kills)
         })?;
-        Some(Strike { shared: true, ..placed.strike() })
+        Some(Strike { shared: true, ..placed.strike(sandbox) })
     }
 
     /// Notes that the gateway is being killed. Later requests are its successor's.
@@ -155,6 +167,8 @@ impl PlacedFaults {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     fn key(name: &str) -> SandboxKey {
@@ -165,11 +179,26 @@ mod tests {
     fn a_fault_strikes_once_at_its_own_point_of_its_own_sandbox() {
         let (mut faults, get) = (PlacedFaults::default(), Point::request("get", "pods"));
         faults.place(1, key("a"), Fault::LoseRequest, get.clone().nth(2), false);
-        assert!(faults.reach(&key("b"), &get).is_none());
-        assert!(faults.reach(&key("a"), &Point::request("get", "secrets")).is_none());
+        assert!(faults.reach(Some(&key("b")), &get).is_none());
+        assert!(faults.reach(Some(&key("a")), &Point::request("get", "secrets")).is_none());
         assert_eq!(faults.waiting(1, &key("a")), ["lose-request at `get pods` request 2"]);
-        assert_eq!([(); 3].map(|()| faults.reach(&key("a"), &get).is_some()), [false, true, false]);
+        assert_eq!([(); 3].map(|()| faults.reach(Some(&key("a")), &get).is_some()), [false, true, false]);
         assert!(faults.waiting(1, &key("a")).is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_pass_is_held_once_for_every_sandbox_with_that_fault() {
+        let (mut faults, list) = (PlacedFaults::default(), Point::pass("list", "sandboxes"));
+        let late = Fault::LateReply(Duration::MAX);
+        faults.place(1, key("a"), late, list.clone(), false);
+        faults.place(1, key("b"), late, list.clone(), false);
+        faults.place(1, key("c"), late, Point::request("list", "sandboxes"), false);
+        let mut strike = faults.reach(None, &list).unwrap();
+        assert_eq!([strike.sandboxes.len(), faults.waiting(1, &key("c")).len()], [2, 1]);
+        faults.lift(1, Some(&key("a")));
+        assert!(strike.hold(Duration::MAX).now_or_never().is_none());
+        faults.lift(1, Some(&key("b")));
+        assert!(strike.hold(Duration::MAX).now_or_never().is_some());
     }
 
     #[test]
@@ -178,7 +207,7 @@ mod tests {
         let old = faults.open_watch();
         faults.place(1, key("a"), Fault::CutWatch, event.clone(), true);
         assert!(!faults.holds_events(&key("a"), old));
-        faults.reach(&key("a"), &event);
+        faults.reach(Some(&key("a")), &event);
         let new = faults.open_watch();
         faults.lift(2, None);
         assert!(faults.holds_events(&key("a"), old));
@@ -192,7 +221,7 @@ mod tests {
         let (mut faults, patch) = (PlacedFaults::default(), Point::request("patch", "sandboxes"));
         faults.place(1, key("a"), Fault::KillAfter, patch.clone(), true);
         assert!(faults.awaited_kill(&key("a")).is_none());
-        faults.reach(&key("a"), &patch);
+        faults.reach(Some(&key("a")), &patch);
         assert!(faults.awaited_kill(&key("a")).is_some() && faults.awaited_kill(&key("b")).is_none());
         faults.note_kill();
         assert!(faults.awaited_kill(&key("a")).is_none());

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{Request, Response, header};
-use sandbox_harness::faults::Fault;
+use http_body_util::BodyExt;
+use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::What;
 use sandbox_harness_core::model::faults::protocol::SandboxKey;
 use sandbox_harness_core::model::object::Object;
@@ -29,10 +30,11 @@ const LONGEST_REACTION: Duration = Duration::from_secs(20);
 /// How long a request is held for a kill that never comes.
 const LONGEST_WAIT_FOR_KILL: Duration = Duration::from_secs(120);
 
-/// A request about one sandbox.
+/// A request for a resource.
 pub struct Exchange {
     pub interposer: Arc<Interposer>,
-    pub sandbox: SandboxKey,
+    /// The one that it names, if any.
+    pub sandbox: Option<SandboxKey>,
     pub about: ApiRequest,
     pub request: Request<Bytes>,
     pub received: SystemTime,
@@ -41,12 +43,15 @@ pub struct Exchange {
 impl Exchange {
     /// The gateway's answer. An error closes its connection.
     pub async fn answer(self) -> io::Result<Response<Body>> {
-        let awaited_kill = self.interposer.faults().awaited_kill(&self.sandbox);
+        let awaited_kill = self.sandbox.as_ref().and_then(|sandbox| self.interposer.faults().awaited_kill(sandbox));
         if let Some(kill) = awaited_kill {
             self.record(None);
             return self.interposer.hold_for_kill(kill).await;
         }
-        let Some(mut strike) = self.interposer.reach(&self.sandbox, &self.about.point()) else {
+        let point = if self.sandbox.is_some() { Point::request } else { Point::pass };
+        let Some(mut strike) =
+            self.interposer.reach(self.sandbox.as_ref(), &point(self.about.verb, &self.about.resource))
+        else {
             return self.forward().await;
         };
         match strike.fault {
@@ -67,6 +72,19 @@ impl Exchange {
                 strike.hold(delay).await;
                 self.forward().await
             }
+            Fault::LateReply(delay) => {
+                let (head, body) = self.forward().await?.into_parts();
+                let body = body.collect().await?.to_bytes();
+                strike.hold(delay).await;
+                Ok(Response::from_parts(head, full(body)))
+            }
+            Fault::LateRequest(delay) => {
+                tokio::spawn(async move {
+                    strike.hold(delay).await;
+                    Self { received: SystemTime::now(), ..self }.forward().await.map(drop)
+                });
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
             Fault::KillBefore => {
                 self.record(None);
                 self.interposer.hold_for_kill(strike).await
@@ -77,7 +95,7 @@ impl Exchange {
                 interposer.hold_for_kill(strike).await
             }
             Fault::Conflict | Fault::Evict => {
-                self.interfere(strike.fault).await;
+                self.interfere(strike.fault, strike.sandboxes.clone()).await;
                 strike.hold(PAUSE_FOR_EVENT).await;
                 self.forward().await
             }
@@ -86,12 +104,14 @@ impl Exchange {
     }
 
     /// Acts as another client of the cluster.
-    async fn interfere(&self, fault: Fault) {
-        let (interposer, sandbox, path) = (Arc::clone(&self.interposer), self.sandbox.clone(), self.about.path.clone());
+    async fn interfere(&self, fault: Fault, sandboxes: Vec<SandboxKey>) {
+        let (interposer, path) = (Arc::clone(&self.interposer), self.about.path.clone());
         let act = move || {
-            let acted =
-                if fault == Fault::Evict { interposer.evict(&sandbox) } else { interposer.actions.annotate(&path) };
-            acted.unwrap_or_else(|error| interposer.note_failure(&sandbox, fault, &error));
+            for sandbox in &sandboxes {
+                let acted =
+                    if fault == Fault::Evict { interposer.evict(sandbox) } else { interposer.actions.annotate(&path) };
+                acted.unwrap_or_else(|error| interposer.note_failure(sandbox, fault, &error));
+            }
         };
         let _ = tokio::task::spawn_blocking(act).await;
     }
@@ -109,7 +129,7 @@ impl Exchange {
             && matches!(*verb, "patch" | "update")
             && serde_json::from_slice(self.request.body()).is_ok_and(|body| asks_to_suspend(&body));
         let what = What::Request { verb: verb.to_string(), resource: resource.clone(), status, suspends };
-        self.interposer.log.append(&self.sandbox, self.received, what);
+        self.interposer.log.append(self.sandbox.as_ref(), self.received, what);
     }
 }
 

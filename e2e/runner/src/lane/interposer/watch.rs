@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -71,6 +72,7 @@ struct Watch {
 impl Watch {
     async fn run(mut self, upstream: Body) {
         if let Err(error) = self.pump(upstream).await {
+            self.interposer.relist_is_due.fetch_or(!self.held.is_empty(), Ordering::Relaxed);
             if let Some(version) = self.version.filter(|_| !self.held.is_empty()) {
                 lock(&self.interposer.broken_watches).insert((self.about.path, version));
             }
@@ -106,7 +108,7 @@ impl Watch {
         let (resource, namespace) = (&self.about.resource, object.namespace.as_deref().unwrap_or_default());
         let owner = lock(&self.interposer.directory).owner_of_object(resource, namespace, &object);
         if let Some(sandbox) = owner {
-            let strike = self.interposer.reach(&sandbox, &Point::event(resource));
+            let strike = self.interposer.reach(Some(&sandbox), &Point::event(resource));
             if self.held.contains_key(&sandbox) || self.interposer.faults().holds_events(&sandbox, self.number) {
                 self.held.entry(sandbox).or_default().push(line);
                 return match strike {

@@ -5,16 +5,15 @@ mod settle;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::settle::Settled;
 use super::create;
 use super::sandbox::TrackedSandbox;
-use crate::cleanup::eviction::{evict_pods, pods_of};
+use crate::cleanup::eviction::{evict_pods, hurry_pods, pods_of};
 use crate::clients::cli::Launch;
 use crate::model::claim::Proof;
 use crate::model::faults::protocol::{Order, SandboxKey};
 use crate::model::faults::{Fault, Point};
 use crate::model::object::Object;
-use crate::model::timeline::{Timeline, Verb, What};
+use crate::model::timeline::{Event, Life, Timeline, Verb, What};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{Cancel, lock};
@@ -67,15 +66,14 @@ impl Probe {
         if lane.is_connected() { lane.ask(&Order::Waiting(self.key())) } else { Ok(Vec::new()) }
     }
 
-    /// Waits until every fault has struck, for at most `limit`. The gateway makes some requests
-    /// after the call has returned.
-    pub fn await_strikes(&self, limit: Duration) -> Result<()> {
-        for () in Deadline::after(limit).ticks() {
+    /// Waits until every fault has struck, and says whether that was within `limit`.
+    pub fn await_strikes(&self, limit: Duration) -> Result<bool> {
+        for () in Deadline::after(limit).ticks().take_while(|()| !self.cancel.is_cancelled()) {
             if self.waiting()?.is_empty() {
-                break;
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Ends its faults. What they were holding goes on.
@@ -86,7 +84,10 @@ impl Probe {
 
     /// Puts a fault that the interposer does not see on the timeline.
     pub fn note(&self, fault: Fault, detail: &str) {
-        let what = What::Fault { fault: fault.name().into(), detail: detail.into() };
+        self.record(What::Fault { fault: fault.name().into(), detail: detail.into() });
+    }
+
+    fn record(&self, what: What) {
         self.sandbox.shared.cli.recorder.note(Some(&self.sandbox.name), what);
     }
 
@@ -108,6 +109,7 @@ impl Probe {
                         (claim.id, claim.resource, claim.creating) = (None, None, true);
                     }
                 })?;
+                lock(&self.sandbox.shared.lane.marked).remove(&self.key());
                 arguments.extend(["create", "--detach", "--name", name]);
                 arguments.extend(image.into_iter().flat_map(|image| ["--from", image]));
                 arguments.extend(main_process.iter().filter_map(|word| word.to_str()));
@@ -127,13 +129,19 @@ impl Probe {
         Ok(result)
     }
 
-    /// Writes a file in the sandbox's working folder, which every later look expects to find. That takes a session.
+    /// Writes a file in the sandbox's working folder, which every later look expects to find.
     pub fn write_file(&self) -> Result<()> {
-        if self.sandbox.shared.settings().has_sessions {
-            self.exec(&format!("echo kept > {MARK}"))?;
-            lock(&self.sandbox.shared.lane.marked).insert(self.key());
+        if !self.sandbox.shared.settings().has_sessions {
+            return Err(Error::Invalid("this gateway's sandboxes take no `exec`, so no file can be written".into()));
         }
+        self.exec(&format!("echo kept > {MARK}"))?;
+        lock(&self.sandbox.shared.lane.marked).insert(self.key());
         Ok(())
+    }
+
+    /// Whether that file has been written.
+    pub fn has_file(&self) -> bool {
+        lock(&self.sandbox.shared.lane.marked).contains(&self.key())
     }
 
     /// Evicts the sandbox's Pods, and returns them.
@@ -147,6 +155,17 @@ impl Probe {
             evict_pods(cluster, &pods)?;
         }
         Ok(pods.iter().map(|pod| Object::clone(pod)).collect())
+    }
+
+    /// Gives a Pod of the sandbox that is terminating one more second.
+    pub fn hurry(&self) -> Result<()> {
+        let history = self.history();
+        match history.events().iter().rfind(|event| matches!(event.what, What::Pod { .. })) {
+            Some(Event { what: What::Pod { life: Life::Terminating, .. }, .. }) => {
+                self.resource()?.map_or(Ok(()), |resource| hurry_pods(self.sandbox.shared.cluster()?, &resource))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Removes the sandbox as the end of a passed test does. After a failure it may be called again.

@@ -7,31 +7,17 @@ use serde_json::Value;
 
 use super::{LOOK_TIMEOUT, MARK, Probe};
 use crate::clients::kubernetes::{Cluster, Select};
-use crate::model::faults::rules::{BrokenRule, SandboxState};
+use crate::model::faults::rules::{SandboxState, Settled};
 use crate::model::object::Kind;
 use crate::model::timeline::describe::asks_to_suspend;
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
 use crate::util::deadline::Deadline;
-use crate::util::threads::lock;
 use crate::{Phase, Result};
 
 /// How long nothing must have happened to a sandbox before its state counts.
 const QUIET: Duration = Duration::from_millis(700);
 const LONGEST_WAIT_FOR_CONTROLLER: Duration = Duration::from_secs(30);
 const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
-
-/// How a sandbox was left.
-#[derive(Clone, Debug)]
-pub struct Settled {
-    /// Its last state.
-    pub state: SandboxState,
-    /// Whether that state breaks no rule. An invariant may have been violated on the way to it.
-    pub is_sound: bool,
-    /// The rules that it breaks, and the invariants.
-    pub broken: Vec<BrokenRule>,
-    /// How long it had been in that state.
-    pub watched: Duration,
-}
 
 impl Probe {
     /// Waits, for a limited time, until the controller has finished with the last call. The gateway
@@ -79,6 +65,9 @@ impl Probe {
                     let (broken, watched) = (state.broken_rules(&history), asked - since);
                     let at_rest = quiet_for(&history) > asked.elapsed() && !state.may_change();
                     let is_sound = state.broken_rule(&history).is_none();
+                    if at_rest && is_sound {
+                        self.record(What::Settled { phase: state.phase.clone() });
+                    }
                     if at_rest && is_sound || watched >= patience || deadline.passed() {
                         return Ok(Settled { state, is_sound, broken, watched });
                     }
@@ -112,9 +101,8 @@ impl Probe {
         });
         if state.phase == Some(Phase::Ready) && state.pod_ready && self.sandbox.shared.settings().has_sessions {
             let read = self.exec(&format!("cat {MARK} 2>/dev/null; true")).ok();
-            let marked = lock(&self.sandbox.shared.lane.marked).contains(&self.key());
             state.exec = Some(read.is_some());
-            state.file = read.filter(|_| marked).map(|text| text.contains("kept"));
+            state.file = read.filter(|_| self.has_file()).map(|text| text.contains("kept"));
         }
         Ok(state)
     }

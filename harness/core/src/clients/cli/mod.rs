@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub use self::reply::Reply;
 use crate::clients::environment::Environment;
+use crate::clients::explorer::Explorer;
 use crate::clients::gateway::{self, PinnedGateway};
 use crate::clients::settings::Settings;
 use crate::model::command_line::CommandLine;
@@ -36,6 +37,7 @@ pub struct Cli {
     timeout: Duration,
     deadline: Option<Deadline>,
     pub cancel: Cancel,
+    pub(crate) explorer: Explorer,
 }
 
 /// How a test wants the CLI started for one of its own calls.
@@ -62,6 +64,7 @@ impl Cli {
             timeout: settings.operation_timeout,
             deadline: None,
             cancel: Cancel::default(),
+            explorer: Explorer::default(),
         })
     }
 
@@ -132,7 +135,9 @@ impl Cli {
         let credentials = take_credentials(&mut arguments);
         let mut command = self.command(&arguments);
         command.envs(credentials);
-        Invocation { line, words: lossy(&arguments), command, cli: self.clone() }
+        let words = lossy(&arguments);
+        self.explorer.before_call(&words);
+        Invocation { line, words, command, cli: self.clone() }
     }
 }
 

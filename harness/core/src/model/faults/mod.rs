@@ -1,5 +1,6 @@
 //! Faults, and the points at which they are placed.
 
+pub mod exploring;
 pub mod protocol;
 pub mod rules;
 
@@ -29,6 +30,12 @@ pub enum Fault {
     /// The request waits this long, or until the fault is lifted, while others pass. It then goes
     /// on even if the gateway has given up on it.
     Delay(#[serde(with = "humantime_serde")] Duration),
+    /// The API server answers at once. The gateway gets that answer, unchanged, after this long or once
+    /// the fault is lifted.
+    LateReply(#[serde(with = "humantime_serde")] Duration),
+    /// The connection closes at once. The API server gets the request all the same, after this long or
+    /// once the fault is lifted.
+    LateRequest(#[serde(with = "humantime_serde")] Duration),
     /// From this watch event on, the sandbox's events wait this long, or until the fault is lifted.
     /// They then arrive in order.
     LateWatch(#[serde(with = "humantime_serde")] Duration),
@@ -51,6 +58,8 @@ impl Fault {
             Self::Refuse(_) => "refuse",
             Self::Conflict => "conflict",
             Self::Delay(_) => "delay",
+            Self::LateReply(_) => "late-reply",
+            Self::LateRequest(_) => "late-request",
             Self::LateWatch(_) => "late-watch",
             Self::CutWatch => "cut-watch",
             Self::KillBefore => "kill-before",
@@ -64,6 +73,14 @@ impl Fault {
         matches!(self, Self::CutWatch | Self::KillBefore | Self::KillAfter)
     }
 
+    /// The longest that it holds something back, if it does that.
+    pub fn hold(self) -> Option<Duration> {
+        match self {
+            Self::Delay(time) | Self::LateReply(time) | Self::LateRequest(time) | Self::LateWatch(time) => Some(time),
+            _ => None,
+        }
+    }
+
     /// What happens when it strikes at `point`, as a clause that can follow "when".
     pub fn describe(self, point: &Point) -> String {
         match self {
@@ -72,6 +89,8 @@ impl Fault {
             Self::Refuse(status) => format!("{point} is refused with {status}"),
             Self::Conflict => format!("another client changes the object just before {point}"),
             Self::Delay(_) => format!("{point} is slow"),
+            Self::LateReply(_) => format!("the reply to {point} arrives late"),
+            Self::LateRequest(_) => format!("{point} loses its connection and is applied late"),
             Self::LateWatch(_) => format!("{point} and those after it arrive late"),
             Self::CutWatch => format!("the watch breaks just before {point}"),
             Self::KillBefore => format!("the gateway is killed just before {point} arrives"),
@@ -99,15 +118,15 @@ impl Fault {
             Self::Refuse(status) if !matches!(status, 429 | 500..600) => {
                 Err(format!("{name} needs 429 or a 5xx status, not {status}"))
             }
-            Self::Delay(time) | Self::LateWatch(time) if time > LONGEST_HOLD => {
-                Err(format!("{name} can last for at most an hour"))
-            }
+            _ if point.pass && point.is_event() => Err("a watch event belongs to a sandbox, not to a pass".into()),
+            _ if self.hold() > Some(LONGEST_HOLD) => Err(format!("{name} can last for at most an hour")),
             _ => Ok(()),
         }
     }
 }
 
-/// One request that the gateway makes about a sandbox, or one watch event that it gets about it.
+/// One request that the gateway makes about a sandbox or in a background pass, or one watch event that
+/// it gets about a sandbox.
 ///
 /// Points are counted from the moment at which the fault is placed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -115,12 +134,21 @@ pub struct Point {
     verb: String,
     resource: String,
     nth: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pass: bool,
 }
 
 impl Point {
     /// The next request with this verb and resource, both as RBAC spells them: `("delete", "sandboxes")`.
     pub fn request(verb: &str, resource: &str) -> Self {
-        Self { verb: verb.trim().to_lowercase(), resource: resource.trim().to_lowercase(), nth: 1 }
+        Self { verb: verb.trim().to_lowercase(), resource: resource.trim().to_lowercase(), nth: 1, pass: false }
+    }
+
+    /// The next such request that names no sandbox, as the `("list", "sandboxes")` of a periodic pass.
+    ///
+    /// The same fault on several sandboxes strikes one request, which is held until all have lifted it.
+    pub fn pass(verb: &str, resource: &str) -> Self {
+        Self { pass: true, ..Self::request(verb, resource) }
     }
 
     /// The next watch event about this resource, such as `sandboxes`.
@@ -154,6 +182,11 @@ impl Point {
         self.verb == WATCH
     }
 
+    /// Whether it is a request that names no sandbox.
+    pub fn is_pass(&self) -> bool {
+        self.pass
+    }
+
     /// Whether it is a request that changes something.
     pub fn is_write(&self) -> bool {
         WRITES.contains(&self.verb.as_str())
@@ -162,12 +195,13 @@ impl Point {
 
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verb, resource, nth } = self;
+        let Self { verb, resource, nth, pass } = self;
+        let kind = if *pass { "background " } else { "" };
         match (self.is_event(), nth) {
             (true, 1) => write!(f, "the next `{resource}` watch event"),
             (true, _) => write!(f, "`{resource}` watch event {nth}"),
-            (false, 1) => write!(f, "the `{verb} {resource}` request"),
-            (false, _) => write!(f, "`{verb} {resource}` request {nth}"),
+            (false, 1) => write!(f, "the {kind}`{verb} {resource}` request"),
+            (false, _) => write!(f, "{kind}`{verb} {resource}` request {nth}"),
         }
     }
 }

@@ -44,6 +44,8 @@ pub enum Order {
     Lift(SandboxKey),
     /// Returns the points that the sandbox has passed since the last such order.
     Trace(SandboxKey),
+    /// Returns when the gateway last got a list of all Sandboxes, as it does in a periodic pass.
+    LastPass,
     /// Kills the gateway and starts it again.
     RestartGateway,
     /// Breaks every watch that is holding events back.

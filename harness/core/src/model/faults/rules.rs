@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Phase;
 use crate::model::invariants::{self, Verdict};
-use crate::model::timeline::{Event, Timeline, Verb, What};
+use crate::model::timeline::{Event, Life, Timeline, Verb, What};
 
 /// A sandbox as the gateway and the cluster show it at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,8 +33,21 @@ pub struct SandboxState {
     pub operation_pending: bool,
 }
 
+/// How a sandbox was left.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settled {
+    /// Its last state.
+    pub state: SandboxState,
+    /// Whether that state breaks no rule. An invariant may have been violated on the way to it.
+    pub is_sound: bool,
+    /// The rules that it breaks, and the invariants.
+    pub broken: Vec<BrokenRule>,
+    /// How long it had been in that state.
+    pub watched: Duration,
+}
+
 /// A rule that does not hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BrokenRule {
     /// The rule's name, such as `agrees`.
     pub rule: String,
@@ -48,6 +62,18 @@ enum Goal {
     Running,
     Stopped,
     Failed,
+}
+
+impl Goal {
+    /// `None` for a phase that is on its way to another.
+    fn of(phase: Option<&Phase>) -> Option<Self> {
+        match phase {
+            None => Some(Self::Absent),
+            Some(Phase::Ready) => Some(Self::Running),
+            Some(Phase::Stopped | Phase::Suspended) => Some(Self::Stopped),
+            Some(phase) => phase.is_terminal().then_some(Self::Failed),
+        }
+    }
 }
 
 impl SandboxState {
@@ -101,12 +127,7 @@ impl SandboxState {
     }
 
     fn goal(&self) -> Option<Goal> {
-        match &self.phase {
-            None => Some(Goal::Absent),
-            Some(Phase::Ready) => Some(Goal::Running),
-            Some(Phase::Stopped | Phase::Suspended) => Some(Goal::Stopped),
-            Some(phase) => phase.is_terminal().then_some(Goal::Failed),
-        }
+        Goal::of(self.phase.as_ref())
     }
 
     fn broken_word(&self, history: &[Event]) -> Option<String> {
@@ -119,7 +140,7 @@ impl SandboxState {
 /// Where the calls may have left the sandbox. One that succeeded took effect, unless another that
 /// overlapped it came later; one that failed may or may not have. `None` if that cannot be told.
 fn allowed_goals(history: &[Event]) -> Option<Vec<Goal>> {
-    let (mut allowed, mut evicted) = (None::<Vec<Goal>>, false);
+    let (mut allowed, mut evicted, mut has_ended) = (None::<Vec<Goal>>, false, false);
     // For each call under way: its own goal, then those of the calls that have overlapped it.
     let mut under_way = HashMap::<u64, Vec<Goal>>::new();
     for event in history {
@@ -144,13 +165,18 @@ fn allowed_goals(history: &[Event]) -> Option<Vec<Goal>> {
                 (Some(goals), Some(allowed)) => allowed.push(goals[0]),
                 _ => {}
             },
+            // What came before can excuse nothing that happens from here on.
+            What::Settled { phase } => (allowed, evicted) = (Goal::of(phase.as_ref()).map(|goal| vec![goal]), false),
+            // Nobody had deleted that Pod, so its main process has ended by itself.
+            What::Pod { finished: true, life: Life::Present, .. } => has_ended = true,
             // An eviction ends the main process, which a gateway may report as a failure, or answer with a stop.
             what => evicted |= what.is_eviction(),
         }
     }
     let unfinished = under_way.into_values().flatten();
     let after_eviction = [Goal::Failed, Goal::Stopped].into_iter().filter(|_| evicted);
-    allowed.map(|allowed| allowed.into_iter().chain(unfinished).chain(after_eviction).collect())
+    let unasked = after_eviction.chain(has_ended.then_some(Goal::Failed));
+    allowed.map(|allowed| allowed.into_iter().chain(unfinished).chain(unasked).collect())
 }
 
 impl fmt::Display for SandboxState {
@@ -168,7 +194,7 @@ impl fmt::Display for SandboxState {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, SystemTime};
+    use std::time::SystemTime;
 
     use super::*;
 
@@ -176,10 +202,13 @@ mod tests {
     fn history(words: &str) -> Timeline {
         let event = |(index, word): (usize, &str)| {
             let name = word.trim_start_matches(['+', '!']);
+            let (life, none) = (Life::Present, String::new);
             let verb = serde_json::from_value(name.into()).unwrap();
             let call = verb as u64;
             let what = match word.chars().next() {
                 _ if word == "evict" => What::Fault { fault: word.into(), detail: String::new() },
+                _ if word == "ready" => What::Settled { phase: Some(Phase::Ready) },
+                _ if word == "exit" => What::Pod { name: none(), uid: none(), life, finished: true, detail: none() },
                 Some('+') => What::Called { call, verb, command: String::new() },
                 first => What::Returned { call, verb, status: Some((first == Some('!')).into()) },
             };
@@ -210,6 +239,10 @@ mod tests {
             ("+create create evict", error(), None),
             ("+create create evict", stopped(), None),
             ("+create create", stopped(), Some("keeps-its-word")),
+            ("+create create exit", error(), None),
+            ("+create create exit", stopped(), Some("keeps-its-word")),
+            ("+create !create +stop !stop", error(), None),
+            ("+create !create ready +stop !stop", error(), Some("keeps-its-word")),
             ("+create create evict", SandboxState { suspended: false, ..stopped() }, Some("agrees")),
             ("+create !create", SandboxState { operation_pending: true, ..ready() }, Some("settles")),
             ("+create create +stop !stop", ready(), None),

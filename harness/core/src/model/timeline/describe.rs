@@ -116,6 +116,7 @@ impl fmt::Display for What {
                 )
             }
             Self::Fault { fault, detail } => write!(f, "FAULT {fault}: {detail}"),
+            Self::Settled { .. } => f.write_str("it has settled"),
             Self::Stuck { why } => write!(f, "STUCK: {why}"),
             Self::WatchedFromHere => f.write_str("its namespace is watched from here on"),
             Self::Gap { why } => write!(f, "GAP: {why}"),

@@ -136,7 +136,8 @@ pub enum What {
         /// The API server's answer, such as 409.
         status: u16,
     },
-    /// The gateway sent the API server a request about the sandbox. Only the interposer sees these.
+    /// The gateway sent the API server a request about the sandbox, or about none in particular. Only the
+    /// interposer sees these.
     Request {
         /// As RBAC spells it, such as `patch`.
         verb: String,
@@ -154,6 +155,11 @@ pub enum What {
         fault: String,
         /// What happened, for people.
         detail: String,
+    },
+    /// With its faults lifted, the sandbox was at rest and broke no rule.
+    Settled {
+        /// The phase of its record, if it had one.
+        phase: Option<Phase>,
     },
     /// Kubernetes shows why the sandbox does not come up.
     Stuck {
