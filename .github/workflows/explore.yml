@@ -1,6 +1,7 @@
 name: Explore
 
 on:
+  pull_request:
   schedule:
     - cron: "23 3 * * *"
   workflow_dispatch:
@@ -16,7 +17,7 @@ jobs:
   real:
     name: Faults on the real gateway
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/prepare
@@ -28,6 +29,7 @@ jobs:
 
   control:
     name: The explorer against the simulator
+    if: github.event_name != 'pull_request'
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
