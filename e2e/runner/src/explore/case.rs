@@ -183,6 +183,12 @@ impl Case {
         self.sole_fault().is_some_and(|(fault, _)| fault == Fault::Evict)
     }
 
+    /// Whether that comes just before a write about a running sandbox, which then acts on what the controller saw.
+    pub fn evicts_at_write(&self) -> bool {
+        let is_running = self.set_up_steps() > 0 && !self.begins_stopped();
+        is_running && self.sole_fault().is_some_and(|(fault, point)| fault == Fault::Evict && point.is_write())
+    }
+
     fn sole_fault(&self) -> Option<(Fault, &Point)> {
         let [placed] = self.placements().collect::<Vec<_>>()[..] else { return None };
         Some((placed.fault, placed.at.as_ref()?))

@@ -173,7 +173,9 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
 }
 
 fn scheduler(options: &Options) -> Result<Scheduler> {
-    let (period, known) = (Period::of(options.settle), options.known.iter().map(|known| known.id.clone()).collect());
+    // A replay is asked for proof.
+    let known = options.known.iter().filter(|_| matches!(options.task, Task::Search(_)));
+    let (period, known) = (Period::of(options.settle), known.map(|known| known.id.clone()).collect());
     // A hunt disturbs no other test, so it shares the gateway with them.
     if let Task::Hunt(hunt) = options.task {
         let probes = ProbeSet::begin(format!("races with seed {}", options.seed))?;

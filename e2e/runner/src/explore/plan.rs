@@ -92,7 +92,12 @@ pub fn faults_at(point: &Point, hold: Duration) -> Vec<Fault> {
         }
         _ => &[LoseRequest, Refuse(503), Delay(DELAY), KillBefore, Evict],
     };
-    faults.iter().copied().chain([LateReply(DELAY)]).filter(|fault| fault.check(point).is_ok()).collect()
+    faults
+        .iter()
+        .copied()
+        .chain(point.is_write().then_some(LateReply(DELAY)))
+        .filter(|fault| fault.check(point).is_ok())
+        .collect()
 }
 
 /// Every case with at most one fault. Where several show the same defect the first is reported, so
@@ -113,7 +118,7 @@ pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
         for point in &points {
             let faults = faults_at(point, hold).into_iter();
             cases.extend(faults.map(|fault| workload.clone().with(last, fault, Some(point))));
-            if !point.is_event() {
+            if point.is_write() {
                 cases.push(workload.clone().timed(Timing::AcrossPass, Fault::Delay(PATIENT_HOLD), point));
             }
         }
@@ -163,8 +168,10 @@ pub fn every_kind() -> Vec<Case> {
 ///
 /// First come the cases that wait for a pass, and meanwhile the creates, which leave sandboxes for the rest.
 /// Kills and cuts come before any rerun, so that none falls into the long wait of another kind of fault.
+/// The cluster is idle just after them, as an eviction at a write needs it.
 pub fn stages(cases: Vec<Case>) -> [Vec<Case>; 3] {
-    let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
+    let (disruptive, calm): (Vec<_>, Vec<_>) =
+        cases.into_iter().partition(|case| case.disruption().is_some() || case.evicts_at_write());
     let (early, rest) = calm.into_iter().partition(|case| case.timing().is_some() || case.steps.len() == 1);
     [early, disruptive, rest]
 }

@@ -18,14 +18,10 @@ pub struct Idle {
 }
 
 impl Idle {
-    /// Hands the probe back, unless it is running or stopped, and has broken nothing.
-    pub fn new(probe: Probe, settled: &Settled) -> Result<Self, Probe> {
-        match &settled.state.phase {
-            Some(phase @ (Phase::Ready | Phase::Stopped)) if settled.broken.is_empty() => {
-                Ok(Self { probe, is_stopped: *phase == Phase::Stopped, is_shaken: false })
-            }
-            _ => Err(probe),
-        }
+    /// `None` unless it is running or stopped, and has broken nothing.
+    pub fn new(probe: Probe, settled: &Settled) -> Option<Self> {
+        let phase = settled.state.phase.as_ref().filter(|phase| matches!(phase, Phase::Ready | Phase::Stopped))?;
+        settled.broken.is_empty().then(|| Self { probe, is_stopped: *phase == Phase::Stopped, is_shaken: false })
     }
 }
 
@@ -37,12 +33,9 @@ impl Pool {
         Self(Mutex::new(Some(Vec::new())))
     }
 
-    /// Hands the probe back if there is no room for it.
-    pub fn put(&self, idle: Idle) -> Result<(), Probe> {
-        let mut pool = lock(&self.0);
-        let Some(pool) = pool.as_mut().filter(|pool| pool.len() < MOST_IDLE) else { return Err(idle.probe) };
-        pool.push(idle);
-        Ok(())
+    /// Says whether there was room for it.
+    pub fn put(&self, idle: Idle) -> bool {
+        lock(&self.0).as_mut().filter(|pool| pool.len() < MOST_IDLE).map(|pool| pool.push(idle)).is_some()
     }
 
     /// The one that needs least work to be running, or `stopped`.

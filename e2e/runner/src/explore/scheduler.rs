@@ -34,6 +34,9 @@ use crate::sys::ui;
 const RECORD_EXPIRY: Duration = Duration::from_secs(8 * 60);
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How long a wrong state is watched if a known id explains it.
+const GLANCE: Duration = Duration::from_secs(4);
+
 /// How closely a trial is looked at.
 #[derive(Clone, Copy)]
 pub struct Scrutiny {
@@ -78,7 +81,7 @@ pub struct Scheduler {
     pub progress: Progress,
     pub period: Period,
     pub tests: UserTests,
-    /// The ids of `--known`.
+    /// The ids that need no proof.
     known: Vec<String>,
     slots: Slots,
     pool: Pool,
@@ -161,7 +164,7 @@ impl Scheduler {
     /// One that is not sound again after a kill is left to the end of the run.
     fn take_idle(&self, stopped: bool, patience: Duration) -> Option<Idle> {
         match self.pool.take(stopped)? {
-            Idle { probe, is_shaken: true, .. } => Idle::new(probe.clone(), &probe.settle(patience).ok()?).ok(),
+            Idle { probe, is_shaken: true, .. } => Idle::new(probe.clone(), &probe.settle(patience).ok()?),
             idle => Some(idle),
         }
     }
@@ -182,8 +185,8 @@ impl Scheduler {
         let trials = parallel([2, 3], set_up).into_iter().collect::<Result<Vec<_>>>()?;
         let result = job([&trials[0].probe, &trials[1].probe]);
         for Trial { case, probe, .. } in trials {
-            let idle = Idle { probe, is_stopped: case.begins_stopped(), is_shaken: false };
-            self.pool.put(idle).unwrap_or_else(|probe| self.remove(&probe));
+            // If there is no room for it, the end of the run removes it.
+            self.pool.put(Idle { probe, is_stopped: case.begins_stopped(), is_shaken: false });
         }
         result
     }
@@ -195,7 +198,7 @@ impl Scheduler {
 
     fn perform(&self, case: Case, scrutiny: Scrutiny) -> Result<Performed> {
         let (is_rerun, mostly_waits) = (scrutiny.purpose == Purpose::Rerun, case.mostly_waits());
-        let is_alone = is_rerun && case.races_controller();
+        let is_alone = case.evicts_at_write() || is_rerun && case.races_controller();
         // Those that mostly wait take longest.
         let slot = self.slots.one(is_rerun || mostly_waits);
         let mut performed = self.set_up(case, scrutiny)?;
@@ -247,21 +250,21 @@ impl Scheduler {
         // A mix is judged even if its failed calls kept the gateway from some of its points.
         let counts = struck.map(|struck| struck || trial.case.placements().count() > 1);
         let verdict = counts.and_then(|counts| counts.then(|| self.judge(&trial, scrutiny)).transpose());
-        let spent = match &verdict {
-            // The invariants tell Pods apart by counting starts, and an eviction makes one more.
-            Ok(Some(outcome)) if scrutiny.purpose == Purpose::FirstLook && !trial.case.evicts() => {
-                Idle::new(trial.probe, &outcome.settled).and_then(|idle| self.pool.put(idle)).err()
-            }
-            _ => Some(trial.probe),
-        };
+        let settled = verdict.as_ref().map(|outcome| outcome.as_ref().map(|outcome| outcome.settled.clone())).ok();
         drop(sender.send(verdict));
-        spent.iter().for_each(|probe| self.remove(probe));
+        // The invariants tell Pods apart by counting starts, and an eviction makes one more.
+        let settled = settled.filter(|_| scrutiny.purpose == Purpose::FirstLook && !trial.case.evicts());
+        let settled = settled.and_then(|settled| settled.or_else(|| trial.probe.settle(scrutiny.patience).ok()));
+        let idle = settled.and_then(|settled| Idle::new(trial.probe.clone(), &settled));
+        if !idle.is_some_and(|idle| self.pool.put(idle)) {
+            self.remove(&trial.probe);
+        }
     }
 
     fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
         let case = &trial.case;
-        if scrutiny.purpose == Purpose::FirstLook && self.known.iter().any(|id| id.starts_with(&case.id_prefix())) {
-            let glance = trial.judge(scrutiny.patience / 4)?;
+        if self.known.iter().any(|id| id.starts_with(&case.id_prefix())) {
+            let glance = trial.judge(scrutiny.patience.min(GLANCE))?;
             if glance.settled.broken.iter().all(|broken| self.known_as(case, &broken.rule).is_some()) {
                 return Ok(glance);
             }

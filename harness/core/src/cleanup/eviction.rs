@@ -17,8 +17,8 @@ pub fn evict_pods(cluster: &Cluster, pods: &[Permit<Object>]) -> Result<()> {
     pods.iter().try_for_each(|pod| cluster.evict(pod))
 }
 
-/// Cuts short the grace period of the Pods of `resource` that somebody has deleted already.
+/// Removes the Pods of `resource` that somebody has deleted already. A kubelet ignores a shorter grace period.
 pub fn hurry_pods(cluster: &Cluster, resource: &Object) -> Result<()> {
     let pods = cluster.list(Kind::POD, &Select::beside(resource))?.into_iter().filter(Object::is_terminating);
-    pods.filter_map(|pod| for_eviction(resource, pod)).try_for_each(|pod| cluster.kill(&pod))
+    pods.filter_map(|pod| for_eviction(resource, pod)).try_for_each(|pod| cluster.force_delete(&pod))
 }

@@ -157,7 +157,7 @@ impl Probe {
         Ok(pods.iter().map(|pod| Object::clone(pod)).collect())
     }
 
-    /// Gives a Pod of the sandbox that is terminating one more second.
+    /// Does not let a Pod of the sandbox that is terminating wait out its grace period.
     pub fn hurry(&self) -> Result<()> {
         let history = self.history();
         match history.events().iter().rfind(|event| matches!(event.what, What::Pod { .. })) {

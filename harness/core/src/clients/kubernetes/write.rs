@@ -57,6 +57,11 @@ impl Cluster {
         unless_gone(self.send_delete(pod, only(pod).grace_period(1)))
     }
 
+    /// Removes a Pod that is terminating from the API at once. Its kubelet still ends its processes.
+    pub(crate) fn force_delete(&self, pod: &Permit<Object>) -> Result<()> {
+        unless_gone(self.send_delete(pod, only(pod).grace_period(0)))
+    }
+
     /// Asks, by a dry run, whether `object` could be deleted. An error gives the API server's refusal.
     pub(super) fn try_out_delete(&self, object: &Object) -> Result<()> {
         self.send_delete(object, only(object).dry_run())
