@@ -2,6 +2,8 @@
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
+mod tables;
+
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::parse::Parser;
@@ -15,13 +17,22 @@ pub fn test(arguments: proc_macro::TokenStream, item: proc_macro::TokenStream) -
 }
 
 fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let builder = fixture_builder(arguments)?;
-    let ItemFn { attrs, vis, sig, block } = syn::parse2(item)?;
+    let builder = fixture_builder(arguments.clone())?;
+    let mut function: ItemFn = syn::parse2(item)?;
+    // The table has to expand first. It then copies this attribute to each case.
+    if function.attrs.iter().any(tables::is_table) {
+        function.attrs.push(syn::parse_quote!(#[::sandbox_harness::test(#arguments)]));
+        return Ok(quote!(#function));
+    }
+    tables::pass_fixture(&mut function);
+    let ItemFn { attrs, vis, sig, block } = function;
     if sig.asyncness.is_none() {
         return Err(Error::new_spanned(sig.fn_token, "the test must be an `async fn`"));
     }
     if sig.inputs.len() != 1 {
-        return Err(Error::new(sig.paren_token.span.join(), "the test must take one argument: `fixture: &Fixture`"));
+        let needed =
+            "the test must take one argument, `fixture: &Fixture`; with rstest or test-case, the case's follow";
+        return Err(Error::new(sig.paren_token.span.join(), needed));
     }
 
     let name = &sig.ident;
@@ -82,7 +93,7 @@ mod tests {
         assert_eq!(refusal(quote!(), quote! { fn t(fixture: &Fixture) {} }), "the test must be an `async fn`");
         assert_eq!(
             refusal(quote!(), quote! { async fn t() {} }),
-            "the test must take one argument: `fixture: &Fixture`"
+            "the test must take one argument, `fixture: &Fixture`; with rstest or test-case, the case's follow"
         );
         assert_eq!(
             refusal(quote!(flavor = "current_thread"), quote! { async fn t(fixture: &Fixture) {} }),

@@ -103,3 +103,19 @@ fn only_the_panic_that_ends_a_test_is_printed() {
         done.text
     );
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn each_case_of_a_table_has_its_own_name_and_evidence() {
+    let world = World::new();
+    let done = world.e2e(["run", "--lane", "attach"]).running(&world.subjects("tables::")).run().fails();
+    let tests = &done.summary()["tests"];
+    assert_eq!((&tests["total"], &tests["failed"]), (&12.into(), &2.into()), "{}", done.text);
+    for name in ["tables::rstest_first::case_2_red", "tables::test_case_first::test_case_2_red"] {
+        let (_, failure) = done.stderr.split_once(&format!("\nfailed: {name}\n")).unwrap();
+        let folder = failure.lines().find_map(|line| line.trim().strip_prefix("evidence: ")).unwrap();
+        let calls = fs::read_to_string(format!("{folder}/calls.log")).unwrap();
+        assert!(calls.contains("echo red") && !calls.contains("echo green"), "{calls}");
+    }
+    assert_eq!(world.remains(), NOTHING);
+}
