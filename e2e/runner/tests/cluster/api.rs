@@ -120,3 +120,9 @@ fn the_drop_in_does_what_openshells_guard_does() {
 fn a_command_in_a_sandbox_gets_what_was_sent_before_the_first_read() {
     World::new().subject("uses::send_to_a_sandbox").run().passes();
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn uploads_land_where_the_manual_says() {
+    World::new().subject("uploads::land_where_the_manual_says").run().passes().says("1 passed");
+}

@@ -8,13 +8,20 @@ use anyhow::{Context, Result, ensure};
 use super::client::Client;
 
 impl Client {
-    /// A file lands at `destination`, unless that names a folder. A folder lands inside it.
+    /// A folder lands inside `destination`. So does a file if that ends in `/` or is directly under the
+    /// root; otherwise it takes the place of what is there, even of an empty folder.
     pub(super) fn upload(&self, name: &str, local: &Path, destination: Option<&str>) -> Result<()> {
         let home = self.locate_ready(name)?.files.home();
         let destination = destination.unwrap_or("/sandbox");
         let target = inside(&home, destination)?;
-        let into_folder = local.is_dir() || destination.ends_with('/') || target == home;
-        copy(local, &if into_folder { target.join(local.file_name().unwrap_or_default()) } else { target })
+        if fs::symlink_metadata(local)?.is_dir() || destination.ends_with('/') || destination == "/sandbox" {
+            return copy(local, &target.join(local.file_name().unwrap_or_default()));
+        }
+        ensure!(
+            !target.is_dir() || target != home && fs::remove_dir(&target).is_ok(),
+            "ssh tar extract exited with status exit status: 2"
+        );
+        copy(local, &target)
     }
 
     /// A file lands at `destination`, unless that names a folder. So do a folder's contents.
@@ -38,10 +45,14 @@ fn inside(home: &Path, path: &str) -> Result<PathBuf> {
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
-    if from.is_dir() {
+    if from.is_dir() && !from.is_symlink() {
         fs::create_dir_all(to)?;
         return fs::read_dir(from)?.flatten().try_for_each(|entry| copy(&entry.path(), &to.join(entry.file_name())));
     }
     to.parent().map(fs::create_dir_all).transpose()?;
+    if let Ok(link) = fs::read_link(from) {
+        let _ = fs::remove_file(to);
+        return Ok(std::os::unix::fs::symlink(link, to)?);
+    }
     fs::copy(from, to).map(drop).with_context(|| format!("could not copy {}", from.display()))
 }
