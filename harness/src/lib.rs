@@ -20,7 +20,7 @@
 //!
 //! A [`SandboxGuard`] removes its sandbox when dropped. The [`Fixture`] removes what remains and
 //! audits the namespace. Where no destructor runs (a signal, `exit`, `abort`, `mem::forget`, a
-//! static), a watchdog process takes over. It needs no set-up.
+//! static), a watchdog process takes over. It needs no set-up. A [`SharedSandbox`] goes when its run ends.
 //!
 //! # When cleanup cannot happen
 //!

@@ -1,19 +1,26 @@
 //! Describing a sandbox, and creating it under a guard.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_harness_core::attempt::share::TrackedShare;
+use sandbox_harness_core::attempt::sharing::Turn;
 use sandbox_harness_core::attempt::{Attempt, create, main_process, startup};
 use sandbox_harness_core::clients::cli::{env_flag, not_a_flag, words};
+use sandbox_harness_core::model::share::Fingerprint;
+use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::redact::redact_arguments;
 use sandbox_harness_core::util::threads::off_thread;
 
 use super::condition::Condition;
 use super::create_flags::{Identity, take_identity};
 use super::guard::SandboxGuard;
 use super::policy::Policy;
+use super::shared::SharedSandbox;
 use crate::{Error, Output, Result};
 
 /// A sandbox to be created. Start with [`Fixture::sandbox`](crate::Fixture::sandbox).
@@ -32,6 +39,8 @@ pub struct SandboxBuilder {
     uploads: Vec<(PathBuf, PathBuf)>,
     conditions: Vec<Condition>,
     detached: bool,
+    /// Set while this test sets up a shared sandbox.
+    share: Option<Arc<TrackedShare>>,
 }
 
 impl SandboxBuilder {
@@ -50,6 +59,7 @@ impl SandboxBuilder {
             uploads: Vec::new(),
             conditions: Vec::new(),
             detached: false,
+            share: None,
             attempt,
         }
     }
@@ -140,7 +150,7 @@ impl SandboxBuilder {
     /// The guard exists before the CLI starts, so a create that fails or is cancelled leaves nothing.
     pub async fn create(mut self) -> Result<SandboxGuard> {
         let (uploads, conditions) = (take(&mut self.uploads), take(&mut self.conditions));
-        let attach = !self.command.is_empty() && !self.detached && self.attempt.settings().has_sessions;
+        let attach = self.attaches();
         let guard = self.create_only().await?;
         if attach {
             guard.sandbox.attach()?;
@@ -152,6 +162,48 @@ impl SandboxBuilder {
             guard.wait_until(condition).await?;
         }
         Ok(guard)
+    }
+
+    /// Returns the run's one sandbox with this `key`. The first test to ask creates it, as
+    /// [`create`](Self::create) does, and the others wait for that. It is removed when the run ends.
+    ///
+    /// ```no_run
+    /// # async fn example(fixture: &sandbox_harness::Fixture) -> sandbox_harness::Result<()> {
+    /// let python = fixture.sandbox().image("python:3").shared("python").await?;
+    /// python.exec(["python3", "--version"]).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Every test must describe it alike, apart from timeouts and [`detached`](Self::detached). If its
+    /// set-up fails, each of them fails with that first error. It cannot have a chosen name, or a
+    /// workspace or provider that goes with one test.
+    pub async fn shared(mut self, key: &str) -> Result<SharedSandbox> {
+        self.check()?;
+        if self.name.is_some() {
+            return Err(Error::Invalid(format!(
+                "the shared sandbox {key:?} cannot have a name: tests find it by its key"
+            )));
+        }
+        let is_given =
+            |name: &str| self.flags.iter().any(|flag| flag.to_string_lossy().rsplit('=').next() == Some(name));
+        self.attempt.check_is_shareable(|name| self.workspace == name || is_given(name))?;
+        // If another process runs the create, only this shows which values to mask.
+        redact_arguments([self.arguments(key), self.env_flags()?].concat().iter());
+
+        let (attempt, key, builder) = (Arc::clone(&self.attempt), key.to_owned(), self.fingerprint()?);
+        let deadline = Deadline::after(self.longest_set_up());
+        match self.attempt.shared.step(move |cancel| attempt.share(&key, builder, deadline, &cancel)).await? {
+            Turn::First(first) => {
+                self.share = Some(Arc::clone(&first.share));
+                first.finish(self.create().await).map(SharedSandbox)
+            }
+            Turn::Later(sandbox) => {
+                if self.attaches() {
+                    sandbox.attach()?;
+                }
+                Ok(SharedSandbox(SandboxGuard::new(self.attempt, sandbox, self.timeout)))
+            }
+        }
     }
 
     /// Runs one command to its end in a new sandbox, removes the sandbox, and returns the output.
@@ -190,22 +242,59 @@ impl SandboxBuilder {
         Ok(guard)
     }
 
-    /// Makes the guard and starts the CLI. The CLI runs on if the future is dropped: killing it would
-    /// not stop the create, only hide whether that is still in flight.
-    async fn launch(mut self) -> Result<(SandboxGuard, impl Future<Output = Result<Output>>)> {
+    fn attaches(&self) -> bool {
+        !self.command.is_empty() && !self.detached && self.attempt.settings().has_sessions
+    }
+
+    /// What two builders with one key must agree on. The order of labels and variables does not count.
+    fn fingerprint(&self) -> Result<Fingerprint> {
+        let uploads = self.uploads.iter().map(|(local, to)| (std::path::absolute(local).ok(), to));
+        Ok(Fingerprint::default()
+            .with("args", &self.flags)
+            .with("command", &self.command)
+            .with("env", BTreeMap::from_iter(self.variables.clone()))
+            .with("image", &self.image)
+            .with("label", BTreeMap::from_iter(self.labels.clone()))
+            .with("policy", self.policy.as_ref().map(Policy::contents).transpose()?)
+            .with("ready_when", Vec::from_iter(self.conditions.iter().map(|condition| &condition.kind)))
+            .with("upload", Vec::from_iter(uploads))
+            .with("workspace", &self.workspace))
+    }
+
+    /// The deadlines of all that [`create`](Self::create) does, with the removal that follows a failure.
+    fn longest_set_up(&self) -> Duration {
+        let waits = self.conditions.iter().map(|condition| condition.timeout.unwrap_or(self.timeout));
+        let calls = std::iter::repeat_n(self.timeout, 1 + self.uploads.len());
+        waits.chain(calls).fold(self.attempt.settings().delete_timeout, Duration::saturating_add)
+    }
+
+    /// Refuses what the CLI would misread, and takes the name and the workspace out of the flags.
+    fn check(&mut self) -> Result<()> {
         let Identity { name, workspace } = take_identity(&mut self.flags)?;
-        (self.name, self.workspace) = (name.or(self.name), workspace.unwrap_or(self.workspace));
+        (self.name, self.workspace) = (name.or(self.name.take()), workspace.unwrap_or(take(&mut self.workspace)));
         if let Some((key, _)) = self.labels.iter().find(|(key, _)| key.contains('=')) {
             return Err(Error::Invalid(format!("{key:?} is not a label key: it holds `=`")));
         }
-        for (name, value) in &self.variables {
-            self.flags.extend(env_flag(name, value)?);
-        }
+        Ok(())
+    }
+
+    fn env_flags(&self) -> Result<Vec<OsString>> {
+        Ok(self.variables.iter().map(|(name, value)| env_flag(name, value)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Makes the guard and starts the CLI. The CLI runs on if the future is dropped: killing it would
+    /// not stop the create, only hide whether that is still in flight.
+    async fn launch(mut self) -> Result<(SandboxGuard, impl Future<Output = Result<Output>>)> {
+        self.check()?;
+        self.flags.extend(self.env_flags()?);
         let (policy_path, policy_file) = self.policy.as_ref().map(Policy::to_file).transpose()?.unzip();
         self.flags.extend(policy_path.into_iter().flat_map(|path| ["--policy".into(), not_a_flag(&path).into()]));
 
-        let (name, workspace) = (self.name.take(), self.workspace.clone());
-        let claim = move |attempt: &Attempt| attempt.claim_new(name.as_deref(), &workspace);
+        let (name, workspace, share) = (self.name.take(), self.workspace.clone(), self.share.take());
+        let claim = move |attempt: &Attempt| match share {
+            Some(share) => attempt.claim_shared(share, &workspace),
+            None => attempt.claim_new(name.as_deref(), &workspace),
+        };
         let guard = SandboxGuard::arm(Arc::clone(&self.attempt), self.timeout, claim).await?;
 
         let sandbox = Arc::clone(&guard.sandbox);

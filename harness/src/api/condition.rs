@@ -27,7 +27,7 @@ pub struct Condition {
     pub(super) timeout: Option<Duration>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(super) enum Kind {
     Settled,
     Line(String),

@@ -30,7 +30,8 @@ use crate::{Error, Output, Record, Result};
 /// process has ended. The [crate's front page](crate#when-cleanup-cannot-happen) says where that
 /// guarantee ends.
 ///
-/// Every operation has a deadline, and dropping its future kills the CLI.
+/// Every operation has a deadline, and dropping its future kills the CLI. Once the guard's test has
+/// ended, each fails and names that test. Several tests can use a [shared](crate::SandboxBuilder::shared) sandbox.
 #[must_use = "dropping the guard removes the sandbox"]
 pub struct SandboxGuard {
     pub(crate) sandbox: Arc<TrackedSandbox>,
@@ -109,6 +110,9 @@ impl SandboxGuard {
     }
 
     /// Copies a local file or folder to `destination` in the sandbox, ignoring `.gitignore`.
+    ///
+    /// A folder lands inside `destination`, under its own name. A file becomes `destination`, unless that
+    /// ends in `/` or is directly under the root, as `/sandbox` is: then it lands inside too.
     pub async fn upload(&self, local: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
         let arguments = self.copy_arguments("upload", [local.as_ref(), destination.as_ref()]);
         self.openshell(arguments).arg("--no-git-ignore").await.map(drop)
@@ -223,11 +227,13 @@ impl SandboxGuard {
         self.sandbox
             .shared
             .step(move |cancel| {
-                if sandbox.claim().is_gone() {
-                    Err(Error::NotFound(sandbox.name.clone()))
-                } else {
-                    job(&cli.until(cancel))
-                }
+                sandbox.during_its_test(|| {
+                    if sandbox.claim().is_gone() {
+                        Err(Error::NotFound(sandbox.name.clone()))
+                    } else {
+                        job(&cli.until(cancel))
+                    }
+                })
             })
             .await
     }

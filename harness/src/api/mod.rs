@@ -18,6 +18,7 @@ mod resources;
 mod running;
 #[cfg(feature = "scenario")]
 pub mod scenario;
+mod shared;
 mod wait;
 
 /// Makes a test of an `async fn` that borrows a [`Fixture`].
@@ -38,6 +39,9 @@ mod wait;
 ///
 /// `#[ignore]` and `#[should_panic]` work as usual. An expected panic counts as a pass, unless cleanup
 /// fails. For settings in code, write `#[sandbox_harness::test(fixture = EXPR)]` with a [`FixtureBuilder`].
+///
+/// With `#[rstest]`, `#[test_case]` or `#[test_matrix]`, each case is a test with a fixture of its own. The
+/// first argument is then `fixture: &Fixture`, under that name, and the case's arguments follow.
 pub use sandbox_harness_macros::test;
 
 pub use self::attribute::TestResult;
@@ -50,6 +54,7 @@ pub use self::guard::SandboxGuard;
 pub use self::policy::Policy;
 pub use self::resources::{ProfileBuilder, ProviderBuilder, ResourceHandle, WorkspaceBuilder};
 pub use self::running::Running;
+pub use self::shared::SharedSandbox;
 
 /// What the test attribute expands to. It is no part of the API.
 #[doc(hidden)]

@@ -29,6 +29,14 @@ impl Policy {
         Self(Source::Text(yaml.into()))
     }
 
+    /// The YAML, wherever it comes from.
+    pub(super) fn contents(&self) -> Result<Vec<u8>> {
+        match &self.0 {
+            Source::File(path) => std::fs::read(path).map_err(Error::io(format!("read the policy {}", path.display()))),
+            Source::Text(yaml) => Ok(yaml.clone().into()),
+        }
+    }
+
     /// A path that the CLI can read. For text it is a temporary file, which goes with the second value.
     pub(super) fn to_file(&self) -> Result<(PathBuf, Option<TempPath>)> {
         match &self.0 {

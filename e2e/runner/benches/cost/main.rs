@@ -9,6 +9,7 @@ mod masking;
 mod measure;
 mod roles;
 mod rows;
+mod sharing;
 mod whole_test;
 
 use std::process::Command;
@@ -21,13 +22,14 @@ const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 type Row = fn() -> Result<()>;
 
 /// Each row's name, the simulator's faults for it, and whether it may run against a real gateway.
-const ROWS: [(&str, Row, &str, bool); 9] = [
+const ROWS: [(&str, Row, &str, bool); 10] = [
     ("removal", rows::removal, "", true),
     ("finish", rows::finish, "pod-lingers=2s", true),
     ("waiter", rows::waiter, "", true),
     ("fixture", rows::fixture, "", true),
     ("sigkill", rows::sigkill, "", true),
     ("test", whole_test::row, "", true),
+    ("sharing", sharing::row, "", true),
     ("masking", masking::speed, "", true),
     ("ledger", rows::ledger, "", false),
     ("audit", rows::audit, "", false),
@@ -41,6 +43,8 @@ fn main() -> Result<()> {
     let wanted = |names: &[&str], name| names.is_empty() || names.contains(&name);
     match arguments.as_slice() {
         ["--role", "sampler"] => interposer::sampler(),
+        ["--role", "suite", side] => sharing::suite(side),
+        ["--role", "one-command", side] => sharing::test(side),
         ["--role", role, rest @ ..] => roles::play(role, rest),
         ["--row", name] => ROWS.iter().filter(|row| row.0 == *name).try_for_each(|row| row.1()),
         ["--inside", names @ ..] => {

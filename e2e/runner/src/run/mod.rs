@@ -135,7 +135,8 @@ impl Run {
         let heartbeat = Heartbeat::start(&inventory, &self.id)?;
         let sweeper = Sweeper::start(&inventory);
 
-        let ran = command::run(environment, &self.command, &relay, check_lane);
+        let ran =
+            relay.mark_running().and_then(|_running| command::run(environment, &self.command, &relay, check_lane));
         interrupt::shield();
         summary.listed_as_failed = relay.catch_up();
         summary.command_status = ran.as_ref().ok().copied();

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::fs::OFlags;
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+use sandbox_harness_core::cleanup::run_end::command_lock;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::settings::NOTICES_VARIABLE;
 use sandbox_harness_core::util::process::terminal;
@@ -99,6 +100,14 @@ impl Relay {
             }
         });
         Ok(Self { state, pipe })
+    }
+
+    /// Locks the file by which the tests know that the command is running. Once this is dropped, the
+    /// watchdogs of shared sandboxes remove those.
+    pub fn mark_running(&self) -> Result<(File, TempPath)> {
+        let path = command_lock(&self.pipe);
+        let file = File::create_new(&path).and_then(|file| file.lock().map(|()| file));
+        Ok((file.with_context(|| format!("could not lock {}", path.display()))?, TempPath::try_from_path(path)?))
     }
 
     /// Sends the notices and the output of `command` through here. A debugger, and a shell with no

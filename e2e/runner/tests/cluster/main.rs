@@ -23,6 +23,7 @@ mod promise;
 mod races;
 mod removal;
 mod shared_namespaces;
+mod sharing;
 mod soak;
 mod support;
 mod sweep;

@@ -71,6 +71,7 @@ mod tests {
             claims: Vec::new(),
             undos: Vec::new(),
             gateway: None,
+            share: None,
             attempts: attempts.into_iter().map(|attempt| (attempt.test.clone(), attempt)).collect(),
         }
     }

@@ -6,16 +6,17 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 
 use super::sandbox::TrackedSandbox;
+use super::share::TrackedShare;
 use super::{Attempt, explored, process_state};
 use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, Proof};
 use crate::model::faults::exploring::Report;
 use crate::model::item::{Item, Noun};
-use crate::model::names;
+use crate::model::names::{self, RunId};
 use crate::model::object::{Kind, Object};
 use crate::policy::adoption::{Adoption, was_created_since};
-use crate::store::ledger::{LedgerContents, await_unlocked};
+use crate::store::ledger::{Entry, LedgerContents, await_unlocked};
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember;
 use crate::util::tether::Sensitivity;
@@ -38,6 +39,18 @@ impl Attempt {
             self.await_name(&claim.name, workspace)?;
         }
         self.track(Claim { creating: true, ..claim })
+    }
+
+    /// Claims a shared sandbox that is about to be created. The claim goes into the ledger of `share`.
+    pub fn claim_shared(&self, share: Arc<TrackedShare>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
+        let run = process_state::run();
+        let claim = Claim::new(&run.new_name(), workspace, Proof::Generated);
+        let claim =
+            Claim { token: run.new_token(), test: share.owner(), attempt: self.id.clone(), creating: true, ..claim };
+        remember(&claim.name, Sensitivity::Name);
+        self.shared.observer.expect(&claim);
+        share.ledger.append(&Entry::Claim(claim.clone()))?;
+        self.hold(claim, Some(share))
     }
 
     /// Claims a sandbox that the test has created by other means, or with `takes_over` an older one too.
@@ -128,6 +141,9 @@ impl Attempt {
 
     /// Waits while the watchdog of a dead test may still delete a sandbox with this name.
     fn await_name(&self, name: &str, workspace: &str) -> Result<()> {
+        if RunId::of(name).is_some() {
+            self.shared.spare_shared("claim", |claim| claim.name == name)?;
+        }
         let has_name = |claim: &Claim| claim.is_open() && claim.name == name && claim.workspace == workspace;
         self.await_watchdogs(&format!("sandbox {name}"), |ledger| ledger.claims.iter().any(has_name))
     }
@@ -153,10 +169,24 @@ impl Attempt {
         remember(&claim.name, Sensitivity::Name);
         self.shared.observer.expect(&claim);
         self.shared.cleaner().save(&claim)?;
-        let mut tracked = lock(&self.tracked);
-        let (shared, is_generated) = (Arc::clone(&self.shared), claim.proof == Proof::Generated);
-        let sandbox = Arc::new(TrackedSandbox::new(shared, claim, tracked.has_fixture, explored::before_removal));
-        self.shared.tell_explorer(&Report::Claimed { sandbox: sandbox.key(), is_generated });
+        self.hold(claim, None)
+    }
+
+    /// Adds a sandbox to those that the end of the test sees to.
+    pub(super) fn hold(&self, claim: Claim, share: Option<Arc<TrackedShare>>) -> Result<Arc<TrackedSandbox>> {
+        if let Some(share) = &share {
+            let uses = Entry::Uses { attempt: self.id.clone(), ledger: share.ledger.path.clone() };
+            self.shared.process.ledger.append(&uses)?;
+        }
+        let (shared, mut tracked) = (Arc::clone(&self.shared), lock(&self.tracked));
+        let (is_generated, is_own) = (claim.proof == Proof::Generated, share.is_none());
+        let sandbox =
+            TrackedSandbox::new(shared, &self.test, claim, share, tracked.has_fixture, explored::before_removal);
+        let sandbox = Arc::new(sandbox);
+        // A fault in a shared sandbox would reach the other tests.
+        if is_own {
+            self.shared.tell_explorer(&Report::Claimed { sandbox: sandbox.key(), is_generated });
+        }
         tracked.sandboxes.push(Arc::clone(&sandbox));
         Ok(sandbox)
     }

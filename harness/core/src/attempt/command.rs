@@ -72,9 +72,15 @@ impl Request {
             let (job, _open_input) = self.spawn()?;
             return self.judge(job.wait().clone()?);
         }
-        let raw = self.look_first()?;
-        let (call, _open_input) = self.start(cancel)?;
-        self.judge(raw.end(call.finish())?)
+        let run = || {
+            let raw = self.look_first()?;
+            let (call, _open_input) = self.start(cancel)?;
+            self.judge(raw.end(call.finish())?)
+        };
+        match self.sandbox() {
+            Some(sandbox) => sandbox.during_its_test(run),
+            None => run(),
+        }
     }
 
     /// Whether this is a raw `sandbox create`, which runs on when the test stops waiting for it.
@@ -89,7 +95,9 @@ impl Request {
 
     /// Sees to it that the call reaches no successor of the sandbox, and that what it makes is followed.
     fn look_first(&self) -> Result<RawCall> {
-        self.sandbox().map_or(Ok(()), |sandbox| sandbox.check_name(Deadline::after(self.timeout)))?;
+        if let Some(sandbox) = self.sandbox() {
+            sandbox.during_its_test(|| sandbox.check_name(Deadline::after(self.timeout)))?;
+        }
         let given = self.launch.variables.iter().find(|(name, _)| name == "OPENSHELL_WORKSPACE");
         let workspace = match (given, self.sandbox()) {
             (Some((_, value)), _) => value.as_ref().map_or("default".into(), |value| value.to_string_lossy()),

@@ -23,11 +23,12 @@ const LOG_DELAY: Duration = Duration::from_millis(800);
 const MOST_DENIALS_SHOWN: usize = 5;
 
 /// What is known about one sandbox that could explain a failure.
-#[derive(Default)]
 pub struct Diagnosis(Mutex<State>);
 
 #[derive(Default)]
 struct State {
+    /// Whether the log may hold other tests' denials too.
+    is_shared: bool,
     /// When the log will have caught up with the latest command.
     log_complete: Option<Deadline>,
     /// How many commands looked as if a policy had denied them.
@@ -38,6 +39,10 @@ struct State {
 }
 
 impl Diagnosis {
+    pub(super) fn new(is_shared: bool) -> Self {
+        Self(Mutex::new(State { is_shared, ..State::default() }))
+    }
+
     /// Notes that a command in the sandbox has ended, and whether a denial may be behind its result.
     pub(crate) fn command_ended(&self, suspect: bool) {
         let mut state = lock(&self.0);
@@ -62,7 +67,7 @@ impl Diagnosis {
         }
         let looks_failed = state.suspects > 0 || state.wait_failed || (panicking && state.log_complete.is_some());
         let wants_log = cli.recorder.folder().is_some() || looks_failed;
-        let expected = if panicking { usize::MAX } else { state.suspects };
+        let expected = if panicking || state.is_shared { usize::MAX } else { state.suspects };
         let log_complete = state.log_complete;
         let log = std::thread::scope(|scope| {
             let reader = wants_log.then(|| scope.spawn(|| read_log(shared, claim, expected, log_complete)));
@@ -119,10 +124,12 @@ pub(super) fn explain<'a>(
     }
     let mut lines = Vec::new();
     for (sandbox, diagnosis) in sandboxes {
-        let clues = lock(&diagnosis.0).clues.clone().unwrap_or_default();
+        let state = lock(&diagnosis.0);
+        let clues = state.clues.clone().unwrap_or_default();
+        let caveat = if state.is_shared { " (shared, so another test may be the cause)" } else { "" };
         // An error may have the main process's exit already, indented further.
         let is_new = |clue: &String| !failure.iter().any(|text| text.contains(clue.lines().next().unwrap_or("")));
-        lines.extend(clues.into_iter().filter(is_new).map(|clue| format!("sandbox {sandbox}: {clue}")));
+        lines.extend(clues.into_iter().filter(is_new).map(|clue| format!("sandbox {sandbox}{caveat}: {clue}")));
     }
     if lines.is_empty() {
         return failure;

@@ -8,11 +8,12 @@ use std::sync::{Mutex, OnceLock};
 use crate::store::run_folder::note_exit;
 use crate::util::threads::lock;
 use crate::util::{announce, tether};
+use crate::{Error, Result};
 
 /// The status of a failed libtest binary.
 const FAILED: c_int = 101;
 
-static STATE: Mutex<State> = Mutex::new(State { evidence: Vec::new(), leaks: Vec::new() });
+static STATE: Mutex<State> = Mutex::new(State { evidence: Vec::new(), removals: Vec::new(), leaks: Vec::new() });
 
 /// The id of the process that has set the hook. A child that it forks inherits the hook too.
 static OWNER: OnceLock<u32> = OnceLock::new();
@@ -20,6 +21,7 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 struct State {
     /// The folder of each attempt.
     evidence: Vec<PathBuf>,
+    removals: Vec<Box<dyn FnOnce() -> Result<()> + Send>>,
     leaks: Vec<String>,
 }
 
@@ -50,6 +52,11 @@ pub(super) fn note_leak(leak: String) {
     lock(&STATE).leaks.push(leak);
 }
 
+/// Runs `removal` once the tests have ended. Its error fails the process.
+pub(super) fn defer(removal: impl FnOnce() -> Result<()> + Send + 'static) {
+    lock(&STATE).removals.push(Box::new(removal));
+}
+
 #[cfg(target_env = "gnu")]
 fn set_hook() {
     extern "C" fn hook(status: c_int, _: *mut c_void) {
@@ -67,14 +74,24 @@ fn set_hook() {
     c::atexit(hook);
 }
 
+/// Each gets a thread, because this one has lost its thread-local values by now.
+fn run_removals() -> Vec<Error> {
+    let removals = std::mem::take(&mut lock(&STATE).removals);
+    let threads = Vec::from_iter(removals.into_iter().map(std::thread::spawn));
+    threads.into_iter().filter_map(|thread| thread.join().ok()?.err()).collect()
+}
+
 fn at_exit(status: Option<c_int>) {
     if OWNER.get() != Some(&std::process::id()) {
         return;
     }
+    // Any other status means that a test has called `exit`, and its watchdog has evidence to save first.
+    let leaks = if matches!(status, None | Some(0 | FAILED)) { run_removals() } else { Vec::new() };
+    leaks.iter().for_each(|leak| announce(format_args!("error: {leak}")));
     let state = lock(&STATE);
     state.evidence.iter().for_each(|folder| note_exit(folder, status));
     let problems = [state.leaks.clone(), tether::unreported_losses()].concat();
-    if !problems.is_empty() && status.is_none_or(|status| status == 0) {
+    if !(problems.is_empty() && leaks.is_empty()) && status.is_none_or(|status| status == 0) {
         problems.iter().for_each(|problem| announce(format_args!("error: {problem}")));
         c::_exit(FAILED);
     }

@@ -21,7 +21,9 @@ pub mod probe;
 pub mod process_state;
 mod raw_call;
 pub mod sandbox;
+pub mod share;
 pub mod shared;
+pub mod sharing;
 pub mod startup;
 pub mod undo;
 
@@ -168,6 +170,7 @@ impl Attempt {
 
         let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
         let [failures, more_leaks] = self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed);
+        sandboxes.iter().for_each(|sandbox| sandbox.cleanups_ended());
         leaks.extend(more_leaks.into_iter().chain(self.audit(&claims)));
         leaks.iter().for_each(|leak| self.shared.note_leak(&self.id, leak));
 

@@ -60,15 +60,23 @@ impl ProcessState {
     pub(super) fn prepare_to_own(&self) -> Result<()> {
         self.ledger.restore_if_deleted()?;
         self.watchdog.ensure(&self.ledger)?;
-        // An endpoint may hold a password, which must not reach the disk.
-        if let Some(gateway) = self.backends.settings.gateway.get()
-            && !gateway.endpoint.iter().any(|url| url.contains('@'))
-            && self.gateway_is_recorded.get().is_none()
-        {
-            self.ledger.append(&Entry::Gateway(gateway.clone()))?;
+        if let Some(gateway) = self.gateway_entry().filter(|_| self.gateway_is_recorded.get().is_none()) {
+            self.ledger.append(&gateway)?;
             self.gateway_is_recorded.get_or_init(|| ());
         }
         Ok(())
+    }
+
+    /// The same for the `ledger` of a shared sandbox, which gets a watchdog of its own.
+    pub(super) fn watch_over(&self, ledger: &Ledger) -> Result<()> {
+        self.watchdog.start_another(ledger)?;
+        self.gateway_entry().map_or(Ok(()), |gateway| ledger.append(&gateway))
+    }
+
+    /// An endpoint may hold a password, which must not reach the disk.
+    fn gateway_entry(&self) -> Option<Entry> {
+        let gateway = self.backends.settings.gateway.get()?;
+        (!gateway.endpoint.iter().any(|url| url.contains('@'))).then(|| Entry::Gateway(gateway.clone()))
     }
 }
 

@@ -1,15 +1,18 @@
 //! Following what a test's own CLI calls do to providers, profiles and workspaces.
 //!
 //! A deferred delete has only a name. Looking before and after each call that concerns that name
-//! tells the test's own thing from one that somebody else makes earlier or later.
+//! tells the test's own thing from one that somebody else makes earlier or later. A call that would
+//! stop or delete a shared sandbox is refused.
 
 use std::sync::{Arc, Mutex};
 
+use super::process_state::run;
 use super::shared::Shared;
 use crate::clients::cli::Reply;
-use crate::model::claim::State;
+use crate::model::claim::{Claim, State};
 use crate::model::command_line::CommandLine;
 use crate::model::item::{Item, Noun};
+use crate::model::names::RunId;
 use crate::model::undo::Undo;
 use crate::util::deadline::Deadline;
 use crate::util::threads::lock;
@@ -32,11 +35,18 @@ impl RawCall {
     pub(super) fn begin(shared: &Arc<Shared>, arguments: &[String], workspace: &str) -> Result<Self> {
         let mut call = Self { shared: Arc::clone(shared), concerned: Vec::new(), unguarded: None };
         let line = CommandLine::parse(arguments);
-        let Some((noun, verb, _)) = line.subject().filter(|_| !line.names_a_gateway()) else { return Ok(call) };
+        let Some((noun, verb, operands)) = line.subject().filter(|_| !line.names_a_gateway()) else { return Ok(call) };
+        let workspace = line.workspace.unwrap_or(workspace);
+        if noun == Noun::Sandbox && matches!(verb, "stop" | "delete") {
+            // With no name, the CLI takes every sandbox, or the one that was used last.
+            let may_be_taken = |claim: &Claim| operands.is_empty() && RunId::of(&claim.name).as_ref() == Some(run());
+            shared.spare_shared(verb, |claim| {
+                claim.workspace == workspace && (line.mentions(&claim.name) || may_be_taken(claim))
+            })?;
+        }
         if noun == Noun::Sandbox || READS.contains(&verb) {
             return Ok(call);
         }
-        let workspace = line.workspace.unwrap_or(workspace);
         let holder = |name| if noun == Noun::Workspace { name } else { workspace };
         call.unguarded = line.created_name().map(|name| Item::named(noun, holder(name), name));
 

@@ -1,12 +1,15 @@
 //! One sandbox of a running test, from its claim to its removal. A guard is a handle to this.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use super::attachment::Attachment;
 use super::background::Job;
 use super::diagnosis::Diagnosis;
+use super::share::TrackedShare;
 use super::shared::Shared;
+use crate::cleanup::cleaner::Cleaner;
 use crate::model::claim::{Claim, Proof, State, until};
 use crate::model::error::Complaint;
 use crate::model::faults::protocol::SandboxKey;
@@ -27,6 +30,12 @@ pub struct TrackedSandbox {
     pub background: Cancel,
     pub attachment: Attachment,
     pub diagnosis: Diagnosis,
+    /// The test that has the guard.
+    test: String,
+    /// Set for a shared sandbox, whose claim is in a ledger of its own.
+    share: Option<Arc<TrackedShare>>,
+    /// Whether the end of that test has taken the sandbox from its guard.
+    is_outlived: AtomicBool,
     /// Whether a fixture will collect this sandbox's failure when the test ends.
     has_fixture: bool,
     /// Runs before each try at removal.
@@ -44,14 +53,24 @@ struct Inner {
 }
 
 impl TrackedSandbox {
-    pub(super) fn new(shared: Arc<Shared>, claim: Claim, has_fixture: bool, before_removal: fn(&Arc<Self>)) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        test: &str,
+        claim: Claim,
+        share: Option<Arc<TrackedShare>>,
+        has_fixture: bool,
+        before_removal: fn(&Arc<Self>),
+    ) -> Self {
         Self {
             shared,
             name: claim.name.clone(),
             workspace: claim.workspace.clone(),
             background: Cancel::default(),
             attachment: Attachment::default(),
-            diagnosis: Diagnosis::default(),
+            diagnosis: Diagnosis::new(share.is_some()),
+            test: test.into(),
+            share,
+            is_outlived: AtomicBool::new(false),
             has_fixture,
             before_removal,
             inner: Mutex::new(Inner { claim, released: false, failure: None }),
@@ -60,6 +79,33 @@ impl TrackedSandbox {
 
     pub fn claim(&self) -> Claim {
         lock(&self.inner).claim.clone()
+    }
+
+    /// Whether it is a shared sandbox that has been set up. The run then owns it, and the test does not.
+    fn is_borrowed(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.is_ready())
+    }
+
+    fn cleaner(&self) -> Cleaner<'_> {
+        let own = self.shared.cleaner();
+        Cleaner { ledger: self.share.as_ref().map(|share| &share.ledger).or(own.ledger), ..own }
+    }
+
+    /// Runs `step`, unless the guard has outlived its test. If that happens meanwhile, the error says so too.
+    pub fn during_its_test<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        let check = || {
+            if !self.is_outlived.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+            let fate = if self.is_borrowed() { "was lent to" } else { "went with" };
+            Err(Error::Invalid(format!(
+                "sandbox {} {fate} test {}, and its guard was used after that test had ended\n  \
+                 for one sandbox in several tests, call `fixture.sandbox().shared(key)` in each",
+                self.name, self.test
+            )))
+        };
+        check()?;
+        step().or_else(|error| check().and(Err(error)))
     }
 
     pub(crate) fn key(&self) -> SandboxKey {
@@ -135,7 +181,7 @@ impl TrackedSandbox {
         if !claim.is_gone() {
             change(claim);
         }
-        if *claim == before { Ok(()) } else { self.shared.cleaner().save(claim) }
+        if *claim == before || self.is_borrowed() { Ok(()) } else { self.cleaner().save(claim) }
     }
 
     /// Finds the Sandbox resource that has the gateway's `id`, and notes both in the claim.
@@ -211,18 +257,29 @@ impl TrackedSandbox {
     /// Removes the sandbox if its guard has not, and returns whichever of them failed.
     pub(super) fn test_ended(self: &Arc<Self>, passed: bool) -> Result<()> {
         let mut inner = self.lock_for_removal();
+        self.is_outlived.store(inner.claim.is_open() && !self.is_borrowed(), Ordering::Relaxed);
         inner.failure.take().map_or_else(|| self.release(&mut inner, passed, !passed), Err)
+    }
+
+    /// A shared sandbox is still there for the test's deferred cleanups, so its guard lasts until now.
+    pub(super) fn cleanups_ended(&self) {
+        self.is_outlived.fetch_or(self.is_borrowed(), Ordering::Relaxed);
     }
 
     /// `passed` and `failed` say what is known of the test's outcome.
     fn release(&self, inner: &mut Inner, passed: bool, failed: bool) -> Result<()> {
-        if !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
+        let stays = self.is_borrowed();
+        if stays && !failed || !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
             return Ok(());
         }
         self.shared.lane.lift_for_removal(self.key());
         if failed && self.shared.settings().keep_failed && inner.claim.state == State::Open {
             self.preserve(&inner.claim);
             self.keep_claim(&mut inner.claim, Some(self.shared.cleaner().expiry()));
+            return Ok(());
+        }
+        if stays {
+            self.preserve(&inner.claim);
             return Ok(());
         }
         self.remove(&mut inner.claim, passed)
@@ -234,7 +291,7 @@ impl TrackedSandbox {
 
     fn keep_claim(&self, claim: &mut Claim, expires: Option<SystemTime>) {
         if claim.is_open() {
-            self.shared.cleaner().keep(claim, expires);
+            self.cleaner().keep(claim, expires);
             let remove = Item::named(Noun::Sandbox, &claim.workspace, &claim.name).command_line("delete");
             warn(format_args!(
                 "kept sandbox {} (test {}){}\n  remove: {remove}",
@@ -246,7 +303,7 @@ impl TrackedSandbox {
     }
 
     fn remove(&self, claim: &mut Claim, passed: bool) -> Result<()> {
-        let (cleaner, settings) = (self.shared.cleaner(), self.shared.settings());
+        let (cleaner, settings) = (self.cleaner(), self.shared.settings());
         let deadline = Deadline::after(settings.delete_timeout);
         self.shared.observer.place(claim);
         if !passed {

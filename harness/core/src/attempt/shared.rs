@@ -11,12 +11,14 @@ use crate::cleanup::backends::Backends;
 use crate::cleanup::cleaner::Cleaner;
 use crate::clients::kubernetes::Cluster;
 use crate::clients::settings::Settings;
+use crate::model::claim::Claim;
 use crate::model::faults::exploring::{Instruction, Report};
 use crate::model::faults::protocol::Order;
 use crate::model::item::Item;
+use crate::model::share::Share;
 use crate::model::undo::Undo;
 use crate::policy::warrant::Source;
-use crate::store::ledger::Entry;
+use crate::store::ledger::{Entry, LedgerContents};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::redact::redact;
@@ -111,6 +113,25 @@ impl Shared {
         let why = redact(&leak.to_string());
         self.process.ledger.append(&Entry::Leaked { attempt: attempt.into(), why: why.clone() }).unwrap_or_else(warn);
         exit::note_leak(why);
+    }
+
+    /// The ledgers of shared sandboxes, of any run.
+    pub(super) fn shares(&self) -> Result<impl Iterator<Item = (Share, LedgerContents)>> {
+        let ledgers = self.backends().ledgers.read_open(Some(&self.process.ledger.path))?;
+        Ok(ledgers.into_iter().filter_map(|ledger| Some((ledger.share.clone()?, ledger))))
+    }
+
+    /// Fails if a shared sandbox that still serves its run `is_meant`. `deed` completes "a test cannot".
+    pub(super) fn spare_shared(&self, deed: &str, is_meant: impl Fn(&Claim) -> bool) -> Result<()> {
+        for (Share { key, .. }, ledger) in self.shares()?.filter(|(share, _)| !share.until.has_come()) {
+            if let Some(Claim { name, .. }) = ledger.claims.iter().find(|claim| !claim.is_gone() && is_meant(claim)) {
+                return Err(Error::Invalid(format!(
+                    "sandbox {name} is shared as {key:?} until run {} ends, so a test cannot {deed} it",
+                    ledger.run
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn cleaner(&self) -> Cleaner<'_> {

@@ -9,6 +9,7 @@ pub mod dependents;
 pub mod eviction;
 pub mod recovery;
 mod removal;
+pub mod run_end;
 pub mod runs;
 pub mod sandbox_log;
 pub mod snapshot;

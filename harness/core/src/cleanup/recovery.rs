@@ -2,6 +2,7 @@
 //! does it again for whatever is still open.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,11 @@ use crate::clients::cli::Cli;
 use crate::clients::gateway::PinnedGateway;
 use crate::clients::settings::Settings;
 use crate::model::claim::{Claim, State};
+use crate::model::share::Share;
 use crate::model::timeline::{Outcome, What};
 use crate::policy::removal::{RecoveryStep, recovery_step};
 use crate::policy::warrant::Source;
-use crate::store::ledger::{Entry, Ledger, LedgerContents};
+use crate::store::ledger::{AttemptRecord, Entry, Ledger, LedgerContents};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -31,14 +33,21 @@ pub(super) const SECOND_TRY: Duration = Duration::from_secs(10);
 pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
     let Some(mut contents) = ledger.contents()? else { return Ok(()) };
     let settings = &backends.settings;
-    let recorders = end_attempts(&mut contents, ledger);
+    // This comes first, because a shared sandbox stays only for attempts that have not ended.
+    for attempt in contents.attempts.values().filter(|attempt| !attempt.ended) {
+        parallel(&attempt.uses, |share| preserve_shared(backends, attempt, share).unwrap_or_else(warn));
+    }
+    let mut recorders = end_attempts(&mut contents, ledger);
+    // The end of the run is no part of the test that made a shared sandbox, unless the removal has failed.
+    if contents.share.as_ref().is_some_and(Share::is_decided) && contents.first_leak().is_none() {
+        recorders.clear();
+    }
     if !contents.has_open_entries() {
         backends.ledgers.close(&contents);
         return Ok(());
     }
 
-    let gateway = contents.gateway.clone().map_or_else(|| settings.gateway.clone(), PinnedGateway::to);
-    let client = Cli::new(&Settings { gateway, ..settings.clone() })?;
+    let client = client_for(&contents, settings)?;
     let cli_of = |attempt: &str| RecordingCli {
         client: client.clone(),
         recorder: recorders.get(attempt).cloned().unwrap_or_default(),
@@ -65,6 +74,32 @@ pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
     Ok(())
 }
 
+/// The CLI, set to the gateway that the ledger's process used.
+fn client_for(contents: &LedgerContents, settings: &Settings) -> Result<Cli> {
+    let gateway = contents.gateway.clone().map_or_else(|| settings.gateway.clone(), PinnedGateway::to);
+    Cli::new(&Settings { gateway, ..settings.clone() })
+}
+
+/// Saves the shared sandbox whose ledger is at `path` as evidence of a killed `attempt`, and keeps it if
+/// the settings say so.
+fn preserve_shared(backends: &Backends, attempt: &AttemptRecord, path: &Path) -> Result<()> {
+    let contents = LedgerContents::read(path)?;
+    let Some(mut contents) = contents.filter(|contents| contents.share.as_ref().is_some_and(Share::is_decided)) else {
+        return Ok(());
+    };
+    let recorder = Arc::new(attempt.evidence.as_deref().map(Recorder::resume).unwrap_or_default());
+    let cli = RecordingCli { client: client_for(&contents, &backends.settings)?, recorder };
+    let ledger = Ledger::resume(&backends.ledgers, path)?;
+    let cleaner = Cleaner { backends, cli: &cli, ledger: Some(&ledger), run: &contents.run, source: Source::Run };
+    for claim in contents.claims.iter_mut().filter(|claim| !claim.is_gone()) {
+        sandbox_log::preserve_with_log(&cleaner, claim);
+        if backends.settings.keep_failed {
+            cleaner.keep(claim, Some(cleaner.expiry()));
+        }
+    }
+    Ok(())
+}
+
 /// Marks each unfinished attempt as killed. Returns, by attempt, the recorders of those that need one.
 pub(super) fn end_attempts(contents: &mut LedgerContents, ledger: &Ledger) -> HashMap<String, Arc<Recorder>> {
     let mut recorders = HashMap::new();
@@ -87,7 +122,7 @@ pub(super) fn end_attempts(contents: &mut LedgerContents, ledger: &Ledger) -> Ha
 fn recover_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim, step: RecoveryStep) {
     let settings = &cleaner.backends.settings;
     let deadline = Deadline::after(settings.delete_timeout);
-    if matches!(step, RecoveryStep::Remove | RecoveryStep::Keep) {
+    if !matches!(step, RecoveryStep::Leave) {
         sandbox_log::preserve_with_log(cleaner, claim);
     }
     match step {

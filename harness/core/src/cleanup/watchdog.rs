@@ -4,6 +4,8 @@
 //! It has a process group of its own and none of the test's output pipes. Its stdin is a socket to
 //! the test, and its stdout is the open ledger, which therefore stays locked until the work is done.
 //! It reads the settings when it starts, so that files which go missing later do not stop it.
+//!
+//! The watchdog of a shared sandbox goes on to wait for the end of the run.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -25,7 +27,8 @@ use super::backends::Backends;
 use super::recovery::recover;
 use crate::clients::environment::Environment;
 use crate::clients::settings::{Overrides, Settings};
-use crate::store::ledger::Ledger;
+use crate::model::share::Share;
+use crate::store::ledger::{Ledger, await_unlocked};
 use crate::util::deadline::Deadline;
 use crate::util::redact::take_notice;
 use crate::util::tether::{self, Message};
@@ -77,6 +80,11 @@ impl Watchdog {
         let started = process.take().map_or_else(|| self.spawn(ledger), Ok).and_then(Started::await_ready);
         *process = Some(started.map_err(Error::io("start the watchdog"))?);
         Ok(())
+    }
+
+    /// Starts a further watchdog, for another `ledger`, and returns once that is ready.
+    pub(crate) fn start_another(&self, ledger: &Ledger) -> Result<()> {
+        self.spawn(ledger).and_then(Started::await_ready).map(drop).map_err(Error::io("start the watchdog"))
     }
 
     fn spawn(&self, ledger: &Ledger) -> io::Result<Started> {
@@ -140,6 +148,10 @@ fn serve(ledger: &Path) -> io::Result<()> {
     let _ = writeln!(socket, "{READY}");
 
     await_end_of(test, socket);
+    if let Some(share) = ledger.contents().ok().flatten().and_then(|contents| contents.share).filter(Share::is_decided)
+    {
+        await_end_of_run(&backends, &ledger, &share);
+    }
     let _ = ledger.restore_if_deleted();
     backends.report_to_run();
     clean_up(backends, Arc::clone(&ledger));
@@ -168,6 +180,23 @@ fn await_end_of(test: Option<Pid>, socket: UnixStream) {
     let mut is_orphan = false;
     while closed.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) && !is_orphan {
         is_orphan = getppid() != test;
+    }
+}
+
+/// The run sets no limit here, as the test sets none above.
+fn await_end_of_run(backends: &Backends, ledger: &Ledger, share: &Share) {
+    // The test's own watchdog ends its calls. By the end of the run, their ids may have been reused.
+    tether::running_calls().into_iter().for_each(|group| tether::publish(Message::Ended { group: group.as_raw_pid() }));
+    while !share.until.has_come() {
+        let _ = ledger.restore_if_deleted();
+        thread::sleep(CHECK_INTERVAL);
+    }
+    // The watchdog of a test that was killed needs the sandbox for its evidence.
+    let deadline = Deadline::after(backends.settings.step_timeout() * 2);
+    for other in backends.ledgers.read_open(Some(&ledger.path)).unwrap_or_default() {
+        if other.attempts.values().any(|attempt| !attempt.ended && attempt.uses.contains(&ledger.path)) {
+            await_unlocked(&other.path, deadline);
+        }
     }
 }
 

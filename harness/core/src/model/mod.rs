@@ -13,6 +13,7 @@ pub mod look;
 pub mod names;
 pub mod object;
 pub mod record;
+pub mod share;
 pub mod timeline;
 pub mod undo;
 pub mod upstream;

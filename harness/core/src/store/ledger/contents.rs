@@ -13,6 +13,7 @@ use super::{Entry, FORMAT};
 use crate::clients::gateway::Gateway;
 use crate::model::claim::{Claim, State};
 use crate::model::names::RunId;
+use crate::model::share::Share;
 use crate::model::undo::Undo;
 use crate::{Error, Result};
 
@@ -30,6 +31,8 @@ pub struct LedgerContents {
     /// The latest state of each undo, oldest first.
     pub undos: Vec<Undo>,
     pub(crate) gateway: Option<Gateway>,
+    /// Set if this is the ledger of a shared sandbox.
+    pub(crate) share: Option<Share>,
     /// By attempt id.
     pub attempts: BTreeMap<String, AttemptRecord>,
     pub(crate) process: Option<Pid>,
@@ -47,6 +50,8 @@ pub struct AttemptRecord {
     pub evidence: Option<PathBuf>,
     /// By namespace, the UIDs of the Sandboxes that were there when the attempt began.
     pub(crate) baselines: BTreeMap<String, HashSet<String>>,
+    /// The ledgers of the shared sandboxes that it uses.
+    pub(crate) uses: HashSet<PathBuf>,
     pub(crate) ended: bool,
     pub(crate) leak: Option<String>,
     /// The UIDs of the unclaimed Sandboxes that its audit found.
@@ -78,6 +83,7 @@ impl LedgerContents {
         let (mut claims, mut attempts) = (BTreeMap::new(), BTreeMap::<String, AttemptRecord>::new());
         // By token: the number of the undo's first line, and its latest state.
         let (mut undos, mut gateway, mut retried_by) = (BTreeMap::<String, (usize, Undo)>::new(), None, None);
+        let mut share = None;
         for (number, entry) in lines.filter_map(|line| serde_json::from_slice(line).ok()).enumerate() {
             match entry {
                 Entry::Opened { .. } => {}
@@ -93,6 +99,8 @@ impl LedgerContents {
                     attempts.entry(attempt).or_default().baselines.insert(namespace, uids.into_iter().collect());
                 }
                 Entry::Claim(claim) => drop(claims.insert(claim.token.clone(), claim)),
+                Entry::Share(latest) => share = Some(latest),
+                Entry::Uses { attempt, ledger } => drop(attempts.entry(attempt).or_default().uses.insert(ledger)),
                 Entry::Ended { attempt } => attempts.entry(attempt).or_default().ended = true,
                 Entry::Leaked { attempt, why } => attempts.entry(attempt).or_default().leak = Some(why),
                 Entry::Retried { by } => retried_by = Some(by),
@@ -109,6 +117,7 @@ impl LedgerContents {
             claims: claims.into_values().collect(),
             undos,
             gateway,
+            share,
             attempts,
             process,
             is_orphaned,

@@ -138,10 +138,10 @@ impl LedgerFolder {
 
     /// Runs `job` while no other test on this machine runs one, so that it can read the ledgers and
     /// add to its own in one step.
-    pub(crate) fn one_at_a_time(&self, deadline: Deadline, job: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn one_at_a_time<T>(&self, deadline: Deadline, job: impl FnOnce() -> Result<T>) -> Result<T> {
         let lock = File::create(self.path.join("lock")).map_err(self.failed())?;
         if !deadline.ticks().any(|()| lock.try_lock().is_ok()) {
-            return Err(deadline.missed("another test to store its deferred command").into());
+            return Err(deadline.missed("another test to store its deferred command or shared sandbox").into());
         }
         let result = job();
         // Closing the file would not end the lock if the test has forked meanwhile.
@@ -194,7 +194,7 @@ fn belongs_to(ledger: &Path, run: &RunId) -> bool {
     ledger.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&format!("{run}-")))
 }
 
-fn is_locked(path: &Path) -> bool {
+pub(crate) fn is_locked(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 

@@ -1,5 +1,5 @@
 //! A ledger is one append-only file for each test process. It lists what the process owns, and is
-//! the only state that tests share.
+//! the only state that tests share. A shared sandbox has a ledger of its own.
 //!
 //! The file is locked for as long as that process or its watchdog lives. Both keep it open, so they
 //! can still read it after something has deleted it, and they then put it back.
@@ -19,11 +19,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::contents::AttemptRecord;
 pub use self::contents::LedgerContents;
 pub use self::folder::LedgerFolder;
-pub(crate) use self::folder::await_unlocked;
+pub(crate) use self::folder::{await_unlocked, is_locked};
 use crate::clients::gateway::Gateway;
 use crate::model::claim::Claim;
 use crate::model::names::{self, RunId};
 use crate::model::object::Object;
+use crate::model::share::Share;
 use crate::model::undo::Undo;
 use crate::util::threads::lock;
 use crate::{Error, Result};
@@ -58,6 +59,13 @@ pub(crate) enum Entry {
     Claim(Claim),
     /// Replaces any earlier line with the same token.
     Undo(Undo),
+    /// Makes this the ledger of one shared sandbox. Replaces any earlier such line.
+    Share(Share),
+    /// The test uses the shared sandbox whose ledger is at this path.
+    Uses {
+        attempt: String,
+        ledger: PathBuf,
+    },
     Ended {
         attempt: String,
     },

@@ -1,5 +1,6 @@
 //! A child process that is killed at its deadline.
 
+pub(crate) mod ancestors;
 mod output;
 pub mod terminal;
 
