@@ -96,8 +96,7 @@ impl Reader {
     }
 
     fn whole(&self, object: &Object) -> Option<Value> {
-        let named = self.list(object.kind, &Select::beside(object).named(&object.name));
-        named.into_iter().find(|found| found["metadata"]["uid"] == object.uid)
+        self.cluster.read_whole(object).unwrap_or_default()
     }
 
     fn owned_by(&self, owner: &Object, kind: Kind) -> Vec<Object> {
