@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod connect;
 pub mod install;
+mod labels;
 mod mutual_tls;
 pub mod openshift;
 mod rendered;

@@ -13,8 +13,8 @@ use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
+use super::labels::release_labels;
 use crate::lane::LaneHandle;
-use crate::lane::RELEASE;
 use crate::lane::state::layout::Layout;
 
 /// The keys of the Secret, which are also the names of the CLI's files.
@@ -40,9 +40,7 @@ pub fn store(lane: &LaneHandle, secret: &str, folder: &str) -> Result<()> {
 pub fn share_with_sandboxes(lane: &LaneHandle, secret: &str, layout: &Layout) -> Result<()> {
     let (cluster, namespace) = (lane.cluster()?, &layout.sandbox_namespace);
     let original = read(&cluster, &layout.namespace, secret)?;
-    let mut labels = lane.warrant()?.labels();
-    labels["app.kubernetes.io/instance"] = RELEASE.into();
-    let metadata = json!({ "name": secret, "namespace": namespace, "labels": labels });
+    let metadata = json!({ "name": secret, "namespace": namespace, "labels": release_labels(lane)? });
     match cluster
         .create(Kind::SECRET, json!({ "metadata": metadata, "type": original["type"], "data": original["data"] }))
     {

@@ -8,6 +8,7 @@ use sandbox_harness_core::model::upstream::chart::PROFILES;
 use serde_json::json;
 
 use super::chart::Chart;
+use super::labels::release_labels;
 use crate::lane::state::layout::Layout;
 use crate::lane::{LaneHandle, RELEASE};
 use crate::sys::ui;
@@ -26,8 +27,7 @@ pub fn export(environment: &mut Environment, chart: &Chart, layout: &Layout) {
 /// already is used as it is. The lane's own goes with the release.
 pub fn create_pull_secret(lane: &LaneHandle, layout: &Layout) -> Result<()> {
     let Some(name) = lane.environment.text(PULL_SECRET) else { return Ok(()) };
-    let mut labels = lane.warrant()?.labels();
-    labels["app.kubernetes.io/instance"] = RELEASE.into();
+    let mut labels = release_labels(lane)?;
     labels["openshell.ai/sandbox-attachable"] = "true".into();
     let config =
         json!({ "auths": { "registry.example.test": { "username": "e2e-user", "password": "e2e-password" } } });
