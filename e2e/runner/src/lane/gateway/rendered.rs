@@ -2,7 +2,7 @@
 //! whichever values asked for it.
 
 use anyhow::{Context, Result};
-use sandbox_harness_core::model::upstream::chart::{Keys, NETWORK_POLICIES, config};
+use sandbox_harness_core::model::upstream::chart::{Keys, NETWORK_POLICIES, config, first};
 use sandbox_harness_core::util::process::quote_under;
 use serde_json::Value;
 
@@ -54,7 +54,7 @@ impl Rendered {
 
     /// The Secret with the client certificate, or `None` if the values ask for plaintext.
     pub fn client_secret(&self) -> Option<String> {
-        let is_plaintext = first(&self.config, config::DISABLE_TLS) == Some(&Value::Bool(true));
+        let is_plaintext = first(&self.config, config::DISABLE_TLS).is_some_and(|(_, value)| value == true);
         (!is_plaintext).then(|| self.text(config::CLIENT_SECRET).unwrap_or(format!("{RELEASE}-client-tls")))
     }
 
@@ -66,18 +66,14 @@ impl Rendered {
     /// only an id of this run's tells a managed namespace from one of another gateway.
     pub fn needs_own_gateway_id(&self) -> bool {
         let values = [&self.dry_run["config"], &self.dry_run["chart"]["values"]];
-        values.into_iter().find_map(|values| first(values, NETWORK_POLICIES)) == Some(&Value::Bool(false))
+        values.into_iter().find_map(|values| first(values, NETWORK_POLICIES)).is_some_and(|(_, value)| value == false)
             && self.text(config::WORKSPACE_MODE).is_some_and(|mode| mode == "managed")
             && self.text(config::GATEWAY_ID).is_some_and(|id| id == RELEASE)
     }
 
     fn text(&self, keys: Keys) -> Option<String> {
-        first(&self.config, keys)?.as_str().filter(|text| !text.is_empty()).map(String::from)
+        first(&self.config, keys)?.1.as_str().filter(|text| !text.is_empty()).map(String::from)
     }
-}
-
-fn first(tree: &Value, keys: Keys) -> Option<&Value> {
-    keys.iter().find_map(|key| tree.pointer(key))
 }
 
 #[cfg(test)]

@@ -81,7 +81,7 @@ impl ChartValues {
     }
 
     fn key(&self, keys: Keys) -> Option<&'static str> {
-        keys.iter().copied().find(|key| self.0.pointer(key).is_some())
+        keys::first(&self.0, keys).map(|(key, _)| key)
     }
 
     /// Sets a value if the chart takes it.

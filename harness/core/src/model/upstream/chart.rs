@@ -2,8 +2,15 @@
 //!
 //! Keys are JSON pointers, newest first. A lane uses the first of each list that its chart has.
 
+use serde_json::Value;
+
 /// The spellings of one setting.
 pub type Keys = &'static [&'static str];
+
+/// The first of `keys` that `tree` has, with its value.
+pub fn first(tree: &Value, keys: Keys) -> Option<(&'static str, &Value)> {
+    keys.iter().find_map(|key| Some((*key, tree.pointer(key)?)))
+}
 
 /// Where releases are published, each from that version on.
 pub const HOMES: [Home; 2] = [
