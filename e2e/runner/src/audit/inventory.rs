@@ -164,7 +164,8 @@ impl Inventory {
         }
 
         let mut not_permitted = Unchecked::default();
-        let others = if unchecked.is_empty() { self.others(&workspaces, &mut not_permitted) } else { Ok(Vec::new()) };
+        let others =
+            if unchecked.is_empty() { self.others(&workspaces, true, &mut not_permitted) } else { Ok(Vec::new()) };
         let others = others.inspect_err(|error| unchecked.add("providers and workspaces", error)).unwrap_or_default();
 
         // A claim is written before its sandbox exists, so the claims are read after the sandboxes.
@@ -199,9 +200,14 @@ impl Inventory {
         Ok(Listing { sandboxes: sandboxes.collect(), others: others.collect(), unchecked, not_permitted })
     }
 
-    /// The providers and the generated profiles, and then the workspaces. A user who may not list all
-    /// providers gets those in `known` and in the workspaces that they may list.
-    pub(super) fn others(&self, known: &BTreeSet<String>, not_permitted: &mut Unchecked) -> Result<Vec<Item>> {
+    /// The providers, the generated profiles if wanted, and then the workspaces. A user who may not list
+    /// all providers gets those in `known` and in the workspaces that they may list.
+    pub(super) fn others(
+        &self,
+        known: &BTreeSet<String>,
+        with_profiles: bool,
+        not_permitted: &mut Unchecked,
+    ) -> Result<Vec<Item>> {
         let cli = self.cli.clone()?.by(Deadline::after(self.settings().delete_timeout));
         let lists: [(_, &[&str]); 2] = [(Noun::Provider, &["--all-workspaces"]), (Noun::Workspace, &[])];
         let mut lists = parallel(lists, |(noun, flags)| items::list(noun, flags, |arguments| cli.call(arguments)));
@@ -219,7 +225,10 @@ impl Inventory {
             let is_tested_in = known.contains(name) || RunId::of(name).is_some();
             [
                 ("some providers", everywhere.is_none().then(|| items::list(Noun::Provider, &[], call))),
-                ("some provider profiles", is_tested_in.then(|| items::generated_profiles(name, call))),
+                (
+                    "some provider profiles",
+                    (with_profiles && is_tested_in).then(|| items::generated_profiles(name, call)),
+                ),
             ]
         });
         let mut found = everywhere.unwrap_or_default();

@@ -55,7 +55,7 @@ impl<'a> FinalAudit<'a> {
     pub fn begin(inventory: &'a Inventory, run: &RunId) -> Result<Self> {
         let workspaces = [inventory.settings().workspace.clone()].into();
         let (records, others) = std::thread::scope(|scope| {
-            let others = scope.spawn(|| inventory.others(&workspaces, &mut Unchecked::default()).ok());
+            let others = scope.spawn(|| inventory.others(&workspaces, false, &mut Unchecked::default()).ok());
             (inventory.records(&workspaces), others.join().ok().flatten())
         });
         Ok(Self {
