@@ -108,7 +108,8 @@ fn selector(labels: &[(&str, &str)]) -> Result<String> {
 }
 
 fn parse<T: DeserializeOwned>(reply: &Reply) -> Result<T> {
-    serde_json::from_str(reply.clone().checked()?.stdout()).map_err(|cause| not_understood(reply, cause))
+    reply.check()?;
+    serde_json::from_str(reply.output.stdout()).map_err(|cause| not_understood(reply, cause))
 }
 
 /// A release that prints something else must never read as one with nothing to list.

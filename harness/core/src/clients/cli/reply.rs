@@ -19,12 +19,17 @@ pub struct Reply {
 impl Reply {
     /// The output if the exit status is 0, and otherwise an error.
     pub fn checked(self) -> Result<Output> {
+        self.check().map(|()| self.output)
+    }
+
+    /// Fails unless the exit status is 0.
+    pub(crate) fn check(&self) -> Result<()> {
         if self.output.success() {
-            return Ok(self.output);
+            return Ok(());
         }
         let message = quote(&self.complaint().unwrap_or_else(|| self.output.text()));
         let complaint = self.kind_of_complaint();
-        Err(Error::Command { command: self.line, status: self.output.status(), message, complaint })
+        Err(Error::Command { command: self.line.clone(), status: self.output.status(), message, complaint })
     }
 
     fn kind_of_complaint(&self) -> Complaint {
