@@ -3,6 +3,7 @@
 mod stored_run;
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -33,13 +34,25 @@ document.body.textContent = JSON.stringify({
 });
 </script>"#;
 
-#[test]
-fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
-    let run = stored_run::copy()?;
-    stored_run::report(run.path())?;
+/// Measures the two swimlanes of the first difference.
+const PROBE_OF_DIFFERENCE: &str = r#"<script>
+const lanes = [...document.querySelectorAll(".difference .tracks")], box = (node) => node.getBoundingClientRect();
+const percent = (lane, node) => Math.round(100 * (box(node).left - box(lane).left) / box(lane).width);
+const exec = (lane) => [...lane.querySelectorAll(".bar")].find((bar) => bar.title.includes("exec"));
+document.body.textContent = JSON.stringify({
+  injected: document.querySelectorAll("[id=injected]").length,
+  shown: lanes.filter((lane) => lane.checkVisibility()).length,
+  execAtPercent: lanes.map((lane) => percent(lane, exec(lane))),
+  marks: lanes.map((lane) => [...lane.querySelectorAll(".mark")].map((mark) => mark.textContent)),
+});
+</script>"#;
+
+/// Writes the report of `run`, and returns what `probe` finds in it.
+fn open(run: &Path, probe: &str) -> Result<Value> {
+    stored_run::report(run)?;
     // Without its policy the page would run any script that escaping had let through, and runs the probe.
-    let page = fs::read_to_string(run.path().join("report.html"))?.replace("Content-Security-Policy", "Switched-Off");
-    fs::write(run.path().join("probed.html"), page + PROBE)?;
+    let page = fs::read_to_string(run.join("report.html"))?.replace("Content-Security-Policy", "Switched-Off");
+    fs::write(run.join("probed.html"), page + probe)?;
 
     let browser =
         ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(|name| which::which(name).ok());
@@ -53,14 +66,19 @@ fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
     ]);
     command.args(["--disable-component-update", "--disable-sync", "--dump-dom"]);
     command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    command.arg(format!("--user-data-dir={}", run.path().join("profile").display()));
-    command.arg(format!("file://{}", run.path().join("probed.html").display())).stdin(Stdio::null());
+    command.arg(format!("--user-data-dir={}", run.join("profile").display()));
+    command.arg(format!("file://{}", run.join("probed.html").display())).stdin(Stdio::null());
     let mut process = Process::spawn(command)?;
     process.wait(Deadline::after(Duration::from_secs(120)), || false)?.context("Chromium did not end")?;
 
     let output = process.output()?;
     let body = output.stdout().split_once("<body>").and_then(|(_, rest)| rest.split_once("</body>"));
-    let found: Value = serde_json::from_str(body.with_context(|| format!("{output:?}"))?.0)?;
+    Ok(serde_json::from_str(body.with_context(|| format!("{output:?}"))?.0)?)
+}
+
+#[test]
+fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
+    let found = open(stored_run::copy()?.path(), PROBE)?;
     let expected = json!({
         "injected": 0,
         "title": "Run 4k2p9x failed: the command exited with status 100",
@@ -72,5 +90,15 @@ fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
         "requests": 0,
     });
     assert_eq!(found, expected);
+    Ok(())
+}
+
+#[test]
+fn a_failing_and_a_passing_attempt_line_up_at_their_last_common_step() -> Result<()> {
+    let run = tempfile::tempdir()?;
+    stored_run::stress::write(run.path(), "aaaaaa", "kind", 32, 10)?;
+    let expected =
+        json!({ "injected": 0, "shown": 2, "execAtPercent": [50, 50], "marks": [["the new Pod is deleted"], []] });
+    assert_eq!(open(run.path(), PROBE_OF_DIFFERENCE)?, expected);
     Ok(())
 }

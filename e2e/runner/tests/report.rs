@@ -3,9 +3,10 @@
 mod stored_run;
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::Result;
-use stored_run::{copy, report};
+use stored_run::{copy, report, stress};
 
 #[test]
 fn format_1_opens_whole() -> Result<()> {
@@ -96,6 +97,68 @@ fn the_folder_of_a_killed_run_still_renders() -> Result<()> {
     let page = fs::read_to_string(run.path().join("report.html"))?;
     for text in ["did not record its end", "3 run, 1 passed, 2 failed", "Its last call never returned", "torn-a4"] {
         assert!(page.contains(text), "{text}");
+    }
+    Ok(())
+}
+
+const ORDER: &str = "after `start` is called, the new Pod is deleted before any `stop` or `delete`";
+
+#[test]
+fn attempts_at_one_test_are_one_entry_whatever_their_number() -> Result<()> {
+    let (few, many) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    stress::write(few.path(), "aaaaaa", "kind", 32, 10)?;
+    stress::write(many.path(), "aaaaaa", "kind", 320, 10)?;
+    let said = String::from_utf8(report(few.path())?.stderr)?.replace(&*few.path().to_string_lossy(), "RUN");
+    insta::assert_snapshot!(said, @r"
+    flaky: restarts<b id=injected> failed 3 of 32 attempts
+      3 failures
+        sandbox NAME lost Pod [ID] after TIME <u id=injected>
+        differs:  after `start` is called, the new Pod is deleted before any `stop` or `delete` (3 of 3 failing, 0 of 29 passing)
+        evidence: RUN/tests/restarts-aaaaaa-00000009
+      rerun:    sandbox-e2e run --lane kind -- /aaaaaa/deps/suite-000000c1f1a02e41 --exact restarts
+    ");
+    assert!(fs::read_to_string(few.path().join("step.md"))?.contains(ORDER));
+
+    assert!(String::from_utf8(report(many.path())?.stderr)?.contains("(32 of 32 failing, 0 of 288 passing)"));
+    let [few, many] = [few, many].map(|run| fs::read_to_string(run.path().join("report.html")).unwrap());
+    let drawn = |page: &str| page.matches(r#"<details class="attempt""#).count();
+    assert_eq!((drawn(&few), drawn(&many)), (6, 6));
+    Ok(())
+}
+
+#[test]
+fn several_runs_are_compared_by_lane_and_none_counts_twice() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    // No night by itself has enough failures.
+    let nights = ["night1", "night2", "night3"];
+    nights.iter().try_for_each(|run| stress::write(&folder.path().join(run), run, "kind", 11, 10))?;
+    stress::write(&folder.path().join("other"), "bbbbbb", "openshift", 9, 10)?;
+    let report = |more: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sandbox-e2e"));
+        command.current_dir(&folder).env("GITHUB_STEP_SUMMARY", "step.md");
+        command.arg("report").args(nights).args(["other", more]).output()
+    };
+    let refused = report("nowhere")?;
+    assert!(refused.status.code() == Some(2) && String::from_utf8(refused.stderr)?.contains("nowhere is not a run's"));
+
+    let output = report("./night1")?;
+    let [said, page, step] = [
+        String::from_utf8(output.stderr)?,
+        fs::read_to_string(String::from_utf8(output.stdout)?.trim())?,
+        fs::read_to_string(folder.path().join("step.md"))?,
+    ];
+    assert!(
+        said.contains(ORDER) && ![&page, &step].iter().any(|text| text.contains("<b id=") || text.contains("<u id="))
+    );
+    for text in [said, page, step] {
+        for expected in [
+            "1 of 1 test failed at least once, 1 flaky",
+            "failed 3 of 33 attempts on lane kind",
+            "(3 of 3 failing, 0 of 30 passing)",
+            "passed 9 of 9 attempts on lane openshift",
+        ] {
+            assert!(text.contains(expected), "{expected}:\n{text}");
+        }
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod interposer;
 mod lane_start;
 mod masking;
 mod measure;
+mod report;
 mod roles;
 mod rows;
 mod sharing;
@@ -31,6 +32,7 @@ const ROWS: [(&str, Row, &str, bool); 10] = [
     ("test", whole_test::row, "", true),
     ("sharing", sharing::row, "", true),
     ("masking", masking::speed, "", true),
+    ("report", report::rows, "", true),
     ("ledger", rows::ledger, "", false),
     ("audit", rows::audit, "", false),
 ];

@@ -8,11 +8,14 @@ use crate::sys::{status, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The run's folder
-    run_dir: PathBuf,
+    /// The run's folder. Several give one page in the current folder, which compares each test's attempts by lane
+    #[arg(required = true, value_name = "RUN_DIR")]
+    run_dirs: Vec<PathBuf>,
 }
 
-pub fn main(Arguments { run_dir }: Arguments) -> Result<u8> {
-    ui::result(crate::report::write(&run_dir)?.display());
+pub fn main(Arguments { run_dirs }: Arguments) -> Result<u8> {
+    let (page, paragraphs) = crate::report::write(&run_dirs)?;
+    paragraphs.iter().for_each(ui::say);
+    ui::result(page.display());
     Ok(status::CLEAN)
 }

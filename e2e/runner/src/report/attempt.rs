@@ -1,6 +1,6 @@
 //! One attempt at one test, read back from its folder.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,8 @@ use sandbox_harness_core::store::run_folder::{Header, MOST_MESSAGE_BYTES, read_t
 use sandbox_harness_core::util::text::shorten;
 use serde::Serialize;
 
-use crate::report::summary::{Flaky, Summary};
+use super::cause;
+use crate::report::summary::Summary;
 
 /// The room for all the messages of one run. The page repeats each, and escaping can make it six times as long.
 const MOST_FOR_MESSAGES: usize = 400 << 10;
@@ -30,6 +31,12 @@ pub enum Standing {
     Passed,
 }
 
+impl Standing {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Killed | Self::Retried)
+    }
+}
+
 /// A violated invariant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Violation {
@@ -42,14 +49,18 @@ pub struct Violation {
 pub struct Attempt {
     pub folder: PathBuf,
     pub header: Header,
-    /// The command that runs its test again.
+    /// The shell line that runs its test again, on the same lane.
     pub rerun: String,
     pub timeline: Timeline,
     pub standing: Standing,
     /// A test that has one fixture or guard after another leaves a folder for each. Only the last counts.
     pub counts: bool,
+    /// The folder that does.
+    pub last_part: PathBuf,
     /// Why it did not pass, as far as the harness knows.
     pub message: Option<String>,
+    /// What that message has in common with others of its kind.
+    pub cause: String,
     /// Those that the test asserted, and those of the built-in invariants whether it did or not.
     pub violations: Vec<Violation>,
 }
@@ -71,7 +82,7 @@ impl Attempt {
         let mut last_parts = HashMap::new();
         for (folder, header, timeline) in stored {
             let was_retried = later.get(&header.rerun).is_some_and(|(next, was_retried)| {
-                if next.process == header.process && next.is_retry == header.is_retry {
+                if process(next) == process(&header) && next.is_retry == header.is_retry {
                     *was_retried
                 } else {
                     next.is_retry
@@ -79,7 +90,7 @@ impl Attempt {
             });
             later.insert(header.rerun.clone(), (header.clone(), was_retried));
             // A folder of an earlier release does not name its process.
-            let execution = (header.test.clone(), header.rerun.clone(), header.process, header.is_retry);
+            let execution = (header.test.clone(), header.rerun.clone(), process(&header), header.is_retry);
             let last = last_parts.get(&execution).copied().filter(|_| header.listed_as.is_some());
             last_parts.entry(execution).or_insert(attempts.len());
             let mut attempt = Self::new(folder, header, timeline, summary, was_retried, last.is_none());
@@ -89,7 +100,9 @@ impl Attempt {
 
         let count = attempts.iter().filter(|attempt| attempt.message.is_some()).count();
         let room = (MOST_FOR_MESSAGES / count.max(1)).clamp(LEAST_FOR_A_MESSAGE, MOST_MESSAGE_BYTES);
-        for text in attempts.iter_mut().flat_map(|attempt| &mut attempt.message) {
+        for Self { message, cause, timeline, .. } in &mut attempts {
+            let Some(text) = message else { continue };
+            *cause = cause::of(text, &Vec::from_iter(timeline.by_sandbox().into_keys()));
             *text = shorten(text, room).into();
         }
         attempts.sort_by_key(|attempt| (attempt.standing, attempt.violations.is_empty(), attempt.header.began));
@@ -102,7 +115,7 @@ impl Attempt {
             last.standing = last.standing.min(self.standing);
             last.message = Some([own].into_iter().chain(last.message.take()).collect::<Vec<_>>().join("\n"));
         }
-        self.standing = last.standing;
+        (self.standing, self.last_part) = (last.standing, last.folder.clone());
     }
 
     fn new(
@@ -153,8 +166,9 @@ impl Attempt {
             standing = Standing::Failed;
             message = Some(message.into_iter().chain(leaks).collect::<Vec<_>>().join("\n"));
         }
-        let rerun = summary.invocation.test_command(&summary.command, &header);
-        Self { violations: violations(&timeline), rerun, folder, header, timeline, standing, counts, message }
+        let rerun = summary.rerun(&summary.invocation.test_command(&summary.command, &header));
+        let (violations, last_part, cause) = (violations(&timeline), folder.clone(), String::new());
+        Self { folder, header, rerun, timeline, standing, counts, last_part, message, cause, violations }
     }
 
     pub fn ended(&self) -> SystemTime {
@@ -166,19 +180,9 @@ impl Attempt {
     }
 }
 
-/// The tests that failed and then passed on a retry.
-pub fn flaky(attempts: &[Attempt]) -> Vec<Flaky> {
-    let mut tests = BTreeMap::<_, Vec<_>>::new();
-    for attempt in attempts.iter().filter(|attempt| attempt.counts) {
-        tests.entry(&attempt.header.rerun).or_default().push(attempt);
-    }
-    let flaky = |attempts: Vec<&Attempt>| {
-        let count = |wanted| attempts.iter().filter(|attempt| attempt.standing == wanted).count();
-        let failed = count(Standing::Retried);
-        let is_flaky = failed > 0 && failed + count(Standing::Passed) == attempts.len();
-        is_flaky.then(|| Flaky { name: attempts[0].header.test.clone(), attempts: attempts.len(), failed })
-    };
-    tests.into_values().filter_map(flaky).collect()
+/// What tells the process of one attempt from those of the others.
+pub fn process(header: &Header) -> (u32, String) {
+    (header.process, header.process_mark.clone())
 }
 
 /// Whether the test runner counts the attempt as passed, if that can be told.

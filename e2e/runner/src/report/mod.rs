@@ -1,13 +1,16 @@
 //! A run's folder, as an HTML page, as JUnit, and as a step summary for GitHub Actions.
 
 mod attempt;
+mod cause;
 mod chart;
 mod failures;
 pub mod findings;
 mod findings_view;
+mod flaky;
 mod junit;
 mod page;
 pub mod rerun;
+mod runs;
 pub mod summary;
 mod swimlane;
 
@@ -22,23 +25,32 @@ use serde::Serialize;
 
 use self::attempt::{Attempt, Standing};
 use self::findings::Findings;
-use self::summary::{Summary, Tests};
+use self::flaky::Test;
+use self::runs::Runs;
+use self::summary::{Flaky, Summary, Tests};
+
+/// The page of several runs. It goes in the current folder, as it belongs to none of them.
+const PAGE_OF_RUNS: &str = "sandbox-e2e-runs.html";
 
 /// The attempts in one run's folder.
 pub struct Report<'a> {
     folder: &'a Path,
     attempts: Vec<Attempt>,
+    tests: Vec<Test>,
 }
 
 impl<'a> Report<'a> {
     /// Reads the attempts, and counts them in `summary`.
     pub fn read(folder: &'a Path, summary: &mut Summary) -> Self {
         let attempts = Attempt::read_all(folder, summary);
-        (summary.tests, summary.flaky) = (tally(&attempts), attempt::flaky(&attempts));
+        let tests = Test::all(&attempts);
+        let flaky = |test: &Test| Flaky { name: test.name.clone(), attempts: test.attempts, failed: test.failed };
+        summary.flaky = tests.iter().filter(|test| test.is_flaky()).map(flaky).collect();
+        summary.tests = tally(&attempts);
         if summary.status.is_none() {
             summary.sandboxes.peak = chart::peak(&attempts);
         }
-        Self { folder, attempts }
+        Self { folder, attempts, tests }
     }
 
     /// Completes the folder of a run that has just ended, and returns the page's path.
@@ -55,40 +67,62 @@ impl<'a> Report<'a> {
     }
 
     pub fn render(&self, summary: &Summary) -> Result<PathBuf> {
-        let save = |name: &str, text: String| {
-            let path = self.folder.join(name);
-            fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
-        };
         let findings = Findings::load(self.folder)?;
-        let view = page::view(self.folder, summary, &self.attempts, findings.as_ref());
-        save("junit.xml", junit::render(summary, &self.attempts, findings.as_ref())?)?;
-        let page = save("report.html", page::html(&view)?)?;
-        if let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") {
-            let append = || -> Result<()> {
-                let mut file = File::options().create(true).append(true).open(&path)?;
-                Ok(file.write_all(page::markdown(&view)?.as_bytes())?)
-            };
-            append().with_context(|| format!("GITHUB_STEP_SUMMARY: cannot write to {}", path.display()))?;
-        }
+        let view = page::View::new(self.folder, summary, &self.tests, &self.attempts, findings.as_ref());
+        save(self.folder.join("junit.xml"), junit::render(summary, &self.attempts, findings.as_ref())?)?;
+        let page = save(self.folder.join("report.html"), page::render("report.html", &view)?)?;
+        append_step_summary(|| page::render("step-summary.html", &view))?;
         Ok(page)
     }
 
     /// What the terminal says about each test that did not pass.
     pub fn failures(&self, summary: &Summary) -> Vec<String> {
-        failures::describe_all(&self.attempts, summary)
+        failures::of_run(&self.tests, &self.attempts, summary)
     }
 }
 
-/// Writes the reports for whatever is in `folder`, and returns the page's path.
-pub fn write(folder: &Path) -> Result<PathBuf> {
+/// Writes the reports for whatever is in `folders`. Returns the page's path, and what the terminal is to say.
+pub fn write(folders: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
+    if let [folder] = folders {
+        let mut summary = load_summary(folder)?;
+        let report = Report::read(folder, &mut summary);
+        return Ok((report.render(&summary)?, report.failures(&summary)));
+    }
+    let read = |folder| {
+        let mut summary = load_summary(folder)?;
+        // What the run itself warned of is in its own report.
+        summary.warnings.clear();
+        let attempts = Attempt::read_all(folder, &mut summary);
+        summary.tests = tally(&attempts);
+        Ok((folder, summary, attempts))
+    };
+    let runs = Runs::new(&folders.iter().map(PathBuf::as_path).map(read).collect::<Result<Vec<_>>>()?);
+    let page = save(std::path::absolute(PAGE_OF_RUNS)?, page::render("runs.html", &runs)?)?;
+    append_step_summary(|| page::render("step-summary-of-runs.html", &runs))?;
+    let warnings = runs.warnings.iter().map(|warning| format!("warning: {warning}"));
+    Ok((page, failures::of_runs(&runs).into_iter().chain(warnings).chain([format!("\n{}", runs.headline)]).collect()))
+}
+
+fn load_summary(folder: &Path) -> Result<Summary> {
     ensure!(
         folder.join(summary::FILE).is_file() || folder.join("tests").is_dir(),
         "{} is not a run's folder: it has neither {} nor tests/",
         folder.display(),
         summary::FILE
     );
-    let mut summary = Summary::load(folder)?;
-    Report::read(folder, &mut summary).render(&summary)
+    Summary::load(folder)
+}
+
+fn save(path: PathBuf, text: String) -> Result<PathBuf> {
+    fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
+}
+
+fn append_step_summary(render: impl FnOnce() -> Result<String>) -> Result<()> {
+    let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") else { return Ok(()) };
+    let text = render()?;
+    let appended =
+        File::options().create(true).append(true).open(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+    appended.with_context(|| format!("GITHUB_STEP_SUMMARY: cannot write to {}", path.display()))
 }
 
 fn tally(attempts: &[Attempt]) -> Tests {

@@ -10,14 +10,15 @@ use minijinja::{Environment, UndefinedBehavior};
 use sandbox_harness::timeline::{Event, Timeline, What};
 use sandbox_harness_core::util::deadline::brief;
 use sandbox_harness_core::util::text::tail;
-use serde_json::{Value, json};
+use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Standing};
 use super::chart::{Axis, Plot};
 use super::findings::Findings;
 use super::findings_view::exploration;
-use super::swimlane::Swimlane;
+use super::flaky::Test;
+use super::swimlane::{Mark, Swimlane};
 use crate::report::summary::Summary;
 use crate::sys::status;
 
@@ -28,36 +29,102 @@ const MOST_PER_FILE: u64 = 64 << 10;
 /// Half of the page's limit. Messages have a quarter.
 const MOST_EMBEDDED: u64 = 8 << 20;
 
-/// What both templates are filled from.
-pub fn view(folder: &Path, summary: &Summary, attempts: &[Attempt], findings: Option<&Findings>) -> Value {
-    let embedder = Embedder { room: Cell::new(MOST_EMBEDDED) };
-    let view = |(index, attempt)| attempt_view(attempt, summary, &embedder, index < MOST_DRAWN_ATTEMPTS);
-    json!({
-        "summary": summary,
-        "verdict": summary.verdict(),
-        "clean": summary.status == Some(status::CLEAN),
-        "place": summary.place(),
-        "began": summary.began.map(|at| humantime::format_rfc3339_seconds(at).to_string()),
-        "tests": summary.describe_tests(),
-        "sandboxes": summary.command_status.map(|_| summary.sandboxes.to_string()),
-        "exploration": findings.map(exploration),
-        "plot": Plot::new(attempts),
-        "attempts": Vec::from_iter(attempts.iter().enumerate().map(view)),
-        "logs": embedder.embed(&folder.join("logs"), |_| true),
-    })
+/// Each name ends in `.html`, which makes minijinja escape values. A step summary is HTML inside Markdown, because
+/// HTML can be escaped reliably.
+const TEMPLATES: [(&str, &str); 6] = [
+    ("report.html", include_str!("report.html")),
+    ("runs.html", include_str!("runs.html")),
+    ("causes.html", include_str!("causes.html")),
+    ("step-summary.html", include_str!("step-summary.md")),
+    ("step-summary-of-runs.html", include_str!("step-summary-of-runs.md")),
+    ("step-causes.html", include_str!("step-causes.md")),
+];
+
+/// What a run's page and its step summary are filled from.
+#[derive(Serialize)]
+pub struct View<'a> {
+    summary: &'a Summary,
+    verdict: String,
+    clean: bool,
+    place: String,
+    began: Option<String>,
+    tests: String,
+    sandboxes: Option<String>,
+    exploration: Option<minijinja::Value>,
+    plot: Option<Plot>,
+    entries: Vec<Entry<'a>>,
+    logs: Vec<Embedded>,
 }
 
-pub fn html(view: &Value) -> Result<String> {
-    render("report.html", include_str!("report.html"), view)
+/// One test, with the attempts that stand for it.
+#[derive(Serialize)]
+struct Entry<'a> {
+    test: &'a Test,
+    attempts: Vec<AttemptView<'a>>,
 }
 
-/// The step summary. It is written as HTML inside Markdown, because HTML can be escaped reliably.
-pub fn markdown(view: &Value) -> Result<String> {
-    render("step-summary.html", include_str!("step-summary.md"), view)
+#[derive(Serialize)]
+struct AttemptView<'a> {
+    /// For links to it.
+    number: usize,
+    test: &'a str,
+    standing: Standing,
+    duration: String,
+    message: Option<&'a str>,
+    rerun: &'a str,
+    violations: Vec<String>,
+    gaps: Vec<Mark>,
+    ticks: Vec<String>,
+    lanes: Vec<SandboxView<'a>>,
+    lanes_left_out: usize,
+    calls: Vec<Embedded>,
 }
 
-/// `name` must end in `.html`: that is what makes minijinja escape values.
-fn render(name: &str, template: &str, view: &Value) -> Result<String> {
+#[derive(Serialize)]
+struct SandboxView<'a> {
+    sandbox: &'a str,
+    swimlane: Swimlane,
+    events: String,
+    files: Vec<Embedded>,
+}
+
+#[derive(Serialize)]
+struct Embedded {
+    name: String,
+    text: String,
+}
+
+impl<'a> View<'a> {
+    pub fn new(
+        folder: &Path,
+        summary: &'a Summary,
+        tests: &'a [Test],
+        attempts: &'a [Attempt],
+        findings: Option<&Findings>,
+    ) -> Self {
+        let (embedder, mut numbers) = (Embedder { room: Cell::new(MOST_EMBEDDED) }, 1..);
+        let entry = |test: &'a Test| {
+            let view = |(index, number): (&usize, _)| attempt_view(&attempts[*index], number, &embedder);
+            Entry { test, attempts: test.examples.iter().zip(&mut numbers).map(view).collect() }
+        };
+        Self {
+            summary,
+            verdict: summary.verdict(),
+            clean: summary.status == Some(status::CLEAN),
+            place: summary.place(),
+            began: summary.began_in_seconds(),
+            tests: summary.describe_tests(),
+            sandboxes: summary.command_status.map(|_| summary.sandboxes.to_string()),
+            exploration: findings.map(|findings| Serde(exploration(findings)).into()),
+            plot: Plot::new(attempts),
+            entries: tests.iter().map(entry).collect(),
+            logs: embedder.embed(&folder.join("logs"), |_| true),
+        }
+    }
+}
+
+/// Fills in the one of the [`TEMPLATES`] that has this name.
+pub fn render(name: &str, view: &impl Serialize) -> Result<String> {
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     // A blank line would end Markdown's HTML block, and let the rest be read as markup.
@@ -65,15 +132,17 @@ fn render(name: &str, template: &str, view: &Value) -> Result<String> {
         let escaped = minijinja::HtmlEscape(&text).to_string();
         minijinja::Value::from_safe_string(escaped.replace('\r', "").replace('\n', "&#10;"))
     });
-    Ok(templates.render_named_str(name, template, Serde(view))?)
+    TEMPLATES.into_iter().try_for_each(|(name, source)| templates.add_template(name, source))?;
+    Ok(templates.get_template(name)?.render(Serde(view))?)
 }
 
-fn attempt_view(attempt: &Attempt, summary: &Summary, embedder: &Embedder, drawn: bool) -> Value {
+fn attempt_view<'a>(attempt: &'a Attempt, number: usize, embedder: &Embedder) -> AttemptView<'a> {
     let axis = Axis { from: attempt.header.began, until: attempt.ended() };
     let mut histories = Vec::from_iter(attempt.timeline.by_sandbox());
     let violation = |sandbox: &str| attempt.violations.iter().position(|found| found.sandbox == sandbox);
     histories.sort_by_key(|(sandbox, history)| (violation(sandbox).unwrap_or(usize::MAX), history[0].at));
-    let (shown, left_out) = histories.split_at(histories.len().min(if drawn { MOST_LANES } else { 0 }));
+    let (shown, left_out) =
+        histories.split_at(histories.len().min(if number <= MOST_DRAWN_ATTEMPTS { MOST_LANES } else { 0 }));
 
     let lanes = shown.iter().map(|(sandbox, history)| sandbox_view(attempt, sandbox, history, axis, embedder));
     let violations = attempt.violations.iter().map(|found| format!("{}: {}", found.invariant, found.message));
@@ -81,32 +150,39 @@ fn attempt_view(attempt: &Attempt, summary: &Summary, embedder: &Embedder, drawn
         What::Gap { why } => Some(axis.mark(event.at, "gap", why)),
         _ => None,
     };
-    json!({
-        "test": attempt.header.test,
-        "standing": attempt.standing,
-        "duration": brief(attempt.duration()),
-        "message": attempt.message,
-        "rerun": summary.rerun(&attempt.rerun),
-        "violations": Vec::from_iter(violations),
-        "gaps": Vec::from_iter(attempt.timeline.events().iter().filter_map(gap)),
-        "ticks": axis.ticks(),
-        "lanes": Vec::from_iter(lanes),
-        "lanes_left_out": left_out.len(),
-        "calls": embedder.embed(&attempt.folder, |name| name == "calls.log"),
-    })
+    AttemptView {
+        number,
+        test: &attempt.header.test,
+        standing: attempt.standing,
+        duration: brief(attempt.duration()),
+        message: attempt.message.as_deref(),
+        rerun: &attempt.rerun,
+        violations: violations.collect(),
+        gaps: attempt.timeline.events().iter().filter_map(gap).collect(),
+        ticks: axis.ticks(),
+        lanes: lanes.collect(),
+        lanes_left_out: left_out.len(),
+        calls: embedder.embed(&attempt.folder, |name| name == "calls.log"),
+    }
 }
 
-fn sandbox_view(attempt: &Attempt, sandbox: &str, history: &[&Event], axis: Axis, embedder: &Embedder) -> Value {
+fn sandbox_view<'a>(
+    attempt: &Attempt,
+    sandbox: &'a str,
+    history: &[&Event],
+    axis: Axis,
+    embedder: &Embedder,
+) -> SandboxView<'a> {
     let violations = attempt.violations.iter().filter(|found| found.sandbox == sandbox);
     let marks = violations.map(|found| axis.mark(found.at, &found.invariant, &found.message));
     let events = history.iter().copied().cloned().collect::<Timeline>().to_string();
     let is_its_file = |name: &str| name.contains('/') && name.split(['/', '.']).next() == Some(sandbox);
-    json!({
-        "sandbox": sandbox,
-        "swimlane": Swimlane::new(history, axis, marks.collect()),
-        "events": tail(&events, MOST_PER_FILE as usize),
-        "files": embedder.embed(&attempt.folder, is_its_file),
-    })
+    SandboxView {
+        sandbox,
+        swimlane: Swimlane::new(history, axis, marks.collect()),
+        events: tail(&events, MOST_PER_FILE as usize).into(),
+        files: embedder.embed(&attempt.folder, is_its_file),
+    }
 }
 
 /// Reads evidence files into the page, until their total size reaches the limit.
@@ -116,13 +192,13 @@ struct Embedder {
 
 impl Embedder {
     /// Links are not followed, so the page holds nothing from outside the folder.
-    fn embed(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
+    fn embed(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<Embedded> {
         let files =
             WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file());
         let file = |entry: walkdir::DirEntry| {
             let name = entry.path().strip_prefix(folder).ok()?.to_string_lossy();
             let text = || self.end_of(entry.path()).unwrap_or_else(|cause| format!("[could not be read: {cause}]"));
-            wanted(&name).then(|| json!({ "name": name, "text": text() }))
+            wanted(&name).then(|| Embedded { name: name.into(), text: text() })
         };
         files.filter_map(file).collect()
     }

@@ -44,7 +44,7 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explored: Option<String>,
     pub tests: Tests,
-    /// The tests that passed on a retry.
+    /// The tests that both failed and passed, on a retry or in another round.
     pub flaky: Vec<Flaky>,
     /// The tests that libtest's output lists as failed.
     pub listed_as_failed: BTreeSet<String>,
@@ -172,6 +172,10 @@ impl Summary {
             }
             _ => counted,
         }
+    }
+
+    pub fn began_in_seconds(&self) -> Option<String> {
+        self.began.map(|at| humantime::format_rfc3339_seconds(at).to_string())
     }
 
     pub fn place(&self) -> String {

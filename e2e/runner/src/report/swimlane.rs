@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use super::chart::Axis;
 
+const MOST_BARS_IN_EXCERPT: usize = 60;
+
 #[derive(Serialize)]
 pub struct Swimlane {
     tracks: Vec<Track>,
@@ -15,6 +17,8 @@ pub struct Swimlane {
     marks: Vec<Mark>,
     /// The faults that struck, labelled below them.
     faults: Vec<Mark>,
+    /// A further moment to look at, also labelled below them.
+    notes: Vec<Mark>,
 }
 
 #[derive(Serialize)]
@@ -43,14 +47,12 @@ pub struct Mark {
 }
 
 impl Swimlane {
-    /// Rows for the calls, the gateway's writes if any were seen, the phases, and each Pod's name.
+    /// Rows for the calls, the gateway's writes if any were seen, the phases, the resource, and each Pod's name.
     pub fn new(history: &[&Event], axis: Axis, mut marks: Vec<Mark>) -> Self {
         let mut tracks = vec![Track::new("calls", calls(history, axis))];
         tracks.extend(Some(Track::new("writes", writes(history, axis))).filter(|track| !track.bars.is_empty()));
         tracks.push(Track::new("phase", phases(history, axis)));
-        for (name, bars) in pods(history, axis) {
-            tracks.push(Track::new(if name.contains("supervisor") { "supervisor" } else { "Pod" }, bars));
-        }
+        tracks.extend(objects(history, axis).into_iter().map(|((_, row), bars)| Track::new(row, bars)));
         let mut faults = Vec::new();
         for event in history {
             match &event.what {
@@ -60,7 +62,17 @@ impl Swimlane {
                 _ => {}
             }
         }
-        Self { tracks, marks, faults }
+        Self { tracks, marks, faults, notes: Vec::new() }
+    }
+
+    /// Only the part of `history` that is on `axis`, with one moment labelled above the rows and one below.
+    pub fn excerpt(history: &[&Event], axis: Axis, above: Option<Mark>, below: Option<Mark>) -> Self {
+        let mut tracks = Self::new(history, axis, Vec::new()).tracks;
+        for track in &mut tracks {
+            track.bars.retain(|bar| bar.x < 100.0 && bar.x + bar.width > 0.0);
+            track.bars.truncate(MOST_BARS_IN_EXCERPT);
+        }
+        Self { tracks, marks: Vec::from_iter(above), faults: Vec::new(), notes: Vec::from_iter(below) }
     }
 }
 
@@ -150,21 +162,37 @@ fn phases(history: &[&Event], axis: Axis) -> Vec<Bar> {
     changes.iter().enumerate().filter_map(bar).collect()
 }
 
-/// Each state of each Pod, by the Pod's name. The label is its UID, which tells restarts apart.
-fn pods<'a>(history: &[&'a Event], axis: Axis) -> BTreeMap<&'a str, Vec<Bar>> {
+/// Each state of the resource and of each Pod, by the Pod's name and the row's. A Pod's label is its UID, which
+/// tells restarts apart.
+fn objects<'a>(history: &[&'a Event], axis: Axis) -> BTreeMap<(&'a str, &'static str), Vec<Bar>> {
     let (mut rows, mut next_change) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
     for event in history.iter().rev() {
-        let What::Pod { name, uid, life, finished, detail } = &event.what else { continue };
-        let until = next_change.insert(uid, event.at);
-        let class = match life {
-            Life::Gone => continue,
-            Life::Terminating => "idle",
-            _ if *finished => "bad",
-            _ if detail.starts_with("Running") => "pod",
-            _ => "busy",
+        let (row, uid, life, (class, label)) = match &event.what {
+            What::Resource { uid, life, suspended, ready, .. } => {
+                let look = match (life, suspended, ready) {
+                    (Life::Terminating, ..) => ("idle", "terminating"),
+                    (_, true, _) => ("idle", "suspended"),
+                    (.., true) => ("ready", "ready"),
+                    _ => ("busy", "not ready"),
+                };
+                (("", "Sandbox"), uid, life, look)
+            }
+            What::Pod { name, uid, life, finished, detail } => {
+                let class = match life {
+                    Life::Terminating => "idle",
+                    _ if *finished => "bad",
+                    _ if detail.starts_with("Running") => "pod",
+                    _ => "busy",
+                };
+                let row = if name.contains("supervisor") { "supervisor" } else { "Pod" };
+                ((name.as_str(), row), uid, life, (class, uid.get(..8).unwrap_or(uid)))
+            }
+            _ => continue,
         };
-        let bar = axis.bar(event.at, until, class, uid.chars().take(8).collect(), event.what.to_string());
-        rows.entry(name.as_str()).or_default().push(bar);
+        let until = next_change.insert(uid, event.at);
+        if *life != Life::Gone {
+            rows.entry(row).or_default().push(axis.bar(event.at, until, class, label.into(), event.what.to_string()));
+        }
     }
     rows
 }

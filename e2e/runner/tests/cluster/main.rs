@@ -14,6 +14,7 @@ mod endings;
 mod evidence;
 mod explore;
 mod faults;
+mod flaky;
 mod keeping;
 mod kubernetes;
 mod local_lane;

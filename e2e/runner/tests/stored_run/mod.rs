@@ -1,5 +1,7 @@
 //! A copy of a stored run folder of format 1, which has markup wherever a user's text can go.
 
+pub mod stress;
+
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};

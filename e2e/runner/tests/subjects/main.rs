@@ -6,6 +6,7 @@ mod driver;
 mod ends;
 mod escapes;
 mod faults;
+mod flaky;
 mod interposer;
 mod names;
 mod newest;

@@ -6,11 +6,13 @@ pub mod recording_cli;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::clients::environment::Environment;
+use crate::model::names;
 use crate::model::timeline::{Event, Timeline, What};
 use crate::util::process::shell_line;
 use crate::util::redact::{redact, redact_arguments, redact_name};
@@ -25,6 +27,8 @@ pub const MOST_MESSAGE_BYTES: usize = 64 << 10;
 
 const MOST_LOG_BYTES: usize = 256 << 10;
 pub(crate) const TIMELINE_FILE: &str = "timeline.jsonl";
+
+static PROCESS_MARK: LazyLock<String> = LazyLock::new(|| names::random(8));
 
 /// The first line of a stored timeline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +56,9 @@ pub struct Header {
     /// The id of that process.
     #[serde(default)]
     pub process: u32,
+    /// Tells that process from another with the same id, as a thousand rounds of a stress run are bound to have.
+    #[serde(default)]
+    pub process_mark: String,
 }
 
 impl Header {
@@ -94,6 +101,7 @@ impl Header {
             listed_as: None,
             is_alone: false,
             process: std::process::id(),
+            process_mark: PROCESS_MARK.clone(),
         }
     }
 }

@@ -1,0 +1,150 @@
+//! What could tell a failing attempt from the passing ones: a step, an order of two steps, or a missing step.
+//!
+//! A test that fails ends early, or waits longer than the others do. Neither may show up as a fact, or every
+//! failure would have an explanation.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use sandbox_harness::timeline::Verb;
+
+use super::stages::{Kind, Stage, Step};
+
+/// How many of a stage's usual steps are compared in pairs.
+const MOST_ORDERED: usize = 64;
+
+/// A step is overdue after twice the longest that it took in a passing attempt, and this.
+const OVERDUE: Duration = Duration::from_secs(1);
+
+/// Something that is true of a stage that began with `call`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fact<'a> {
+    call: Verb,
+    /// This happened; if `None`, much time passed.
+    pub step: Option<(Kind, &'a str)>,
+    /// This had not happened by then.
+    pub pending: Option<&'a str>,
+}
+
+/// Where an attempt first shows a fact.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub fact: Fact<'a>,
+    pub stage: &'a Stage<'a>,
+    pub at: SystemTime,
+}
+
+/// How the passing attempts go.
+pub struct Norms<'a> {
+    of_steps: HashMap<(Verb, &'a str), Norm>,
+    /// For each call, the steps that at least half of them have in its stage, earliest first.
+    usual: HashMap<Verb, Vec<(Kind, &'a str)>>,
+}
+
+#[derive(Clone, Copy)]
+struct Norm {
+    kind: Kind,
+    attempts: u32,
+    /// The sum of the times from the stage's call to the step, and the longest of them.
+    delays: Duration,
+    longest_delay: Duration,
+    /// For how long after the step all of them were still in the stage.
+    stay: Duration,
+}
+
+impl<'a> Norms<'a> {
+    pub fn of(passing: &'a [Vec<Stage<'a>>]) -> Self {
+        let mut of_steps = HashMap::<_, Norm>::new();
+        for stages in passing {
+            let mut own = HashMap::new();
+            for (stage, step) in stages.iter().flat_map(|stage| stage.steps.iter().map(move |step| (stage, step))) {
+                let (delay, stay) = (between(stage.from, step.at), between(step.at, stage.until));
+                let first = Norm { kind: step.kind, attempts: 1, delays: delay, longest_delay: delay, stay };
+                let norm = own.entry((stage.call, step.text.as_str())).or_insert(first);
+                (norm.longest_delay, norm.stay) = (norm.longest_delay.max(delay), norm.stay.max(stay));
+            }
+            for (key, own) in own {
+                let add = |all: &mut Norm| {
+                    (all.attempts, all.delays) = (all.attempts + 1, all.delays + own.delays);
+                    (all.longest_delay, all.stay) = (all.longest_delay.max(own.longest_delay), all.stay.min(own.stay));
+                };
+                of_steps.entry(key).and_modify(add).or_insert(own);
+            }
+        }
+        let mut common =
+            Vec::from_iter(of_steps.iter().filter(|(_, norm)| 2 * norm.attempts as usize >= passing.len()));
+        common.sort_by_key(|((_, text), norm)| (norm.delays / norm.attempts, *text));
+        let mut usual = HashMap::<_, Vec<_>>::new();
+        for ((call, text), norm) in common {
+            let steps = usual.entry(*call).or_default();
+            steps.extend((steps.len() < MOST_ORDERED).then_some((norm.kind, *text)));
+        }
+        Self { of_steps, usual }
+    }
+
+    /// The facts of one attempt, earliest first. A fact may be there more than once.
+    pub fn facts(&self, stages: &'a [Stage<'a>], failed: bool) -> Vec<Sighting<'a>> {
+        let calls = stages.iter().flat_map(|stage| &stage.steps).filter(|step| step.kind == Kind::Call);
+        let last_call = calls.map(|step| step.at).max().filter(|_| failed);
+        let mut found = Vec::from_iter(stages.iter().flat_map(|stage| self.facts_of_stage(stage, last_call)));
+        found.sort_by_key(|sighting| sighting.at);
+        found
+    }
+
+    /// After a failing attempt's `last_call`, the cluster goes on and the test may not.
+    fn facts_of_stage(&self, stage: &'a Stage<'a>, last_call: Option<SystemTime>) -> Vec<Sighting<'a>> {
+        let usual = self.usual.get(&stage.call).map_or(&[][..], Vec::as_slice);
+        let norm = |text: &'a str| self.of_steps.get(&(stage.call, text));
+        // What comes later than any passing attempt was watched may well be normal.
+        let own_last_call = stage.steps.iter().rfind(|step| step.kind == Kind::Call);
+        let watched_until = own_last_call.and_then(|step| Some(step.at + norm(&step.text)?.stay));
+
+        let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), usual.to_vec());
+        let mut note =
+            |at, step, pending| found.push(Sighting { fact: Fact { call: stage.call, step, pending }, stage, at });
+        for Step { at, kind, text } in stage.steps.iter().filter(|step| seen.insert(&step.text)) {
+            let step = (*kind, text.as_str());
+            let is_usual = pending.iter().position(|usual| *usual == step).map(|index| pending.remove(index)).is_some();
+            let is_late = last_call.is_some_and(|last| *at > last);
+            if is_late && watched_until.is_some_and(|until| *at > until) {
+                continue;
+            }
+            // A failing test may make calls of its own, and its snapshot asks for the phase.
+            if *kind != Kind::Call && (*kind != Kind::Phase || usual.iter().any(|(kind, _)| *kind == Kind::Phase)) {
+                note(*at, Some(step), None);
+            }
+            let is_comparable = |other: Kind| is_usual && (!is_late || [*kind, other] == [Kind::Cluster; 2]);
+            for (_, other) in pending.iter().filter(|(other, _)| is_comparable(*other)) {
+                note(*at, Some(step), Some(*other));
+            }
+        }
+        for (_, text) in pending.into_iter().filter(|(kind, _)| *kind == Kind::Cluster) {
+            let due = norm(text).map(|norm| stage.from + 2 * norm.longest_delay + OVERDUE);
+            due.filter(|due| *due < stage.until).into_iter().for_each(|due| note(due, None, Some(text)));
+        }
+        found
+    }
+}
+
+pub fn between(earlier: SystemTime, later: SystemTime) -> Duration {
+    later.duration_since(earlier).unwrap_or_default()
+}
+
+impl fmt::Display for Fact<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let call = format!("`{}`", self.call);
+        if self.call != Verb::Other && self.step.is_none_or(|(_, text)| !text.starts_with(&call)) {
+            write!(f, "after {call} is called, ")?;
+        }
+        match (self.step, self.pending, self.call) {
+            (Some((_, step)), Some(pending), _) => write!(f, "{step} before {pending}"),
+            (Some((Kind::Cluster, step)), _, Verb::Create | Verb::Start) => {
+                write!(f, "{step} before any `stop` or `delete`")
+            }
+            (Some((Kind::Cluster, step)), _, Verb::Stop) => write!(f, "{step} before any `start` or `delete`"),
+            (Some((_, step)), ..) => f.write_str(step),
+            (None, pending, _) => write!(f, "this is overdue: {}", pending.unwrap_or_default()),
+        }
+    }
+}
