@@ -109,13 +109,13 @@ fn attempts_at_one_test_are_one_entry_whatever_their_number() -> Result<()> {
     stress::write(few.path(), "aaaaaa", "kind", 32, 10)?;
     stress::write(many.path(), "aaaaaa", "kind", 320, 10)?;
     let said = String::from_utf8(report(few.path())?.stderr)?.replace(&*few.path().to_string_lossy(), "RUN");
-    insta::assert_snapshot!(said, @r"
+    insta::assert_snapshot!(said.trim(), @r"
     flaky: restarts<b id=injected> failed 3 of 32 attempts
       3 failures
         sandbox NAME lost Pod [ID] after TIME <u id=injected>
         differs:  after `start` is called, the new Pod is deleted before any `stop` or `delete` (3 of 3 failing, 0 of 29 passing)
         evidence: RUN/tests/restarts-aaaaaa-00000009
-      rerun:    sandbox-e2e run --lane kind -- /aaaaaa/deps/suite-000000c1f1a02e41 --exact restarts
+      rerun:    sandbox-e2e run --lane kind -- /aaaaaa/deps/suite-000000c1f1001e41 --exact restarts
     ");
     assert!(fs::read_to_string(few.path().join("step.md"))?.contains(ORDER));
 

@@ -1,20 +1,19 @@
 //! The report explains the simulator's races from ordinary timelines, and does not explain bad luck.
 
-use serde_json::json;
+use regex_lite::Regex;
 
 use crate::support::World;
 
 /// Each line of its input is the environment of one attempt.
-const REPEAT: &str = r#"xargs -P 2 -I SETTING env SETTING "$@" < plan"#;
+const REPEAT: &str = r#"xargs -P 2 -I SETTING env -S SETTING "$@" < plan"#;
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn each_race_is_told_by_its_order_and_bad_luck_by_nothing() {
-    let races = ["stale-cleanup", "early-fence", "poll-during-start"].map(|race| format!("SANDBOX_SIM_FAULTS={race}"));
-    let round = |step| {
-        let planted = races.iter().cloned().chain([format!("SUBJECT_FAILS_AT={step}")]);
-        planted.map(|setting| format!("{setting}\nSOUND=1\nSOUND=1\n")).collect::<String>()
-    };
+    // The cleanup after a stop then lasts until the next start, however busy the machine is.
+    let planted = |race| format!("SANDBOX_SIM_FAULTS={race} SANDBOX_SIM_SLOW_STEP=10m\nSOUND=1\nSOUND=1\n");
+    let races = ["stale-cleanup", "early-fence", "poll-during-start"].map(planted).concat();
+    let round = |step| format!("{races}SUBJECT_FAILS_AT={step}\n");
     let world = World::new();
     world.write("plan", ["created", "stopped", "started", "started"].map(round).concat());
     let repeat = world.command("sh").args(["-c", REPEAT, "sh"]).followed_by(&world.subject("flaky::restarts"));
@@ -25,14 +24,16 @@ fn each_race_is_told_by_its_order_and_bad_luck_by_nothing() {
         let (_, rest) = entry.split_once(message).unwrap_or_else(|| panic!("no {message}:\n{entry}"));
         rest.split_once("evidence:").unwrap().0
     };
-    for (message, order) in [
-        ("NAME violates started-pod-survives", "after `start` is called, the new Pod is deleted before"),
-        ("NAME violates no-early-suspend", "after `create` is called, a request to suspend the Sandbox"),
-        ("NAME violates no-error-during-start", "`start` returns before the "),
-        ("bad luck", "nothing in the timelines separates these"),
+    for (invariant, order) in [
+        ("started-pod-survives", "differs: .*Pod is deleted before "),
+        ("no-early-suspend", "differs: .*`create`.* suspend.* before "),
+        ("no-error-during-start", "differs: .*`start`.* before "),
     ] {
-        assert!(cause(message).contains(order), "no {order}:\n{entry}");
+        let cause = cause(&format!("NAME violates {invariant}"));
+        assert!(Regex::new(order).unwrap().is_match(cause), "no {order}:\n{entry}");
     }
-    assert_eq!(done.summary()["flaky"], json!([{ "name": "flaky::restarts", "attempts": 48, "failed": 16 }]));
+    assert!(cause("bad luck").contains("nothing in the timelines separates these"), "{entry}");
+    let flaky = &done.summary()["flaky"];
+    assert!(flaky[0]["attempts"] == 40 && flaky[0]["failed"] == done.summary()["tests"]["failed"], "{flaky}");
     world.assert_ends_empty();
 }

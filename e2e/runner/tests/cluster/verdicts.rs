@@ -51,7 +51,9 @@ fn each_test_gets_its_runners_verdict_even_beside_a_failure() {
 fn a_failed_round_fails_the_run_and_a_clean_retry_is_only_flaky() {
     let world = World::new();
     let stress = world.nextest_with("verdicts::fails_once", "fail-fast = false", &["--stress-count", "3"]);
-    assert_ne!(attached(&world, &stress).run().says("3 run, 2 passed, 1 failed").status, 0);
+    let done = attached(&world, &stress).run().says("3 run, 2 passed, 1 failed").says("too few attempts to tell");
+    assert_ne!(done.status, 0);
+    assert_eq!(done.summary()["flaky"], json!([{ "name": "verdicts::fails_once", "attempts": 3, "failed": 1 }]));
 
     let done = attached(&world, &world.nextest("verdicts::fails_once", "retries = 1")).run().passes();
     assert_eq!(done.summary()["flaky"], json!([{ "name": "verdicts::fails_once", "attempts": 2, "failed": 1 }]));

@@ -3,7 +3,7 @@
 //! A test that fails ends early, or waits longer than the others do. Neither may show up as a fact, or every
 //! failure would have an explanation.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -40,12 +40,16 @@ pub struct Norms<'a> {
     of_steps: HashMap<(Verb, &'a str), Norm>,
     /// For each call, the steps that at least half of them have in its stage, earliest first.
     usual: HashMap<Verb, Vec<(Kind, &'a str)>>,
+    /// How many stages each call began.
+    stages: HashMap<Verb, u32>,
 }
 
 #[derive(Clone, Copy)]
 struct Norm {
     kind: Kind,
+    /// How many attempts have the step, and how many stages.
     attempts: u32,
+    stages: u32,
     /// The sum of the times from the stage's call to the step, and the longest of them.
     delays: Duration,
     longest_delay: Duration,
@@ -55,18 +59,21 @@ struct Norm {
 
 impl<'a> Norms<'a> {
     pub fn of(passing: &'a [Vec<Stage<'a>>]) -> Self {
-        let mut of_steps = HashMap::<_, Norm>::new();
+        let (mut of_steps, mut counts) = (HashMap::<_, Norm>::new(), HashMap::new());
+        passing.iter().flatten().for_each(|stage| *counts.entry(stage.call).or_default() += 1);
         for stages in passing {
             let mut own = HashMap::new();
             for (stage, step) in stages.iter().flat_map(|stage| stage.steps.iter().map(move |step| (stage, step))) {
                 let (delay, stay) = (between(stage.from, step.at), between(step.at, stage.until));
-                let first = Norm { kind: step.kind, attempts: 1, delays: delay, longest_delay: delay, stay };
+                let first = Norm { kind: step.kind, attempts: 1, stages: 0, delays: delay, longest_delay: delay, stay };
                 let norm = own.entry((stage.call, step.text.as_str())).or_insert(first);
                 (norm.longest_delay, norm.stay) = (norm.longest_delay.max(delay), norm.stay.max(stay));
+                norm.stages += 1;
             }
             for (key, own) in own {
                 let add = |all: &mut Norm| {
-                    (all.attempts, all.delays) = (all.attempts + 1, all.delays + own.delays);
+                    (all.attempts, all.stages) = (all.attempts + 1, all.stages + own.stages);
+                    all.delays += own.delays;
                     (all.longest_delay, all.stay) = (all.longest_delay.max(own.longest_delay), all.stay.min(own.stay));
                 };
                 of_steps.entry(key).and_modify(add).or_insert(own);
@@ -80,36 +87,38 @@ impl<'a> Norms<'a> {
             let steps = usual.entry(*call).or_default();
             steps.extend((steps.len() < MOST_ORDERED).then_some((norm.kind, *text)));
         }
-        Self { of_steps, usual }
+        Self { of_steps, usual, stages: counts }
     }
 
     /// The facts of one attempt, earliest first. A fact may be there more than once.
     pub fn facts(&self, stages: &'a [Stage<'a>], failed: bool) -> Vec<Sighting<'a>> {
-        let calls = stages.iter().flat_map(|stage| &stage.steps).filter(|step| step.kind == Kind::Call);
-        let last_call = calls.map(|step| step.at).max().filter(|_| failed);
+        let last_call =
+            stages.iter().filter_map(|stage| Some(self.last_normal_call(stage)?.0)).max().filter(|_| failed);
         let mut found = Vec::from_iter(stages.iter().flat_map(|stage| self.facts_of_stage(stage, last_call)));
         found.sort_by_key(|sighting| sighting.at);
         found
     }
 
+    /// When the stage last has a call that passing attempts make too, and for how long they stay after that.
+    fn last_normal_call(&self, stage: &'a Stage) -> Option<(SystemTime, Duration)> {
+        let mut calls = stage.steps.iter().rev().filter(|step| step.kind == Kind::Call);
+        calls.find_map(|step| Some((step.at, self.of_steps.get(&(stage.call, step.text.as_str()))?.stay)))
+    }
+
     /// After a failing attempt's `last_call`, the cluster goes on and the test may not.
     fn facts_of_stage(&self, stage: &'a Stage<'a>, last_call: Option<SystemTime>) -> Vec<Sighting<'a>> {
         let usual = self.usual.get(&stage.call).map_or(&[][..], Vec::as_slice);
-        let norm = |text: &'a str| self.of_steps.get(&(stage.call, text));
-        // What comes later than any passing attempt was watched may well be normal.
-        let own_last_call = stage.steps.iter().rfind(|step| step.kind == Kind::Call);
-        let watched_until = own_last_call.and_then(|step| Some(step.at + norm(&step.text)?.stay));
+        // What comes later than the passing attempts were watched may well be normal.
+        let watched_until = last_call.and(self.last_normal_call(stage)).map(|(at, stay)| at + stay);
+        let watched = stage.steps.iter().filter(|step| watched_until.is_none_or(|until| step.at <= until));
 
-        let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), usual.to_vec());
+        let (mut found, mut pending) = (Vec::new(), usual.to_vec());
         let mut note =
             |at, step, pending| found.push(Sighting { fact: Fact { call: stage.call, step, pending }, stage, at });
-        for Step { at, kind, text } in stage.steps.iter().filter(|step| seen.insert(&step.text)) {
+        for Step { at, kind, text } in watched {
             let step = (*kind, text.as_str());
             let is_usual = pending.iter().position(|usual| *usual == step).map(|index| pending.remove(index)).is_some();
             let is_late = last_call.is_some_and(|last| *at > last);
-            if is_late && watched_until.is_some_and(|until| *at > until) {
-                continue;
-            }
             // A failing test may make calls of its own, and its snapshot asks for the phase.
             if *kind != Kind::Call && (*kind != Kind::Phase || usual.iter().any(|(kind, _)| *kind == Kind::Phase)) {
                 note(*at, Some(step), None);
@@ -120,8 +129,13 @@ impl<'a> Norms<'a> {
             }
         }
         for (_, text) in pending.into_iter().filter(|(kind, _)| *kind == Kind::Cluster) {
-            let due = norm(text).map(|norm| stage.from + 2 * norm.longest_delay + OVERDUE);
-            due.filter(|due| *due < stage.until).into_iter().for_each(|due| note(due, None, Some(text)));
+            let norm = self.of_steps[&(stage.call, text)];
+            let due = stage.from + 2 * norm.longest_delay + OVERDUE;
+            // A step that passing attempts can do without is not awaited, however long a failing one takes.
+            let is_awaited = 100 * norm.stages >= 99 * self.stages[&stage.call];
+            if is_awaited && due < stage.until && !stage.steps.iter().any(|step| step.text == text && step.at < due) {
+                note(due, None, Some(text));
+            }
         }
         found
     }

@@ -20,7 +20,7 @@ pub struct Stage<'a> {
     pub call: Verb,
     pub from: SystemTime,
     pub until: SystemTime,
-    /// The last is the call that begins the next stage.
+    /// A step that is repeated counts once. The last is the call that begins the next stage.
     pub steps: Vec<Step>,
 }
 
@@ -61,7 +61,7 @@ pub fn of(part: &Attempt) -> Vec<Stage<'_>> {
         let went_wrong = |event: &&Event| matches!(event.what, What::Leaked { .. } | What::Removed { rescued: true });
         if part.standing.is_failure() && !history.iter().any(went_wrong) {
             while stages.pop_if(|stage| stage.call == Verb::Delete && stage.from > last_call).is_some() {
-                stages.last_mut().and_then(|stage| stage.steps.pop());
+                stages.last_mut().and_then(|stage| stage.steps.pop_if(|step| step.at == stage.until));
             }
             for stage in &mut stages {
                 stage.steps.retain(|step| step.kind != Kind::Exit || step.at < last_call);
@@ -92,6 +92,10 @@ fn divide<'a>(part: &'a Attempt, history: &[&'a Event]) -> Vec<Stage<'a>> {
         } else if let Some(stage) = stages.last_mut() {
             stage.steps.extend(steps);
         }
+    }
+    for stage in &mut stages {
+        let mut seen = HashSet::new();
+        stage.steps.retain(|step| seen.insert(step.text.clone()));
     }
     stages
 }

@@ -98,11 +98,18 @@ fn what_only_follows_from_failing_is_not() {
         "create@0 pod@10 ok@30 ready@35 running@400 delete@900",
         // It gathers evidence.
         "create@0 pod@10 ok@30 exec@31 ready@35 ok@50 logs@52 ok@54 phase@55 delete@58",
+        "create@0 pod@10 ok@30 ready@35 running@400 logs@500 ok@510 delete@900",
+        // It tries again and again.
+        "create@0 pod@10 ok@30 exec@31 ready@35 ok@50 running@400 exec@500 ok@510 delete@900",
         // Its last call fails, which its message says already.
         "create@0 pod@10 ok@30 exec@31 ready@35 error@50 delete@58",
     ] {
         assert_eq!(three_of_32(failing, sound), NOTHING, "{failing}");
     }
+    // It is slow to end, and lacks a step that many passing attempts lack too.
+    let [with, without, slow] =
+        ["create@0 ready@5 ok@9 delete@20", "create@0 ok@9 delete@20", "create@0 ok@9 delete@9000"];
+    assert_eq!(told(&[(3, slow, Some("luck")), (16, with, None), (13, without, None)]), [NOTHING]);
 }
 
 #[test]
