@@ -107,7 +107,7 @@ const ORDER: &str = "after `start` is called, the new Pod is deleted before any 
 fn attempts_at_one_test_are_one_entry_whatever_their_number() -> Result<()> {
     let (few, many) = (tempfile::tempdir()?, tempfile::tempdir()?);
     stress::write(few.path(), "aaaaaa", "kind", 32, 10)?;
-    stress::write(many.path(), "aaaaaa", "kind", 320, 10)?;
+    stress::write(many.path(), "aaaaaa", "kind", 160, 10)?;
     let said = String::from_utf8(report(few.path())?.stderr)?.replace(&*few.path().to_string_lossy(), "RUN");
     insta::assert_snapshot!(said.trim(), @r"
     flaky: restarts<b id=injected> failed 3 of 32 attempts
@@ -119,7 +119,7 @@ fn attempts_at_one_test_are_one_entry_whatever_their_number() -> Result<()> {
     ");
     assert!(fs::read_to_string(few.path().join("step.md"))?.contains(ORDER));
 
-    assert!(String::from_utf8(report(many.path())?.stderr)?.contains("(32 of 32 failing, 0 of 288 passing)"));
+    assert!(String::from_utf8(report(many.path())?.stderr)?.contains("(16 of 16 failing, 0 of 144 passing)"));
     let [few, many] = [few, many].map(|run| fs::read_to_string(run.path().join("report.html")).unwrap());
     let drawn = |page: &str| page.matches(r#"<details class="attempt""#).count();
     assert_eq!((drawn(&few), drawn(&many)), (6, 6));

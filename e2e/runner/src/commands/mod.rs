@@ -54,7 +54,7 @@ enum Command {
     Sweep(sweep::Arguments),
     /// Check what a lane needs, and say how to get what is missing
     Doctor(crate::lane::Target),
-    /// Write a run's report.html, even if the run was killed
+    /// Write a run's report.html, even if the run was killed, or compare several runs
     Report(report::Arguments),
     /// Print a completion script
     Completions {

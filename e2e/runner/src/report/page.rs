@@ -56,7 +56,7 @@ pub struct View<'a> {
     logs: Vec<Embedded>,
 }
 
-/// One test, with the attempts that stand for it.
+/// One test, with the attempts that stand for it. Its verdict is that of the first.
 #[derive(Serialize)]
 struct Entry<'a> {
     test: &'a Test,
@@ -105,7 +105,9 @@ impl<'a> View<'a> {
         let (embedder, mut numbers) = (Embedder { room: Cell::new(MOST_EMBEDDED) }, 1..);
         let entry = |test: &'a Test| {
             let view = |(index, number): (&usize, _)| attempt_view(&attempts[*index], number, &embedder);
-            Entry { test, attempts: test.examples.iter().zip(&mut numbers).map(view).collect() }
+            let mut attempts = Vec::from_iter(test.examples.iter().zip(&mut numbers).map(view));
+            attempts.sort_by_key(|attempt| (attempt.message.is_none(), attempt.violations.is_empty()));
+            Entry { test, attempts }
         };
         Self {
             summary,

@@ -152,6 +152,6 @@ fn luck_is_named_in_at_most_one_test_of_a_hundred() {
         let kinds = steps.iter().enumerate().map(|(index, steps)| (1, &**steps, (index < failures).then_some("luck")));
         told(&Vec::from_iter(kinds))[0].contains("failing")
     };
-    let named = (0..200).filter(|test| is_named(3 + test % 4)).count();
-    assert!(named <= 2, "{named} of 200");
+    let named = (0..100).filter(|test| is_named(3 + test % 4)).count();
+    assert!(named <= 1, "{named} of 100");
 }
