@@ -126,8 +126,9 @@ impl Findings {
 }
 
 impl Finding {
+    /// Whether `test` is a name, and not source.
     pub fn is_of_users_test(&self) -> bool {
-        !self.test.is_empty() && !self.test.starts_with("#[")
+        !self.test.is_empty() && !self.test.contains("async fn ")
     }
 
     /// The state that was left, for how long, and what a second call does.

@@ -37,7 +37,11 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
     let done = search(world.e2e(["explore", "--json"]).faults("poll-during-start")).exits(1).says(", 0 leaked");
     let findings = done.json();
     assert_eq!(findings, serde_json::from_str::<Value>(&read(&done, "findings.json")).unwrap());
-    assert!(ids(&findings).iter().all(|id| id.starts_with("start.") && !id.contains(".none.")), "{}", done.stdout);
+    let has_fault_in_start = |found: &Value| {
+        found["case"].as_array().unwrap().iter().any(|step| step["call"] == "start" && step["faults"].is_array())
+    };
+    assert!(findings["findings"].as_array().unwrap().iter().all(has_fault_in_start), "{}", done.stdout);
+    assert!(!ids(&findings).iter().any(|id| id.contains(".none.")), "{}", done.stdout);
     let id = "start.refuse.no-error-during-start";
     assert!(ids(&findings).contains(&"start.delay+pass.no-error-during-start"), "{}", done.stdout);
     let found = findings["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == id).unwrap();
@@ -80,7 +84,7 @@ fn a_users_own_test_is_explored_and_replayed() {
     let (world, name) = (World::new(), "readme::workspace_survives_a_restart");
     let explore = |flag: &str| world.e2e(["explore", "--json", "--settle=2s", flag]).running(&world.subject(name));
     let done = explore("--only=start.refuse").faults("poll-during-start").run().exits(1).says(", 0 leaked");
-    let findings = done.says("1 passed, 0 failed").json();
+    let findings = done.says("2 passed, 0 failed").json();
     assert!(ids(&findings).contains(&"start.refuse.no-error-during-start"), "{findings:#}");
     let found = &findings["findings"][0];
     assert_eq!([&found["test"], &found["operation"], &found["reproduced"]], [&json!(name), &json!("start"), &json!(3)]);

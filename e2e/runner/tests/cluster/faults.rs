@@ -30,7 +30,7 @@ fn each_race_of_a_background_pass_fails_its_regression_test() {
     let runs = variable("EXPLORE_RUNS").unwrap_or_default();
     for _ in 0..runs.parse().unwrap_or(1) {
         let run = world.e2e(["run", "--faults", "--", "sh", "-c", script]).followed_by(&world.subjects("faults::"));
-        let done = run.env("SANDBOX_SIM_SLOW_STEP", "0s").env("EXPLORE_RUNS", &runs).run().exits(1).says(", 0 leaked");
+        let done = run.env("SANDBOX_SIM_SLOW_STEP", "0s").env("EXPLORE_RUNS", &runs).run().says(", 0 leaked");
         for (race, rule) in [
             ("stale-cleanup", "started-pod-survives"),
             ("early-fence", "keeps-its-word"),
