@@ -5,7 +5,7 @@ use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness_core::model::faults::rules::BrokenRule;
 use serde_json::json;
 
-use super::case::{Case, Placement};
+use super::case::Case;
 use super::trial::Outcome;
 use super::{Explorer, Replay, regression};
 use crate::report::findings::{FORMAT, Finding};
@@ -29,7 +29,15 @@ impl Evidence<'_> {
     }
 
     fn title(&self) -> String {
-        let faults: Vec<_> = self.case.placements().filter(|_| self.needs_fault).map(Placement::describe).collect();
+        let mut faults = Vec::new();
+        for (number, step) in (1..).zip(&self.case.steps).filter(|_| self.needs_fault) {
+            faults.extend(step.faults.iter().map(|placed| match placed.at {
+                Some(_) if number < self.case.steps.len() => {
+                    format!("{} in an earlier {}", placed.describe(), step.call)
+                }
+                _ => placed.describe(),
+            }));
+        }
         let cause = if faults.is_empty() { "With no fault".into() } else { format!("When {}", faults.join(" and ")) };
         let (operation, problem) = (self.case.operation(), &self.broken.problem);
         if self.needs_fault && self.case.placements().next().is_some_and(|placed| placed.at.is_none()) {
