@@ -39,13 +39,16 @@ pub fn hold_for(settle: Duration) -> Duration {
     Duration::from_secs((settle / 3).as_secs()).clamp(DELAY, LONGEST_HOLD)
 }
 
-/// The points of each call of [`TRACED`].
+/// The requests and events of each call of [`TRACED`].
+pub type Trace = [Vec<Point>; 4];
+
+/// The points of each of those calls.
 #[derive(Clone, Debug, Default)]
-pub struct Points(pub [Vec<Point>; 4]);
+pub struct Points(pub Trace);
 
 impl Points {
     /// The points that most of `traces` have. A periodic request that fell into one of them is not a point.
-    pub fn common_to(traces: &[[Vec<Point>; 4]]) -> Self {
+    pub fn common_to(traces: &[Trace]) -> Self {
         Self(std::array::from_fn(|call| {
             let mut seen = BTreeMap::<_, (usize, usize)>::new();
             for (position, point) in traces.iter().flat_map(|trace| numbered(&trace[call]).into_iter().enumerate()) {
@@ -164,18 +167,6 @@ pub fn every_kind() -> Vec<Case> {
     [single, in_passes(&PassPoints { running: pass.clone(), stopped: pass })].concat()
 }
 
-/// The order of the search.
-///
-/// First come the cases that wait for a pass, and meanwhile the creates, which leave sandboxes for the rest.
-/// Kills and cuts come before any rerun, so that none falls into the long wait of another kind of fault.
-/// The cluster is idle just after them, as an eviction at a write needs it.
-pub fn stages(cases: Vec<Case>) -> [Vec<Case>; 3] {
-    let (disruptive, calm): (Vec<_>, Vec<_>) =
-        cases.into_iter().partition(|case| case.disruption().is_some() || case.evicts_at_write());
-    let (early, rest) = calm.into_iter().partition(|case| case.timing().is_some() || case.steps.len() == 1);
-    [early, disruptive, rest]
-}
-
 /// Groups the cases that can yield the same finding, and keeps their order.
 pub fn by_id(cases: Vec<Case>) -> Vec<Vec<Case>> {
     let mut groups = Vec::<Vec<Case>>::new();
@@ -194,7 +185,7 @@ mod tests {
 
     use super::*;
 
-    fn trace(words: &str) -> [Vec<Point>; 4] {
+    fn trace(words: &str) -> Trace {
         let point = |word: &str| word.split_once(':').map(|(verb, resource)| Point::request(verb, resource)).unwrap();
         [Vec::new(), words.split(' ').map(point).collect(), Vec::new(), Vec::new()]
     }

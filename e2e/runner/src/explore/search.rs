@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::panic::resume_unwind;
 use std::thread::Scope;
 use std::time::Duration;
 
@@ -16,12 +15,12 @@ use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::redact::redact_arguments;
-use sandbox_harness_core::util::threads::{lock, parallel};
+use sandbox_harness_core::util::threads::{both, lock, parallel};
 use serde::Deserialize;
 
 use super::case::{Case, Step, Timing};
 use super::confirm::Suspect;
-use super::plan::{self, Points, TRACED};
+use super::plan::{self, Points, TRACED, Trace};
 use super::scheduler::{Purpose, Scheduler, Scrutiny, receive};
 use super::trial::{SET_UP_TIMEOUT, Verdict};
 use super::user_tests::Suite;
@@ -90,28 +89,13 @@ impl Explorer {
         let mix_for = mix_for.filter(|_| has_interposer);
         self.scheduler.progress.update(|counts| counts.mix_for = mix_for.unwrap_or_default());
         let has_cases = !cases.is_empty();
-        let [early, disruptive, calm] = plan::stages(cases);
-
-        // The first pass runs freely. It is traced, and falls into the calls that are held for it.
-        let (suspects, in_pass) = std::thread::scope(|side| {
-            let in_pass = side.spawn(|| self.plan_passes(&traces));
-            (self.screen(scope, early), in_pass.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        });
-        let (in_pass, only) = (in_pass.context("could not trace a background pass")?, &self.options.only.0);
-        ensure!(has_cases || !in_pass.is_empty(), "--only {only}: this gateway passes no point for such a fault");
+        // Kills and cuts come first, with their reruns, so that none falls into the wait of another kind of fault.
+        let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
         self.confirm_new(scope, self.screen(scope, disruptive));
-        let (across, suspects): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|(case, _)| case.timing().is_some());
-        self.confirm_new(scope, suspects);
-        std::thread::scope(|side| {
-            side.spawn(|| {
-                // These take turns, because a pass that is being held would be late for the others.
-                let held = self.screen(scope, in_pass);
-                self.confirm_new(scope, across);
-                self.confirmations.await_those(|case| case.timing().is_some() && !held.is_empty());
-                self.confirm_new(scope, held);
-            });
-            self.pursue(scope, calm);
-        });
+        let (across, calm) = calm.into_iter().partition(|case| case.timing().is_some());
+        let (held, ()) = both(|| self.pursue_passes(scope, &traces, across), || self.pursue(scope, calm));
+        let only = &self.options.only.0;
+        ensure!(held? > 0 || has_cases, "--only {only}: this gateway passes no point for such a fault");
         if let Some(duration) = mix_for {
             self.mix(scope, &points, duration);
         }
@@ -130,8 +114,22 @@ impl Explorer {
         }
     }
 
+    /// Tries the cases that run `across` a pass, and those that hold one. Returns how many there are of the latter.
+    fn pursue_passes<'s>(&'s self, scope: &'s Scope<'s, '_>, traces: &[Trace], across: Vec<Case>) -> Result<usize> {
+        // The first pass runs freely. It is traced, and falls into the calls that are held for it.
+        let (in_pass, across) = both(|| self.plan_passes(traces), || self.screen(scope, across));
+        let in_pass = in_pass.context("could not trace a background pass")?;
+        let count = in_pass.len();
+        // The two kinds take turns, because a pass that is being held would be late for the others.
+        let held = self.screen(scope, in_pass);
+        self.confirm_new(scope, across);
+        self.confirmations.await_those(|case| case.timing().is_some() && !held.is_empty());
+        self.confirm_new(scope, held);
+        Ok(count)
+    }
+
     /// Traces a pass, and returns the cases that hold one.
-    fn plan_passes(&self, traces: &[[Vec<Point>; 4]]) -> Result<Vec<Case>> {
+    fn plan_passes(&self, traces: &[Trace]) -> Result<Vec<Case>> {
         let is_wanted = self.select(plan::every_kind()).iter().any(|case| case.timing() == Some(Timing::InPass));
         if traces.is_empty() || !is_wanted {
             return Ok(Vec::new());
@@ -157,7 +155,7 @@ impl Explorer {
     }
 
     /// Runs the lifecycle with no fault, and returns the requests and events that it consists of.
-    fn trace(&self) -> Result<Vec<[Vec<Point>; 4]>> {
+    fn trace(&self) -> Result<Vec<Trace>> {
         let traces = parallel(0..TRACES, |_| {
             let probe = self.scheduler.probes.probe()?;
             let traced = self.trace_one(&probe);
@@ -167,9 +165,9 @@ impl Explorer {
         traces.into_iter().collect::<Result<_>>().context("could not trace a run with no fault")
     }
 
-    fn trace_one(&self, probe: &Probe) -> Result<[Vec<Point>; 4]> {
+    fn trace_one(&self, probe: &Probe) -> Result<Trace> {
         let take = || self.scheduler.probes.ask::<Vec<Point>>(&Order::Trace(probe.key()));
-        let mut trace = <[Vec<Point>; 4]>::default();
+        let mut trace = Trace::default();
         take()?;
         for (call, points) in TRACED.into_iter().zip(&mut trace) {
             // A later call that fails is a defect, which the cases with no fault will report.

@@ -67,6 +67,14 @@ pub fn parallel<I: Send, T: Send>(items: impl IntoIterator<Item = I>, job: impl 
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// Runs two jobs at once.
+pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        (first.join().unwrap_or_else(|panic| resume_unwind(panic)), second)
+    })
+}
+
 /// Locks `mutex` even if its last holder panicked, which is when cleanup matters most.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

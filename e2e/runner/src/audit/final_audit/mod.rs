@@ -24,7 +24,7 @@ use sandbox_harness_core::policy::warrant::Source;
 use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::store::ledger::{Ledger, LedgerContents, LedgerFolder};
 use sandbox_harness_core::util::deadline::Deadline;
-use sandbox_harness_core::util::threads::parallel;
+use sandbox_harness_core::util::threads::{both, parallel};
 use tempfile::NamedTempFile;
 
 use self::result::AuditResult;
@@ -54,10 +54,8 @@ impl<'a> FinalAudit<'a> {
     /// Notes which sandboxes exist already.
     pub fn begin(inventory: &'a Inventory, run: &RunId) -> Result<Self> {
         let workspaces = [inventory.settings().workspace.clone()].into();
-        let (records, others) = std::thread::scope(|scope| {
-            let others = scope.spawn(|| inventory.others(&workspaces, false, &mut Unchecked::default()).ok());
-            (inventory.records(&workspaces), others.join().ok().flatten())
-        });
+        let others = || inventory.others(&workspaces, false, &mut Unchecked::default()).ok();
+        let (others, records) = both(others, || inventory.records(&workspaces));
         Ok(Self {
             inventory,
             run: run.clone(),

@@ -76,7 +76,7 @@ impl Probe {
                 Err(_) => {}
             }
             self.sleep(pause.min(patience.saturating_sub(since.elapsed())).max(QUIET / 4))?;
-            pause = (pause * 2).min(patience / 4);
+            pause = (pause * 3).min(patience / 4);
         }
     }
 
