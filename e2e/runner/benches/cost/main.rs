@@ -23,7 +23,7 @@ const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 type Row = fn() -> Result<()>;
 
 /// Each row's name, the simulator's faults for it, and whether it may run against a real gateway.
-const ROWS: [(&str, Row, &str, bool); 10] = [
+const ROWS: [(&str, Row, &str, bool); 11] = [
     ("removal", rows::removal, "", true),
     ("finish", rows::finish, "pod-lingers=2s", true),
     ("waiter", rows::waiter, "", true),
