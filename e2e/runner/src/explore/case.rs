@@ -77,6 +77,10 @@ impl Step {
     pub fn new(call: Verb) -> Self {
         Self { call, overlap: None, pause: None, faults: Vec::new() }
     }
+
+    fn has_late_request(&self) -> bool {
+        self.faults.iter().any(|placed| matches!(placed.fault, Fault::LateRequest(_)))
+    }
 }
 
 impl Placement {
@@ -122,9 +126,11 @@ impl Case {
         self.placements().next().is_some()
     }
 
-    /// The same calls with no fault.
+    /// The same calls with no fault. A call that is only made again because its request was late is made once.
     pub fn control(&self) -> Self {
-        let steps = self.steps.iter().map(|step| Step { faults: Vec::new(), ..step.clone() }).collect();
+        let mut steps = self.steps.clone();
+        steps.dedup_by(|again, failed| failed.has_late_request() && again.call == failed.call);
+        steps.iter_mut().for_each(|step| step.faults.clear());
         Self { steps, test: self.test.clone() }
     }
 
@@ -174,7 +180,7 @@ impl Case {
 
     /// Whether a request that the gateway has given up on stays on its way while further calls are made.
     pub fn has_late_request(&self) -> bool {
-        self.placements().any(|placed| matches!(placed.fault, Fault::LateRequest(_)))
+        self.steps.iter().any(Step::has_late_request)
     }
 
     /// Whether its only fault evicts a Pod during a call. A busy controller misses the Pod's last

@@ -224,6 +224,16 @@ mod tests {
     }
 
     #[test]
+    fn with_no_fault_no_call_is_made_twice_in_a_row() {
+        let cases = every_kind();
+        assert!(cases.iter().any(Case::has_late_request));
+        for control in cases.iter().map(Case::control) {
+            assert!(control.steps.windows(2).all(|pair| pair[0].call != pair[1].call), "{:?}", control.describe());
+            assert!(!control.has_faults());
+        }
+    }
+
+    #[test]
     fn each_call_meets_the_points_that_a_pass_has_for_its_sandbox() {
         let list = Point::pass("list", "a");
         let cases = in_passes(&PassPoints {
