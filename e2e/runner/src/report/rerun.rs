@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::upstream::chart::IMAGES;
 use sandbox_harness_core::store::run_folder::Header;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::redact::{redact, sensitivity_of};
@@ -20,9 +21,9 @@ const SETTINGS: [&str; 10] = [
     "OPENSHELL_",
     "KUBECONFIG",
     "IMAGE_TAG",
-    "GATEWAY_IMAGE",
-    "SUPERVISOR_IMAGE",
-    "SANDBOX_IMAGE",
+    IMAGES[0].variable,
+    IMAGES[1].variable,
+    IMAGES[2].variable,
     "AGENT_SANDBOX_VERSION",
     "XDG_CONFIG_HOME",
 ];
