@@ -106,6 +106,7 @@ impl Sandbox {
         };
         let sandbox = Self::new(scratch, definition, state);
         fs::create_dir_all(sandbox.files.home())?;
+        sandbox.files.append_log("gateway", "INFO", "openshell_server::grpc::sandbox", "Sandbox record stored")?;
         sandbox.set_policy(&policy)?;
         sandbox.save(&sandbox.state())?;
         Ok(sandbox)

@@ -1,7 +1,7 @@
 //! The ways in which a test comes to own a sandbox: by creating it, or by adopting it.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use crate::model::faults::exploring::Report;
 use crate::model::item::{Item, Noun};
 use crate::model::names::{self, RunId};
 use crate::model::object::{Kind, Object};
-use crate::policy::adoption::{Adoption, was_created_since};
+use crate::policy::adoption::{Adoption, creation_time, was_created_since};
 use crate::store::ledger::{Entry, LedgerContents, await_unlocked};
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember;
@@ -104,10 +104,9 @@ impl Attempt {
             return Ok(is_new);
         }
         let Some(second) = record.created_at else { return Ok(false) };
-        // The record has whole seconds, and a test can begin and create within one. The log has milliseconds.
         let logged =
             sandbox_log::fetch(&self.cli().client, &claim, deadline).ok().and_then(|log| sandbox_log::first_time(&log));
-        let created = logged.filter(|at| (second..second + Duration::from_secs(1)).contains(at)).unwrap_or(second);
+        let created = creation_time(second, logged);
 
         let asked = SystemTime::now();
         let review = backends

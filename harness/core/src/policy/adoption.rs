@@ -5,6 +5,9 @@ use std::time::{Duration, SystemTime};
 use super::ownership::{Owner, OwnerStatus};
 use crate::model::names::RunId;
 
+/// How long after it has stored a record a gateway may log the first line about it.
+const LOG_LAG: Duration = Duration::from_millis(250);
+
 /// A request to adopt a sandbox, which gives the test the right to delete it.
 pub(crate) struct Adoption<'a> {
     pub(crate) name: &'a str,
@@ -43,6 +46,14 @@ _ => None,
     }
 }
 
+/// When a sandbox was created. Its record has only the `second`, and a test can begin and create within one.
+///
+/// The first line of its log has milliseconds. One that is much later shows only that earlier lines are lost.
+pub(crate) fn creation_time(second: SystemTime, first_logged: Option<SystemTime>) -> SystemTime {
+    let end = second + Duration::from_secs(1);
+    first_logged.filter(|at| (second..end + LOG_LAG).contains(at)).map_or(second, |at| at.min(end))
+}
+
 /// Whether a sandbox was `created`, by the cluster's clock, after the test `began`, by this machine's.
 ///
 /// The cluster tells its time only in whole seconds: `cluster_now` was read during `asked`. Clocks
@@ -64,6 +75,16 @@ pub(crate) fn was_created_since(
 mod tests {
     use super::super::ownership::tests::{OLD_NAME, owner};
     use super::*;
+
+    #[test]
+    fn the_log_dates_a_create_at_the_very_end_of_a_second_too() {
+        let at = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+        let logged = [None, Some(6_900), Some(7_400), Some(8_020), Some(9_000)];
+        assert_eq!(
+            logged.map(|line| creation_time(at(7_000), line.map(at))),
+            [7_000, 7_000, 7_400, 8_000, 7_000].map(at)
+        );
+    }
 
     #[test]
     fn an_older_sandbox_is_not_taken_for_new_because_clocks_differ() {
