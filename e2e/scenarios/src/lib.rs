@@ -10,6 +10,7 @@ mod labels;
 mod lifecycle;
 mod main_process;
 mod network;
+mod production;
 mod restart;
 mod setup;
 
@@ -75,6 +76,10 @@ fn with_sessions() -> Vec<Scenario> {
         network::a_denial_is_logged,
     ];
     let restarts = scenarios![restart::a_running_sandbox_survives, restart::a_stopped_sandbox_survives];
+    let with_replicas =
+        scenarios![production::every_replica_serves_every_sandbox, production::sandboxes_survive_a_killed_replica];
+    let (rollout, upgrade) =
+        (scenarios![production::sandboxes_survive_a_rollout], scenarios![production::sandboxes_survive_an_upgrade]);
     let to_this_machine = scenarios![
         network::a_new_policy_lets_a_sandbox_reach_this_machine,
         network::a_credential_is_filled_in_on_its_way_out
@@ -82,6 +87,13 @@ fn with_sessions() -> Vec<Scenario> {
     [
         anywhere,
         only_if(faults::can_restart_gateway(), "only a gateway that the lane started is restarted", restarts),
+        only_if(faults::replicas() > 1, "needs --replicas 2 or more", with_replicas),
+        only_if(faults::can_roll_gateway(), "needs a lane that installs the chart", rollout),
+        only_if(
+            faults::can_upgrade_gateway(),
+            "needs SANDBOX_E2E_UPGRADE_CHART or SANDBOX_E2E_UPGRADE_IMAGE_TAG",
+            upgrade,
+        ),
         only_if(is_set("OPENSHELL_E2E_HOST_GATEWAY_IP"), "needs OPENSHELL_E2E_HOST_GATEWAY_IP", to_this_machine),
     ]
     .concat()

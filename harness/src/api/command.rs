@@ -89,6 +89,12 @@ impl Command {
         self
     }
 
+    /// Sends the call to this replica of the gateway, from 1 to [`replicas()`](crate::faults::replicas), and not to any.
+    pub fn on_replica(mut self, replica: usize) -> Self {
+        self.request.replica = Some(replica);
+        self
+    }
+
     /// Sets the deadline of this command alone. When it passes, the error has the output so far.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.request.timeout = timeout;

@@ -1,4 +1,4 @@
-//! Faults in ordinary tests: lose one of the gateway's requests, evict a Pod, restart the gateway.
+//! Faults in ordinary tests: lose one of the gateway's requests, evict a Pod, restart or upgrade the gateway.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -14,8 +14,8 @@
 //! # }
 //! ```
 //!
-//! Placing a fault needs `sandbox-e2e run --faults`. A restart needs any lane but `attach`, and an
-//! eviction only a cluster.
+//! Placing a fault needs `sandbox-e2e run --faults`. A restart needs any lane but `attach`, a rollout one
+//! that installs the chart, and an eviction only a cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,9 @@ use std::time::Duration;
 use sandbox_harness_core::attempt::probe::Probe;
 use sandbox_harness_core::attempt::shared::Shared;
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::gateway::Replicas;
 use sandbox_harness_core::model::faults::exploring::Report;
-use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, Order};
+use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, INSTALLED_FILE, Order, UPGRADE_FILE};
 pub use sandbox_harness_core::model::faults::{Fault, Point};
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
@@ -38,6 +39,25 @@ const LONGEST_WAIT_FOR_STRIKE: Duration = Duration::from_secs(5);
 /// decide a skip while tests are listed.
 pub fn can_restart_gateway() -> bool {
     Environment::default().path(CONTROL_VARIABLE).is_some()
+}
+
+/// Likewise for [`Faults::roll_gateway`].
+pub fn can_roll_gateway() -> bool {
+    lane_has(INSTALLED_FILE)
+}
+
+/// Likewise for [`Faults::upgrade_gateway`].
+pub fn can_upgrade_gateway() -> bool {
+    lane_has(UPGRADE_FILE)
+}
+
+/// How many replicas the lane's gateway has: 1, unless it was started with `--replicas`. This contacts nothing either.
+pub fn replicas() -> usize {
+    Replicas::read(&Environment::default()).count()
+}
+
+fn lane_has(file: &str) -> bool {
+    Environment::default().path(CONTROL_VARIABLE).is_some_and(|folder| folder.join(file).exists())
 }
 
 /// Disturbs one test's sandboxes. Get it from [`Fixture::faults`].
@@ -85,6 +105,12 @@ impl Faults {
     pub async fn call(&self, sandbox: &SandboxGuard, verb: Verb) -> Result<bool> {
         let timeout = self.shared.settings().operation_timeout;
         self.with_probe(sandbox, move |probe| Ok(probe.call(verb, timeout)?.is_ok())).await
+    }
+
+    /// Like [`call`](Self::call), on this replica of the gateway.
+    pub async fn call_on(&self, replica: usize, sandbox: &SandboxGuard, verb: Verb) -> Result<bool> {
+        let timeout = self.shared.settings().operation_timeout;
+        self.with_probe(sandbox, move |probe| Ok(probe.call_on(Some(replica), verb, timeout)?.is_ok())).await
     }
 
     /// Writes a file in the sandbox, which [`assert_settles`](Self::assert_settles) expects to find. It
@@ -186,7 +212,31 @@ impl Faults {
     /// have ended or are waiting here too. New tests wait for the restart.
     pub async fn restart_gateway(&self) -> Result<()> {
         let shared = Arc::clone(&self.shared);
-        self.shared.step(move |_| shared.restart_gateway_alone()).await
+        self.shared.step(move |_| shared.restart_gateway_alone(None)).await
+    }
+
+    /// Like [`restart_gateway`](Self::restart_gateway), for one replica. The Pod that takes its place gets its number.
+    pub async fn kill_replica(&self, replica: usize) -> Result<()> {
+        let shared = Arc::clone(&self.shared);
+        self.shared.step(move |_| shared.restart_gateway_alone(Some(replica))).await
+    }
+
+    /// Runs `helm upgrade` with these `values`, as YAML, on top of the lane's, and waits until every Pod of the
+    /// gateway has been replaced.
+    ///
+    /// It first waits as a [restart](Self::restart_gateway) does. However the test ends, the release is rolled
+    /// back before another test begins. Values that would move the sandboxes, the database or the client's
+    /// certificate are refused, and so are those that replace no Pod.
+    pub async fn roll_gateway(&self, values: impl Into<String>) -> Result<()> {
+        let (shared, order) = (Arc::clone(&self.shared), Order::Roll(values.into()));
+        self.shared.step(move |_| shared.roll_gateway(&order)).await
+    }
+
+    /// Like [`roll_gateway`](Self::roll_gateway), to the chart in `SANDBOX_E2E_UPGRADE_CHART` and the images
+    /// tagged `SANDBOX_E2E_UPGRADE_IMAGE_TAG`. The CLI stays the lane's.
+    pub async fn upgrade_gateway(&self) -> Result<()> {
+        let shared = Arc::clone(&self.shared);
+        self.shared.step(move |_| shared.roll_gateway(&Order::Upgrade)).await
     }
 
     async fn with_probe<T: Send + 'static>(

@@ -79,6 +79,7 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
         options.command.is_empty() || replay.as_ref().is_none_or(Replay::is_of_users_test),
         "--replay: that finding is from none of your tests, so it takes no command"
     );
+    target.replicas = target.replicas.or(replay.as_ref().and_then(Replay::replicas));
     let has_faults = replay.is_none_or(|replay| replay.has_faults());
     target.faults |= has_faults || lane != Lane::Attach;
 

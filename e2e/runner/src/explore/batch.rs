@@ -31,7 +31,7 @@ pub fn divide(cases: &[Case], are_reruns: bool) -> Vec<(Disruption, Vec<usize>)>
         let Some(kind) = case.disruption() else { continue };
         // A gateway may recover one kind of call before it serves anyone, and so prolong the others' outage.
         let apart = TRACED.iter().position(|call| *call == case.operation());
-        groups.entry((kind, apart.filter(|_| are_reruns && kind == Disruption::Kill))).or_default().push(at);
+        groups.entry((kind, apart.filter(|_| are_reruns && kind != Disruption::Cut))).or_default().push(at);
     }
     let batches = groups
         .iter()
@@ -59,7 +59,7 @@ pub fn perform_together(probes: &ProbeSet, kind: Disruption, trials: Vec<&Trial>
         members.iter().for_each(Member::prepare);
         let disrupted = match kind {
             _ if probes.is_cancelled() || !members.iter().any(|member| member.is_held) => Ok(()),
-            Disruption::Kill => restart(probes, &members),
+            Disruption::Kill(replica) => restart(probes, replica, &members),
             Disruption::Cut => probes.ask(&Order::CutWatches),
         };
         let lifted: Vec<_> = members.iter().map(|member| member.trial.probe.lift()).collect();
@@ -74,9 +74,9 @@ pub fn perform_together(probes: &ProbeSet, kind: Disruption, trials: Vec<&Trial>
 
 /// A gateway may finish the stops that it was killed in one by one before it serves anyone, while each Pod
 /// waits out its grace period for the gateway. That long outage would be a second fault for the other members.
-fn restart(probes: &ProbeSet, members: &[Member<'_>]) -> sandbox_harness::Result<()> {
+fn restart(probes: &ProbeSet, replica: Option<usize>, members: &[Member<'_>]) -> sandbox_harness::Result<()> {
     std::thread::scope(|scope| {
-        let restarted = scope.spawn(|| probes.restart_gateway());
+        let restarted = scope.spawn(|| probes.restart_gateway(replica));
         while !restarted.is_finished() {
             // If this fails, the restart only takes longer.
             members.iter().for_each(|member| drop(member.trial.probe.hurry()));
@@ -122,7 +122,9 @@ impl Member<'_> {
             // Its fault would otherwise strike the next gateway. A failure shows when it is lifted again.
             let _ = probe.lift();
         } else if !self.has_point() {
-            case.placements().for_each(|placed| probe.note(placed.fault, &placed.describe()));
+            for step in &case.steps {
+                step.faults.iter().for_each(|placed| probe.note(placed.fault, &placed.describe(step)));
+            }
         }
     }
 }
@@ -144,7 +146,7 @@ mod tests {
             case(Stop, Fault::Conflict),
             case(Delete, Fault::KillBefore),
         ];
-        assert_eq!(divide(&cases, false), [(Disruption::Kill, vec![0, 2, 4])]);
-        assert_eq!(divide(&cases, true), [(Disruption::Kill, vec![2]), (Disruption::Kill, vec![0, 4])]);
+        assert_eq!(divide(&cases, false), [(Disruption::Kill(None), vec![0, 2, 4])]);
+        assert_eq!(divide(&cases, true), [(Disruption::Kill(None), vec![2]), (Disruption::Kill(None), vec![0, 4])]);
     }
 }

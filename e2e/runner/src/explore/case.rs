@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sandbox_harness::faults::{Fault, Point};
 use sandbox_harness::timeline::Verb;
+use sandbox_harness_core::model::faults::killed;
 use sandbox_harness_core::util::deadline::brief;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,12 @@ pub struct Step {
     /// If set, the call begins this long after the previous one returned, whatever the controller is doing.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub pause: Option<Duration>,
+    /// If set, the call runs while the previous one is held by its faults, which end when this one returns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub meanwhile: bool,
+    /// If set, the call goes to this replica, and a kill in this step spares the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Placement>,
 }
@@ -69,13 +76,14 @@ pub enum Timing {
 /// What a case shares with the others that run at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Disruption {
-    Kill,
+    /// Of this replica, or else of all.
+    Kill(Option<usize>),
     Cut,
 }
 
 impl Step {
     pub fn new(call: Verb) -> Self {
-        Self { call, overlap: None, pause: None, faults: Vec::new() }
+        Self { call, overlap: None, pause: None, meanwhile: false, replica: None, faults: Vec::new() }
     }
 
     fn has_late_request(&self) -> bool {
@@ -84,7 +92,8 @@ impl Step {
 }
 
 impl Placement {
-    pub fn describe(&self) -> String {
+    /// `step` is the one that it is in.
+    pub fn describe(&self, step: &Step) -> String {
         match (&self.at, self.fault) {
             (Some(point), fault) => match self.timing {
                 Some(Timing::InPass) if !point.is_pass() => format!("in a background pass, {}", fault.describe(point)),
@@ -92,7 +101,7 @@ impl Placement {
                 _ => fault.describe(point),
             },
             (None, Fault::Evict) => "the Pod is evicted".into(),
-            (None, _) => "the gateway is killed".into(),
+            (None, _) => killed(step.replica),
         }
     }
 }
@@ -130,8 +139,14 @@ impl Case {
     pub fn control(&self) -> Self {
         let mut steps = self.steps.clone();
         steps.dedup_by(|again, failed| failed.has_late_request() && again.call == failed.call);
-        steps.iter_mut().for_each(|step| step.faults.clear());
+        steps.iter_mut().for_each(|step| (step.faults, step.meanwhile) = (Vec::new(), false));
         Self { steps, test: self.test.clone() }
+    }
+
+    /// How many replicas it needs, or 0 if it names none.
+    pub fn replicas(&self) -> usize {
+        let of_points = self.placements().filter_map(|placed| placed.at.as_ref()?.replica());
+        self.steps.iter().filter_map(|step| step.replica).chain(of_points).max().unwrap_or_default()
     }
 
     /// The last call.
@@ -139,10 +154,13 @@ impl Case {
         self.steps.last().map_or(Verb::Create, |step| step.call)
     }
 
-    /// The names of its faults, sorted and joined by `+`, or `none`. A pass during the call counts as one.
+    /// The names of its faults, sorted and joined by `+`, or `none`. A pass during the call counts as one, and
+    /// so do chosen replicas.
     pub fn fault(&self) -> String {
         let pass = (self.timing() == Some(Timing::AcrossPass)).then_some("pass");
-        let names: BTreeSet<_> = self.placements().map(|placed| placed.fault.name()).chain(pass).collect();
+        let replicas = (self.replicas() > 0).then_some("replicas");
+        let names: BTreeSet<_> =
+            self.placements().map(|placed| placed.fault.name()).chain(pass).chain(replicas).collect();
         if names.is_empty() { "none".into() } else { Vec::from_iter(names).join("+") }
     }
 
@@ -157,7 +175,7 @@ impl Case {
 
     pub fn disruption(&self) -> Option<Disruption> {
         let fault = self.placements().map(|placed| placed.fault).find(|fault| fault.affects_others())?;
-        Some(if fault == Fault::CutWatch { Disruption::Cut } else { Disruption::Kill })
+        Some(if fault == Fault::CutWatch { Disruption::Cut } else { Disruption::Kill(self.steps.last()?.replica) })
     }
 
     /// For how long its only fault delays a request, if it does that. The call only waits meanwhile.
@@ -167,7 +185,7 @@ impl Case {
 
     /// Whether that is so long that it should not count as busy.
     pub fn mostly_waits(&self) -> bool {
-        self.delay() > Some(BRIEF)
+        self.delay() > Some(BRIEF) && !self.steps.iter().any(|step| step.meanwhile)
     }
 
     /// Whether its only fault delays the last call's write to a sandbox that exists. That lasts long enough
@@ -202,7 +220,9 @@ impl Case {
 
     /// How many steps at the start only set the scene: they have no fault, and the next is not timed by them.
     pub fn set_up_steps(&self) -> usize {
-        let is_plain = |pair: &&[Step]| pair[0].faults.is_empty() && pair[1].overlap.or(pair[1].pause).is_none();
+        let is_plain = |pair: &&[Step]| {
+            pair[0].faults.is_empty() && pair[0].replica.is_none() && pair[1].overlap.or(pair[1].pause).is_none()
+        };
         self.steps.windows(2).take_while(|pair| is_plain(pair)).count()
     }
 
@@ -228,11 +248,13 @@ impl Case {
         for step in &self.steps {
             let (during, after): (Vec<_>, Vec<_>) = step.faults.iter().partition(|placed| placed.at.is_some());
             let mut line = step.call.to_string();
+            line.extend(step.replica.map(|replica| format!(" on replica {replica}")));
+            line.extend(step.meanwhile.then_some(" meanwhile"));
             line.extend(step.overlap.map(|time| format!(", {} into the previous call", brief(time))));
             line.extend(step.pause.map(|time| format!(" after {}", brief(time))));
-            line.extend(during.iter().map(|placed| format!(", and {}", placed.describe())));
+            line.extend(during.iter().map(|placed| format!(", and {}", placed.describe(step))));
             lines.push(line);
-            lines.extend(after.iter().map(|placed| placed.describe()));
+            lines.extend(after.iter().map(|placed| placed.describe(step)));
         }
         lines
     }
@@ -257,6 +279,13 @@ impl Case {
                 "an overlap or a pause is at most {}",
                 brief(LONGEST_OVERLAP)
             );
+            let follows_hold = |earlier: &Step| earlier.faults.iter().any(|placed| placed.fault.hold().is_some());
+            ensure!(
+                !step.meanwhile
+                    || index + 1 == self.steps.len() && self.steps[..index].last().is_some_and(follows_hold),
+                "only the last call runs meanwhile, and after one that a fault holds"
+            );
+            ensure!(step.replica != Some(0), "replicas count from 1");
             for Placement { fault, at, timing } in &step.faults {
                 match at {
                     Some(point) => fault.check(point).map_err(anyhow::Error::msg)?,

@@ -33,13 +33,15 @@ impl Evidence<'_> {
         for (number, step) in (1..).zip(&self.case.steps).filter(|_| self.needs_fault) {
             faults.extend(step.faults.iter().map(|placed| match placed.at {
                 Some(_) if number < self.case.steps.len() => {
-                    format!("{} in an earlier {}", placed.describe(), step.call)
+                    format!("{} in an earlier {}", placed.describe(step), step.call)
                 }
-                _ => placed.describe(),
+                _ => placed.describe(step),
             }));
         }
         let cause = if faults.is_empty() { "With no fault".into() } else { format!("When {}", faults.join(" and ")) };
         let (operation, problem) = (self.case.operation(), &self.broken.problem);
+        let last = self.case.steps.last().and_then(|step| step.replica);
+        let place = last.map(|replica| format!(" on replica {replica}")).unwrap_or_default();
         if self.needs_fault && self.case.placements().next().is_some_and(|placed| placed.at.is_none()) {
             return format!("{cause} after a {operation}, {problem}.");
         }
@@ -48,7 +50,7 @@ impl Evidence<'_> {
             _ => None,
         });
         let result = if succeeded == Some(true) { "succeeds, but" } else { "fails, and" };
-        format!("{cause}, the {operation} {result} {problem}.")
+        format!("{cause}, the {operation}{place} {result} {problem}.")
     }
 }
 

@@ -15,6 +15,7 @@ mod pool;
 mod probe_set;
 mod progress;
 mod regression;
+mod replicas;
 mod scheduler;
 mod search;
 mod slots;
@@ -99,6 +100,11 @@ impl Replay {
 
     pub fn is_of_users_test(&self) -> bool {
         self.test.is_some()
+    }
+
+    /// How many replicas it needs, if it names any.
+    pub fn replicas(&self) -> Option<usize> {
+        Some(self.case.replicas()).filter(|count| *count > 0).map(|count| count.max(2))
     }
 
     pub fn has_faults(&self) -> bool {
@@ -195,6 +201,10 @@ impl Explorer {
         self.scheduler.probes.is_cancelled()
     }
 
+    fn replicas(&self) -> usize {
+        self.scheduler.probes.settings().replicas.count()
+    }
+
     /// How long a wrong state has to last to be worth the reruns and the full wait.
     fn first_look(&self) -> Duration {
         (self.options.settle / 6).max(Duration::from_secs(2)).min(self.options.settle)
@@ -237,6 +247,7 @@ impl Explorer {
                 let looked_for = |id: &String| !matches!(&self.options.task, Task::Replay(replay) if replay.id != *id);
                 let known =
                     self.options.known.iter().filter(|known| known.is_of_users_test() == self.options.runs_tests());
+                let known = known.filter(|known| !known.fault.contains("replicas") || self.replicas() > 1);
                 let known = known.map(|known| known.id.clone());
                 findings.no_longer_occur =
                     known.filter(|id| looked_for(id) && self.options.only.selects(id) && !seen(id)).collect();

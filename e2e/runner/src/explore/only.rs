@@ -6,7 +6,8 @@ use std::str::FromStr;
 use anyhow::{Error, Result, ensure};
 
 use super::case::Case;
-use super::plan::every_kind;
+use super::plan::{Points, every_kind};
+use super::replicas;
 
 /// The beginning of an id. The default selects everything.
 #[derive(Clone, Default)]
@@ -25,7 +26,7 @@ impl FromStr for Only {
 
     fn from_str(text: &str) -> Result<Self> {
         let only = Self(text.trim().to_lowercase());
-        let cases = every_kind();
+        let cases = [every_kind(), replicas::cases(&Points::of_each_kind())].concat();
         let faults = Vec::from_iter(BTreeSet::from_iter(cases.iter().map(Case::fault))).join(", ");
         ensure!(
             !only.0.is_empty() && cases.iter().any(|case| only.selects(&case.id_prefix())),

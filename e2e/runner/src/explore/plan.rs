@@ -12,7 +12,7 @@ use super::case::{Case, Timing};
 pub const TRACED: [Verb; 4] = [Create, Stop, Start, Delete];
 
 /// The fewest calls that lead up to each of those.
-const WORKLOADS: [&[Verb]; 4] = [&[Create], &[Create, Stop], &[Create, Stop, Start], &[Create, Delete]];
+pub const WORKLOADS: [&[Verb]; 4] = [&[Create], &[Create, Stop], &[Create, Stop, Start], &[Create, Delete]];
 
 /// A call that failed is made again, and then undone. Its first request arrives after all that.
 const RETRIES: [&[Verb]; 3] =
@@ -28,7 +28,7 @@ const LASTING_DELAY: Duration = Duration::from_secs(15);
 const LONGEST_HOLD: Duration = Duration::from_secs(40);
 
 /// Just short of those 30 s, for a hold that the gateway is to sit through. It ends early once its purpose is served.
-const PATIENT_HOLD: Duration = Duration::from_secs(28);
+pub const PATIENT_HOLD: Duration = Duration::from_secs(28);
 
 /// For a request that nobody waits for. It goes on once the case's calls have returned.
 const UNTIL_LIFTED: Duration = Duration::from_secs(600);
@@ -58,6 +58,11 @@ impl Points {
             points.sort_by_key(|(_, (position, _))| *position);
             points.into_iter().map(|(point, _)| point).collect()
         }))
+    }
+
+    /// A write, a read and an event in each call.
+    pub fn of_each_kind() -> Self {
+        Self(std::array::from_fn(|_| vec![Point::request("patch", "a"), Point::request("get", "a"), Point::event("a")]))
     }
 
     pub fn of(&self, call: Verb) -> &[Point] {
@@ -161,10 +166,9 @@ pub fn in_passes(PassPoints { running, stopped }: &PassPoints) -> Vec<Case> {
 
 /// A case of each kind, as for a gateway that writes, reads and watches in each call and in its passes.
 pub fn every_kind() -> Vec<Case> {
-    let trace = vec![Point::request("patch", "a"), Point::request("get", "a"), Point::event("a")];
     let pass = vec![Point::pass("patch", "a"), Point::pass("list", "a")];
-    let single = single_faults(&Points(std::array::from_fn(|_| trace.clone())), DELAY);
-    [single, in_passes(&PassPoints { running: pass.clone(), stopped: pass })].concat()
+    [single_faults(&Points::of_each_kind(), DELAY), in_passes(&PassPoints { running: pass.clone(), stopped: pass })]
+        .concat()
 }
 
 /// Groups the cases that can yield the same finding, and keeps their order.

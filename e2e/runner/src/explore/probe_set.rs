@@ -69,9 +69,9 @@ impl ProbeSet {
         self.ask(&Order::GatewayLog(words)).unwrap_or_else(|error| vec![error.to_string()])
     }
 
-    /// Kills the gateway, and waits until it answers again.
-    pub fn restart_gateway(&self) -> Result<()> {
-        self.attempt.shared.restart_gateway()
+    /// Kills the gateway, or one `replica`, and waits until it answers again.
+    pub fn restart_gateway(&self, replica: Option<usize>) -> Result<()> {
+        self.attempt.shared.restart_gateway(replica)
     }
 
     /// Ends every probe's calls and waits, but no removal.

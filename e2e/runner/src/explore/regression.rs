@@ -24,28 +24,33 @@ pub fn source(id: &str, case: &Case, settle: Duration, has_sessions: bool) -> St
         body.push(format!("faults.await_pass({longest}).await?;"));
         body.extend(window.start().checked_sub(PASS_TIME).map(sleep));
     }
-    for together in rest.chunk_by(|_, next| next.overlap.is_some()) {
+    for together in rest.chunk_by(|_, next| next.overlap.is_some() || next.meanwhile) {
         body.extend(together[0].pause.map(sleep));
         let placements = || together.iter().flat_map(|step| &step.faults);
         body.extend(placements().filter_map(|placed| {
             Some(format!("faults.place(&sandbox, {}, {}).await?;", fault(placed.fault), point(placed.at.as_ref()?)))
         }));
         let await_strike = format!("faults.await_strike(&sandbox, {longest}).await?;");
+        let while_held = |step: String| {
+            let inner = [await_strike.clone(), format!("{step}.await?;"), "faults.lift(&sandbox).await".into()];
+            let join = format!("tokio::try_join!({}, async {{", call(&together[0]));
+            [join].into_iter().chain(inner.map(|line| format!("    {line}"))).chain(["})?;".into()]).collect()
+        };
+        let last = &together[together.len() - 1];
         body.extend(match case.timing() {
-            Some(Timing::InPass) => [vec![await_strike], calls(together)].concat(),
-            Some(Timing::AcrossPass) => vec![
-                format!("tokio::try_join!({}, async {{", call(&together[0])),
-                format!("    {await_strike}"),
-                format!("    faults.await_pass({longest}).await?;"),
-                "    faults.lift(&sandbox).await".into(),
-                "})?;".into(),
-            ],
+            Some(Timing::InPass) => [vec![await_strike.clone()], calls(together)].concat(),
+            Some(Timing::AcrossPass) => while_held(format!("faults.await_pass({longest})")),
+            None if last.meanwhile => while_held(call(last)),
             None => calls(together),
         });
         body.extend(case.has_late_request().then(|| "faults.await_cluster(&sandbox).await?;".into()));
         for placed in placements().filter(|placed| placed.at.is_none()) {
             body.extend(write_file().filter(|_| together[0].call == Verb::Create));
-            let step = if placed.fault == Fault::Evict { "evict(&sandbox)" } else { "restart_gateway()" };
+            let step = match last.replica {
+                _ if placed.fault == Fault::Evict => "evict(&sandbox)".into(),
+                Some(replica) => format!("kill_replica({replica})"),
+                None => "restart_gateway()".into(),
+            };
             body.push(format!("faults.{step}.await?;"));
         }
     }
@@ -80,7 +85,8 @@ fn sleep(time: Duration) -> String {
 }
 
 fn call(step: &Step) -> String {
-    format!("faults.call(&sandbox, Verb::{:?})", step.call)
+    let method = step.replica.map_or("call(".into(), |replica| format!("call_on({replica}, "));
+    format!("faults.{method}&sandbox, Verb::{:?})", step.call)
 }
 
 fn fault(fault: Fault) -> String {
@@ -89,7 +95,8 @@ fn fault(fault: Fault) -> String {
 }
 
 fn point(point: &Point) -> String {
-    let nth = if point.position() > 1 { format!(".nth({})", point.position()) } else { String::new() };
+    let mut nth = if point.position() > 1 { format!(".nth({})", point.position()) } else { String::new() };
+    nth.extend(point.replica().map(|replica| format!(".of_replica({replica})")));
     let kind = if point.is_pass() { "pass" } else { "request" };
     match point.is_event() {
         true => format!("Point::event({:?}){nth}", point.resource()),
@@ -132,6 +139,17 @@ mod tests {
         ];
         let sources = sources.map(|(name, case)| source(name, &case, Duration::from_secs(12), false));
         assert_eq!(sources.join("\n"), include_str!("../../tests/subjects/passes.rs.txt"));
+    }
+
+    /// That file is compiled too.
+    #[test]
+    fn a_race_between_replicas_becomes_a_test() {
+        let cases = super::super::replicas::cases(&super::super::plan::Points::of_each_kind());
+        let sources = ["start.delay+replicas.", "create.kill-after+replicas."].map(|prefix| {
+            let case = cases.iter().find(|case| case.id_prefix() == prefix).unwrap();
+            source(&case.id("agrees"), case, Duration::from_secs(125), true)
+        });
+        assert_eq!(sources.join("\n"), include_str!("../../tests/subjects/replicas.rs.txt"));
     }
 
     #[test]

@@ -220,7 +220,7 @@ impl Scheduler {
         let results =
             batch::perform_together(&self.probes, kind, ready.iter().map(|performed| &performed.trial).collect());
         ready.iter_mut().zip(results).for_each(|(performed, struck)| performed.struck = struck);
-        if kind == Disruption::Kill {
+        if kind != Disruption::Cut {
             self.pool.note_kill();
         }
         batch

@@ -24,7 +24,7 @@ use super::plan::{self, Points, TRACED, Trace};
 use super::scheduler::{Purpose, Scheduler, Scrutiny, receive};
 use super::trial::{SET_UP_TIMEOUT, Verdict};
 use super::user_tests::Suite;
-use super::{Explorer, mix};
+use super::{Explorer, mix, replicas};
 use crate::sys::ui;
 
 /// An odd number, so that a majority decides what is a point.
@@ -36,6 +36,8 @@ impl Explorer {
         if case.placements().any(|placed| placed.at.is_some()) {
             self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
         }
+        let (needed, replicas) = (case.replicas(), self.replicas());
+        ensure!(needed <= replicas, "this finding needs {needed} replicas; pass --replicas {needed}");
         let mut case = case.clone();
         if let Some(stored) = &mut case.test {
             let given = Some(self.options.command.clone()).filter(|command| !command.is_empty());
@@ -45,8 +47,10 @@ impl Explorer {
             *stored =
                 same.next().with_context(|| format!("no test {} made a sandbox {}", stored.name, stored.sandbox))?;
         }
-        self.update(|findings| findings.cases = 1);
-        self.confirm(scope, vec![case]);
+        // Which replica does the background work differs from lane to lane.
+        let cases = if replicas > 1 { replicas::both_ways(&case) } else { vec![case] };
+        self.update(|findings| findings.cases = cases.len());
+        self.confirm(scope, cases);
         Ok(())
     }
 
@@ -78,6 +82,9 @@ impl Explorer {
         let (points, has_interposer) = (Points::common_to(&traces), !traces.is_empty());
         ensure!(points.count() > 0 || !has_interposer, "the interposer saw no request about the traced sandboxes");
         let mut cases = plan::single_faults(&points, self.hold());
+        if has_interposer && self.replicas() > 1 {
+            cases.extend(replicas::cases(&points));
+        }
         // A known finding may have come from a mix, which this search would not meet again.
         for known in self.options.known.iter().filter_map(|known| Case::deserialize(&known.case).ok()) {
             if has_interposer && known.check().is_ok() && known.placements().count() > 1 && !cases.contains(&known) {

@@ -31,8 +31,8 @@ pub struct Trial {
     period: Period,
     /// What its sandbox went through before this is another case's story.
     began: SystemTime,
-    /// Whether the pass that it was to meet did not come.
-    missed_pass: AtomicBool,
+    /// Whether a request was not held for the pass or the call that it was to meet.
+    missed: AtomicBool,
     /// The first call that failed, and its error.
     failure: OnceLock<(Verb, String)>,
     /// Whether it stopped at a pause, because an invariant had been violated.
@@ -79,8 +79,8 @@ impl Outcome {
 
 impl Trial {
     pub fn new(case: Case, probe: Probe, period: Period) -> Self {
-        let (missed_pass, is_decided, failure) = Default::default();
-        Self { case, probe, period, began: SystemTime::now(), missed_pass, failure, is_decided }
+        let (missed, is_decided, failure) = Default::default();
+        Self { case, probe, period, began: SystemTime::now(), missed, failure, is_decided }
     }
 
     /// Makes the calls that come before any fault.
@@ -113,6 +113,10 @@ impl Trial {
             let mut under_way = Vec::new();
             for step in steps {
                 match step.overlap {
+                    _ if step.meanwhile => {
+                        self.call_meanwhile(step, &under_way)?;
+                        break;
+                    }
                     Some(time) => self.probe.sleep(time)?,
                     None => finish(&mut under_way)?,
                 }
@@ -139,11 +143,22 @@ impl Trial {
         })
     }
 
+    /// Makes the call while a request of those `under_way` is held, and then lets that go on.
+    fn call_meanwhile(&self, step: &Step, under_way: &[ScopedJoinHandle<'_, Result<()>>]) -> Result<()> {
+        while !self.probe.await_strikes(TRAILING)? {
+            if under_way.iter().all(ScopedJoinHandle::is_finished) {
+                self.missed.store(true, Ordering::Relaxed);
+                return Ok(());
+            }
+        }
+        self.call(step).and(self.probe.lift().map_err(Into::into))
+    }
+
     /// Lets the held request go on once a pass has run.
     fn hold_across_pass(&self) -> Result<()> {
         let (limit, lane) = (self.case.delay().unwrap_or_default(), &self.probe.sandbox.shared.lane);
         let has_met = self.probe.await_strikes(limit)? && lane.await_pass(limit, &self.probe.cancel)?;
-        self.missed_pass.store(!has_met, Ordering::Relaxed);
+        self.missed.store(!has_met, Ordering::Relaxed);
         Ok(self.probe.lift()?)
     }
 
@@ -161,7 +176,8 @@ impl Trial {
     }
 
     fn call(&self, step: &Step) -> Result<()> {
-        let called = self.probe.call(step.call, if self.case.has_faults() { CALL_TIMEOUT } else { SET_UP_TIMEOUT })?;
+        let timeout = if self.case.has_faults() { CALL_TIMEOUT } else { SET_UP_TIMEOUT };
+        let called = self.probe.call_on(step.replica, step.call, timeout)?;
         if let Err(error) = &called {
             self.failure.get_or_init(|| (step.call, error.to_string()));
         }
@@ -188,7 +204,7 @@ impl Trial {
 
     /// Lifts the faults, and says whether they had all struck.
     pub fn lift(&self) -> Result<bool> {
-        let struck = self.probe.waiting()?.is_empty() && !self.missed_pass.load(Ordering::Relaxed);
+        let struck = self.probe.waiting()?.is_empty() && !self.missed.load(Ordering::Relaxed);
         self.probe.lift()?;
         Ok(struck)
     }

@@ -9,7 +9,8 @@ use sandbox_harness_core::util::deadline::Deadline;
 
 use sandbox_harness_core::model::upstream::chart::POD_NAMES;
 
-use super::LaneHandle;
+use super::DATABASE_POD;
+use super::helm::Helm;
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::{Tool, last_lines};
 
@@ -18,10 +19,10 @@ pub const CONTROLLER_NAMESPACE: &str = "agent-sandbox-system";
 const MOST_PODS: usize = 3;
 const LOOK_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Runs `tool`, which waits for the Pods in `namespace`. If Kubernetes says that those will not come up,
+/// Runs `tool`, which waits for the Pods in Helm's namespace. If Kubernetes says that those will not come up,
 /// it fails early, with that cause.
-pub fn run_watching_pods(tool: Tool, lane: &LaneHandle, namespace: &str) -> Result<()> {
-    let (cluster, patience) = (lane.cluster()?, lane.settings()?.stuck_timeout);
+pub fn run_watching_pods(tool: Tool, helm: &Helm) -> Result<()> {
+    let Helm { cluster, namespace, stuck_timeout: patience, .. } = helm;
     let (mut next_look, mut stuck) = (Deadline::after(LOOK_INTERVAL), None);
     let check = || {
         if !next_look.passed() {
@@ -33,25 +34,29 @@ pub fn run_watching_pods(tool: Tool, lane: &LaneHandle, namespace: &str) -> Resu
             stuck = None;
             return Ok(());
         };
-        let is_final = cause.outlook == Outlook::NeverMends || stuck.get_or_insert(Deadline::after(patience)).passed();
+        let is_final = cause.outlook == Outlook::NeverMends || stuck.get_or_insert(Deadline::after(*patience)).passed();
         if is_final { Err(anyhow!("{cause}")) } else { Ok(()) }
     };
-    tool.run_while(check).map(drop).map_err(|error| add(error, lane, namespace))
+    tool.run_while(check).map(drop).map_err(|error| add(error, helm))
 }
 
 fn pods_in(namespace: &str) -> Select {
     match namespace {
         CONTROLLER_NAMESPACE => Select::within(namespace),
-        _ => Select::within(namespace).labelled(&format!("app.kubernetes.io/name in ({})", POD_NAMES.join(","))),
+        _ => Select::within(namespace)
+            .labelled(&format!("app.kubernetes.io/name in ({},{DATABASE_POD})", POD_NAMES.join(","))),
     }
 }
 
-/// `error`, followed by the state of `namespace`, which teardown is about to destroy.
-pub fn add(error: anyhow::Error, lane: &LaneHandle, namespace: &str) -> anyhow::Error {
-    let Some(cluster) = lane.cluster().ok().filter(|_| !error.is::<Interrupted>()) else { return error };
+/// `error`, followed by the state of Helm's namespace, which teardown is about to destroy.
+pub fn add(error: anyhow::Error, helm: &Helm) -> anyhow::Error {
+    if error.is::<Interrupted>() {
+        return error;
+    }
+    let Helm { cluster, namespace, .. } = helm;
     // What cannot be read is shown with the reason, so that it is not taken for "nothing there".
     let kubectl = |arguments: &[&str]| {
-        let output = lane.kubectl().args(["--namespace", namespace]).args(arguments).run();
+        let output = helm.kubectl().args(arguments).run();
         last_lines(&output.unwrap_or_else(|error| error.to_string()))
     };
     let warnings = ["get", "events", "--field-selector=type=Warning", "--sort-by=.lastTimestamp"];

@@ -14,6 +14,7 @@ use sandbox_harness_core::policy::Permit;
 use sandbox_harness_core::policy::lane::LaneWarrant;
 use sandbox_harness_core::util::process::shell_line;
 
+use super::rendered::Rendered;
 use super::{CONFIG_MAP, LaneHandle, RELEASE, install_timeout, is_labelled};
 use crate::sys::tool::Tool;
 
@@ -35,16 +36,19 @@ pub const DRIVER: &str = "HELM_DRIVER";
 
 pub struct Helm {
     environment: Environment,
-    cluster: Cluster,
+    pub cluster: Cluster,
     pub namespace: String,
     pub timeout: Duration,
+    /// How long a Pod may be stuck before that fails a command.
+    pub stuck_timeout: Duration,
 }
 
 impl Helm {
     pub fn new(mut environment: Environment, namespace: &str) -> Result<Self> {
         TARGET_VARIABLES.into_iter().chain([DRIVER]).for_each(|name| environment.unset(name));
-        let cluster = Cluster::new(&Settings::read(environment.clone())?)?.context("the lane has no cluster")?;
-        Ok(Self { timeout: install_timeout(&environment)?, environment, cluster, namespace: namespace.into() })
+        let (settings, timeout) = (Settings::read(environment.clone())?, install_timeout(&environment)?);
+        let cluster = Cluster::new(&settings)?.context("the lane has no cluster")?;
+        Ok(Self { environment, cluster, namespace: namespace.into(), timeout, stuck_timeout: settings.stuck_timeout })
     }
 
     /// Helm as it sees the lane's own release, which an earlier sandbox-e2e may have stored in a ConfigMap.
@@ -61,6 +65,21 @@ impl Helm {
         // Helm's own timeout applies to each hook and to the wait, one after the other.
         let limit = self.timeout * 2 + Duration::from_secs(60);
         Tool::new(&self.environment, "helm").args(arguments).args(target).within(limit)
+    }
+
+    /// kubectl, aimed at the same namespace.
+    pub fn kubectl(&self) -> Tool {
+        let target = ["--context", self.cluster.context(), "--namespace", &self.namespace];
+        Tool::new(&self.environment, "kubectl").args(target)
+    }
+
+    /// What an `install` or an `upgrade` of the gateway would make. Newer charts do not render unless they can ask
+    /// the cluster which APIs it serves.
+    pub fn dry_run(&self, verb: &str, arguments: &[String]) -> Result<Rendered> {
+        let output = self.tool(&[verb, "--dry-run=server", "--output=json", RELEASE]).args(arguments).run()?;
+        // For a chart in a registry, Helm may first print what it has pulled.
+        let json = output.lines().find(|line| line.starts_with('{')).context("Helm's dry run printed no JSON")?;
+        Rendered::new(serde_json::from_str(json)?)
     }
 
     /// A command that waits for its objects.
@@ -92,11 +111,15 @@ impl Helm {
         self.waiting(&["uninstall", release.label("name").unwrap_or(RELEASE)]).run().map(drop)
     }
 
-    /// Fails unless the gateway's release is just as `run` installed it.
+    /// Fails unless the gateway's release is just as `run` installed it, or has been rolled back to that.
     pub fn check_unchanged(&self, run: &RunId) -> Result<()> {
         let stored = self.gateway()?.filter(|stored| is_labelled(stored, run));
         let stored = stored.context("its Helm release has been uninstalled")?;
-        ensure!(revision(&stored) == 1, "its Helm release has been changed, and is at revision {}", revision(&stored));
+        let (latest, manifest) = (revision(&stored), |revision| {
+            self.tool(&["get", "manifest", RELEASE, &format!("--revision={revision}")]).run().ok()
+        });
+        let is_as_installed = latest == 1 || manifest(1).is_some_and(|first| Some(first) == manifest(latest));
+        ensure!(is_as_installed, "its Helm release has been changed, and is at revision {latest}");
         Ok(())
     }
 

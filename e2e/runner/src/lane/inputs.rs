@@ -14,7 +14,8 @@ use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
 use walkdir::WalkDir;
 
-use super::gateway::chart::Chart;
+use super::gateway::chart::{Chart, UPGRADE};
+use super::gateway::database;
 use super::gateway::test_fixtures::PULL_SECRET;
 use super::state::LaneRecord;
 use super::{ClusterSource, GatewaySource, LaneHandle, Plan};
@@ -27,7 +28,7 @@ const MANIFEST: &str = "SANDBOX_E2E_AGENT_SANDBOX_MANIFEST";
 const HOST: &str = "OPENSHELL_E2E_HOST_GATEWAY_IP";
 
 /// The settings of a chart lane that only its set-up reads.
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 15] = [
     CHART,
     VALUES,
     MANIFEST,
@@ -38,6 +39,9 @@ const SETTINGS: [&str; 12] = [
     IMAGES[0].variable,
     IMAGES[1].variable,
     IMAGES[2].variable,
+    UPGRADE[0],
+    UPGRADE[1],
+    database::IMAGE_VARIABLE,
     PULL_SECRET,
     "SANDBOX_E2E_NODE_IMAGE",
 ];
@@ -125,11 +129,11 @@ impl Inputs {
             return Ok(inputs);
         }
         let version = Cli::new(&settings)?.by(Deadline::after(QUICK)).version()?;
-        let chart = Chart::new(environment, &version)?;
+        let charts = Chart::with_upgrade(environment, &version)?;
         inputs.contents.insert("the CLI's version".into(), version);
         SETTINGS.into_iter().try_for_each(|name| inputs.add_setting(name, environment))?;
 
-        if let Some(folder) = chart.example_profiles() {
+        if let Some(folder) = charts[0].example_profiles() {
             inputs.contents.insert("the checkout's provider profiles".into(), digest(files_in(&folder)?));
         }
 
@@ -142,7 +146,7 @@ impl Inputs {
         // Only a cluster that the lane creates gets the sandboxes' image from Docker too.
         let loaded =
             settings.image.filter(|image| matches!(plan.cluster, ClusterSource::Created(_)) && !image.contains('@'));
-        let images = parallel(chart.images().into_iter().chain(loaded), |image| {
+        let images = parallel(charts.iter().flat_map(Chart::images).chain(loaded), |image| {
             let id = ask("docker", &["image", "inspect", "--format", "{{.Id}}", "--", &image])?;
             Some((format!("Docker's image {image}"), id.trim().into()))
         });
@@ -154,7 +158,9 @@ impl Inputs {
         let Some(mut value) = environment.text(name) else { return Ok(()) };
         let paths = match name {
             VALUES => environment.paths(name),
-            CHART | MANIFEST => Vec::from_iter(environment.path(name).filter(|path| path.exists())),
+            _ if [CHART, UPGRADE[0], MANIFEST].contains(&name) => {
+                Vec::from_iter(environment.path(name).filter(|path| path.exists()))
+            }
             _ => Vec::new(),
         };
         if !paths.is_empty() {

@@ -15,6 +15,8 @@ mod interposer;
 pub mod leftovers;
 mod options;
 mod plan;
+mod pods;
+mod rendered;
 mod standing;
 pub mod state;
 mod teardown;
@@ -25,11 +27,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::{RELEASE, RUN_LABEL};
-use serde_json::Value;
 
 pub use self::choice::Choice;
 use self::cluster::{control_plane, kubeconfig};
@@ -41,6 +41,7 @@ use self::helm::Helm;
 use self::leftovers::Spared;
 pub use self::options::{Lane, SandboxApi, Target};
 pub use self::plan::{ClusterSource, GatewaySource, Plan, Provider};
+pub use self::pods::gateway_pods;
 pub use self::standing::StandingLane;
 use self::state::TeardownStep;
 pub use self::teardown::Unfinished;
@@ -51,7 +52,10 @@ const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
 
 const ROLE_BINDING: Kind = Kind::new("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings");
-const GATEWAY_PODS: &str = "app.kubernetes.io/name=openshell";
+const SERVICE_ACCOUNT: Kind = Kind::new("ServiceAccount", "v1", "serviceaccounts");
+
+/// The `app.kubernetes.io/name` of the lane's PostgreSQL.
+const DATABASE_POD: &str = "sandbox-e2e-postgres";
 
 const CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT";
 const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
@@ -103,9 +107,4 @@ fn install_timeout(environment: &Environment) -> Result<Duration> {
 
 fn is_labelled(object: &Object, run: &RunId) -> bool {
     object.label(RUN_LABEL) == Some(&run.to_string())
-}
-
-/// The Pods of OpenShell's chart in `namespace`, whole.
-pub fn gateway_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
-    Ok(cluster.list_whole(Kind::POD, &Select::within(namespace).labelled(GATEWAY_PODS))?)
 }

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use sandbox_harness_core::clients::environment::Environment;
 use serde::{Deserialize, Serialize};
+
+pub const REPLICAS: &str = "SANDBOX_E2E_REPLICAS";
 
 /// Where tests run.
 #[derive(Args, Clone, Copy)]
@@ -19,11 +21,27 @@ pub struct Target {
     /// Let tests place faults between the gateway and the API server [or: SANDBOX_E2E_FAULTS=1]
     #[arg(long)]
     pub faults: bool,
+    /// Run this many replicas of the chart's gateway, on PostgreSQL [or: SANDBOX_E2E_REPLICAS]
+    #[arg(long, value_name = "N", value_parser = replica_count)]
+    pub replicas: Option<usize>,
+}
+
+/// Each replica keeps up to ten connections to PostgreSQL, which by default takes a hundred. A rollout adds replicas.
+const MOST_REPLICAS: usize = 6;
+
+fn replica_count(text: &str) -> Result<usize> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MOST_REPLICAS).contains(count));
+    count.with_context(|| format!("`{text}` is not a number from 1 to {MOST_REPLICAS}"))
 }
 
 impl Target {
     pub fn lane(self) -> Result<Lane> {
         Ok(Lane::named(self.lane, &Environment::default())?.unwrap_or(Lane::Local))
+    }
+
+    pub(super) fn replicas(self, environment: &Environment) -> Result<Option<usize>> {
+        let set = environment.text(REPLICAS).filter(|_| self.replicas.is_none());
+        Ok(self.replicas.or(set.as_deref().map(replica_count).transpose().context(REPLICAS)?))
     }
 }
 

@@ -40,6 +40,9 @@ pub struct Plan {
     /// Whether the gateway's requests go through the interposer.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub faults: bool,
+    /// If set, the chart's gateway is a Deployment of so many Pods, on PostgreSQL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<usize>,
 }
 
 impl Plan {
@@ -69,12 +72,19 @@ impl Plan {
              reroute its requests, and that is done only to a gateway that the lane itself started. Use --lane local, \
              kind, k3s, kubernetes or openshift"
         );
-        Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults })
+        let replicas = target.replicas(environment)?;
+        ensure!(
+            replicas.is_none() || gateway == G::Chart,
+            "the {lane} lane cannot run replicas (--replicas or SANDBOX_E2E_REPLICAS), because it does not install the \
+             chart. Use --lane kind, k3s, kubernetes or openshift"
+        );
+        Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults, replicas })
     }
 
     /// The flags besides `--lane` that ask for this plan.
     pub fn flags(&self) -> Vec<String> {
         let api = self.api.map(|api| format!("--sandbox-api={api}"));
-        api.into_iter().chain(self.faults.then(|| "--faults".into())).collect()
+        let replicas = self.replicas.map(|count| format!("--replicas={count}"));
+        api.into_iter().chain(self.faults.then(|| "--faults".into())).chain(replicas).collect()
     }
 }

@@ -108,7 +108,10 @@ impl StandingLane {
     fn lacks(&self, wanted: &Plan) -> Option<String> {
         let own = &self.record.plan;
         let api = wanted.api.filter(|api| *api != own.api.unwrap_or_default());
-        api.map(|api| format!("--sandbox-api {api}")).or((wanted.faults && !own.faults).then(|| "--faults".into()))
+        let replicas = wanted.replicas.filter(|count| own.replicas != Some(*count));
+        (api.map(|api| format!("--sandbox-api {api}")))
+            .or((wanted.faults && !own.faults).then(|| "--faults".into()))
+            .or(replicas.map(|count| format!("--replicas {count}")))
     }
 
     fn verify(&self, environment: &Environment) -> Result<()> {

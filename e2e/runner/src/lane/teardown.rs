@@ -11,7 +11,7 @@ use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::threads::lock;
 
 use super::cluster::namespace;
-use super::gateway::openshift;
+use super::gateway::{database, openshift};
 use super::state::{LaneRecord, TeardownStep, in_cluster};
 use super::{ClusterSource, LaneHandle, RELEASE, Spared, helm};
 use crate::sys::ui;
@@ -33,6 +33,7 @@ impl TeardownStep {
             Self::ClusterRecord { .. } => "delete the lane's record".into(),
             Self::AgentSandbox(_) => "uninstall Agent Sandbox".into(),
             Self::Grant(_) => "revoke the privileged SCC".into(),
+            Self::Database => "remove PostgreSQL".into(),
             Self::Release(_) => format!("uninstall release {RELEASE}"),
         }
     }
@@ -55,6 +56,9 @@ impl TeardownStep {
                 Some(namespace) => delete(&["-n", namespace, "rolebinding", &openshift::binding_name(run)]),
                 None => delete(&["clusterrolebinding", &openshift::binding_name(run)]),
             },
+            Self::Database => {
+                delete(&["-n", namespace, &database::KINDS.map(|kind| kind.plural).join(","), &database::name(run)])
+            }
             Self::Release(_) => helm::uninstall_command(context, namespace),
         };
         format!("{command}  # {}", self.describe(run))
@@ -69,6 +73,7 @@ impl TeardownStep {
             }
             Self::AgentSandbox(installed) => installed.remove(lane),
             Self::Grant(grant) => grant.revoke(lane),
+            Self::Database => database::remove(lane),
             Self::Release(release) => release.uninstall(lane),
         }
     }

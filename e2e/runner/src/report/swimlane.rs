@@ -110,7 +110,7 @@ fn writes(history: &[&Event], axis: Axis) -> Vec<Bar> {
         What::Request { verb, status, .. } if !matches!(verb.as_str(), "get" | "list") => {
             let class = if matches!(status, Some(200..300)) { "write" } else { "bad" };
             let label = format!("{verb} {}", status.map_or("lost".into(), |status| status.to_string()));
-            Some(axis.bar(event.at, Some(event.at), class, label, event.what.to_string()))
+            Some(axis.bar(event.at, Some(event.at), class, label, event.to_string()))
         }
         _ => None,
     };
@@ -132,7 +132,13 @@ fn calls(history: &[&Event], axis: Axis) -> Vec<Bar> {
                 None => ("bad", "never returned".into()),
             };
             let label = command.split(' ').nth(2).unwrap_or_default();
-            Some(axis.bar(event.at, until, class, label.into(), format!("{command}\n{ending}")))
+            Some(axis.bar(
+                event.at,
+                until,
+                class,
+                label.into(),
+                format!("{}\n{ending}", event.to_string().replacen("$ ", "", 1)),
+            ))
         }
         _ => None,
     };

@@ -1,17 +1,21 @@
 //! The run's own evidence: versions, images, and the logs of the gateway and the controller.
 
+use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use sandbox_harness_core::cleanup::snapshot::save_logs;
 use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Select;
+use sandbox_harness_core::model::faults::protocol::CONTROL_VARIABLE;
 use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::store::run_folder::save_log;
 use sandbox_harness_core::util::deadline::Deadline;
+use sandbox_harness_core::util::text::strip_ansi;
 
 use crate::audit::Inventory;
-use crate::lane::{CONTROLLER_NAMESPACE, gateway_pods};
+use crate::lane::{CONTROLLER_NAMESPACE, control, gateway_pods};
 use crate::report::summary::Summary;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -54,10 +58,21 @@ pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary)
     }
 }
 
+/// Saves the logs of the gateway's Pods that were replaced `since` the run began, and which Pod is which replica.
+pub fn save_replaced(environment: &Environment, since: SystemTime, folder: &Path) {
+    let kept = environment.path(CONTROL_VARIABLE).and_then(|control| fs::read_dir(control.join(control::LOGS)).ok());
+    let is_new = |file: &DirEntry| file.metadata().and_then(|about| about.modified()).is_ok_and(|at| at >= since);
+    let files =
+        kept.into_iter().flatten().flatten().filter(|file| is_new(file) || file.file_name() == control::REPLICA_LIST);
+    files.for_each(|file| save_copy(&file.path(), &folder.join("logs/gateway")));
+}
+
 /// Saves the logs of the servers that the lane started, such as etcd and the simulator.
 pub fn save_servers<'a>(logs: impl IntoIterator<Item = &'a PathBuf>, folder: &Path) {
-    for log in logs {
-        let (name, text) = (log.file_name().unwrap_or_default(), std::fs::read(log).unwrap_or_default());
-        save_log(&folder.join("logs"), &name.to_string_lossy(), &String::from_utf8_lossy(&text));
-    }
+    logs.into_iter().for_each(|log| save_copy(log, &folder.join("logs")));
+}
+
+fn save_copy(log: &Path, folder: &Path) {
+    let (name, text) = (log.file_name().unwrap_or_default(), fs::read(log).unwrap_or_default());
+    save_log(folder, &name.to_string_lossy(), &strip_ansi(&String::from_utf8_lossy(&text)));
 }

@@ -14,7 +14,7 @@ pub mod takedown;
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
@@ -29,7 +29,7 @@ use self::heartbeat::Heartbeat;
 use self::relay::Relay;
 use self::sweeper::Sweeper;
 use crate::audit::{FinalAudit, Inventory};
-use crate::lane::{GatewaySource, LaneHandle, Plan, StandingLane, Target, holder, other_runs};
+use crate::lane::{GatewaySource, LaneHandle, Plan, StandingLane, Target, control, holder, other_runs};
 use crate::report::rerun::Invocation;
 use crate::report::summary::{self, Summary};
 use crate::sys::interrupt::{self, Interrupted};
@@ -128,7 +128,7 @@ impl Run {
 
     /// Runs the command under a Lease, and then audits its sandboxes while the gateway is still there.
     fn perform(&mut self, environment: &Environment, check_lane: impl FnMut() -> Result<()>) -> Result<()> {
-        let summary = &mut self.summary;
+        let (summary, began) = (&mut self.summary, SystemTime::now());
         let inventory = Inventory::new(environment.clone())?;
         let mut audit = FinalAudit::begin(&inventory, &self.id)?;
         let relay = Relay::start(&inventory.private_folder()).context("could not listen to the tests")?;
@@ -140,13 +140,15 @@ impl Run {
         interrupt::shield();
         summary.listed_as_failed = relay.catch_up();
         summary.command_status = ran.as_ref().ok().copied();
+        let rolled_back = control::await_rollback(environment);
         let audited = ui::step("audit the run's sandboxes", || final_audit::finish(&mut audit, summary));
         // The watchdogs may have had more to tell, and the logs must be masked with all of it.
         relay.catch_up();
         logs::save_cluster(&inventory, &self.folder, summary);
+        logs::save_replaced(environment, began, &self.folder);
         sweeper.finish(summary);
         heartbeat.finish(&audit, summary);
-        ran.and(audited)
+        ran.and(audited).and(rolled_back)
     }
 
     /// Hands the lane to a holder if kept sandboxes or other runs need it, and says which do.

@@ -87,15 +87,16 @@ pub fn take_down(
     Ok(unfinished)
 }
 
-/// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run.
+/// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run. A database of the
+/// user's may have records of anybody's, so there a lane that was up loses only what a sweep would remove.
 fn remove_sandboxes(lane: &LaneHandle) -> Result<()> {
-    let mut environment = lane.environment.clone();
-    environment.set(DISPOSABLE_VARIABLE, "1");
-    let (record, inventory) = (lane.record(), Inventory::new(environment)?);
+    let (record, mut environment) = (lane.record(), lane.environment.clone());
+    environment.set(DISPOSABLE_VARIABLE, if record.has_users_database { "0" } else { "1" });
+    let inventory = Inventory::new(environment)?;
     // A create may still be in flight.
     inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;
     let only = record.idle.is_none().then_some(&record.run);
-    if only.is_none() {
+    if only.is_none() && !record.has_users_database {
         Sweep::empty_gateway(&inventory, &record.run)?;
     }
 

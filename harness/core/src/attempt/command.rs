@@ -31,6 +31,7 @@ pub struct Request {
     pub input: Input,
     /// For `sandbox exec` these become flags, so that they apply in the sandbox.
     pub launch: Launch,
+    pub replica: Option<usize>,
     pub timeout: Duration,
     pub expect: Expect,
 }
@@ -63,7 +64,7 @@ pub enum Expect {
 impl Request {
     pub fn new(target: Target, arguments: Vec<OsString>, timeout: Duration) -> Self {
         let (input, expect) = (Input::None, Expect::Success);
-        Self { target, arguments, input, launch: Launch::default(), timeout, expect }
+        Self { target, arguments, input, launch: Launch::default(), replica: None, timeout, expect }
     }
 
     /// Runs the command to its end, or until `cancel` is raised.
@@ -157,7 +158,7 @@ impl Request {
 
     fn start(&self, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
         let cli = self.sandbox().map_or_else(|| self.shared().cli.clone(), TrackedSandbox::cli);
-        let cli = cli.by(Deadline::after(self.timeout)).until(cancel);
+        let cli = cli.on_replica(self.replica)?.by(Deadline::after(self.timeout)).until(cancel);
         let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
         let call = match &self.target {
             Target::Exec(sandbox) => cli.start(self.exec_arguments(&sandbox.name)?, stdin)?,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
@@ -30,6 +31,8 @@ pub struct LaneControl {
     connection: Mutex<Option<Control>>,
     gateway_lock: Mutex<Option<GatewayLock>>,
     lock_timeout: Duration,
+    /// Whether the test may have changed the gateway's release.
+    has_rolled: AtomicBool,
     pub(super) requests: Option<Mutex<RequestReader>>,
     /// The sandboxes in which a file was written, to be looked for later.
     pub(super) marked: Mutex<HashSet<SandboxKey>>,
@@ -44,6 +47,7 @@ impl LaneControl {
             gateway_lock: Mutex::new(folder.as_deref().map(share).transpose()?.flatten()),
             requests: folder.as_deref().and_then(RequestReader::open).map(Mutex::new),
             lock_timeout: settings.operation_timeout,
+            has_rolled: AtomicBool::new(false),
             connection: Mutex::default(),
             marked: Mutex::default(),
             folder,
@@ -88,8 +92,20 @@ impl LaneControl {
         }
     }
 
+    /// Sends an order that changes the release.
+    pub(super) fn roll(&self, order: &Order) -> Result<()> {
+        self.has_rolled.store(true, Ordering::Relaxed);
+        self.ask(order)
+    }
+
+    /// Undoes those orders, if there were any.
+    pub(super) fn roll_back(&self) -> Result<()> {
+        if self.has_rolled.swap(false, Ordering::Relaxed) { self.ask(&Order::RollBack) } else { Ok(()) }
+    }
+
     /// Ends every fault, and lets other tests have the gateway.
     pub fn leave(&self) {
+        self.roll_back().unwrap_or_else(warn);
         lock(&self.connection).take();
         lock(&self.gateway_lock).take();
     }

@@ -174,7 +174,8 @@ impl Attempt {
         leaks.extend(more_leaks.into_iter().chain(self.audit(&claims)));
         leaks.iter().for_each(|leak| self.shared.note_leak(&self.id, leak));
 
-        let mut errors = Vec::from_iter(failure.into_iter().chain(leaks).chain(failures));
+        let not_rolled_back = self.shared.lane.roll_back().err();
+        let mut errors = Vec::from_iter(failure.into_iter().chain(leaks).chain(failures).chain(not_rolled_back));
         // A test that failed has usually reported this already, as its own error.
         if !matches!(outcome, Outcome::Failed | Outcome::Panicked) {
             errors.splice(..0, self.shared.auditor.check_trusted().err());

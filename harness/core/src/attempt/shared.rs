@@ -13,9 +13,11 @@ use crate::clients::kubernetes::Cluster;
 use crate::clients::settings::Settings;
 use crate::model::claim::Claim;
 use crate::model::faults::exploring::{Instruction, Report};
+use crate::model::faults::killed;
 use crate::model::faults::protocol::Order;
 use crate::model::item::Item;
 use crate::model::share::Share;
+use crate::model::timeline::What;
 use crate::model::undo::Undo;
 use crate::policy::warrant::Source;
 use crate::store::ledger::{Entry, LedgerContents};
@@ -76,20 +78,35 @@ impl Shared {
         self.cli.client.explorer.tell(report)
     }
 
-    /// Restarts the gateway while no other test is running.
-    pub fn restart_gateway_alone(&self) -> Result<()> {
+    /// Restarts the gateway, or one replica, while no other test is running.
+    pub fn restart_gateway_alone(&self, replica: Option<usize>) -> Result<()> {
         let was_shared = self.lane.be_alone()?;
-        let restarted = self.restart_gateway();
+        self.note_step("kill", killed(replica));
+        let restarted = self.restart_gateway(replica);
         if was_shared {
             self.lane.share_again();
         }
         restarted
     }
 
-    /// Kills the gateway, and waits until it answers again.
-    pub fn restart_gateway(&self) -> Result<()> {
-        self.lane.ask::<()>(&Order::RestartGateway)?;
+    /// Kills the gateway, or one replica, and waits until it answers again.
+    pub fn restart_gateway(&self, replica: Option<usize>) -> Result<()> {
+        replica.map(|replica| self.settings().replicas.endpoint(replica)).transpose()?;
+        self.lane.ask::<()>(&Order::RestartGateway(replica))?;
         self.await_gateway()
+    }
+
+    /// Changes the gateway's release until the test ends, and waits until it answers again.
+    pub fn roll_gateway(&self, order: &Order) -> Result<()> {
+        self.lane.be_alone()?;
+        let (name, done) = if matches!(order, Order::Upgrade) { ("upgrade", "upgraded") } else { ("roll", "rolled") };
+        self.note_step(name, format!("the gateway is {done}"));
+        self.lane.roll(order)?;
+        self.await_gateway()
+    }
+
+    fn note_step(&self, name: &str, detail: String) {
+        self.cli.recorder.note(None, What::Fault { fault: name.into(), detail });
     }
 
     pub fn await_gateway(&self) -> Result<()> {

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::environment::Environment;
 use crate::model::command_line::CommandLine;
+use crate::model::faults::protocol::REPLICAS_VARIABLE;
+use crate::{Error, Result};
 
 const NAME: &str = "OPENSHELL_GATEWAY";
 const ENDPOINT: &str = "OPENSHELL_GATEWAY_ENDPOINT";
@@ -32,6 +34,31 @@ impl Gateway {
     /// Whether both mean one gateway. A registered one keeps its name when its forwarded port changes.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.name == other.name && (self.name.is_some() || self.endpoint == other.endpoint)
+    }
+}
+
+/// Where each replica of the gateway is reached. A lane without `--replicas` has one, at the gateway's own endpoint.
+#[derive(Clone, Debug)]
+pub struct Replicas(Vec<String>);
+
+impl Replicas {
+    pub fn read(environment: &Environment) -> Self {
+        Self(environment.text(REPLICAS_VARIABLE).unwrap_or_default().split_whitespace().map(String::from).collect())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len().max(1)
+    }
+
+    /// Fails unless the lane has that replica. `None` stands for the gateway's own endpoint.
+    pub fn endpoint(&self, replica: usize) -> Result<Option<&str>> {
+        if (1..=self.count()).contains(&replica) {
+            return Ok(self.0.get(replica - 1).map(String::as_str));
+        }
+        Err(Error::Invalid(format!(
+            "there is no replica {replica}: they count from 1, and this lane has {}; for more, pass --replicas",
+            self.count()
+        )))
     }
 }
 
@@ -58,6 +85,11 @@ impl PinnedGateway {
     /// The gateway that another process has pinned.
     pub(crate) fn to(gateway: Gateway) -> Self {
         Self { pinned: Arc::new(gateway.clone().into()), asked: gateway, folders: Vec::new() }
+    }
+
+    /// The same gateway, with its credentials, at another endpoint.
+    pub(crate) fn at(&self, endpoint: &str) -> Self {
+        Self::to(Gateway { name: self.get().and_then(|gateway| gateway.name.clone()), endpoint: Some(endpoint.into()) })
     }
 
     /// `None` while no gateway has been chosen.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clients::environment::{DAY, Environment, check_duration};
-use crate::clients::gateway::PinnedGateway;
+use crate::clients::gateway::{PinnedGateway, Replicas};
 use crate::model::names::{self, RunId};
 use crate::model::upstream;
 use crate::policy::sweep::Scope;
@@ -53,6 +53,7 @@ pub struct Settings {
     pub image: Option<String>,
     /// Whether sandboxes take `exec`, `connect`, uploads and forwards.
     pub has_sessions: bool,
+    pub replicas: Replicas,
     /// See [`DISPOSABLE_VARIABLE`].
     pub records_are_disposable: bool,
     /// The whole budget for one removal.
@@ -108,6 +109,7 @@ impl Settings {
             workspace: env.text("OPENSHELL_WORKSPACE").unwrap_or("default".into()),
             image: env.text("SANDBOX_E2E_IMAGE"),
             has_sessions: upstream::has_sessions(env.text(TOPOLOGY_VARIABLE).as_deref()),
+            replicas: Replicas::read(env),
             records_are_disposable: env.flag(DISPOSABLE_VARIABLE)?,
             delete_timeout: timeout(overrides.delete_timeout, "SANDBOX_E2E_DELETE_TIMEOUT", 90)?,
             audit_timeout: timeout(overrides.audit_timeout, "SANDBOX_E2E_AUDIT_TIMEOUT", 120)?,

@@ -22,8 +22,9 @@ impl RequestLog {
     }
 
     /// A full disk must not stop the gateway's request, so a failed write is ignored.
-    pub fn append(&self, sandbox: Option<&SandboxKey>, at: SystemTime, what: What) {
-        let line = serde_json::json!([sandbox, Event::new(at, sandbox.map(|key| &*key.name), what)]);
+    pub fn append(&self, sandbox: Option<&SandboxKey>, replica: Option<usize>, at: SystemTime, what: What) {
+        let event = Event { replica, ..Event::new(at, sandbox.map(|key| &*key.name), what) };
+        let line = serde_json::json!([sandbox, event]);
         let _ = (&self.0).write_all(format!("{line}\n").as_bytes());
     }
 }

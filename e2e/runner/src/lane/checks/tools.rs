@@ -80,9 +80,12 @@ impl Checks {
             if let (Some(version), GatewaySource::Chart) =
                 (self.require("openshell", version, None, String::clone), plan.gateway)
             {
-                let chart = Manifest::new(environment, plan.api).and_then(|_| Chart::new(environment, &version));
-                let chart = chart.and_then(|chart| chart.refuse_placeholder_tag(environment).map(|()| chart));
-                self.require("chart", chart, None, |chart| chart.reference.join(" "));
+                let charts =
+                    Manifest::new(environment, plan.api).and_then(|_| Chart::with_upgrade(environment, &version));
+                let checked =
+                    |chart: &Chart| chart.refuse_placeholder_tag(environment).map(|()| chart.reference.join(" "));
+                let names = charts.and_then(|charts| charts.iter().map(checked).collect::<anyhow::Result<Vec<_>>>());
+                self.require("chart", names, None, |names| names.join(", and for an upgrade "));
             }
         }
     }

@@ -11,6 +11,7 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use crate::lane::diagnosis::{self, CONTROLLER_NAMESPACE};
+use crate::lane::helm::Helm;
 use crate::lane::leftovers::{self, sandboxes, serves_sandboxes};
 use crate::lane::state::Installed;
 use crate::lane::{LaneHandle, SandboxApi, Spared, TeardownStep, install_timeout};
@@ -72,7 +73,10 @@ pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
         until("the Sandbox API to be served", ROLLOUT, || Ok(serves_sandboxes(&cluster)?.then_some(())))?;
         cluster.sandbox_kind()?;
         let rollout = ["rollout", "status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"];
-        diagnosis::run_watching_pods(lane.kubectl().args(rollout).within(ROLLOUT * 2), lane, CONTROLLER_NAMESPACE)
+        diagnosis::run_watching_pods(
+            lane.kubectl().args(rollout).within(ROLLOUT * 2),
+            &Helm::new(lane.cluster_environment(), CONTROLLER_NAMESPACE)?,
+        )
     })
 }
 

@@ -5,23 +5,22 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use sandbox_harness_core::cleanup::eviction::{evict_pods, pods_of};
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::model::object::{Kind, Object};
-use sandbox_harness_core::policy::lane::LaneWarrant;
+use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::util::redact::redact;
 use sandbox_harness_core::util::text::strip_ansi;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
 
+use super::chart::ChartGateway;
+use crate::lane::Helm;
 use crate::lane::interposer::{Actions, Endpoint};
-use crate::lane::{Helm, gateway_pods};
-use crate::sys::tool::{Tool, own_program, until};
+use crate::sys::tool::own_program;
 
-const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const TOUCHED: &str = "sandbox-e2e/touched";
 
@@ -31,11 +30,19 @@ pub enum Source {
     /// The simulator, as a child of this process
     Simulated { api: String, scratch: PathBuf },
     /// The Helm chart
-    Chart { namespace: String, run: RunId },
+    Chart {
+        namespace: String,
+        run: RunId,
+        /// Tell its replicas apart
+        #[arg(long)]
+        replicas: bool,
+    },
 }
 
 pub struct Gateway {
     source: Source,
+    /// `None` for the simulator.
+    chart: Option<ChartGateway>,
     settings: Settings,
     cluster: Cluster,
     /// Where the simulator's output goes.
@@ -49,15 +56,23 @@ pub struct Gateway {
 #[derive(Default)]
 struct State {
     simulator: Option<Child>,
-    /// The logs of the chart's Pods that were killed.
-    earlier_logs: String,
     /// Why a restart that a fault began has failed.
     failure: Option<anyhow::Error>,
 }
 
 impl Gateway {
-    pub fn new(source: Source, settings: Settings, cluster: Cluster, log: PathBuf) -> Self {
-        Self { source, settings, cluster, log, kubeconfig: OnceLock::new(), state: Mutex::default() }
+    pub fn new(source: Source, settings: Settings, cluster: Cluster, folder: &Path, log: PathBuf) -> Result<Self> {
+        let chart = match &source {
+            Source::Simulated { .. } => None,
+            Source::Chart { namespace, run, replicas } => {
+                Some(ChartGateway::new(Helm::new(settings.environment.clone(), namespace)?, run, folder, *replicas)?)
+            }
+        };
+        Ok(Self { source, chart, settings, cluster, log, kubeconfig: OnceLock::new(), state: Mutex::default() })
+    }
+
+    pub fn chart(&self) -> Result<&ChartGateway> {
+        self.chart.as_ref().context("the simulated gateway has no chart; use --lane kind, k3s, kubernetes or openshift")
     }
 
     /// Starts the simulator, behind `interposer` if there is one. A chart's gateway is running already.
@@ -73,12 +88,12 @@ impl Gateway {
             std::fs::write(trusted, certificate)?;
             std::fs::write(self.kubeconfig.get_or_init(|| own), kubeconfig.to_string())?;
         }
-        self.restart()
+        self.restart(None)
     }
 
-    /// Kills the gateway and starts another. A chart's is ready on return, and the simulator soon after.
-    pub fn restart(&self) -> Result<()> {
-        self.replace(&mut lock(&self.state))
+    /// Kills the gateway, or one `replica`, and starts another. A chart's is ready on return, and the simulator soon after.
+    pub fn restart(&self, replica: Option<usize>) -> Result<()> {
+        self.replace(&mut lock(&self.state), replica)
     }
 
     /// Waits for any restart that is under way.
@@ -100,16 +115,16 @@ impl Gateway {
     pub fn log_lines(&self, words: &[String]) -> Result<Vec<String>> {
         let log = match &self.source {
             Source::Simulated { .. } => String::from_utf8_lossy(&std::fs::read(&self.log)?).into_owned(),
-            Source::Chart { namespace, .. } => {
-                let state = lock(&self.state);
-                format!("{}{}", state.earlier_logs, self.logs_of(namespace, &serving_pods(&self.cluster, namespace)?)?)
+            Source::Chart { .. } => {
+                let _no_restart = lock(&self.state);
+                self.chart()?.log()?
             }
         };
         let lines = log.lines().filter(|line| words.iter().any(|word| line.contains(word)));
         Ok(lines.map(|line| redact(&strip_ansi(line))).collect())
     }
 
-    fn replace(&self, state: &mut State) -> Result<()> {
+    fn replace(&self, state: &mut State, replica: Option<usize>) -> Result<()> {
         match &self.source {
             Source::Simulated { api, scratch } => {
                 if let Some(mut old) = state.simulator.take() {
@@ -124,23 +139,8 @@ impl Gateway {
                 state.simulator = Some(command.spawn().context("could not start the simulated gateway")?);
                 Ok(())
             }
-            Source::Chart { namespace, run } => {
-                let old = serving_pods(&self.cluster, namespace)?;
-                ensure!(!old.is_empty(), "the gateway has no Pod in namespace {namespace}");
-                state.earlier_logs += &self.logs_of(namespace, &old).unwrap_or_default();
-                let helm = Helm::new(self.settings.environment.clone(), namespace)?;
-                kill_pods(&self.cluster, &helm, &LaneWarrant::private(run, namespace), &old)
-            }
+            Source::Chart { .. } => self.chart()?.restart(replica),
         }
-    }
-
-    fn logs_of(&self, namespace: &str, pods: &[Value]) -> Result<String> {
-        pods.iter().map(|pod| self.kubectl(namespace).args(["logs", &Object::of(Kind::POD, pod).name]).run()).collect()
-    }
-
-    fn kubectl(&self, namespace: &str) -> Tool {
-        let kubectl = Tool::new(&self.settings.environment, "kubectl");
-        kubectl.args(["--context", self.cluster.context(), "--namespace", namespace])
     }
 }
 
@@ -159,37 +159,12 @@ impl Actions for Gateway {
         Ok(!pods.is_empty())
     }
 
-    fn kill_gateway(&self) {
+    fn kill_gateway(&self, replica: Option<usize>) {
         let state = &mut *lock(&self.state);
-        state.failure = self.replace(state).context("could not restart the gateway").err();
+        state.failure = self.replace(state, replica).context("could not restart the gateway").err();
     }
-}
 
-/// The Pods that run the gateway. The chart's hook has the same labels, but belongs to a Job.
-pub(super) fn serving_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
-    let mut pods = gateway_pods(cluster, namespace)?;
-    pods.retain(|pod| Object::of(Kind::POD, pod).owner_references.iter().all(|owner| owner.kind != "Job"));
-    Ok(pods)
-}
-
-/// Kills the gateway's `pods`, provided that it is still the lane's own, and waits for new ones.
-pub(super) fn kill_pods(cluster: &Cluster, helm: &Helm, warrant: &LaneWarrant, pods: &[Value]) -> Result<()> {
-    let release = helm.own_gateway(warrant)?.context("the gateway there is not this lane's")?;
-    for pod in pods.iter().map(|pod| Object::of(Kind::POD, pod)) {
-        cluster.kill(&warrant.for_part(&release, &pod, &[]).with_context(|| format!("{pod} was left alone"))?)?;
+    fn replica_of(&self, pod: &str) -> Result<Option<usize>> {
+        self.chart.as_ref().filter(|chart| chart.has_replicas).map_or(Ok(None), |chart| chart.number_of(pod))
     }
-    await_replacement(cluster, &helm.namespace, pods)
-}
-
-/// Waits until the `old` Pods are gone, and those that took their place are ready.
-pub(super) fn await_replacement(cluster: &Cluster, namespace: &str, old: &[Value]) -> Result<()> {
-    let is_new_and_ready = |pod: &Value| {
-        let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-        old.iter().all(|old| old["metadata"]["uid"] != pod["metadata"]["uid"])
-            && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-    };
-    until("a new Pod of the gateway to be ready", RESTART_TIMEOUT, || {
-        let pods = serving_pods(cluster, namespace)?;
-        Ok((!pods.is_empty() && pods.iter().all(is_new_and_ready)).then_some(()))
-    })
 }

@@ -9,9 +9,9 @@ use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::object::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::gateway::{await_replacement, kill_pods, serving_pods};
+use super::chart::kill_pods;
 use crate::lane::interposer::Endpoint;
-use crate::lane::{Helm, LaneHandle, RELEASE};
+use crate::lane::{Helm, LaneHandle, RELEASE, pods};
 use crate::sys::tool::until;
 use crate::sys::{interrupt, ui};
 
@@ -20,52 +20,57 @@ const FIRST_REQUEST: Duration = Duration::from_secs(90);
 
 const CERTIFICATE: &str = "sandbox-e2e/interposer-ca";
 const VOLUME: &str = "sandbox-e2e-interposer";
+const ADDRESS: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"];
+const CREDENTIALS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// If no request of the gateway arrives, the patch is undone, and the lane goes on without the interposer.
-pub fn through(lane: &LaneHandle, control: &Path, namespace: &str, endpoint: &Endpoint) -> Result<()> {
-    let cluster = lane.cluster()?;
-    let kubectl = || lane.kubectl().args(["--namespace", namespace]);
-    let old = serving_pods(&cluster, namespace)?;
+pub fn through(lane: &LaneHandle, control: &Path, helm: &Helm, endpoint: &Endpoint) -> Result<()> {
+    let old = pods::serving(&helm.cluster, &helm.namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
-    let workload = workload(pod);
-    let patch = patch(&pod["spec"]["containers"][0]["name"], endpoint);
-    kubectl().args(["patch", &workload, "--type=strategic", "--patch", &patch.to_string()]).run()?;
+    apply(helm, pod, &patch(&pod["spec"]["containers"][0]["name"], endpoint))?;
 
     let mut control = Control::connect(control)?;
     let mut check = || control.ask::<()>(&Order::CheckInterposer);
     if until("the gateway's first request", FIRST_REQUEST, || Ok(check().ok())).is_ok() {
-        return await_replacement(&cluster, namespace, &old);
+        return pods::await_replacement(&helm.cluster, &helm.namespace, old.len(), |pod| !is_patched(pod));
     }
     interrupt::check()?;
     check().unwrap_or_else(ui::warn);
-    undo(lane, namespace, &workload)
+    undo(lane, helm, pod)
 }
 
 /// Points the gateway at the API server again, if it still goes through an interposer. That one ended with the
 /// lane's owner, and the gateway cannot delete a sandbox without it.
 pub fn restore(lane: &LaneHandle, namespace: &str) -> Result<()> {
-    match serving_pods(&lane.cluster()?, namespace)?.iter().find(|pod| is_patched(pod)) {
-        Some(pod) => ui::step("reconnect the gateway to the API server", || undo(lane, namespace, &workload(pod))),
+    let helm = Helm::of(lane, namespace)?;
+    match pods::serving(&helm.cluster, namespace)?.iter().find(|pod| is_patched(pod)) {
+        Some(pod) => ui::step("reconnect the gateway to the API server", || undo(lane, &helm, pod)),
         None => Ok(()),
     }
 }
 
-fn undo(lane: &LaneHandle, namespace: &str, workload: &str) -> Result<()> {
-    let (cluster, kubectl) = (lane.cluster()?, || lane.kubectl().args(["--namespace", namespace]));
-    // After an earlier undo that was cut short, another would bring the patch back.
-    let whole: Value = serde_json::from_str(&kubectl().args(["get", workload, "--output=json"]).run()?)?;
-    if is_patched(&whole["spec"]["template"]) {
-        kubectl().args(["rollout", "undo", workload]).run()?;
-    }
+/// Takes out what the patch put in. After a test's rollout, the workload's previous revision has the patch too.
+fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
+    let container = json!({
+        "name": pod["spec"]["containers"][0]["name"],
+        "env": ADDRESS.map(|name| json!({ "name": name, "$patch": "delete" })),
+        "volumeMounts": [{ "mountPath": CREDENTIALS, "$patch": "delete" }],
+    });
+    let spec = json!({ "containers": [container], "volumes": [{ "name": VOLUME, "$patch": "delete" }] });
+    apply(helm, pod, &json!({ "metadata": { "annotations": { CERTIFICATE: null } }, "spec": spec }))?;
     // A StatefulSet does not replace a Pod that never became ready.
-    let mut patched = serving_pods(&cluster, namespace)?;
+    let mut patched = pods::serving(&helm.cluster, &helm.namespace)?;
     patched.retain(is_patched);
-    kill_pods(&cluster, &Helm::of(lane, namespace)?, &lane.warrant()?, &patched)
+    kill_pods(helm, &lane.warrant()?, &patched)?;
+    pods::await_replacement(&helm.cluster, &helm.namespace, 1, is_patched)
 }
 
-fn workload(pod: &Value) -> String {
+/// Patches the Pod template of the workload that `pod` belongs to.
+fn apply(helm: &Helm, pod: &Value, template: &Value) -> Result<()> {
+    let patch = json!({ "spec": { "template": template } }).to_string();
     let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
-    format!("{}/{RELEASE}", if is_stateful { "statefulset" } else { "deployment" })
+    let workload = if is_stateful { "statefulset" } else { "deployment" };
+    helm.kubectl().args(["patch", workload, RELEASE, "--type=strategic", "--patch", &patch]).run().map(drop)
 }
 
 fn is_patched(pod: &Value) -> bool {
@@ -85,15 +90,15 @@ fn patch(container: &Value, endpoint: &Endpoint) -> Value {
     let container = json!({
         "name": container,
         "env": [
-            { "name": "KUBERNETES_SERVICE_HOST", "value": endpoint.address.ip() },
-            { "name": "KUBERNETES_SERVICE_PORT", "value": endpoint.address.port().to_string() },
+            { "name": ADDRESS[0], "value": endpoint.address.ip() },
+            { "name": ADDRESS[1], "value": endpoint.address.port().to_string() },
         ],
         "volumeMounts": [
-            { "name": VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true },
+            { "name": VOLUME, "mountPath": CREDENTIALS, "readOnly": true },
         ],
     });
-    json!({ "spec": { "template": {
+    json!({
         "metadata": { "annotations": { CERTIFICATE: endpoint.certificate } },
         "spec": { "containers": [container], "volumes": [{ "name": VOLUME, "projected": { "sources": sources } }] },
-    } } })
+    })
 }

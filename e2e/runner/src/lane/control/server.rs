@@ -17,7 +17,9 @@ use sandbox_harness_core::store::request_log::RequestLog;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::chart::ChartGateway;
 use super::gateway::{Gateway, Source};
+use super::rollout::Rollout;
 use crate::lane::interposer::{Endpoint, Interposer, Session};
 use crate::sys::tool::until;
 use crate::sys::ui;
@@ -26,6 +28,9 @@ const STARTED_FILE: &str = "started.json";
 
 /// How long the gateway has to watch again after a cut.
 const REWATCH: Duration = Duration::from_secs(15);
+
+/// How long another replica has to take over the watch from one that was killed. That one's lease lasts 30 s.
+const TAKEOVER: Duration = Duration::from_secs(45);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -56,6 +61,7 @@ impl Started {
 }
 
 struct Server {
+    folder: PathBuf,
     gateway: Arc<Gateway>,
     /// Or why there is none.
     interposer: Result<Arc<Interposer>, &'static str>,
@@ -69,7 +75,7 @@ pub fn main(Arguments { folder, log, interpose, no_host_address, source }: Argum
     let cluster = Cluster::new(&settings)?.context("the lane has no cluster")?;
     let remote = interpose.filter(|_| matches!(source, Source::Chart { .. }));
     let namespace = settings.namespace.clone();
-    let gateway = Arc::new(Gateway::new(source, settings, cluster.clone(), log));
+    let gateway = Arc::new(Gateway::new(source, settings, cluster.clone(), &folder, log)?);
 
     let (interposer, endpoint) = match interpose {
         Some(address) => {
@@ -87,7 +93,7 @@ pub fn main(Arguments { folder, log, interpose, no_host_address, source }: Argum
     };
     gateway.start(&folder, endpoint.as_ref())?;
 
-    let server = Arc::new(Server { gateway: Arc::clone(&gateway), interposer, remote });
+    let server = Arc::new(Server { folder: folder.clone(), gateway: Arc::clone(&gateway), interposer, remote });
     let listener = Control::listen(&folder)?;
     std::thread::spawn(move || server.accept(&listener));
     std::fs::write(folder.join(STARTED_FILE), serde_json::to_vec(&Started { interposer: endpoint })?)?;
@@ -99,22 +105,30 @@ impl Server {
         for (session, stream) in (0..).zip(listener.incoming().flatten()) {
             let server = Arc::clone(&self);
             std::thread::spawn(move || {
-                let _ = server.converse(session, &stream);
+                let mut rollout = Rollout::default();
+                let _ = server.converse(session, &mut rollout, &stream);
                 server.interposer.iter().for_each(|interposer| interposer.faults().lift(session, None));
+                // Only a test that was killed leaves this undone.
+                server
+                    .gateway
+                    .chart()
+                    .iter()
+                    .for_each(|chart| rollout.roll_back(chart).unwrap_or_else(|error| ui::error(&error)));
             });
         }
     }
 
-    fn converse(&self, session: Session, mut stream: &UnixStream) -> Result<()> {
+    fn converse(&self, session: Session, rollout: &mut Rollout, mut stream: &UnixStream) -> Result<()> {
         for line in BufReader::new(stream).lines() {
             let order = serde_json::from_str(&line?).context("the lane and the test are of different versions");
-            let reply = order.and_then(|order| self.carry_out(session, order)).map_err(|error| ui::describe(&error));
+            let reply =
+                order.and_then(|order| self.carry_out(session, rollout, order)).map_err(|error| ui::describe(&error));
             stream.write_all(format!("{}\n", json!(reply)).as_bytes())?;
         }
         Ok(())
     }
 
-    fn carry_out(&self, session: Session, order: Order) -> Result<Value> {
+    fn carry_out(&self, session: Session, rollout: &mut Rollout, order: Order) -> Result<Value> {
         let running = self.interposer.as_ref().ok();
         match order {
             Order::CheckInterposer => drop(self.interposer()?),
@@ -133,10 +147,22 @@ impl Server {
             }
             Order::Trace(sandbox) => return Ok(json!(self.interposer()?.faults().take_trace(session, sandbox))),
             Order::LastPass => return Ok(json!(self.interposer()?.last_pass())),
-            Order::RestartGateway => {
+            Order::RestartGateway(replica) => {
                 running.inspect(|running| running.faults().note_kill());
-                self.gateway.restart()?;
+                self.gateway.restart(replica)?;
+                if let (Some(running), Ok(ChartGateway { has_replicas: true, .. })) = (running, self.gateway.chart()) {
+                    // A gateway that never watches again is for the rules to judge.
+                    let _ = until("", TAKEOVER, || Ok(running.is_watched().then_some(())));
+                }
             }
+            Order::PodOf(replica) => return Ok(json!(self.gateway.chart()?.pod_of(replica)?)),
+            Order::Roll(values) => {
+                rollout.roll(self.gateway.chart()?, &self.folder, &values).context("could not roll the gateway")?;
+            }
+            Order::Upgrade => {
+                rollout.upgrade(self.gateway.chart()?, &self.folder).context("could not upgrade the gateway")?;
+            }
+            Order::RollBack => self.gateway.chart().map_or(Ok(()), |chart| rollout.roll_back(chart))?,
             Order::CutWatches => {
                 let interposer = self.interposer()?;
                 let before = interposer.faults().latest_watch();

@@ -1,4 +1,4 @@
-//! The gateway's two local ports, which only this user may connect to.
+//! The gateway's local ports, which only this user may connect to.
 //!
 //! The lane owns the ports, and relays each connection through one of its [`Tunnels`]. While there is none
 //! to be had, the client just waits.
@@ -19,7 +19,7 @@ use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_sim::is_from_this_user;
 
-use self::tunnels::{GRPC, HEALTH, Tunnels};
+use self::tunnels::{Target, Tunnels};
 use super::state::{LaneRecord, Ports};
 use crate::sys::{presence, ui};
 
@@ -31,7 +31,10 @@ const LAST_WORDS: (Duration, u64) = (Duration::from_secs(5), 1 << 20);
 
 /// Dropping it ends kubectl. The ports then accept connections only to close them, until the process ends.
 pub struct Forward {
+    /// These lead to any replica.
     pub ports: Ports,
+    /// One for each replica, if the lane has them.
+    pub replica_ports: Vec<u16>,
     shared: Arc<Shared>,
 }
 
@@ -51,9 +54,12 @@ impl Forward {
             connections: 0.into(),
         });
         let wanted = record.ports.unwrap_or_default();
-        let ports =
-            Ports { gateway: listen(&shared, wanted.gateway, GRPC)?, health: listen(&shared, wanted.health, HEALTH)? };
-        Ok(Self { ports, shared })
+        let gateway = listen(&shared, wanted.gateway, Target::Any)?;
+        let ports = Ports { gateway, health: listen(&shared, wanted.health, Target::Health)? };
+        let replicas = 1..=record.plan.replicas.unwrap_or_default();
+        let replica_ports =
+            replicas.map(|number| listen(&shared, 0, Target::Replica(number))).collect::<Result<_, _>>()?;
+        Ok(Self { ports, replica_ports, shared })
     }
 
     /// How many connections have been passed on to the gateway.
@@ -68,8 +74,8 @@ impl Drop for Forward {
     }
 }
 
-/// Relays a local port to the gateway's port of the name `target`, and returns the local one.
-fn listen(shared: &Arc<Shared>, wanted: u16, target: &'static str) -> io::Result<u16> {
+/// Relays a local port to `target`, and returns the local one.
+fn listen(shared: &Arc<Shared>, wanted: u16, target: Target) -> io::Result<u16> {
     let listener = TcpListener::bind(("127.0.0.1", wanted)).or_else(|_| TcpListener::bind("127.0.0.1:0"))?;
     let (port, shared) = (listener.local_addr()?.port(), Arc::clone(shared));
     thread::spawn(move || {
@@ -85,7 +91,7 @@ fn listen(shared: &Arc<Shared>, wanted: u16, target: &'static str) -> io::Result
     Ok(port)
 }
 
-fn serve(shared: &Shared, client: &TcpStream, target: &'static str) -> Result<()> {
+fn serve(shared: &Shared, client: &TcpStream, target: Target) -> Result<()> {
     if !is_from_this_user(client.peer_addr(), client.local_addr()) {
         return Ok(());
     }

@@ -10,20 +10,31 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sandbox_harness_core::clients::control::Control;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Cluster;
+use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::Value;
 
-use crate::lane::gateway_pods;
 use crate::lane::state::LaneRecord;
+use crate::lane::{control, pods};
 use crate::sys::tool::{Server, Tool};
 
+/// Where a connection is to lead.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// Any replica, as a Service picks one. By turns, one kind of call could always meet the same.
+    Any,
+    Replica(usize),
+    Health,
+}
+
 /// The gateway's two ports, by the names that its container gives them.
-pub const GRPC: &str = "grpc";
-pub const HEALTH: &str = "health";
+const GRPC: &str = "grpc";
+const HEALTH: &str = "health";
 
 /// With more connections than this at once, some share a kubectl.
 const MOST: usize = 8;
@@ -34,6 +45,8 @@ pub struct Tunnels {
     environment: Environment,
     namespace: String,
     logs: PathBuf,
+    /// The folder of the control socket, where it is known which Pod is which replica.
+    control: PathBuf,
     /// `None` once the forward has ended. Each connection holds another reference to its tunnel.
     pool: Mutex<Option<Vec<Arc<Tunnel>>>>,
 }
@@ -52,12 +65,13 @@ impl Tunnels {
             environment,
             namespace: record.namespace.clone(),
             logs: record.local.scratch.clone(),
+            control: record.local.scratch.join(control::FOLDER),
             pool: Mutex::new(Some(Vec::new())),
         }
     }
 
-    /// Connects to the gateway's port `target`. An error means "not yet", and `None` that the forward has ended.
-    pub fn connect(&self, target: &'static str) -> Result<Option<(Arc<Tunnel>, TcpStream)>> {
+    /// Connects to `target`. An error means "not yet", and `None` that the forward has ended.
+    pub fn connect(&self, target: Target) -> Result<Option<(Arc<Tunnel>, TcpStream)>> {
         let Some(tunnel) = self.choose(target)? else { return Ok(None) };
         let mut ticks = Deadline::after(STARTUP).ticks_at_least_every(Duration::from_millis(20));
         let port = ticks.find_map(|()| tunnel.port().transpose()).context("kubectl port-forward is not listening");
@@ -69,21 +83,27 @@ impl Tunnels {
         lock(&self.pool).take().iter().flatten().for_each(|tunnel| tunnel.end());
     }
 
-    fn choose(&self, target: &'static str) -> Result<Option<Arc<Tunnel>>> {
+    fn choose(&self, target: Target) -> Result<Option<Arc<Tunnel>>> {
         let mut pool = lock(&self.pool);
         let Some(pool) = pool.as_mut() else { return Ok(None) };
-        let mut pods = gateway_pods(&self.cluster.by(Deadline::after(Duration::from_secs(5))), &self.namespace)?;
-        pods.retain(is_ready);
+        let mut pods = pods::serving(&self.cluster.by(Deadline::after(Duration::from_secs(5))), &self.namespace)?;
+        pods.retain(|pod| pods::is_ready(pod) && has_port(pod));
         let is_sound =
             |tunnel: &Tunnel| tunnel.is_running() && pods.iter().any(|pod| pod["metadata"]["uid"] == *tunnel.pod);
         pool.extract_if(.., |tunnel| !is_sound(tunnel)).for_each(|tunnel| tunnel.end());
 
-        let fitting = pool.iter().filter(|tunnel| tunnel.target == target);
+        if let Target::Replica(number) = target {
+            let uid: Option<String> = Control::connect(&self.control)?.ask(&Order::PodOf(number))?;
+            pods.retain(|pod| pod["metadata"]["uid"].as_str() == uid.as_deref());
+        }
+        let pod = fastrand::choice(&pods).context("no Pod of the gateway is ready")?;
+        let port = if matches!(target, Target::Health) { HEALTH } else { GRPC };
+        let fitting = pool.iter().filter(|tunnel| tunnel.target == port && pod["metadata"]["uid"] == *tunnel.pod);
         let least_used = fitting.min_by_key(|tunnel| Arc::strong_count(tunnel));
         if let Some(tunnel) = least_used.filter(|tunnel| Arc::strong_count(tunnel) == 1 || pool.len() >= MOST) {
             return Ok(Some(Arc::clone(tunnel)));
         }
-        pool.push(Arc::new(self.start(pods.first().context("no Pod of the gateway is ready")?, target)?));
+        pool.push(Arc::new(self.start(pod, port)?));
         Ok(pool.last().cloned())
     }
 
@@ -128,10 +148,7 @@ impl Tunnel {
     }
 }
 
-/// Whether `pod` serves the gateway now. The chart's hook Pod has the same labels, but no ports.
-fn is_ready(pod: &Value) -> bool {
-    let has = |list: &Value, test: &dyn Fn(&Value) -> bool| list.as_array().is_some_and(|items| items.iter().any(test));
-    pod["metadata"]["deletionTimestamp"].is_null()
-        && has(&pod["status"]["conditions"], &|condition| condition["type"] == "Ready" && condition["status"] == "True")
-        && has(&pod["spec"]["containers"], &|container| has(&container["ports"], &|port| port["name"] == GRPC))
+fn has_port(pod: &Value) -> bool {
+    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    containers.filter_map(|container| container["ports"].as_array()).flatten().any(|port| port["name"] == GRPC)
 }

@@ -12,8 +12,15 @@ use semver::Version;
 use crate::lane::helm::values_flags;
 use crate::sys::tool::Tool;
 
+/// The variables that name a chart and the tag of its images.
+type Variables = [&'static str; 2];
+
+const INSTALL: Variables = ["SANDBOX_E2E_CHART", "IMAGE_TAG"];
+pub const UPGRADE: Variables = ["SANDBOX_E2E_UPGRADE_CHART", "SANDBOX_E2E_UPGRADE_IMAGE_TAG"];
+
 #[derive(Debug)]
 pub struct Chart {
+    variables: Variables,
     /// What follows the release's name in `helm install`.
     pub reference: Vec<String>,
     pub extra_values: Vec<PathBuf>,
@@ -33,8 +40,8 @@ pub(super) struct ImageName {
 }
 
 impl ImageName {
-    fn of(image: &Image, environment: &Environment) -> Self {
-        let tag = environment.text("IMAGE_TAG");
+    fn of(image: &Image, environment: &Environment, variables: Variables) -> Self {
+        let tag = environment.text(variables[1]);
         let Some(whole) = environment.text(image.variable) else {
             let within = |registry: String| format!("{}/{}", registry.trim_end_matches('/'), image.name);
             return Self { repository: environment.text("OPENSHELL_REGISTRY").map(within), tag, digest: None };
@@ -42,6 +49,10 @@ impl ImageName {
         let (named, digest) =
             whole.split_once('@').map_or((&*whole, None), |(named, digest)| (named, Some(digest.into())));
         match named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
+            // The variable names the image that is installed. An upgrade takes another from its repository.
+            split if variables == UPGRADE => {
+                Self { repository: Some(split.map_or(named, |it| it.0).into()), tag, digest: None }
+            }
             Some((repository, tag)) => Self { repository: Some(repository.into()), tag: Some(tag.into()), digest },
             None => Self { repository: Some(named.into()), tag, digest },
         }
@@ -49,16 +60,26 @@ impl ImageName {
 }
 
 impl Chart {
+    /// The chart to install, and then the one that tests may upgrade to, if the settings name any.
+    pub fn with_upgrade(environment: &Environment, cli_version: &str) -> Result<Vec<Self>> {
+        let upgrade = UPGRADE.iter().any(|name| environment.text(name).is_some()).then_some(UPGRADE);
+        [INSTALL]
+            .into_iter()
+            .chain(upgrade)
+            .map(|variables| Self::named_by(variables, environment, cli_version))
+            .collect()
+    }
+
     /// A CLI works only with a gateway of its own time, so its version picks the published chart. It decides
     /// nothing else.
-    pub fn new(environment: &Environment, cli_version: &str) -> Result<Self> {
+    fn named_by(variables: Variables, environment: &Environment, cli_version: &str) -> Result<Self> {
         let version = Version::parse(cli_version).ok();
         let is_there = |home: &&Home| version.as_ref().is_none_or(|v| [v.major, v.minor, v.patch] >= home.since);
         let home = HOMES.iter().find(is_there).unwrap_or(&HOMES[0]);
-        let reference = match environment.text("SANDBOX_E2E_CHART") {
+        let reference = match environment.text(variables[0]).or(environment.text(INSTALL[0])) {
             Some(chart) => {
                 let is_path = chart.starts_with(['.', '/', '-']);
-                ensure!(!is_path || Path::new(&chart).exists(), "SANDBOX_E2E_CHART: there is no chart at {chart}");
+                ensure!(!is_path || Path::new(&chart).exists(), "{}: there is no chart at {chart}", variables[0]);
                 vec![chart]
             }
             None => {
@@ -79,10 +100,11 @@ impl Chart {
             text.parse().ok().with_context(|| format!("OPENSHELL_E2E_HOST_GATEWAY_IP: `{text}` is not an IP address"))
         };
         Ok(Self {
+            variables,
             reference,
             extra_values,
             host_address: environment.text("OPENSHELL_E2E_HOST_GATEWAY_IP").map(address).transpose()?,
-            image_names: IMAGES.each_ref().map(|image| ImageName::of(image, environment)),
+            image_names: IMAGES.each_ref().map(|image| ImageName::of(image, environment, variables)),
             cli_version: cli_version.into(),
             home,
         })
@@ -91,6 +113,11 @@ impl Chart {
     /// Where the chart lies on this machine, if it does.
     pub fn folder(&self) -> Option<PathBuf> {
         Path::new(&self.reference[0]).canonicalize().ok()
+    }
+
+    /// The [`reference`](Self::reference) for a process in another working folder.
+    pub fn full_reference(&self) -> Vec<String> {
+        self.folder().map_or(self.reference.clone(), |folder| vec![folder.display().to_string()])
     }
 
     /// The example provider profiles of the checkout that the chart is in.
@@ -105,7 +132,7 @@ impl Chart {
 
     /// A chart in OpenShell's source tree has the version 0.0.0, and by default asks for images with that tag.
     pub fn refuse_placeholder_tag(&self, environment: &Environment) -> Result<()> {
-        let chart = &self.reference[0];
+        let (chart, [variable, tag]) = (&self.reference[0], self.variables);
         let gateway = &self.image_names[0];
         if gateway.tag.is_some() || gateway.digest.is_some() || self.folder().is_none() {
             return Ok(());
@@ -117,8 +144,8 @@ impl Chart {
         let images = manifest.lines().filter_map(|line| line.trim_start_matches([' ', '-']).strip_prefix("image:"));
         match images.map(|image| image.trim_matches([' ', '"'])).find(|image| image.ends_with(":0.0.0")) {
             Some(image) => bail!(
-                "SANDBOX_E2E_CHART: this chart asks for {image}, which is not published; set IMAGE_TAG, for example \
-                 to {}, the CLI's version",
+                "{variable}: this chart asks for {image}, which is not published; set {tag}, for example to {}, the \
+                 CLI's version",
                 self.cli_version
             ),
             None => Ok(()),
@@ -153,7 +180,7 @@ pub(super) mod tests {
         ];
         all.into_iter().for_each(|name| environment.unset(name));
         pairs.iter().for_each(|(name, value)| environment.set(name, value));
-        Chart::new(&environment, version)
+        Chart::named_by(INSTALL, &environment, version)
     }
 
     #[test]

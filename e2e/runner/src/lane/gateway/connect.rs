@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use sandbox_harness_core::model::faults::protocol::REPLICAS_VARIABLE;
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::json;
 
@@ -16,7 +17,8 @@ use crate::sys::tool::until;
 /// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
 pub fn connect(lane: &mut LaneHandle) -> Result<()> {
     let forward = Forward::start(&lane.record(), lane.cluster()?, lane.cluster_environment())?;
-    let ports = lane.forward.insert(forward).ports;
+    let (ports, replica_ports) = (forward.ports, forward.replica_ports.clone());
+    lane.forward = Some(forward);
     openshift::follow_managed_namespaces(lane)?;
 
     let name = format!("sandbox-e2e-{}", lane.run);
@@ -25,8 +27,9 @@ pub fn connect(lane: &mut LaneHandle) -> Result<()> {
         Some(secret) => mutual_tls::store(lane, &secret, &format!("{folder}/mtls")).map(|()| ("https", "mtls"))?,
         None => ("http", "plaintext"),
     };
+    let endpoint = |port| format!("{scheme}://127.0.0.1:{port}");
     let metadata = json!({
-        "name": name, "gateway_endpoint": format!("{scheme}://127.0.0.1:{}", ports.gateway),
+        "name": name, "gateway_endpoint": endpoint(ports.gateway),
         "gateway_port": ports.gateway, "is_remote": false, "auth_mode": mode,
     });
     lane.write(&format!("{folder}/metadata.json"), metadata.to_string())?;
@@ -35,6 +38,9 @@ pub fn connect(lane: &mut LaneHandle) -> Result<()> {
 
     let environment = &mut lane.environment;
     environment.set("OPENSHELL_GATEWAY", name);
+    if !replica_ports.is_empty() {
+        environment.set(REPLICAS_VARIABLE, Vec::from_iter(replica_ports.into_iter().map(endpoint)).join(" "));
+    }
     environment.set("OPENSHELL_E2E_HEALTH_PORT", ports.health.to_string());
     for (name, default) in [("OPENSHELL_PROVISION_TIMEOUT", "300"), ("CONTAINER_ENGINE", "docker")] {
         environment.set(name, environment.text(name).unwrap_or(default.into()));

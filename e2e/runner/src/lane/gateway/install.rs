@@ -1,40 +1,35 @@
 //! Installs the gateway's Helm chart, with all that it needs in the cluster.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
-use sandbox_harness_core::clients::settings::TOPOLOGY_VARIABLE;
+use sandbox_harness_core::clients::settings::{DISPOSABLE_VARIABLE, TOPOLOGY_VARIABLE};
 use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::model::upstream::chart::{ALLOW_UNAUTHENTICATED, GATEWAY_ID};
-use sandbox_harness_core::policy::lane::own_gateway_id;
 use sandbox_harness_core::store::lease::Lease;
-use serde_json::Value;
 
 use super::chart::Chart;
-use super::rendered::Rendered;
-use super::values::ChartValues;
-use super::{connect, mutual_tls, openshift, test_fixtures};
+use super::{connect, database, mutual_tls, openshift, recipe, test_fixtures};
 use crate::lane::cluster::{agent_sandbox, kubeconfig, namespace};
-use crate::lane::helm::{Helm, values_flags};
+use crate::lane::helm::Helm;
+use crate::lane::rendered::{Database, Footprint, Recipe};
 use crate::lane::state::{Release, in_cluster};
 use crate::lane::{ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, control, diagnosis};
 use crate::sys::ui;
 
 pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
-    let (cluster, settings) = (lane.cluster()?, lane.settings()?);
+    let (cluster, settings, version) = (lane.cluster()?, lane.settings()?, lane.cli()?.version()?);
     let helm = Helm::of(lane, &settings.namespace)?;
-    let mut chart = Chart::new(&lane.environment, &lane.cli()?.version()?)?;
+    let mut charts = Chart::with_upgrade(&lane.environment, &version)?;
     if let ClusterSource::Created(provider) = plan.cluster {
-        provider.load_images(lane, &[chart.images(), Vec::from_iter(settings.image)].concat())?;
-        if chart.host_address.is_none() {
-            let warn = |error: &anyhow::Error| {
-                ui::warn(format_args!(
-                    "sandboxes cannot reach this machine; set OPENSHELL_E2E_HOST_GATEWAY_IP: {error:#}"
-                ));
-            };
-            chart.host_address = provider.host_address(lane).inspect_err(warn).ok().map(Into::into);
-        }
+        let database = plan.replicas.map(|_| database::image(&lane.environment));
+        let images = charts.iter().flat_map(Chart::images).chain(settings.image).chain(database);
+        provider.load_images(lane, &Vec::from_iter(images))?;
+        let warn = |error: &anyhow::Error| {
+            ui::warn(format_args!("sandboxes cannot reach this machine; set OPENSHELL_E2E_HOST_GATEWAY_IP: {error:#}"));
+        };
+        let address =
+            charts[0].host_address.or_else(|| provider.host_address(lane).inspect_err(warn).ok().map(Into::into));
+        charts.iter_mut().for_each(|chart| chart.host_address = address);
     }
+    let chart = &charts[0];
     chart
         .host_address
         .iter()
@@ -51,39 +46,50 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     agent_sandbox::ensure(lane, plan.api)?;
 
     let is_openshift = openshift::is_openshift(&cluster)?;
+    if is_openshift {
+        ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
+    }
     let step = format!("install the chart {}", chart.reference[0]);
-    let values = ChartValues::ask(&helm, &chart).with_context(|| format!("could not {step}"))?;
-    let (files, rendered) =
-        settle_values(lane, &helm, &chart, &values, is_openshift).with_context(|| format!("could not {step}"))?;
-    let (layout, secret) = (rendered.layout(&helm.namespace)?, rendered.client_secret());
-    lane.update(|record| record.client_secret.clone_from(&secret))?;
+    let mut installed =
+        recipe::settle(lane, &helm, chart, "values", is_openshift).with_context(|| format!("could not {step}"))?;
+    let upgrade = charts.get(1).map(|to| settle_upgrade(lane, &helm, to, &mut installed, is_openshift)).transpose()?;
+    let Footprint { layout, client_secret: secret, database } = &installed.footprint;
+    let has_own_database = *database == Database::InSecret(database::name(&lane.run));
+    let has_users_database = !has_own_database && *database != Database::Embedded;
+    lane.update(|record| (record.client_secret, record.has_users_database) = (secret.clone(), has_users_database))?;
+    if has_users_database {
+        lane.environment.unset(DISPOSABLE_VARIABLE);
+    }
     if layout.sandbox_namespace != layout.namespace {
         namespace::ensure(lane, &layout.sandbox_namespace)?;
     }
-    if is_openshift && values.needs_privileged_scc() {
-        openshift::grant(lane, &layout)?;
+    if is_openshift && installed.needs_privileged_scc {
+        openshift::grant(lane, layout)?;
+    }
+    if has_own_database {
+        ui::step("start PostgreSQL", || database::start(lane, &helm, is_openshift))?;
     }
 
     ui::step(&step, || {
         lane.will_undo(TeardownStep::Release(Release::before_install(&cluster, layout.clone())?))?;
         // `install` refuses a name that is in use, and the label says whose the release is.
-        let install = helm.waiting(&["install", RELEASE]).args(&chart.reference).args(values_flags(&files));
+        let install = helm.waiting(&["install", RELEASE]).args(&installed.arguments);
         let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
-        diagnosis::run_watching_pods(install, lane, &helm.namespace)?;
-        test_fixtures::create_pull_secret(lane, &layout)?;
+        diagnosis::run_watching_pods(install, &helm)?;
+        test_fixtures::create_pull_secret(lane, layout)?;
         let secret = secret.as_ref().filter(|_| layout.sandbox_namespace != layout.namespace);
-        secret.map_or(Ok(()), |secret| mutual_tls::share_with_sandboxes(lane, secret, &layout))
+        secret.map_or(Ok(()), |secret| mutual_tls::share_with_sandboxes(lane, secret, layout))
     })?;
 
     lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
     kubeconfig::use_namespace(lane, &layout.sandbox_namespace)?;
-    lane.environment.set(TOPOLOGY_VARIABLE, rendered.topology().unwrap_or_default());
-    test_fixtures::export(&mut lane.environment, &chart, &layout);
-    control::start_for_chart(lane, &helm.namespace, chart.host_address, plan.faults)
-        .map_err(|error| diagnosis::add(error, lane, &helm.namespace))?;
+    lane.environment.set(TOPOLOGY_VARIABLE, installed.topology.as_deref().unwrap_or_default());
+    test_fixtures::export(&mut lane.environment, chart, layout);
+    control::start_for_chart(lane, &helm, chart.host_address, &installed, upgrade.as_ref())
+        .map_err(|error| diagnosis::add(error, &helm))?;
     ui::step("reach the gateway", || {
         connect::connect(lane)?;
-        connect::await_answer(lane).map_err(|error| diagnosis::add(error, lane, &helm.namespace))
+        connect::await_answer(lane).map_err(|error| diagnosis::add(error, &helm))
     })?;
     if secret.is_some() {
         ui::step("confirm that the gateway is closed", || {
@@ -91,44 +97,15 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
             mutual_tls::check_refusal(lane).and_then(|()| connect::await_answer(lane))
         })?;
     }
-    test_fixtures::import_profiles(lane, &chart)
+    if has_users_database { Ok(()) } else { test_fixtures::import_profiles(lane, chart) }
 }
 
-/// The values files, each overriding those before it, and what the chart makes of them.
-fn settle_values(
-    lane: &LaneHandle,
-    helm: &Helm,
-    chart: &Chart,
-    values: &ChartValues,
-    is_openshift: bool,
-) -> Result<(Vec<PathBuf>, Rendered)> {
-    let write = |name: &str, values: Value| lane.write(&format!("values/{name}.json"), values.to_string());
-    let mut files = vec![write("defaults", values.defaults()?)?];
-    if is_openshift {
-        ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
-        files.push(lane.write("values/openshift.yaml", include_str!("openshift-values.yaml"))?);
-    }
-    files.extend(chart.extra_values.iter().cloned());
-    files.push(write("overrides", values.overrides(chart)?)?);
-
-    let mut rendered = dry_run(helm, chart, &files)?;
-    if rendered.client_secret().is_none() {
-        // Without TLS the lane has no credential to show. This follows the defaults, and the user's files follow it.
-        files.insert(1, write("plaintext", values.with_only(ALLOW_UNAUTHENTICATED, true)?)?);
-    }
-    if rendered.needs_own_gateway_id() {
-        files.push(write("gateway-id", values.with_only(GATEWAY_ID, own_gateway_id(&lane.run))?)?);
-        rendered = dry_run(helm, chart, &files)?;
-    }
-    Ok((files, rendered))
-}
-
-/// Lets Helm merge the values, because the grant and the undo step must be right before the install.
-/// Newer charts do not render unless they can ask the cluster which APIs it serves.
-fn dry_run(helm: &Helm, chart: &Chart, files: &[PathBuf]) -> Result<Rendered> {
-    let install = helm.tool(&["install", "--dry-run=server", "--output=json", RELEASE]);
-    let output = install.args(&chart.reference).args(values_flags(files)).run()?;
-    // For a chart in a registry, Helm may first print what it has pulled.
-    let json = output.lines().find(|line| line.starts_with('{')).context("Helm's dry run printed no JSON")?;
-    Rendered::new(serde_json::from_str(json)?)
+/// Whatever is wrong with an upgrade shows now, and not in a test. What its hooks generate goes with the release too.
+fn settle_upgrade(lane: &LaneHandle, helm: &Helm, to: &Chart, from: &mut Recipe, is_openshift: bool) -> Result<Recipe> {
+    let settled = recipe::settle(lane, helm, to, "upgrade-values", is_openshift).and_then(|mut upgrade| {
+        from.footprint.layout.generated_secrets.append(&mut upgrade.footprint.layout.generated_secrets);
+        from.footprint.check_holds(&upgrade.footprint)?;
+        Ok(Recipe { footprint: from.footprint.clone(), ..upgrade })
+    });
+    settled.with_context(|| format!("the gateway could not be upgraded to the chart {}", to.reference[0]))
 }

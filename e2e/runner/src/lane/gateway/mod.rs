@@ -2,11 +2,12 @@
 
 pub mod chart;
 pub mod connect;
+pub mod database;
 pub mod install;
 mod labels;
 mod mutual_tls;
 pub mod openshift;
-mod rendered;
+mod recipe;
 pub mod simulator;
 pub mod test_fixtures;
 mod uninstall;

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::lane::state::Release;
 use crate::lane::state::layout::{Layout, admitted_by};
-use crate::lane::{CONFIG_MAP, Helm, LaneHandle, ROLE_BINDING, TeardownStep, leftovers};
+use crate::lane::{CONFIG_MAP, Helm, LaneHandle, ROLE_BINDING, SERVICE_ACCOUNT, TeardownStep, leftovers};
 use crate::sys::ui;
 
 const JOB: Kind = Kind::new("Job", "batch/v1", "jobs");
@@ -29,7 +29,7 @@ const KINDS: [Kind; 9] = [
     Kind::PVC,
     Kind::SECRET,
     Kind::NETWORK_POLICY,
-    Kind::new("ServiceAccount", "v1", "serviceaccounts"),
+    SERVICE_ACCOUNT,
     Kind::new("Role", "rbac.authorization.k8s.io/v1", "roles"),
     ROLE_BINDING,
 ];

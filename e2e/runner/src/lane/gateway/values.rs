@@ -34,9 +34,16 @@ impl ChartValues {
         Ok(values)
     }
 
-    /// The values that the lane relies on, or that a variable asks for.
-    pub fn overrides(&self, chart: &Chart) -> Result<Value> {
+    /// The values for the database whose URI is in `secret`, as production runs it. The user's files may override them.
+    pub fn with_database(&self, secret: &str) -> Result<Value> {
+        let mut values = self.with_only(keys::DATABASE_SECRET, secret)?;
+        self.require(&mut values, keys::WORKLOAD, "deployment").map(|()| values)
+    }
+
+    /// The values that the lane relies on, or that a flag or a variable asks for.
+    pub fn overrides(&self, chart: &Chart, replicas: Option<usize>) -> Result<Value> {
         let mut values = json!({ "fullnameOverride": RELEASE });
+        replicas.map_or(Ok(()), |count| self.require(&mut values, keys::REPLICAS, count))?;
         self.require(&mut values, keys::TELEMETRY, false)?;
         if let Some(address) = chart.host_address {
             self.require(&mut values, keys::HOST_ADDRESS, address.to_string())?;
@@ -126,7 +133,7 @@ mod tests {
     fn the_keys_are_the_charts_whatever_the_clis_version() {
         let settings = [("OPENSHELL_REGISTRY", "localhost:5000/team/"), ("IMAGE_TAG", "123")];
         let (old, new, chart) = (values(OLD), values(NEW), chart("0.0.111", &settings).unwrap());
-        let all = [old.defaults(), old.overrides(&chart), new.defaults(), new.overrides(&chart)];
+        let all = [old.defaults(), old.overrides(&chart, None), new.defaults(), new.overrides(&chart, None)];
         insta::assert_snapshot!(all.map(|values| values.unwrap().to_string()).join("\n"), @r#"
         {"server":{"auth":{"allowUnauthenticatedUsers":true},"disableTls":false},"supervisor":{"image":{"pullPolicy":"IfNotPresent"}}}
         {"fullnameOverride":"openshell","image":{"repository":"localhost:5000/team/gateway","tag":"123"},"server":{"telemetryEnabled":false},"supervisor":{"image":{"repository":"localhost:5000/team/supervisor","tag":"123"}}}
@@ -139,7 +146,7 @@ mod tests {
     #[test]
     fn a_digest_is_kept_where_the_chart_has_no_key_for_it() {
         let chart = chart("0.0.111", &[("GATEWAY_IMAGE", "host:5000/gw:7@sha256:ab")]).unwrap();
-        let [old, new] = [OLD, NEW].map(|yaml| values(yaml).overrides(&chart).unwrap());
+        let [old, new] = [OLD, NEW].map(|yaml| values(yaml).overrides(&chart, None).unwrap());
         assert_eq!(old["image"], json!({ "repository": "host:5000/gw", "tag": "7@sha256:ab" }));
         assert_eq!(
             new["gateway"]["image"],

@@ -4,9 +4,12 @@
 //! machine can. Their requests go no further, and nothing is learnt from them.
 
 use std::io;
+use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
@@ -15,12 +18,15 @@ use super::{Body, Interposer, full};
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
+/// Which replica a caller is, or the answer for one that is not admitted.
+type Admission = Result<Option<usize>, Response<Body>>;
+
 impl Interposer {
-    /// The answer for a caller that is not admitted. The API server is asked about a token until it says yes.
-    pub(super) async fn turn_away(&self, headers: &HeaderMap) -> io::Result<Option<Response<Body>>> {
+    /// The API server is asked about a token until it says yes.
+    pub(super) async fn admit(&self, headers: &HeaderMap) -> io::Result<Admission> {
         let Some(token) = headers.get(header::AUTHORIZATION) else { return refuse(StatusCode::UNAUTHORIZED) };
-        if lock(&self.admitted).contains(token) {
-            return Ok(None);
+        if let Some(replica) = lock(&self.admitted).get(token) {
+            return Ok(Ok(*replica));
         }
         let action = json!({ "verb": "create", "group": "agents.x-k8s.io", "resource": "sandboxes", "namespace": self.namespace });
         let review = Request::post(REVIEWS)
@@ -29,18 +35,27 @@ impl Interposer {
         let review = review.body(Bytes::from(json!({ "spec": { "resourceAttributes": action } }).to_string()));
         let answer = self.forward(review.map_err(io::Error::other)?).await?;
         if !answer.status().is_success() {
-            return Ok(Some(answer));
+            return Ok(Err(answer));
         }
         let answer: Value = serde_json::from_slice(&answer.into_body().collect().await?.to_bytes())?;
         if answer["status"]["allowed"] != true {
             return refuse(StatusCode::FORBIDDEN);
         }
-        lock(&self.admitted).insert(token.clone());
-        Ok(None)
+        let (actions, pod) = (Arc::clone(&self.actions), pod_of(token));
+        let replica = tokio::task::spawn_blocking(move || pod.map_or(Ok(None), |pod| actions.replica_of(&pod))).await?;
+        let replica = replica.map_err(io::Error::other)?;
+        lock(&self.admitted).insert(token.clone(), replica);
+        Ok(Ok(replica))
     }
 }
 
-fn refuse(status: StatusCode) -> io::Result<Option<Response<Body>>> {
+/// The UID of the Pod that a service account's token is bound to. The API server has just checked its signature.
+fn pod_of(token: &HeaderValue) -> Option<String> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.to_str().ok()?.split('.').nth(1)?).ok()?;
+    serde_json::from_slice::<Value>(&claims).ok()?["kubernetes.io"]["pod"]["uid"].as_str().map(String::from)
+}
+
+fn refuse(status: StatusCode) -> io::Result<Admission> {
     let body = full("the interposer of sandbox-e2e serves its lane's gateway alone\n");
-    Response::builder().status(status).body(body).map(Some).map_err(io::Error::other)
+    Response::builder().status(status).body(body).map(Err).map_err(io::Error::other)
 }

@@ -11,7 +11,7 @@ mod server;
 mod strike;
 mod watch;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -56,8 +56,10 @@ pub trait Actions: Send + Sync {
     fn annotate(&self, path: &str) -> Result<()>;
     /// Evicts the Pods of this Sandbox resource, and says whether there were any.
     fn evict(&self, resource: &Object) -> Result<bool>;
-    /// Kills the gateway, and waits until it is back.
-    fn kill_gateway(&self);
+    /// Kills the gateway, or one `replica`, and waits until it is back.
+    fn kill_gateway(&self, replica: Option<usize>);
+    /// Which replica the Pod with this UID is, on a lane that has replicas.
+    fn replica_of(&self, pod: &str) -> Result<Option<usize>>;
 }
 
 pub struct Interposer {
@@ -66,8 +68,8 @@ pub struct Interposer {
     log: RequestLog,
     /// The namespace of the gateway's sandboxes.
     namespace: String,
-    /// The `Authorization` headers of the callers that may use it.
-    admitted: Mutex<HashSet<HeaderValue>>,
+    /// The `Authorization` headers of the callers that may use it, and which replica each is.
+    admitted: Mutex<HashMap<HeaderValue, Option<usize>>>,
     directory: Mutex<Directory>,
     faults: Mutex<PlacedFaults>,
     /// The path and last delivered version of each watch that ended with events undelivered.
@@ -113,6 +115,11 @@ impl Interposer {
         self.cuts.send_replace(());
     }
 
+    /// Whether any watch is open.
+    pub fn is_watched(&self) -> bool {
+        self.cuts.receiver_count() > 0
+    }
+
     /// Closes each open connection as soon as it carries no request.
     pub fn close_idle_connections(&self) {
         self.closings.send_replace(());
@@ -124,9 +131,10 @@ impl Interposer {
     }
 
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
-        if let Some(refusal) = self.turn_away(request.headers()).await? {
-            return Ok(refusal);
-        }
+        let replica = match self.admit(request.headers()).await? {
+            Ok(replica) => replica,
+            Err(refusal) => return Ok(refusal),
+        };
         self.used.store(true, Ordering::Relaxed);
         let (received, (head, body)) = (SystemTime::now(), request.into_parts());
         let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(io::Error::other)?.to_bytes();
@@ -135,13 +143,13 @@ impl Interposer {
             return self.forward(request).await;
         };
         if about.point().is_event() {
-            return watch::relay(self, request, about).await;
+            return watch::relay(self, request, about, replica).await;
         }
         let object =
             (about.verb == "create").then(|| serde_json::from_slice::<Metadata>(request.body()).ok()).flatten();
         let sandbox = lock(&self.directory).owner_of_request(&about, object.as_ref().map(|object| &object.metadata));
         let lists_all = sandbox.is_none() && about.point() == Point::request("list", "sandboxes");
-        let exchange = Exchange { interposer: Arc::clone(&self), sandbox, about, request, received };
+        let exchange = Exchange { interposer: Arc::clone(&self), sandbox, replica, about, request, received };
         // A task of its own runs to its end, and so is logged, even if the gateway hangs up.
         let response = tokio::spawn(exchange.answer()).await?;
         if lists_all && !self.relist_is_due.swap(false, Ordering::Relaxed) {
@@ -159,17 +167,20 @@ impl Interposer {
     }
 
     /// Returns the fault that strikes at `point`, and puts it on its sandboxes' timelines.
-    fn reach(&self, sandbox: Option<&SandboxKey>, point: &Point) -> Option<Strike> {
-        let strike = self.faults().reach(sandbox, point)?;
+    fn reach(&self, sandbox: Option<&SandboxKey>, point: &Point, replica: Option<usize>) -> Option<Strike> {
+        let strike = self.faults().reach(sandbox, point, replica)?;
         let what = What::Fault { fault: strike.fault.name().into(), detail: strike.fault.describe(&strike.point) };
-        strike.sandboxes.iter().for_each(|struck| self.log.append(Some(struck), SystemTime::now(), what.clone()));
+        strike
+            .sandboxes
+            .iter()
+            .for_each(|struck| self.log.append(Some(struck), replica, SystemTime::now(), what.clone()));
         Some(strike)
     }
 
     /// A fault that was not carried out must not read as one that the gateway survived.
     fn note_failure(&self, sandbox: &SandboxKey, fault: Fault, error: &anyhow::Error) {
         let why = format!("the fault {} could not be carried out: {error:#}", fault.name());
-        self.log.append(Some(sandbox), SystemTime::now(), What::Gap { why });
+        self.log.append(Some(sandbox), None, SystemTime::now(), What::Gap { why });
     }
 }
 

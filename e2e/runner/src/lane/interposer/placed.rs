@@ -29,6 +29,11 @@ struct Placed {
 }
 
 impl Placed {
+    /// A gateway whose replicas are not told apart is replica 1.
+    fn concerns(&self, replica: Option<usize>) -> bool {
+        self.point.replica().is_none_or(|only| only == replica.unwrap_or(1))
+    }
+
     fn strike(&self, sandbox: &SandboxKey) -> Strike {
         let (sandboxes, lifted) = (vec![sandbox.clone()], vec![self.lifted.subscribe()]);
         Strike { fault: self.fault, shared: self.shared, point: self.point.clone(), sandboxes, lifted }
@@ -77,7 +82,7 @@ impl PlacedFaults {
 
     /// Notes that the gateway has come to `point`, and returns the fault that strikes there. A point
     /// that is about no sandbox counts for all of them.
-    pub fn reach(&mut self, sandbox: Option<&SandboxKey>, point: &Point) -> Option<Strike> {
+    pub fn reach(&mut self, sandbox: Option<&SandboxKey>, point: &Point, replica: Option<usize>) -> Option<Strike> {
         let is_concerned = |key: &SandboxKey| sandbox.is_none_or(|only| only == key);
         let traces =
             self.traces.iter_mut().filter(|(key, (_, trace))| is_concerned(key) && trace.len() < LONGEST_TRACE);
@@ -85,7 +90,9 @@ impl PlacedFaults {
 
         let mut strike = None::<Strike>;
         for (key, faults) in self.faults.iter_mut().filter(|(key, _)| is_concerned(key)) {
-            for placed in faults.iter_mut().filter(|it| it.struck.is_none() && it.point.clone().nth(1) == *point) {
+            for placed in
+                faults.iter_mut().filter(|it| it.struck.is_none() && it.point.is_like(point) && it.concerns(replica))
+            {
                 placed.seen += 1;
                 match &mut strike {
                     _ if placed.seen < placed.point.position() => continue,
@@ -105,9 +112,10 @@ impl PlacedFaults {
 
     /// The kill that `sandbox` is waiting for, if any. To that sandbox the gateway is dead already, so
     /// its further requests are held too.
-    pub fn awaited_kill(&self, sandbox: &SandboxKey) -> Option<Strike> {
+    pub fn awaited_kill(&self, sandbox: &SandboxKey, replica: Option<usize>) -> Option<Strike> {
         let placed = self.faults.get(sandbox)?.iter().find(|placed| {
             matches!(placed.fault, Fault::KillBefore | Fault::KillAfter)
+                && placed.concerns(replica)
                 && placed.struck.as_ref().is_some_and(|struck| struck.kills == self.kills)
         })?;
         Some(Strike { shared: true, ..placed.strike(sandbox) })
@@ -130,8 +138,8 @@ impl PlacedFaults {
 
     /// Whether the events about `sandbox` have to wait on this watch. A gateway that is about to be
     /// killed gets none, or it would learn what the kill is to keep from it.
-    pub fn holds_events(&self, sandbox: &SandboxKey, watch: u64) -> bool {
-        self.faults.get(sandbox).into_iter().flatten().any(|placed| {
+    pub fn holds_events(&self, sandbox: &SandboxKey, watch: u64, replica: Option<usize>) -> bool {
+        self.faults.get(sandbox).into_iter().flatten().filter(|placed| placed.concerns(replica)).any(|placed| {
             let Some(struck) = placed.struck.as_ref().filter(|struck| watch <= struck.latest_watch) else {
                 return false;
             };
@@ -179,10 +187,10 @@ mod tests {
     fn a_fault_strikes_once_at_its_own_point_of_its_own_sandbox() {
         let (mut faults, get) = (PlacedFaults::default(), Point::request("get", "pods"));
         faults.place(1, key("a"), Fault::LoseRequest, get.clone().nth(2), false);
-        assert!(faults.reach(Some(&key("b")), &get).is_none());
-        assert!(faults.reach(Some(&key("a")), &Point::request("get", "secrets")).is_none());
+        assert!(faults.reach(Some(&key("b")), &get, None).is_none());
+        assert!(faults.reach(Some(&key("a")), &Point::request("get", "secrets"), None).is_none());
         assert_eq!(faults.waiting(1, &key("a")), ["lose-request at `get pods` request 2"]);
-        assert_eq!([(); 3].map(|()| faults.reach(Some(&key("a")), &get).is_some()), [false, true, false]);
+        assert_eq!([(); 3].map(|()| faults.reach(Some(&key("a")), &get, None).is_some()), [false, true, false]);
         assert!(faults.waiting(1, &key("a")).is_empty());
     }
 
@@ -193,7 +201,7 @@ mod tests {
         faults.place(1, key("a"), late, list.clone(), false);
         faults.place(1, key("b"), late, list.clone(), false);
         faults.place(1, key("c"), late, Point::request("list", "sandboxes"), false);
-        let mut strike = faults.reach(None, &list).unwrap();
+        let mut strike = faults.reach(None, &list, None).unwrap();
         assert_eq!([strike.sandboxes.len(), faults.waiting(1, &key("c")).len()], [2, 1]);
         faults.lift(1, Some(&key("a")));
         assert!(strike.hold(Duration::MAX).now_or_never().is_none());
@@ -206,24 +214,37 @@ mod tests {
         let (mut faults, event) = (PlacedFaults::default(), Point::event("sandboxes"));
         let old = faults.open_watch();
         faults.place(1, key("a"), Fault::CutWatch, event.clone(), true);
-        assert!(!faults.holds_events(&key("a"), old));
-        faults.reach(Some(&key("a")), &event);
+        assert!(!faults.holds_events(&key("a"), old, None));
+        faults.reach(Some(&key("a")), &event, None);
         let new = faults.open_watch();
         faults.lift(2, None);
-        assert!(faults.holds_events(&key("a"), old));
-        assert!(!faults.holds_events(&key("a"), new) && !faults.holds_events(&key("b"), old));
+        assert!(faults.holds_events(&key("a"), old, None));
+        assert!(!faults.holds_events(&key("a"), new, None) && !faults.holds_events(&key("b"), old, None));
         faults.lift(1, None);
-        assert!(!faults.holds_events(&key("a"), old));
+        assert!(!faults.holds_events(&key("a"), old, None));
     }
 
     #[test]
     fn a_sandbox_waits_for_its_kill_from_the_strike_until_the_kill() {
         let (mut faults, patch) = (PlacedFaults::default(), Point::request("patch", "sandboxes"));
         faults.place(1, key("a"), Fault::KillAfter, patch.clone(), true);
-        assert!(faults.awaited_kill(&key("a")).is_none());
-        faults.reach(Some(&key("a")), &patch);
-        assert!(faults.awaited_kill(&key("a")).is_some() && faults.awaited_kill(&key("b")).is_none());
+        assert!(faults.awaited_kill(&key("a"), None).is_none());
+        faults.reach(Some(&key("a")), &patch, None);
+        assert!(faults.awaited_kill(&key("a"), None).is_some() && faults.awaited_kill(&key("b"), None).is_none());
         faults.note_kill();
-        assert!(faults.awaited_kill(&key("a")).is_none());
+        assert!(faults.awaited_kill(&key("a"), None).is_none());
+    }
+
+    #[test]
+    fn a_fault_on_one_replica_spares_the_others() {
+        let (mut faults, patch, a) = (PlacedFaults::default(), Point::request("patch", "sandboxes"), key("a"));
+        let watch = faults.open_watch();
+        faults.place(1, a.clone(), Fault::KillAfter, patch.clone().of_replica(2), true);
+        assert_eq!(
+            [None, Some(1), Some(2)].map(|by| faults.reach(Some(&a), &patch, by).is_some()),
+            [false, false, true]
+        );
+        assert_eq!([1, 2].map(|by| faults.awaited_kill(&a, Some(by)).is_some()), [false, true]);
+        assert_eq!([1, 2].map(|by| faults.holds_events(&a, watch, Some(by))), [false, true]);
     }
 }

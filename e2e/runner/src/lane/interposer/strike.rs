@@ -35,6 +35,7 @@ pub struct Exchange {
     pub interposer: Arc<Interposer>,
     /// The one that it names, if any.
     pub sandbox: Option<SandboxKey>,
+    pub replica: Option<usize>,
     pub about: ApiRequest,
     pub request: Request<Bytes>,
     pub received: SystemTime,
@@ -43,14 +44,15 @@ pub struct Exchange {
 impl Exchange {
     /// The gateway's answer. An error closes its connection.
     pub async fn answer(self) -> io::Result<Response<Body>> {
-        let awaited_kill = self.sandbox.as_ref().and_then(|sandbox| self.interposer.faults().awaited_kill(sandbox));
+        let awaited_kill =
+            self.sandbox.as_ref().and_then(|sandbox| self.interposer.faults().awaited_kill(sandbox, self.replica));
         if let Some(kill) = awaited_kill {
             self.record(None);
             return self.interposer.hold_for_kill(kill).await;
         }
         let point = if self.sandbox.is_some() { Point::request } else { Point::pass };
         let Some(mut strike) =
-            self.interposer.reach(self.sandbox.as_ref(), &point(self.about.verb, &self.about.resource))
+            self.interposer.reach(self.sandbox.as_ref(), &point(self.about.verb, &self.about.resource), self.replica)
         else {
             return self.forward().await;
         };
@@ -129,7 +131,7 @@ impl Exchange {
             && matches!(*verb, "patch" | "update")
             && serde_json::from_slice(self.request.body()).is_ok_and(|body| asks_to_suspend(&body));
         let what = What::Request { verb: verb.to_string(), resource: resource.clone(), status, suspends };
-        self.interposer.log.append(self.sandbox.as_ref(), self.received, what);
+        self.interposer.log.append(self.sandbox.as_ref(), self.replica, self.received, what);
     }
 }
 
@@ -149,7 +151,8 @@ impl Interposer {
     async fn hold_for_kill(self: Arc<Self>, mut strike: Strike) -> io::Result<Response<Body>> {
         if !strike.shared {
             self.faults().note_kill();
-            tokio::task::spawn_blocking(move || self.actions.kill_gateway());
+            let replica = strike.point.replica();
+            tokio::task::spawn_blocking(move || self.actions.kill_gateway(replica));
         }
         strike.hold(LONGEST_WAIT_FOR_KILL).await;
         Err(io::ErrorKind::ConnectionAborted.into())

@@ -35,6 +35,7 @@ pub async fn relay(
     interposer: Arc<Interposer>,
     mut request: Request<Bytes>,
     about: ApiRequest,
+    replica: Option<usize>,
 ) -> io::Result<Response<Body>> {
     request.headers_mut().remove(header::ACCEPT_ENCODING);
     // Resuming here would skip events that never arrived. The API server is made to answer 410, as
@@ -54,7 +55,9 @@ pub async fn relay(
     let (head, upstream) = response.into_parts();
     let (sender, mut receiver) = mpsc::channel(16);
     let number = interposer.faults().open_watch();
-    tokio::spawn(Watch { interposer, about, number, sender, held: HashMap::new(), version: None }.run(upstream));
+    tokio::spawn(
+        Watch { interposer, about, replica, number, sender, held: HashMap::new(), version: None }.run(upstream),
+    );
     let frames = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
     Ok(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
 }
@@ -62,6 +65,7 @@ pub async fn relay(
 struct Watch {
     interposer: Arc<Interposer>,
     about: ApiRequest,
+    replica: Option<usize>,
     number: u64,
     sender: mpsc::Sender<io::Result<Frame<Bytes>>>,
     held: HashMap<SandboxKey, Vec<Bytes>>,
@@ -108,8 +112,10 @@ impl Watch {
         let (resource, namespace) = (&self.about.resource, object.namespace.as_deref().unwrap_or_default());
         let owner = lock(&self.interposer.directory).owner_of_object(resource, namespace, &object);
         if let Some(sandbox) = owner {
-            let strike = self.interposer.reach(Some(&sandbox), &Point::event(resource));
-            if self.held.contains_key(&sandbox) || self.interposer.faults().holds_events(&sandbox, self.number) {
+            let strike = self.interposer.reach(Some(&sandbox), &Point::event(resource), self.replica);
+            if self.held.contains_key(&sandbox)
+                || self.interposer.faults().holds_events(&sandbox, self.number, self.replica)
+            {
                 self.held.entry(sandbox).or_default().push(line);
                 return match strike {
                     Some(strike) if strike.fault == Fault::CutWatch && !strike.shared => {
@@ -127,7 +133,7 @@ impl Watch {
     async fn release(&mut self, all: bool) -> io::Result<()> {
         let due: Vec<_> = {
             let faults = self.interposer.faults();
-            self.held.extract_if(|sandbox, _| all || !faults.holds_events(sandbox, self.number)).collect()
+            self.held.extract_if(|sandbox, _| all || !faults.holds_events(sandbox, self.number, self.replica)).collect()
         };
         for line in due.into_iter().flat_map(|(_, lines)| lines) {
             self.send(line).await?;

@@ -34,6 +34,9 @@ pub struct LaneRecord {
     pub ports: Option<Ports>,
     /// The Secret with the certificate that the chart's gateway asks its clients for. `None` if it is plaintext.
     pub client_secret: Option<String>,
+    /// Whether the chart's gateway keeps its records in a database of the user's, which may hold others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_users_database: bool,
     /// Set once the lane stays up: how long it may go unused.
     #[serde(with = "humantime_serde")]
     pub idle: Option<Duration>,
@@ -94,6 +97,7 @@ impl LaneRecord {
             undo: Vec::new(),
             ports: None,
             client_secret: None,
+            has_users_database: false,
             idle: None,
             local,
         }

@@ -24,6 +24,8 @@ pub enum TeardownStep {
     },
     AgentSandbox(Installed),
     Grant(Grant),
+    /// The lane's own PostgreSQL.
+    Database,
     Release(Release),
 }
 

@@ -57,6 +57,7 @@ impl Probe {
     /// Places `fault`. See [`Order::Place`] for `shared`.
     pub fn place(&self, fault: Fault, point: Point, shared: bool) -> Result<()> {
         self.check_present()?;
+        point.replica().map(|replica| self.sandbox.shared.settings().replicas.endpoint(replica)).transpose()?;
         self.sandbox.shared.lane.ask(&Order::Place { sandbox: self.key(), fault, point, shared })
     }
 
@@ -93,11 +94,17 @@ impl Probe {
 
     /// Makes one lifecycle call. The inner error is the call's own failure or timeout.
     pub fn call(&self, verb: Verb, timeout: Duration) -> Result<Result<()>> {
+        self.call_on(None, verb, timeout)
+    }
+
+    /// Likewise, on `replica` if one is named.
+    pub fn call_on(&self, replica: Option<usize>, verb: Verb, timeout: Duration) -> Result<Result<()>> {
         self.check_present()?;
         // Nobody else takes a generated name, so a gateway that cannot be asked need not stop that call.
         if self.sandbox.claim().proof != Proof::Generated {
             self.sandbox.check_name(Deadline::after(LOOK_TIMEOUT))?;
         }
+        let cli = self.cli(timeout).on_replica(replica)?.with(|client| client.launched(Launch::default()));
         let (name, image) = (self.sandbox.name.as_str(), self.sandbox.shared.settings().image.as_deref());
         let main_process = create::main_process(self.sandbox.shared.settings(), &[], &[]);
         let mut arguments = vec!["sandbox"];
@@ -119,7 +126,7 @@ impl Probe {
             Verb::Delete => arguments.extend(["delete", name]),
             _ => return Err(Error::Invalid(format!("{verb} is not one of create, stop, start, delete"))),
         }
-        let result = self.cli(timeout).with(|client| client.launched(Launch::default())).run(arguments).map(drop);
+        let result = cli.run(arguments).map(drop);
         if verb == Verb::Create && result.is_ok() {
             let resource = self.resource()?;
             let id = resource.as_ref().and_then(Object::sandbox_id).map(String::from);
@@ -134,7 +141,7 @@ impl Probe {
         if !self.sandbox.shared.settings().has_sessions {
             return Err(Error::Invalid("this gateway's sandboxes take no `exec`, so no file can be written".into()));
         }
-        self.exec(&format!("echo kept > {MARK}"))?;
+        self.exec(None, &format!("echo kept > {MARK}"))?;
         lock(&self.sandbox.shared.lane.marked).insert(self.key());
         Ok(())
     }
@@ -189,9 +196,9 @@ impl Probe {
         Ok(resource)
     }
 
-    fn exec(&self, script: &str) -> Result<String> {
+    fn exec(&self, replica: Option<usize>, script: &str) -> Result<String> {
         let arguments = ["sandbox", "exec", "--name", &self.sandbox.name, "--no-tty", "--", "sh", "-c", script];
-        Ok(self.cli(LOOK_TIMEOUT).run(arguments)?.stdout().into())
+        Ok(self.cli(LOOK_TIMEOUT).on_replica(replica)?.run(arguments)?.stdout().into())
     }
 
     fn cli(&self, timeout: Duration) -> RecordingCli {

@@ -100,9 +100,12 @@ impl Probe {
             _ => "Terminating".into(),
         });
         if state.phase == Some(Phase::Ready) && state.pod_ready && self.sandbox.shared.settings().has_sessions {
-            let read = self.exec(&format!("cat {MARK} 2>/dev/null; true")).ok();
-            state.exec = Some(read.is_some());
-            state.file = read.filter(|_| self.has_file()).map(|text| text.contains("kept"));
+            let read = |replica| self.exec(Some(replica), &format!("cat {MARK} 2>/dev/null; true")).ok();
+            let reads = Vec::from_iter((1..=self.sandbox.shared.settings().replicas.count()).map(read));
+            let any = reads.iter().flatten().next();
+            state.exec = Some(any.is_some());
+            state.cut_off_replica = any.and(reads.iter().position(Option::is_none)).map(|index| index + 1);
+            state.file = any.filter(|_| self.has_file()).map(|text| text.contains("kept"));
         }
         Ok(state)
     }

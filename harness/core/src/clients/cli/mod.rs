@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use self::reply::Reply;
 use crate::clients::environment::Environment;
 use crate::clients::explorer::Explorer;
-use crate::clients::gateway::{self, PinnedGateway};
+use crate::clients::gateway::{self, PinnedGateway, Replicas};
 use crate::clients::settings::Settings;
 use crate::model::command_line::CommandLine;
 use crate::model::item::Item;
@@ -31,6 +31,9 @@ pub struct Cli {
     program: PathBuf,
     environment: Environment,
     gateway: PinnedGateway,
+    replicas: Replicas,
+    /// The one that its calls go to, if they do not go to any.
+    pub(crate) replica: Option<usize>,
     launch: Launch,
     /// Whether a call has a permit, or is in a test's own words.
     may_delete: bool,
@@ -59,6 +62,8 @@ impl Cli {
             program: settings.cli()?,
             environment,
             gateway: settings.gateway.clone(),
+            replicas: settings.replicas.clone(),
+            replica: None,
             launch: Launch::default(),
             may_delete: false,
             timeout: settings.operation_timeout,
@@ -73,6 +78,14 @@ impl Cli {
         let mut cli = self.clone();
         cli.environment.set("OPENSHELL_WORKSPACE", workspace);
         cli
+    }
+
+    /// The same CLI for one replica of the gateway.
+    pub fn on_replica(&self, replica: usize) -> Result<Self> {
+        Ok(match self.replicas.endpoint(replica)? {
+            Some(endpoint) => Self { gateway: self.gateway.at(endpoint), replica: Some(replica), ..self.clone() },
+            None => self.clone(),
+        })
     }
 
     /// The same CLI, with one deadline for all its calls.

@@ -83,6 +83,7 @@ impl Fault {
 
     /// What happens when it strikes at `point`, as a clause that can follow "when".
     pub fn describe(self, point: &Point) -> String {
+        let killed = killed(point.replica);
         match self {
             Self::LoseRequest => format!("{point} is lost"),
             Self::LoseReply => format!("the reply to {point} is lost"),
@@ -93,8 +94,8 @@ impl Fault {
             Self::LateRequest(_) => format!("{point} loses its connection and is applied late"),
             Self::LateWatch(_) => format!("{point} and those after it arrive late"),
             Self::CutWatch => format!("the watch breaks just before {point}"),
-            Self::KillBefore => format!("the gateway is killed just before {point} arrives"),
-            Self::KillAfter => format!("the gateway is killed just after {point} is applied"),
+            Self::KillBefore => format!("{killed} just before {point} arrives"),
+            Self::KillAfter => format!("{killed} just after {point} is applied"),
             Self::Evict => format!("the Pod is evicted just before {point}"),
         }
     }
@@ -105,7 +106,7 @@ impl Fault {
         if !point.is_event() && !point.is_write() && !READS.contains(&verb) {
             return Err(format!("`{verb}` is not one of {}, {}", READS.join(", "), WRITES.join(", ")));
         }
-        if point.resource.is_empty() || point.nth == 0 {
+        if point.resource.is_empty() || point.nth == 0 || point.replica == Some(0) {
             return Err("a point needs a resource such as `sandboxes`, and counts from 1".into());
         }
         let needs_event = matches!(self, Self::LateWatch(_) | Self::CutWatch);
@@ -125,6 +126,12 @@ impl Fault {
     }
 }
 
+/// The clause that says that this replica is killed, or else the whole gateway.
+#[doc(hidden)]
+pub fn killed(replica: Option<usize>) -> String {
+    replica.map_or("the gateway is killed".into(), |replica| format!("replica {replica} is killed"))
+}
+
 /// One request that the gateway makes about a sandbox or in a background pass, or one watch event that
 /// it gets about a sandbox.
 ///
@@ -136,12 +143,15 @@ pub struct Point {
     nth: usize,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pass: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replica: Option<usize>,
 }
 
 impl Point {
     /// The next request with this verb and resource, both as RBAC spells them: `("delete", "sandboxes")`.
     pub fn request(verb: &str, resource: &str) -> Self {
-        Self { verb: verb.trim().to_lowercase(), resource: resource.trim().to_lowercase(), nth: 1, pass: false }
+        let [verb, resource] = [verb, resource].map(|word| word.trim().to_lowercase());
+        Self { verb, resource, nth: 1, pass: false, replica: None }
     }
 
     /// The next such request that names no sandbox, as the `("list", "sandboxes")` of a periodic pass.
@@ -160,6 +170,22 @@ impl Point {
     #[must_use]
     pub fn nth(self, nth: usize) -> Self {
         Self { nth, ..self }
+    }
+
+    /// Counts only the requests and events of this replica, from 1. A kill there spares the other replicas.
+    #[must_use]
+    pub fn of_replica(self, replica: usize) -> Self {
+        Self { replica: Some(replica), ..self }
+    }
+
+    /// The only replica whose requests and events count, if there is one.
+    pub fn replica(&self) -> Option<usize> {
+        self.replica
+    }
+
+    /// Whether `other` is the same request or event, whatever its position and its replica.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.verb, &self.resource, self.pass) == (&other.verb, &other.resource, other.pass)
     }
 
     /// The request's verb, or `watch` for an event.
@@ -195,14 +221,15 @@ impl Point {
 
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verb, resource, nth, pass } = self;
+        let Self { verb, resource, nth, pass, replica } = self;
         let kind = if *pass { "background " } else { "" };
         match (self.is_event(), nth) {
             (true, 1) => write!(f, "the next `{resource}` watch event"),
             (true, _) => write!(f, "`{resource}` watch event {nth}"),
             (false, 1) => write!(f, "the {kind}`{verb} {resource}` request"),
             (false, _) => write!(f, "{kind}`{verb} {resource}` request {nth}"),
-        }
+        }?;
+        replica.map_or(Ok(()), |replica| write!(f, " of replica {replica}"))
     }
 }
 

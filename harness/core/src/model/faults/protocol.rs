@@ -10,6 +10,15 @@ pub const CONTROL_VARIABLE: &str = "SANDBOX_E2E_CONTROL";
 /// The socket's name in that folder.
 pub const SOCKET_FILE: &str = "socket";
 
+/// Holds the endpoint of each replica of the gateway, in their order, with spaces between them.
+pub const REPLICAS_VARIABLE: &str = "SANDBOX_E2E_REPLICA_ENDPOINTS";
+
+/// In the folder of a lane that has installed a chart. It says how.
+pub const INSTALLED_FILE: &str = "installed.json";
+
+/// Likewise for the chart that the gateway can be upgraded to.
+pub const UPGRADE_FILE: &str = "upgrade.json";
+
 /// A sandbox, by its workspace and name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SandboxKey {
@@ -21,7 +30,7 @@ pub struct SandboxKey {
 
 /// What a test asks of its lane. The reply is a `Result` whose error is a sentence.
 ///
-/// Faults and traces end when the connection closes.
+/// Faults, traces and changes to the release end when the connection closes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
@@ -46,8 +55,16 @@ pub enum Order {
     Trace(SandboxKey),
     /// Returns when the gateway last got a list of all Sandboxes, as it does in a periodic pass.
     LastPass,
-    /// Kills the gateway and starts it again.
-    RestartGateway,
+    /// Kills the gateway, or only this replica, and starts it again.
+    RestartGateway(Option<usize>),
+    /// Returns the UID of the Pod that serves as this replica, if one is ready.
+    PodOf(usize),
+    /// Rolls the release out with these values, as YAML, on top of those that it has.
+    Roll(String),
+    /// Rolls out the chart and images that the lane was given for an upgrade.
+    Upgrade,
+    /// Undoes every `Roll` and `Upgrade` of this connection.
+    RollBack,
     /// Breaks every watch that is holding events back.
     CutWatches,
     /// Closes the gateway's connections to the interposer, each as soon as it carries no request.

@@ -26,6 +26,9 @@ pub struct SandboxState {
     pub pod_ready: bool,
     /// Whether a command could be run in it. That is tried only if it is Ready.
     pub exec: Option<bool>,
+    /// A replica through which no command could be run, although one could through another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_off_replica: Option<usize>,
     /// Whether the file that was written earlier is still there, if there was one to look for.
     pub file: Option<bool>,
     /// Whether the gateway is waiting for its driver, and so refuses every call.
@@ -111,6 +114,10 @@ impl SandboxState {
             Some(Phase::Ready) if self.suspended => "the record says Ready while the resource is suspended",
             Some(Phase::Ready) if !self.pod_ready => "the record says Ready while no Pod is ready",
             Some(Phase::Ready) if self.exec == Some(false) => "the record says Ready while no command can be run",
+            Some(Phase::Ready) => {
+                let replica = self.cut_off_replica?;
+                return Some(format!("the record says Ready while no command can be run through replica {replica}"));
+            }
             Some(Phase::Stopped) if self.pod.is_some() => "the record says Stopped while the Pod is still there",
             Some(Phase::Stopped) if !self.suspended => "the record says Stopped while the resource asks for a Pod",
             Some(Phase::Error) if self.pod_ready => "the record says Error while the Pod is healthy",

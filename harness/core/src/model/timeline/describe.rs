@@ -131,6 +131,14 @@ impl fmt::Display for What {
     }
 }
 
+/// What happened, and at which replica.
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.replica.map_or(Ok(()), |replica| write!(f, "[replica {replica}] "))?;
+        self.what.fmt(f)
+    }
+}
+
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&if *self == Self::Other { "the call".into() } else { format!("{self:?}").to_lowercase() })
@@ -187,7 +195,7 @@ impl fmt::Display for Timeline {
             let offset = event.at.duration_since(self.events[0].at).unwrap_or_default();
             let sandbox =
                 event.sandbox.as_ref().filter(|_| several).map(|name| format!("{name}  ")).unwrap_or_default();
-            writeln!(f, "{:8.3}s  {sandbox}{}", offset.as_secs_f64(), redact(&event.what.to_string()))?;
+            writeln!(f, "{:8.3}s  {sandbox}{}", offset.as_secs_f64(), redact(&event.to_string()))?;
         }
         Ok(())
     }

@@ -58,6 +58,9 @@ pub struct Event {
     pub at: SystemTime,
     /// The sandbox's name, unless it concerns the whole test.
     pub sandbox: Option<String>,
+    /// The replica of the gateway that made the request, or that the call was sent to, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<usize>,
     /// What happened.
     #[serde(flatten)]
     pub what: What,
@@ -66,7 +69,7 @@ pub struct Event {
 impl Event {
     /// An event, such as for a test of your own invariant.
     pub fn new(at: SystemTime, sandbox: Option<&str>, what: What) -> Self {
-        Self { at, sandbox: sandbox.map(String::from), what }
+        Self { at, sandbox: sandbox.map(String::from), replica: None, what }
     }
 }
 

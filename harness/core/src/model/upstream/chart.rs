@@ -57,6 +57,10 @@ pub const TELEMETRY: Keys = &["/gateway/telemetryEnabled", "/server/telemetryEna
 pub const HOST_ADDRESS: Keys = &["/server/hostGatewayIP"];
 pub const GATEWAY_ID: Keys = &["/server/sandboxJwt/gatewayId"];
 pub const NETWORK_POLICIES: Keys = &["/networkPolicy/enabled"];
+pub const REPLICAS: Keys = &["/replicaCount"];
+pub const WORKLOAD: Keys = &["/workload/kind"];
+pub const DATABASE_SECRET: Keys = &["/server/externalDbSecret"];
+pub const DATABASE_URL: Keys = &["/server/dbUrl"];
 pub const FENCE_IS_ENFORCED: Keys = &["/supervisor/sandboxRuntime/networkPolicyEnforced"];
 
 /// The `app.kubernetes.io/name` of each Pod that an install waits for.

@@ -101,7 +101,7 @@ impl Recorder {
     }
 
     /// Notes the start of a CLI call, and returns its number.
-    pub(crate) fn called(&self, words: &[String], line: &str) -> u64 {
+    pub(crate) fn called(&self, words: &[String], line: &str, replica: Option<usize>) -> u64 {
         let (verb, sandbox) = subject(words);
         let mut state = lock(&self.state);
         state.next_call += 1;
@@ -112,7 +112,8 @@ impl Recorder {
             check_written(writeln!(file, "{now} #{call} $ {}", shorten(line, MOST_PER_STREAM)));
         }
         drop(state);
-        self.note(sandbox, What::Called { call, verb, command: line.into() });
+        let what = What::Called { call, verb, command: line.into() };
+        self.add(Event { replica, ..Event::new(SystemTime::now(), sandbox, what) });
         call
     }
 
@@ -160,7 +161,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let recorder = Recorder::resume(folder.path());
         let refusal = Output::new(Some(1), "", "Error:   × bad value wrapped-after-\n  │ hyphen\n");
-        recorder.returned(recorder.called(&[], "openshell"), Some(&refusal));
+        recorder.returned(recorder.called(&[], "openshell", None), Some(&refusal));
         let log = fs::read_to_string(folder.path().join(CALLS_FILE)).unwrap();
         assert!(log.ends_with("  err| Error: bad value [redacted]\n"), "{log}");
     }

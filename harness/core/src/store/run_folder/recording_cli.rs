@@ -49,6 +49,12 @@ impl RecordingCli {
         self.with(|client| client.by(deadline))
     }
 
+    /// The same client, whose calls go to `replica` if one is named.
+    pub(crate) fn on_replica(&self, replica: Option<usize>) -> Result<Self> {
+        let client = replica.map_or_else(|| Ok(self.client.clone()), |replica| self.client.on_replica(replica))?;
+        Ok(Self { client, recorder: Arc::clone(&self.recorder) })
+    }
+
     pub fn until(&self, cancel: Cancel) -> Self {
         self.with(|client| client.until(cancel))
     }
@@ -58,7 +64,7 @@ impl RecordingCli {
         invocation.command.stdin(stdin);
         let span = tracing::info_span!(parent: &self.recorder.span, "cli", command = invocation.line);
         // Invariants rely on a request being on the timeline before it can have any effect.
-        let number = self.recorder.called(&invocation.words, &invocation.line);
+        let number = self.recorder.called(&invocation.words, &invocation.line, self.client.replica);
         Ok(RecordedCall { call: invocation.spawn()?, number, span, recorder: Arc::clone(&self.recorder) })
     }
 

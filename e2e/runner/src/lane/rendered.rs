@@ -1,13 +1,66 @@
 //! What a release will be, read from the gateway's configuration as the chart renders it. That holds
 //! whichever values asked for it.
 
-use anyhow::{Context, Result};
-use sandbox_harness_core::model::upstream::chart::{Keys, NETWORK_POLICIES, config, first};
+use anyhow::{Context, Result, ensure};
+use sandbox_harness_core::model::upstream::chart::{
+    DATABASE_SECRET, DATABASE_URL, Keys, NETWORK_POLICIES, config, first,
+};
 use sandbox_harness_core::util::process::quote_under;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::lane::RELEASE;
 use crate::lane::state::layout::Layout;
+
+/// A chart with its values, ready for Helm.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Recipe {
+    /// What follows the release's name.
+    pub arguments: Vec<String>,
+    pub footprint: Footprint,
+    pub topology: Option<String>,
+    pub needs_privileged_scc: bool,
+}
+
+/// What the lane must know of a release to reach it, to audit it and to remove it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Footprint {
+    pub layout: Layout,
+    /// The Secret with the client certificate, or `None` if the values ask for plaintext.
+    pub client_secret: Option<String>,
+    pub database: Database,
+}
+
+/// Where the gateway keeps its records.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Database {
+    /// In SQLite, on the release's own volume.
+    Embedded,
+    /// At the URI in this Secret.
+    InSecret(String),
+    /// At a URI in the values, which may hold a password.
+    InValues,
+}
+
+impl Footprint {
+    /// Fails unless a release with the `changed` footprint can still be reached, audited and removed by this one.
+    pub fn check_holds(&self, changed: &Self) -> Result<()> {
+        let (old, new) = (&self.layout, &changed.layout);
+        let is_known = |secret| old.generated_secrets.contains(secret);
+        for (holds, what) in [
+            (old.sandbox_namespace == new.sandbox_namespace, "the sandboxes' namespace"),
+            (old.sandbox_account == new.sandbox_account, "the sandboxes' service account"),
+            (old.workspace_mode == new.workspace_mode, "the workspace mode"),
+            (old.gateway_id == new.gateway_id, "the gateway's id"),
+            (self.client_secret == changed.client_secret, "the client's certificate"),
+            (self.database == changed.database, "the database"),
+            (new.generated_secrets.iter().all(is_known), "the Secrets that the chart generates"),
+        ] {
+            ensure!(holds, "that would change {what}, which is fixed for as long as the lane is up");
+        }
+        Ok(())
+    }
+}
 
 pub struct Rendered {
     /// The JSON of `helm install --dry-run`.
@@ -32,8 +85,18 @@ impl Rendered {
         Ok(Self { text: text.into(), config, dry_run })
     }
 
+    pub fn footprint(&self, namespace: &str) -> Result<Footprint> {
+        let text = |keys| self.value(keys).and_then(Value::as_str).filter(|text| !text.is_empty());
+        let database = match (text(DATABASE_SECRET), text(DATABASE_URL)) {
+            (Some(secret), _) => Database::InSecret(secret.into()),
+            (None, Some(url)) if !url.starts_with("sqlite:") => Database::InValues,
+            (None, _) => Database::Embedded,
+        };
+        Ok(Footprint { layout: self.layout(namespace)?, client_secret: self.client_secret(), database })
+    }
+
     /// Where the release in `namespace` will put things. To guess would be to audit the wrong place.
-    pub fn layout(&self, namespace: &str) -> Result<Layout> {
+    fn layout(&self, namespace: &str) -> Result<Layout> {
         let needed = |keys: Keys| {
             self.text(keys).with_context(|| {
                 let (key, found) = (keys[0][1..].replace('/', "."), quote_under("it is", &self.text));
@@ -65,10 +128,16 @@ impl Rendered {
     /// OpenShell's own tests expect the usual id. But without the NetworkPolicy that names its gateway,
     /// only an id of this run's tells a managed namespace from one of another gateway.
     pub fn needs_own_gateway_id(&self) -> bool {
-        let values = [&self.dry_run["config"], &self.dry_run["chart"]["values"]];
-        values.into_iter().find_map(|values| first(values, NETWORK_POLICIES)).is_some_and(|(_, value)| value == false)
+        self.value(NETWORK_POLICIES).is_some_and(|value| value == false)
             && self.text(config::WORKSPACE_MODE).is_some_and(|mode| mode == "managed")
             && self.text(config::GATEWAY_ID).is_some_and(|id| id == RELEASE)
+    }
+
+    /// One of the chart's values, as it was given or else by default.
+    fn value(&self, keys: Keys) -> Option<&Value> {
+        [&self.dry_run["config"], &self.dry_run["chart"]["values"]]
+            .into_iter()
+            .find_map(|all| Some(first(all, keys)?.1))
     }
 
     fn text(&self, keys: Keys) -> Option<String> {

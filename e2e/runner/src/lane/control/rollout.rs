@@ -1,0 +1,104 @@
+//! A test's changes to the gateway's release: `helm upgrade`, and `helm rollback` once that test has ended.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, UPGRADE_FILE};
+use sandbox_harness_core::store::gateway_lock::hold_while_changed;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::chart::{ChartGateway, kill_pods};
+use crate::lane::helm::values_flags;
+use crate::lane::rendered::Recipe;
+use crate::lane::{RELEASE, diagnosis, pods};
+
+/// By default Helm keeps ten revisions, and the lane goes back to its first.
+const KEEP_HISTORY: &str = "--history-max=0";
+
+/// What one connection to the control socket has done to the release.
+#[derive(Default)]
+pub struct Rollout {
+    /// `None` while the release is as it was installed.
+    changed: Option<Changed>,
+    /// The test's values. Helm must not get them as arguments, which every user of the machine can read.
+    values: Vec<NamedTempFile>,
+}
+
+struct Changed {
+    now: Recipe,
+    /// The gateway's Pods before the first change.
+    before: Vec<Value>,
+    /// Keeps other tests waiting.
+    _lock: File,
+}
+
+impl Rollout {
+    pub fn roll(&mut self, gateway: &ChartGateway, folder: &Path, values: &str) -> Result<()> {
+        let mut recipe = self.changed.as_ref().map_or_else(|| read(folder, INSTALLED_FILE), |it| Ok(it.now.clone()))?;
+        let mut file = NamedTempFile::new_in(folder)?;
+        file.write_all(values.as_bytes())?;
+        recipe.arguments.extend(values_flags(&[file.path().into()]));
+        self.values.push(file);
+        let rendered = gateway.helm.dry_run("upgrade", &recipe.arguments)?;
+        recipe.footprint.check_holds(&rendered.footprint(&gateway.helm.namespace)?)?;
+        self.apply(gateway, folder, recipe)
+    }
+
+    pub fn upgrade(&mut self, gateway: &ChartGateway, folder: &Path) -> Result<()> {
+        let recipe = read(folder, UPGRADE_FILE).ok().context(
+            "there is nothing to upgrade to; start the lane with SANDBOX_E2E_UPGRADE_CHART or \
+             SANDBOX_E2E_UPGRADE_IMAGE_TAG",
+        )?;
+        self.apply(gateway, folder, recipe)
+    }
+
+    fn apply(&mut self, gateway: &ChartGateway, folder: &Path, recipe: Recipe) -> Result<()> {
+        let helm = &gateway.helm;
+        helm.own_gateway(&gateway.warrant)?.context("the gateway there is not this lane's")?;
+        let upgrade = helm.waiting(&["upgrade", RELEASE, KEEP_HISTORY]).args(&recipe.arguments);
+        let old = gateway.keep_logs(gateway.replicas()?);
+        self.changed = Some(match self.changed.take() {
+            Some(changed) => Changed { now: recipe, ..changed },
+            None => Changed {
+                now: recipe,
+                before: old.iter().filter(|pod| !pods::is_going(pod)).cloned().collect(),
+                _lock: hold_while_changed(folder)?,
+            },
+        });
+        diagnosis::run_watching_pods(upgrade, helm)?;
+        let stays = |pod: &_| pods::is_among(&old, pod) && pods::is_ready(pod);
+        let has_begun = !pods::serving(&helm.cluster, &helm.namespace)?.iter().all(stays);
+        ensure!(has_begun, "that changes nothing in the gateway's Pods, so none was replaced");
+        pods::await_replacement(&helm.cluster, &helm.namespace, 1, |pod| pods::is_among(&old, pod))?;
+        gateway.replicas().map(drop)
+    }
+
+    pub fn roll_back(&mut self, gateway: &ChartGateway) -> Result<()> {
+        let Some(Changed { before, _lock, .. }) = self.changed.take() else { return Ok(()) };
+        let helm = &gateway.helm;
+        let roll_back = || {
+            helm.own_gateway(&gateway.warrant)?.context("the gateway there is not this lane's")?;
+            let mut broken = gateway.keep_logs(gateway.replicas()?);
+            helm.tool(&["rollback", RELEASE, "1", KEEP_HISTORY]).run()?;
+            let is_changed = |pod: &Value| before.iter().all(|first| template(first) != template(pod));
+            // A StatefulSet does not replace a Pod that never became ready.
+            broken.retain(|pod| is_changed(pod) && !pods::is_ready(pod));
+            kill_pods(helm, &gateway.warrant, &broken)?;
+            pods::await_replacement(&helm.cluster, &helm.namespace, before.len(), is_changed)?;
+            gateway.replicas().map(drop)
+        };
+        roll_back().context("could not roll the gateway back, so the lane is not as it was")
+    }
+}
+
+/// The hash of the template that `pod` was made from, as a Deployment and a StatefulSet label it.
+fn template(pod: &Value) -> [&Value; 2] {
+    ["pod-template-hash", "controller-revision-hash"].map(|label| &pod["metadata"]["labels"][label])
+}
+
+fn read(folder: &Path, file: &str) -> Result<Recipe> {
+    Ok(serde_json::from_slice(&fs::read(folder.join(file))?)?)
+}
