@@ -124,8 +124,10 @@ impl Explorer {
             for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(&broken.rule)) {
                 let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(&broken.rule)).count();
                 let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(&broken.rule));
-                // A replay asks whether a defect is still there, and once is enough to say that.
-                let is_finding = reproduced == TRIES || matches!(self.options.task, Task::Replay(_));
+                // A replay asks whether a defect is still there, and once is enough to say that. So it is where no
+                // fault is needed, and the replica that a sandbox connects to decides.
+                let is_chance = case.replicas() > 0 && !case.has_faults();
+                let is_finding = reproduced == TRIES || is_chance || matches!(self.options.task, Task::Replay(_));
                 self.record(&Evidence { case, outcome, broken, needs_fault }, reproduced, outcomes.len(), is_finding);
             }
         }

@@ -16,6 +16,14 @@ fn rivals(call: Verb) -> [Verb; 2] {
     }
 }
 
+/// Chance decides which replica a sandbox connects to, so each create is tried this often.
+const CREATES: usize = 3;
+
+pub fn plain_creates() -> Vec<Case> {
+    let create = Case { steps: vec![Step { replica: Some(1), ..Step::new(Create) }], test: None };
+    (0..CREATES).flat_map(|_| both_ways(&create)).collect()
+}
+
 /// The last call of each workload goes to replica 1, whose writes are faulted. Any further call goes to replica 2.
 pub fn cases(points: &Points) -> Vec<Case> {
     let mut cases = Vec::new();

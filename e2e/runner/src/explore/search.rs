@@ -72,6 +72,9 @@ impl Explorer {
     }
 
     pub(super) fn search<'s>(&'s self, scope: &'s Scope<'s, '_>, mix_for: Option<Duration>) -> Result<()> {
+        if self.replicas() > 1 && !self.replicas_work(scope) {
+            return Ok(());
+        }
         let traces = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
             Ok(()) => self.trace()?,
             Err(why) => {
@@ -107,6 +110,18 @@ impl Explorer {
             self.mix(scope, &points, duration);
         }
         Ok(())
+    }
+
+    /// Whether a plain create is sound on each replica. If it is not, every case would only show that again.
+    fn replicas_work<'s>(&'s self, scope: &'s Scope<'s, '_>) -> bool {
+        let cases = replicas::plain_creates();
+        self.announce(&cases, "with no fault, on each replica");
+        self.confirm_new(scope, self.screen(scope, cases));
+        self.confirmations.await_all();
+        let is_sound = lock(&self.findings).findings.is_empty();
+        let note = "no fault was placed, because with replicas this gateway breaks a rule without one";
+        self.update(|findings| findings.notes.extend((!is_sound).then(|| note.into())));
+        is_sound
     }
 
     fn select(&self, mut cases: Vec<Case>) -> Vec<Case> {

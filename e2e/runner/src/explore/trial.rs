@@ -16,7 +16,7 @@ use super::case::{Case, Step, Timing};
 use super::passes::Period;
 use super::plan::TRACED;
 
-/// A call under a fault that takes longer counts as failed.
+/// A call under a fault, or on a chosen replica, that takes longer counts as failed.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A call with no fault may have to pull an image, or wait for a busy controller.
@@ -176,7 +176,7 @@ impl Trial {
     }
 
     fn call(&self, step: &Step) -> Result<()> {
-        let timeout = if self.case.has_faults() { CALL_TIMEOUT } else { SET_UP_TIMEOUT };
+        let timeout = if self.case.has_faults() || step.replica.is_some() { CALL_TIMEOUT } else { SET_UP_TIMEOUT };
         let called = self.probe.call_on(step.replica, step.call, timeout)?;
         if let Err(error) = &called {
             self.failure.get_or_init(|| (step.call, error.to_string()));

@@ -75,7 +75,7 @@ impl ChartGateway {
         ensure!(!old.is_empty(), "the gateway has no such Pod in namespace {namespace}");
         let old = self.keep_logs(old);
         kill_pods(&self.helm, &self.warrant, &old)?;
-        pods::await_replacement(&self.helm.cluster, namespace, count.max(1), |pod| pods::is_among(&old, pod))?;
+        pods::await_replacement(&self.helm, count.max(1), |pod| pods::is_among(&old, pod))?;
         self.replicas().map(drop)
     }
 
@@ -86,7 +86,9 @@ impl ChartGateway {
             let Object { name, uid, .. } = Object::of(Kind::POD, pod);
             let (kept, mut replaced) =
                 ((*number, self.logs.join(format!("{name}.{uid:.8}.log"))), lock(&self.replaced));
-            if self.log_of(pod).is_ok_and(|log| fs::write(&kept.1, log).is_ok()) && !replaced.contains(&kept) {
+            if pods::log_of(&self.helm, pod).is_ok_and(|log| fs::write(&kept.1, log).is_ok())
+                && !replaced.contains(&kept)
+            {
                 replaced.push(kept);
             }
         }
@@ -98,17 +100,13 @@ impl ChartGateway {
         let read = |(number, file): &(usize, PathBuf)| Ok((*number, fs::read_to_string(file)?));
         let mut logs = lock(&self.replaced).iter().map(read).collect::<Result<Vec<_>>>()?;
         for Replica { number, pod } in self.replicas()? {
-            logs.push((number, self.log_of(&pod)?));
+            logs.push((number, pods::log_of(&self.helm, &pod)?));
         }
         let lines = logs.iter().flat_map(|(number, log)| {
             let whose = if self.has_replicas { format!("[replica {number}] ") } else { String::new() };
             log.lines().map(move |line| format!("{whose}{line}\n"))
         });
         Ok(lines.collect())
-    }
-
-    fn log_of(&self, pod: &Value) -> Result<String> {
-        self.helm.kubectl().args(["logs", &Object::of(Kind::POD, pod).name]).run()
     }
 }
 

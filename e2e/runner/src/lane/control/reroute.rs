@@ -32,7 +32,7 @@ pub fn through(lane: &LaneHandle, control: &Path, helm: &Helm, endpoint: &Endpoi
     let mut control = Control::connect(control)?;
     let mut check = || control.ask::<()>(&Order::CheckInterposer);
     if until("the gateway's first request", FIRST_REQUEST, || Ok(check().ok())).is_ok() {
-        return pods::await_replacement(&helm.cluster, &helm.namespace, old.len(), |pod| !is_patched(pod));
+        return pods::await_replacement(helm, old.len(), |pod| !is_patched(pod));
     }
     interrupt::check()?;
     check().unwrap_or_else(ui::warn);
@@ -62,7 +62,7 @@ fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
     let mut patched = pods::serving(&helm.cluster, &helm.namespace)?;
     patched.retain(is_patched);
     kill_pods(helm, &lane.warrant()?, &patched)?;
-    pods::await_replacement(&helm.cluster, &helm.namespace, 1, is_patched)
+    pods::await_replacement(helm, 1, is_patched)
 }
 
 /// Patches the Pod template of the workload that `pod` belongs to.

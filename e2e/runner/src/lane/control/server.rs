@@ -17,7 +17,6 @@ use sandbox_harness_core::store::request_log::RequestLog;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::chart::ChartGateway;
 use super::gateway::{Gateway, Source};
 use super::rollout::Rollout;
 use crate::lane::interposer::{Endpoint, Interposer, Session};
@@ -28,9 +27,6 @@ const STARTED_FILE: &str = "started.json";
 
 /// How long the gateway has to watch again after a cut.
 const REWATCH: Duration = Duration::from_secs(15);
-
-/// How long another replica has to take over the watch from one that was killed. That one's lease lasts 30 s.
-const TAKEOVER: Duration = Duration::from_secs(45);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -150,10 +146,6 @@ impl Server {
             Order::RestartGateway(replica) => {
                 running.inspect(|running| running.faults().note_kill());
                 self.gateway.restart(replica)?;
-                if let (Some(running), Ok(ChartGateway { has_replicas: true, .. })) = (running, self.gateway.chart()) {
-                    // A gateway that never watches again is for the rules to judge.
-                    let _ = until("", TAKEOVER, || Ok(running.is_watched().then_some(())));
-                }
             }
             Order::PodOf(replica) => return Ok(json!(self.gateway.chart()?.pod_of(replica)?)),
             Order::Roll(values) => {

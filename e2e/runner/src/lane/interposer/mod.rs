@@ -115,11 +115,6 @@ impl Interposer {
         self.cuts.send_replace(());
     }
 
-    /// Whether any watch is open.
-    pub fn is_watched(&self) -> bool {
-        self.cuts.receiver_count() > 0
-    }
-
     /// Closes each open connection as soon as it carries no request.
     pub fn close_idle_connections(&self) {
         self.closings.send_replace(());

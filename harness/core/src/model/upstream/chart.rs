@@ -69,6 +69,25 @@ pub const POD_NAMES: [&str; 3] = ["openshell", "openshell-certgen", "openshell-s
 /// The example provider profiles of a checkout, seen from its chart, and one that is always among them.
 pub const PROFILES: (&str, &str) = ("../../../providers", "github");
 
+/// Of the gateways on one external database, only the holder of a lease there watches and reconciles.
+pub mod election {
+    use std::time::Duration;
+
+    use serde_json::Value;
+
+    /// What the new holder logs.
+    pub const WON: &str = "acquired reconciler lease";
+
+    /// A lease that was not released lasts 30 s, and the others try for it every 5 s.
+    pub const LONGEST: Duration = Duration::from_secs(40);
+
+    /// Whether this Pod of the gateway takes part.
+    pub fn is_candidate(pod: &Value) -> bool {
+        let mut variables = pod["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
+        variables.any(|variable| variable["name"] == "OPENSHELL_DB_URL")
+    }
+}
+
 /// Keys in the gateway's own configuration, as the chart renders it from all the values.
 pub mod config {
     use super::Keys;
