@@ -114,6 +114,8 @@ fn duration(time: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::explore::plan::Points;
+    use crate::explore::replicas;
 
     /// The cluster tests compile that file and run it.
     #[test]
@@ -144,7 +146,7 @@ mod tests {
     /// That file is compiled too.
     #[test]
     fn a_race_between_replicas_becomes_a_test() {
-        let cases = super::super::replicas::cases(&super::super::plan::Points::of_each_kind());
+        let cases = replicas::cases(&Points::of_each_kind());
         let sources = ["start.delay+replicas.", "create.kill-after+replicas."].map(|prefix| {
             let case = cases.iter().find(|case| case.id_prefix() == prefix).unwrap();
             source(&case.id("agrees"), case, Duration::from_secs(125), true)

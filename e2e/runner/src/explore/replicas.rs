@@ -73,7 +73,18 @@ mod tests {
         let all = cases(&Points([Vec::new(), write, Vec::new(), Vec::new()]));
         all.iter().for_each(|case| case.check().unwrap());
         let line = |case: &Case| format!("{} {}", case.id_prefix(), case.describe()[1..].join("; "));
-        insta::assert_snapshot!(Vec::from_iter(all.iter().step_by(2).map(line)).join("\n"), @"");
+        insta::assert_snapshot!(Vec::from_iter(all.iter().step_by(2).map(line)).join("\n"), @r"
+        create.kill-after+replicas. replica 1 is killed
+        stop.kill-after+replicas. stop on replica 1; replica 1 is killed
+        stop.kill-before+replicas. stop on replica 1, and replica 1 is killed just before the `patch a` request of replica 1 arrives
+        stop.kill-after+replicas. stop on replica 1, and replica 1 is killed just after the `patch a` request of replica 1 is applied
+        start.delay+replicas. stop on replica 1, and the `patch a` request of replica 1 is slow; start on replica 2 meanwhile
+        delete.delay+replicas. stop on replica 1, and the `patch a` request of replica 1 is slow; delete on replica 2 meanwhile
+        start.late-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 arrives late; start on replica 2 meanwhile
+        delete.late-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 arrives late; delete on replica 2 meanwhile
+        stop.lose-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 is lost; stop on replica 2
+        stop.refuse+replicas. stop on replica 1, and the `patch a` request of replica 1 is refused with 500; stop on replica 2
+        ");
         for pair in all.chunks(2) {
             assert_eq!(line(&pair[1]), line(&pair[0]).replace('1', "_").replace('2', "1").replace('_', "2"));
             assert_eq!(pair[0].replicas(), pair[0].steps.iter().filter_map(|step| step.replica).max().unwrap());

@@ -57,6 +57,9 @@ const SERVICE_ACCOUNT: Kind = Kind::new("ServiceAccount", "v1", "serviceaccounts
 /// The `app.kubernetes.io/name` of the lane's PostgreSQL.
 const DATABASE_POD: &str = "sandbox-e2e-postgres";
 
+/// Within a lane's private folder. It has the control socket.
+const CONTROL_FOLDER: &str = "control";
+
 const CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT";
 const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
 

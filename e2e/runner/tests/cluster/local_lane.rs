@@ -33,6 +33,11 @@ fn assert_nothing_outlives(scratch: &std::path::Path, marks: &[String]) {
 }
 
 /// It also shows two lanes at once, as these tests run inside one.
+/// The four about replicas, rollouts and upgrades need a chart.
+pub fn scenarios_on_local() -> usize {
+    sandbox_scenarios::all().len() - 4
+}
+
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_scenarios_pass_on_v1alpha1() {
@@ -41,7 +46,7 @@ fn the_scenarios_pass_on_v1alpha1() {
         world.e2e(["run", "--sandbox-api", "v1alpha1"]).run().passes().says("on lane local (simulated gateway) passed");
     assert_eq!(done.summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1alpha1");
     assert!(done.artifacts().join("logs/simulator.log").exists() && !done.stderr.contains('\x1b'));
-    let (count, created) = (sandbox_scenarios::all().len(), done.summary()["sandboxes"]["created"].clone());
+    let (count, created) = (scenarios_on_local(), done.summary()["sandboxes"]["created"].clone());
     assert!(created.as_u64() >= Some(count as u64));
     done.says(&format!("{count} run, {count} passed, 0 failed"))
         .says(&format!("{created} created, {created} removed, 0 leaked; peak "));

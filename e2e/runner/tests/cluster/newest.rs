@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use sandbox_harness_core::model::upstream::is_spare;
 use serde_json::json;
 
+use crate::local_lane::scenarios_on_local;
 use crate::support::{NOTHING, World};
 
 fn newest() -> World {
@@ -18,7 +19,7 @@ fn every_scenario_holds() {
     let world = newest();
     let done = world.e2e(["run", "--lane", "local"]).run().passes();
     assert_eq!(done.summary()["versions"]["openshell"], "0.1.7");
-    assert_eq!(done.summary()["tests"]["passed"], sandbox_scenarios::all().len(), "{}", done.text);
+    assert_eq!(done.summary()["tests"]["passed"], scenarios_on_local(), "{}", done.text);
 }
 
 #[test]

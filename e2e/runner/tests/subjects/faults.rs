@@ -12,7 +12,6 @@ const FOR_EVER: Duration = Duration::from_secs(3600);
 // Tests as the report prints them.
 include!("regression.rs.txt");
 include!("passes.rs.txt");
-include!("replicas.rs.txt");
 
 /// The API server's answers to the gateway's requests of one verb about the Sandbox resource.
 fn answers(fixture: &Fixture, sandbox: &SandboxGuard, wanted: &str) -> Vec<Option<u16>> {

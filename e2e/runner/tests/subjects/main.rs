@@ -10,6 +10,7 @@ mod flaky;
 mod interposer;
 mod names;
 mod newest;
+mod production;
 mod readme;
 mod script;
 mod secrets;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneWarrant;
@@ -13,6 +13,7 @@ use sandbox_harness_core::util::threads::lock;
 use serde_json::Value;
 
 use super::numbers::Numbers;
+use super::replace::{await_replacement, kill_pods, log_of};
 use super::{LOGS, REPLICA_LIST};
 use crate::lane::{Helm, pods};
 
@@ -75,7 +76,7 @@ impl ChartGateway {
         ensure!(!old.is_empty(), "the gateway has no such Pod in namespace {namespace}");
         let old = self.keep_logs(old);
         kill_pods(&self.helm, &self.warrant, &old)?;
-        pods::await_replacement(&self.helm, count.max(1), |pod| pods::is_among(&old, pod))?;
+        await_replacement(&self.helm, count.max(1), |pod| pods::is_among(&old, pod))?;
         self.replicas().map(drop)
     }
 
@@ -86,9 +87,7 @@ impl ChartGateway {
             let Object { name, uid, .. } = Object::of(Kind::POD, pod);
             let (kept, mut replaced) =
                 ((*number, self.logs.join(format!("{name}.{uid:.8}.log"))), lock(&self.replaced));
-            if pods::log_of(&self.helm, pod).is_ok_and(|log| fs::write(&kept.1, log).is_ok())
-                && !replaced.contains(&kept)
-            {
+            if log_of(&self.helm, pod).is_ok_and(|log| fs::write(&kept.1, log).is_ok()) && !replaced.contains(&kept) {
                 replaced.push(kept);
             }
         }
@@ -100,7 +99,7 @@ impl ChartGateway {
         let read = |(number, file): &(usize, PathBuf)| Ok((*number, fs::read_to_string(file)?));
         let mut logs = lock(&self.replaced).iter().map(read).collect::<Result<Vec<_>>>()?;
         for Replica { number, pod } in self.replicas()? {
-            logs.push((number, pods::log_of(&self.helm, &pod)?));
+            logs.push((number, log_of(&self.helm, &pod)?));
         }
         let lines = logs.iter().flat_map(|(number, log)| {
             let whose = if self.has_replicas { format!("[replica {number}] ") } else { String::new() };
@@ -108,13 +107,4 @@ impl ChartGateway {
         });
         Ok(lines.collect())
     }
-}
-
-/// Kills the gateway's `pods`, provided that it is still the lane's own.
-pub fn kill_pods(helm: &Helm, warrant: &LaneWarrant, pods: &[Value]) -> Result<()> {
-    let release = helm.own_gateway(warrant)?.context("the gateway there is not this lane's")?;
-    for pod in pods.iter().map(|pod| Object::of(Kind::POD, pod)) {
-        helm.cluster.kill(&warrant.for_part(&release, &pod, &[]).with_context(|| format!("{pod} was left alone"))?)?;
-    }
-    Ok(())
 }

@@ -6,6 +6,7 @@
 mod chart;
 mod gateway;
 mod numbers;
+mod replace;
 pub mod reroute;
 mod rollout;
 pub mod server;
@@ -25,14 +26,11 @@ use sandbox_harness_core::util::deadline::Deadline;
 
 use self::server::Started;
 use crate::lane::rendered::Recipe;
-use crate::lane::{Helm, LaneHandle, Plan, SandboxApi, install_timeout};
+use crate::lane::{CONTROL_FOLDER, Helm, LaneHandle, Plan, SandboxApi, install_timeout};
 use crate::sys::tool::{own_program, until};
 use crate::sys::ui;
 
-/// Within the lane's private folder.
-pub const FOLDER: &str = "control";
-
-/// Within that: the logs of the gateway's Pods that were replaced, and a file that says which Pod is which replica.
+/// Within the control folder: the logs of the gateway's Pods that were replaced, and a file that says which Pod is which replica.
 pub const LOGS: &str = "logs";
 pub const REPLICA_LIST: &str = "replicas.txt";
 
@@ -59,11 +57,11 @@ pub fn start_for_chart(
     let started = start(lane, "control", arguments.map(Into::into))?;
     for (file, recipe) in [(INSTALLED_FILE, installed)].into_iter().chain(upgrade.map(|recipe| (UPGRADE_FILE, recipe)))
     {
-        lane.write(&format!("{FOLDER}/{file}"), serde_json::to_vec(recipe)?)?;
+        lane.write(&format!("{CONTROL_FOLDER}/{file}"), serde_json::to_vec(recipe)?)?;
     }
     match started.interposer {
         Some(endpoint) => ui::step("put the interposer between the gateway and the API server", || {
-            reroute::through(lane, &lane.path(FOLDER), helm, &endpoint)
+            reroute::through(lane, &lane.path(CONTROL_FOLDER), helm, &endpoint)
         }),
         None => Ok(()),
     }
@@ -83,7 +81,7 @@ pub fn await_rollback(environment: &Environment) -> Result<()> {
 }
 
 fn start(lane: &mut LaneHandle, name: &str, arguments: impl Iterator<Item = OsString>) -> Result<Started> {
-    let (folder, log) = (lane.path(FOLDER), lane.path(&format!("{name}.log")));
+    let (folder, log) = (lane.path(CONTROL_FOLDER), lane.path(&format!("{name}.log")));
     std::fs::create_dir(&folder)?;
     let server = lane.tool(own_program()?).args(["control"]).args([&folder, &log]).args(arguments);
     lane.serve(name, server)?;

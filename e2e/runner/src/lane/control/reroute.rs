@@ -9,7 +9,7 @@ use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::object::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::chart::kill_pods;
+use super::replace::{await_replacement, kill_pods};
 use crate::lane::interposer::Endpoint;
 use crate::lane::{Helm, LaneHandle, RELEASE, pods};
 use crate::sys::tool::until;
@@ -32,7 +32,7 @@ pub fn through(lane: &LaneHandle, control: &Path, helm: &Helm, endpoint: &Endpoi
     let mut control = Control::connect(control)?;
     let mut check = || control.ask::<()>(&Order::CheckInterposer);
     if until("the gateway's first request", FIRST_REQUEST, || Ok(check().ok())).is_ok() {
-        return pods::await_replacement(helm, old.len(), |pod| !is_patched(pod));
+        return await_replacement(helm, old.len(), |pod| !is_patched(pod));
     }
     interrupt::check()?;
     check().unwrap_or_else(ui::warn);
@@ -62,7 +62,7 @@ fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
     let mut patched = pods::serving(&helm.cluster, &helm.namespace)?;
     patched.retain(is_patched);
     kill_pods(helm, &lane.warrant()?, &patched)?;
-    pods::await_replacement(helm, 1, is_patched)
+    await_replacement(helm, 1, is_patched)
 }
 
 /// Patches the Pod template of the workload that `pod` belongs to.

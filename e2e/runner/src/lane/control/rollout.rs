@@ -10,7 +10,8 @@ use sandbox_harness_core::store::gateway_lock::hold_while_changed;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::chart::{ChartGateway, kill_pods};
+use super::chart::ChartGateway;
+use super::replace::{await_replacement, kill_pods};
 use crate::lane::helm::values_flags;
 use crate::lane::rendered::Recipe;
 use crate::lane::{RELEASE, diagnosis, pods};
@@ -72,7 +73,7 @@ impl Rollout {
         let stays = |pod: &_| pods::is_among(&old, pod) && pods::is_ready(pod);
         let has_begun = !pods::serving(&helm.cluster, &helm.namespace)?.iter().all(stays);
         ensure!(has_begun, "that changes nothing in the gateway's Pods, so none was replaced");
-        pods::await_replacement(helm, 1, |pod| pods::is_among(&old, pod))?;
+        await_replacement(helm, 1, |pod| pods::is_among(&old, pod))?;
         gateway.replicas().map(drop)
     }
 
@@ -87,7 +88,7 @@ impl Rollout {
             // A StatefulSet does not replace a Pod that never became ready.
             broken.retain(|pod| is_changed(pod) && !pods::is_ready(pod));
             kill_pods(helm, &gateway.warrant, &broken)?;
-            pods::await_replacement(helm, before.len(), is_changed)?;
+            await_replacement(helm, before.len(), is_changed)?;
             gateway.replicas().map(drop)
         };
         roll_back().context("could not roll the gateway back, so the lane is not as it was")

@@ -20,7 +20,7 @@ use sandbox_harness_core::util::threads::lock;
 use serde_json::Value;
 
 use crate::lane::state::LaneRecord;
-use crate::lane::{control, pods};
+use crate::lane::{CONTROL_FOLDER, pods};
 use crate::sys::tool::{Server, Tool};
 
 /// Where a connection is to lead.
@@ -65,7 +65,7 @@ impl Tunnels {
             environment,
             namespace: record.namespace.clone(),
             logs: record.local.scratch.clone(),
-            control: record.local.scratch.join(control::FOLDER),
+            control: record.local.scratch.join(CONTROL_FOLDER),
             pool: Mutex::new(Some(Vec::new())),
         }
     }

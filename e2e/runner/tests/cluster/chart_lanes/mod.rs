@@ -7,6 +7,7 @@ mod killed;
 mod named;
 mod namespaces;
 mod newest;
+mod production;
 mod standing;
 mod users;
 mod whole_cluster;

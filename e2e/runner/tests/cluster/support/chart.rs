@@ -69,7 +69,11 @@ impl ChartLane {
 
     /// The objects in the namespace, of the kinds that the chart and the lane make.
     pub fn inventory(&self) -> String {
-        self.kubectl(["get", "pods,secrets,configmaps,serviceaccounts,rolebindings,leases,sandboxes", "--output=name"])
+        self.kubectl([
+            "get",
+            "pods,services,secrets,configmaps,serviceaccounts,rolebindings,leases,sandboxes",
+            "--output=name",
+        ])
     }
 
     #[track_caller]

@@ -1,4 +1,7 @@
 node: simulated-node
+replicaCount: 1
+workload: { kind: statefulset }
+podAnnotations: {}
 podSecurityContext: { fsGroup: 1000, kept: true }
 securityContext: { runAsUser: 1000, kept: true }
 networkPolicy: { enabled: true }
@@ -7,6 +10,7 @@ server:
   auth: { allowUnauthenticatedUsers: false }
   disableTls: false
   drivers: { kubernetes: { workspaceMode: shared } }
+  externalDbSecret: ""
   hostGatewayIP: ""
   sandboxJwt: { gatewayId: openshell }
   sandboxNamespace: ""

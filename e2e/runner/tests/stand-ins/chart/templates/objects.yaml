@@ -1,19 +1,23 @@
 {{- if not (.Capabilities.APIVersions.Has "agents.x-k8s.io/v1beta1") }}
 {{- fail "the Sandbox API is not served" }}
 {{- end }}
+{{- /* No controller runs here, so a change of the Pods' template gives them other names. */}}
+{{- $change := ternary "-upgraded" (ternary "" "-rolled" (empty .Values.podAnnotations)) (eq (toString .Values.image.tag) "next") }}
+{{- range $replica := until (int .Values.replicaCount) }}
 apiVersion: v1
 kind: Pod
 metadata:
-  name: openshell-0
-  labels: { app.kubernetes.io/name: openshell, app.kubernetes.io/instance: openshell }
+  name: openshell-{{ $replica }}{{ $change }}
+  labels: { app.kubernetes.io/name: openshell, app.kubernetes.io/instance: openshell, pod-template-hash: t{{ $change }} }
 spec:
-  nodeName: {{ .Values.node | quote }}
+  nodeName: {{ $.Values.node | quote }}
   containers:
     - name: gateway
-      image: {{ .Values.image.name }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+      image: {{ $.Values.image.name }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
       command: [sh, -c, "echo the gateway is up; sleep 300"]
       ports: [{ name: grpc, containerPort: 8080 }, { name: health, containerPort: 8081 }]
 ---
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata: { name: values }
