@@ -49,7 +49,7 @@ jobs:
         with: { name: "local-${{ matrix.reading }}" }
 
   cluster:
-    name: ${{ matrix.lane }}, OpenShell ${{ matrix.openshell }}, Agent Sandbox ${{ matrix.agent-sandbox }}
+    name: ${{ matrix.lane }}, OpenShell ${{ matrix.openshell }}, Agent Sandbox ${{ matrix.agent-sandbox }}${{ matrix.replicas && ', with replicas' || '' }}
     strategy:
       fail-fast: false
       matrix:
@@ -61,8 +61,11 @@ jobs:
           - { lane: k3s, openshell: latest, agent-sandbox: v0.4.6 }
           - { lane: kind, openshell: latest, agent-sandbox: v1.0.3 }
           - { lane: kind, openshell: dev, agent-sandbox: v1.0.3 }
+          # 0.0.111 does not work with two.
+          - { lane: kind, openshell: latest, agent-sandbox: v1.0.3, replicas: 2 }
     env:
       AGENT_SANDBOX_VERSION: ${{ matrix.agent-sandbox }}
+      SANDBOX_E2E_REPLICAS: ${{ matrix.replicas }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -79,4 +82,4 @@ jobs:
       - run: scripts/mise run e2e:${{ matrix.lane }}
       - if: always()
         uses: ./.github/actions/upload
-        with: { name: "${{ matrix.lane }}-${{ matrix.openshell }}-${{ matrix.agent-sandbox }}" }
+        with: { name: "${{ matrix.lane }}-${{ matrix.openshell }}-${{ matrix.agent-sandbox }}-${{ matrix.replicas || 1 }}" }

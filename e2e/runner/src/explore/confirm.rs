@@ -122,6 +122,7 @@ impl Explorer {
         let mut rules = HashSet::new();
         for outcome in &outcomes {
             for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(&broken.rule)) {
+                lock(&self.confirmations.seen).insert((case.id(&broken.rule), outcome.settled.state.to_string()));
                 let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(&broken.rule)).count();
                 let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(&broken.rule));
                 // A replay asks whether a defect is still there, and once is enough to say that. So it is where no

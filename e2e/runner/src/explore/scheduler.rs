@@ -103,6 +103,11 @@ impl Scheduler {
         self.known.iter().find(|id| **id == case.id(rule) || **id == case.control().id(rule))
     }
 
+    /// Whether any known id is one that `case` could yield.
+    pub fn knows_of(&self, case: &Case) -> bool {
+        self.known.iter().any(|id| id.starts_with(&case.id_prefix()))
+    }
+
     /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
     pub fn launch<'s>(
         &'s self,
@@ -199,8 +204,8 @@ impl Scheduler {
     fn perform(&self, case: Case, scrutiny: Scrutiny) -> Result<Performed> {
         let (is_rerun, mostly_waits) = (scrutiny.purpose == Purpose::Rerun, case.mostly_waits());
         let is_alone = case.evicts_at_write() || is_rerun && case.races_controller();
-        // Those that mostly wait take longest.
-        let slot = self.slots.one(is_rerun || mostly_waits);
+        // Those that mostly wait take longest, and so do those whose reruns take turns.
+        let slot = self.slots.one(is_rerun || mostly_waits || is_alone);
         let mut performed = self.set_up(case, scrutiny)?;
         let slot = Some(slot).filter(|_| !mostly_waits && !is_alone);
         let _slot = slot.or_else(|| is_alone.then(|| self.slots.all()));
@@ -263,7 +268,7 @@ impl Scheduler {
 
     fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
         let case = &trial.case;
-        if self.known.iter().any(|id| id.starts_with(&case.id_prefix())) {
+        if self.knows_of(case) {
             let glance = trial.judge(scrutiny.patience.min(GLANCE))?;
             if glance.settled.broken.iter().all(|broken| self.known_as(case, &broken.rule).is_some()) {
                 return Ok(glance);

@@ -168,6 +168,12 @@ impl Explorer {
     fn pursue<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
         parallel(plan::by_id(cases), |mut first| {
             let rest = first.split_off(1);
+            if first[0].mostly_waits() && !self.scheduler.knows_of(&first[0]) {
+                // A first look would cost it a whole period of the gateway, and its reruns would end last.
+                self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(1));
+                self.update(|findings| findings.cases += 1);
+                self.confirm(scope, std::mem::take(&mut first));
+            }
             [first, rest].into_iter().for_each(|cases| self.confirm_new(scope, self.screen(scope, cases)));
         });
     }
@@ -245,6 +251,8 @@ impl Explorer {
 
     /// Runs mixes until `duration` is over. The shrinking of one that fails always runs to its end.
     fn mix<'s>(&'s self, scope: &'s Scope<'s, '_>, points: &Points, duration: Duration) {
+        // What had no first look is under suspicion only once it has been judged.
+        self.confirmations.await_those(Case::mostly_waits);
         let (deadline, mut rng) = (Deadline::after(duration), Rng::with_seed(self.options.seed));
         self.scheduler.progress.update(|counts| counts.mixing = Some(deadline));
         let broken_alone = self.confirmations.suspected_ids();

@@ -48,6 +48,13 @@ const FOR_THE_REST: &[Need] = &[
     Need("get", "pods/log", Reach::Namespace),
 ];
 
+const FOR_REPLICAS: &[Need] = &[
+    Need("create", "deployments.apps", Reach::Namespace),
+    Need("list create delete", "serviceaccounts", Reach::Namespace),
+    Need("create delete", "pods", Reach::Namespace),
+    Need("delete", "services", Reach::Namespace),
+];
+
 const TO_INSTALL: &[Need] = &[
     Need("create", "statefulsets.apps", Reach::Namespace),
     Need("list create", "services", Reach::Namespace),
@@ -78,6 +85,7 @@ impl Checks {
             self.kernels_of_nodes(&cluster);
         }
         let needs = TO_AUDIT.iter().chain(if installs { TO_INSTALL } else { &[] });
+        let needs = needs.chain(if plan.replicas.is_some() { FOR_REPLICAS } else { &[] });
         let remedy = if installs {
             "installing the chart takes a cluster administrator; otherwise use --lane attach"
         } else {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::replace::{await_replacement, kill_pods};
 use crate::lane::interposer::Endpoint;
 use crate::lane::{Helm, LaneHandle, RELEASE, pods};
-use crate::sys::tool::until;
+use crate::sys::tool::{Tool, until};
 use crate::sys::{interrupt, ui};
 
 /// Enough for the old Pod to go, the new one to start, and its first request to arrive.
@@ -21,13 +21,13 @@ const FIRST_REQUEST: Duration = Duration::from_secs(90);
 const CERTIFICATE: &str = "sandbox-e2e/interposer-ca";
 const VOLUME: &str = "sandbox-e2e-interposer";
 const ADDRESS: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"];
-const CREDENTIALS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// If no request of the gateway arrives, the patch is undone, and the lane goes on without the interposer.
 pub fn through(lane: &LaneHandle, control: &Path, helm: &Helm, endpoint: &Endpoint) -> Result<()> {
     let old = pods::serving(&helm.cluster, &helm.namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
-    apply(helm, pod, &patch(&pod["spec"]["containers"][0]["name"], endpoint))?;
+    let patch = json!({ "spec": { "template": patch(&pod["spec"]["containers"][0]["name"], endpoint) } });
+    workload(helm, "patch", pod).args(["--type=strategic", "--patch", &patch.to_string()]).run()?;
 
     let mut control = Control::connect(control)?;
     let mut check = || control.ask::<()>(&Order::CheckInterposer);
@@ -51,13 +51,12 @@ pub fn restore(lane: &LaneHandle, namespace: &str) -> Result<()> {
 
 /// Takes out what the patch put in. After a test's rollout, the workload's previous revision has the patch too.
 fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
-    let container = json!({
-        "name": pod["spec"]["containers"][0]["name"],
-        "env": ADDRESS.map(|name| json!({ "name": name, "$patch": "delete" })),
-        "volumeMounts": [{ "mountPath": CREDENTIALS, "$patch": "delete" }],
-    });
-    let spec = json!({ "containers": [container], "volumes": [{ "name": VOLUME, "$patch": "delete" }] });
-    apply(helm, pod, &json!({ "metadata": { "annotations": { CERTIFICATE: null } }, "spec": spec }))?;
+    let whole: Value = serde_json::from_str(&workload(helm, "get", pod).args(["--output=json"]).run()?)?;
+    let replace =
+        json!([{ "op": "replace", "path": "/spec/template", "value": unpatched(&whole["spec"]["template"]) }]);
+    // The template may have Secret data in its variables.
+    let file = lane.write("unpatch.json", replace.to_string())?;
+    workload(helm, "patch", pod).args(["--type=json", "--patch-file"]).args([file]).run()?;
     // A StatefulSet does not replace a Pod that never became ready.
     let mut patched = pods::serving(&helm.cluster, &helm.namespace)?;
     patched.retain(is_patched);
@@ -65,12 +64,27 @@ fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
     await_replacement(helm, 1, is_patched)
 }
 
-/// Patches the Pod template of the workload that `pod` belongs to.
-fn apply(helm: &Helm, pod: &Value, template: &Value) -> Result<()> {
-    let patch = json!({ "spec": { "template": template } }).to_string();
+/// A kubectl command about the workload that `pod` belongs to.
+fn workload(helm: &Helm, verb: &str, pod: &Value) -> Tool {
     let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
-    let workload = if is_stateful { "statefulset" } else { "deployment" };
-    helm.kubectl().args(["patch", workload, RELEASE, "--type=strategic", "--patch", &patch]).run().map(drop)
+    helm.kubectl().args([verb, if is_stateful { "statefulset" } else { "deployment" }, RELEASE])
+}
+
+fn unpatched(template: &Value) -> Value {
+    let mut template = template.clone();
+    let is_ours = |item: &Value| [VOLUME, ADDRESS[0], ADDRESS[1]].iter().any(|name| item["name"] == *name);
+    for list in ["/spec/containers/0/env", "/spec/containers/0/volumeMounts", "/spec/volumes"] {
+        template
+            .pointer_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .for_each(|list| list.retain(|item| !is_ours(item)));
+    }
+    template
+        .pointer_mut("/metadata/annotations")
+        .and_then(Value::as_object_mut)
+        .and_then(|all| all.remove(CERTIFICATE));
+    template
 }
 
 fn is_patched(pod: &Value) -> bool {
@@ -94,11 +108,27 @@ fn patch(container: &Value, endpoint: &Endpoint) -> Value {
             { "name": ADDRESS[1], "value": endpoint.address.port().to_string() },
         ],
         "volumeMounts": [
-            { "name": VOLUME, "mountPath": CREDENTIALS, "readOnly": true },
+            { "name": VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true },
         ],
     });
     json!({
         "metadata": { "annotations": { CERTIFICATE: endpoint.certificate } },
         "spec": { "containers": [container], "volumes": [{ "name": VOLUME, "projected": { "sources": sources } }] },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_of_the_patch_is_taken_out_and_nothing_else() {
+        let endpoint = Endpoint { address: "192.0.2.1:443".parse().unwrap(), certificate: "trusted".into() };
+        let mut template = patch(&"gateway".into(), &endpoint);
+        template["spec"]["containers"][0]["env"].as_array_mut().unwrap().push(json!({ "name": "THEIRS" }));
+        let container = json!({ "name": "gateway", "env": [{ "name": "THEIRS" }], "volumeMounts": [] });
+        let expected =
+            json!({ "metadata": { "annotations": {} }, "spec": { "containers": [container], "volumes": [] } });
+        assert_eq!([unpatched(&template), unpatched(&expected)], [expected.clone(), expected]);
+    }
 }
