@@ -11,7 +11,8 @@ use sandbox_harness_core::util::threads::lock;
 
 use super::case::Case;
 use super::finding::Evidence;
-use super::scheduler::{Purpose, Scrutiny, receive};
+use super::judge::{Purpose, Scrutiny};
+use super::scheduler::receive;
 use super::trial::{Outcome, Verdict};
 use super::{Explorer, Task};
 
@@ -58,7 +59,7 @@ impl Explorer {
             let mut new = outcome.settled.broken.clone();
             new.retain(|broken| lock(&self.confirmations.seen).insert(key(&broken.rule)));
             new.retain(|broken| {
-                let known = self.scheduler.known_as(&case, &broken.rule);
+                let known = self.scheduler.judge.known_as(&case, &broken.rule);
                 let needs_fault = known.is_none_or(|id| *id == case.id(&broken.rule));
                 let tries = usize::from(known.is_some());
                 self.record(&Evidence { case: &case, outcome: &outcome, broken, needs_fault }, tries, tries, tries > 0);

@@ -12,7 +12,8 @@ use sandbox_harness_core::util::threads::{lock, parallel};
 
 use super::case::Case;
 use super::finding::Evidence;
-use super::scheduler::{Purpose, Scrutiny, receive};
+use super::judge::{Purpose, Scrutiny};
+use super::scheduler::receive;
 use super::trial::Outcome;
 use super::{Explorer, mix};
 use crate::sys::ui;

@@ -7,6 +7,7 @@ mod case;
 mod confirm;
 mod finding;
 mod hunt;
+mod judge;
 mod mix;
 mod only;
 mod passes;

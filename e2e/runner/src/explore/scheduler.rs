@@ -3,9 +3,8 @@
 //! A trial is busy while it makes its calls, and then only watches. The number of busy ones is
 //! limited. Those that would disturb the others run in batches that have the gateway to themselves.
 
-use std::collections::HashSet;
+use std::sync::RwLock;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
@@ -15,17 +14,18 @@ use sandbox_harness::timeline::{Verb, What};
 use sandbox_harness_core::attempt::lane_control::PASS_TIME;
 use sandbox_harness_core::attempt::probe::Probe;
 use sandbox_harness_core::util::deadline::Deadline;
-use sandbox_harness_core::util::threads::{lock, parallel};
+use sandbox_harness_core::util::threads::parallel;
 
 use super::batch;
 use super::case::{Case, Disruption, Timing};
+use super::judge::{Judge, Purpose, Scrutiny};
 use super::passes::Period;
 use super::plan::TRACED;
 use super::pool::{Idle, Pool};
 use super::probe_set::ProbeSet;
 use super::progress::Progress;
 use super::slots::Slots;
-use super::trial::{Outcome, Trial, Verdict};
+use super::trial::{Trial, Verdict};
 use super::user_tests::UserTests;
 use crate::sys::ui;
 
@@ -33,29 +33,6 @@ use crate::sys::ui;
 /// else can remove one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
 const RECORD_EXPIRY: Duration = Duration::from_secs(8 * 60);
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-
-/// How long a wrong state is watched if a known id explains it.
-const GLANCE: Duration = Duration::from_secs(4);
-
-/// How closely a trial is looked at.
-#[derive(Clone, Copy)]
-pub struct Scrutiny {
-    /// How long a wrong state has to last.
-    pub patience: Duration,
-    /// If set, the first trial of a case to break a rule is examined: its log lines are collected, and
-    /// its last call is repeated. What that leaves is watched for this long.
-    pub mend_within: Option<Duration>,
-    pub purpose: Purpose,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// It may take over a sandbox that another case has left sound.
-    FirstLook,
-    /// It has a new sandbox, does not queue behind first looks, and is kept from trials that could sway it.
-    Rerun,
-    Hunt,
-}
 
 pub fn receive(verdict: &Receiver<Verdict>) -> Verdict {
     verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
@@ -81,31 +58,18 @@ pub struct Scheduler {
     pub progress: Progress,
     pub period: Period,
     pub tests: UserTests,
-    /// The ids that need no proof.
-    known: Vec<String>,
+    pub judge: Judge,
     slots: Slots,
     pool: Pool,
-    /// The steps and the broken rules of each trial that has been examined.
-    examined: Mutex<HashSet<(Vec<String>, Vec<String>)>>,
     /// Shared by whoever asks the gateway to change something, and held alone for a batch.
     gateway: RwLock<()>,
 }
 
 impl Scheduler {
     pub fn new(probes: ProbeSet, at_once: usize, period: Period, known: Vec<String>) -> Self {
-        let (tests, examined, gateway) = Default::default();
+        let (tests, gateway) = Default::default();
         let (progress, slots, pool) = (Progress::new(), Slots::new(at_once), Pool::new());
-        Self { probes, progress, period, tests, known, slots, pool, examined, gateway }
-    }
-
-    /// The known id which says that `case` breaks `rule`, or that its calls do with no fault.
-    pub fn known_as(&self, case: &Case, rule: &str) -> Option<&String> {
-        self.known.iter().find(|id| **id == case.id(rule) || **id == case.control().id(rule))
-    }
-
-    /// Whether any known id is one that `case` could yield.
-    pub fn knows_of(&self, case: &Case) -> bool {
-        self.known.iter().any(|id| id.starts_with(&case.id_prefix()))
+        Self { probes, progress, period, tests, judge: Judge::new(known), slots, pool, gateway }
     }
 
     /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
@@ -254,9 +218,12 @@ impl Scheduler {
         };
         // A mix is judged even if its failed calls kept the gateway from some of its points.
         let counts = struck.map(|struck| struck || trial.case.placements().count() > 1);
-        let verdict = counts.and_then(|counts| counts.then(|| self.judge(&trial, scrutiny)).transpose());
+        let verdict = counts.and_then(|counts| {
+            counts.then(|| self.judge.judge(&trial, scrutiny, &self.probes, &self.gateway)).transpose()
+        });
         let settled = verdict.as_ref().map(|outcome| outcome.as_ref().map(|outcome| outcome.settled.clone())).ok();
         drop(sender.send(verdict));
+        settled.iter().flatten().for_each(|left| self.judge.mend_early(&trial, left, scrutiny, &self.gateway));
         // The invariants tell Pods apart by counting starts, and an eviction makes one more.
         let settled = settled.filter(|_| scrutiny.purpose == Purpose::FirstLook && !trial.case.evicts());
         let settled = settled.and_then(|settled| settled.or_else(|| trial.probe.settle(scrutiny.patience).ok()));
@@ -264,28 +231,6 @@ impl Scheduler {
         if !idle.is_some_and(|idle| self.pool.put(idle)) {
             self.remove(&trial.probe);
         }
-    }
-
-    fn judge(&self, trial: &Trial, scrutiny: Scrutiny) -> Result<Outcome> {
-        let case = &trial.case;
-        if self.knows_of(case) {
-            let glance = trial.judge(scrutiny.patience.min(GLANCE))?;
-            if glance.settled.broken.iter().all(|broken| self.known_as(case, &broken.rule).is_some()) {
-                return Ok(glance);
-            }
-        }
-        let mut outcome = trial.judge(scrutiny.patience)?;
-        let rules: Vec<_> = outcome.settled.broken.iter().map(|broken| broken.rule.clone()).collect();
-        let is_first = |_: &_| !rules.is_empty() && lock(&self.examined).insert((case.describe(), rules));
-        let Some(patience) = scrutiny.mend_within.filter(is_first) else { return Ok(outcome) };
-        outcome.log = self.probes.gateway_log(&outcome.sandbox, trial.probe.id());
-        if !outcome.settled.is_sound {
-            // Whether it succeeds does not matter; the state that it leaves does.
-            let timeout = (patience * 3).max(Duration::from_secs(10));
-            drop(self.undisturbed(|| trial.probe.call(case.operation(), timeout))?);
-            outcome.mended = Some(trial.probe.settle(patience)?.is_sound);
-        }
-        Ok(outcome)
     }
 
     /// A failure is left to the run's final audit, which reports the leak.

@@ -20,8 +20,9 @@ use serde::Deserialize;
 
 use super::case::{Case, Step, Timing};
 use super::confirm::Suspect;
+use super::judge::{Purpose, Scrutiny};
 use super::plan::{self, Points, TRACED, Trace};
-use super::scheduler::{Purpose, Scheduler, Scrutiny, receive};
+use super::scheduler::{Scheduler, receive};
 use super::trial::{SET_UP_TIMEOUT, Verdict};
 use super::user_tests::Suite;
 use super::{Explorer, mix, replicas};
@@ -168,7 +169,7 @@ impl Explorer {
     fn pursue<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
         parallel(plan::by_id(cases), |mut first| {
             let rest = first.split_off(1);
-            if first[0].mostly_waits() && !self.scheduler.knows_of(&first[0]) {
+            if first[0].mostly_waits() && !self.scheduler.judge.knows_of(&first[0]) {
                 // A first look would cost it a whole period of the gateway, and its reruns would end last.
                 self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(1));
                 self.update(|findings| findings.cases += 1);

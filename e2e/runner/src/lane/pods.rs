@@ -30,7 +30,3 @@ pub fn is_ready(pod: &Value) -> bool {
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
     !is_going(pod) && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
-
-pub fn is_among(pods: &[Value], pod: &Value) -> bool {
-    pods.iter().any(|other| other["metadata"]["uid"] == pod["metadata"]["uid"])
-}

@@ -31,6 +31,7 @@ async fn a_rollout_that_would_mislead_is_refused() -> Result<()> {
         ("server: { sandboxNamespace: elsewhere }", "that would change the sandboxes' namespace"),
         ("server: { externalDbSecret: theirs }", "that would change the database"),
         ("server: { logLevel: debug }", "that changes nothing in the gateway's Pods"),
+        ("replicaCount: 2", "that changes nothing in the gateway's Pods"),
         ("server: [", "could not roll the gateway"),
     ] {
         let error = fixture.faults().roll_gateway(values).await.unwrap_err().to_string();

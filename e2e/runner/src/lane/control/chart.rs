@@ -76,7 +76,8 @@ impl ChartGateway {
         ensure!(!old.is_empty(), "the gateway has no such Pod in namespace {namespace}");
         let old = self.keep_logs(old);
         kill_pods(&self.helm, &self.warrant, &old)?;
-        await_replacement(&self.helm, count.max(1), |pod| pods::is_among(&old, pod))?;
+        let is_old = |pod: &Value| old.iter().any(|old| old["metadata"]["uid"] == pod["metadata"]["uid"]);
+        await_replacement(&self.helm, count.max(1), is_old)?;
         self.replicas().map(drop)
     }
 

@@ -70,10 +70,10 @@ impl Rollout {
             },
         });
         diagnosis::run_watching_pods(upgrade, helm)?;
-        let stays = |pod: &_| pods::is_among(&old, pod) && pods::is_ready(pod);
-        let has_begun = !pods::serving(&helm.cluster, &helm.namespace)?.iter().all(stays);
+        let is_old = |pod: &Value| has_template_of(&old, pod);
+        let has_begun = !pods::serving(&helm.cluster, &helm.namespace)?.iter().all(is_old);
         ensure!(has_begun, "that changes nothing in the gateway's Pods, so none was replaced");
-        await_replacement(helm, 1, |pod| pods::is_among(&old, pod))?;
+        await_replacement(helm, 1, is_old)?;
         gateway.replicas().map(drop)
     }
 
@@ -84,7 +84,7 @@ impl Rollout {
             helm.own_gateway(&gateway.warrant)?.context("the gateway there is not this lane's")?;
             let mut broken = gateway.keep_logs(gateway.replicas()?);
             helm.tool(&["rollback", RELEASE, "1", KEEP_HISTORY]).run()?;
-            let is_changed = |pod: &Value| before.iter().all(|first| template(first) != template(pod));
+            let is_changed = |pod: &Value| !has_template_of(&before, pod);
             // A StatefulSet does not replace a Pod that never became ready.
             broken.retain(|pod| is_changed(pod) && !pods::is_ready(pod));
             kill_pods(helm, &gateway.warrant, &broken)?;
@@ -95,9 +95,12 @@ impl Rollout {
     }
 }
 
-/// The hash of the template that `pod` was made from, as a Deployment and a StatefulSet label it.
-fn template(pod: &Value) -> [&Value; 2] {
-    ["pod-template-hash", "controller-revision-hash"].map(|label| &pod["metadata"]["labels"][label])
+/// Whether `pod` was made from the same template as one of `pods`. A Deployment and a StatefulSet label it with a hash.
+fn has_template_of(pods: &[Value], pod: &Value) -> bool {
+    let hash = |pod: &Value| {
+        ["pod-template-hash", "controller-revision-hash"].map(|key| pod["metadata"]["labels"][key].clone())
+    };
+    pods.iter().any(|other| hash(other) == hash(pod))
 }
 
 fn read(folder: &Path, file: &str) -> Result<Recipe> {
