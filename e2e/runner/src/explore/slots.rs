@@ -16,8 +16,8 @@ pub struct Slots {
 struct Queue {
     taken: usize,
     issued: usize,
-    /// Whether each is urgent, and its ticket.
-    waiting: BTreeSet<(Reverse<bool>, usize)>,
+    /// How many slots each needs and whether it is urgent, then its ticket.
+    waiting: BTreeSet<(Reverse<(usize, bool)>, usize)>,
 }
 
 /// Dropping it lets the next job begin.
@@ -35,14 +35,14 @@ impl Slots {
         self.take(1, is_urgent)
     }
 
-    /// For a job that has to run alone.
+    /// For a job that has to run alone. Such jobs go before all others, so that they share one wait for the slots to empty.
     pub fn all(&self) -> Slot<'_> {
         self.take(self.all, true)
     }
 
     fn take(&self, count: usize, is_urgent: bool) -> Slot<'_> {
         let mut queue = lock(&self.queue);
-        let ours = (Reverse(is_urgent), queue.issued);
+        let ours = (Reverse((count, is_urgent)), queue.issued);
         queue.issued += 1;
         queue.waiting.insert(ours);
         let must_wait = |queue: &mut Queue| queue.waiting.first() != Some(&ours) || queue.taken + count > self.all;
@@ -84,5 +84,21 @@ mod tests {
             assert!(lock(order).is_empty());
         });
         assert_eq!(*lock(order), [3, 6, 1, 2, 4, 5, 7, 8]);
+    }
+
+    #[test]
+    fn a_job_that_runs_alone_goes_before_an_urgent_one_that_came_earlier() {
+        let (slots, order) = (&Slots::new(2), &Mutex::new(Vec::new()));
+        std::thread::scope(|scope| {
+            let _all = slots.all();
+            for (job, is_alone) in [(1, false), (2, true)] {
+                scope.spawn(move || {
+                    let _slot = if is_alone { slots.all() } else { slots.one(true) };
+                    lock(order).push(job);
+                });
+                assert!(Deadline::after(Duration::from_secs(60)).ticks().any(|()| lock(&slots.queue).issued > job));
+            }
+        });
+        assert_eq!(*lock(order), [2, 1]);
     }
 }
