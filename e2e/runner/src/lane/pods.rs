@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::fields::is_going;
 use sandbox_harness_core::model::object::{Kind, Object};
 use serde_json::Value;
 
@@ -20,13 +21,4 @@ pub fn serving(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
     let mut pods = gateway_pods(cluster, namespace)?;
     pods.retain(|pod| !is_hook(pod) && !is_evicted(pod));
     Ok(pods)
-}
-
-pub fn is_going(pod: &Value) -> bool {
-    !pod["metadata"]["deletionTimestamp"].is_null()
-}
-
-pub fn is_ready(pod: &Value) -> bool {
-    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    !is_going(pod) && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }

@@ -141,9 +141,21 @@ pub fn check_server(log: &Path) -> Result<()> {
 
 /// The end of `text`, ready to follow a line break and two spaces.
 pub fn last_lines(text: &str) -> String {
-    let text = redact(&strip_ansi(text));
+    let text = redact(&strip_ansi(&without_go_frames(text)));
     let lines: Vec<_> = text.trim().lines().collect();
     ui::indent(&lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))
+}
+
+/// A Go stack trace, as kubeadm's, would crowd out its error. Each frame is a function and then its place.
+fn without_go_frames(text: &str) -> String {
+    let mut kept = Vec::new();
+    for line in text.lines() {
+        match line.starts_with('\t') && (line.contains(".go:") || line.contains(".s:")) {
+            true => drop(kept.pop()),
+            false => kept.push(line),
+        }
+    }
+    kept.join("\n")
 }
 
 /// Polls until `ready` yields a value. Its errors are final; so are the deadline and an interrupt.
@@ -173,4 +185,16 @@ pub fn own_program() -> Result<PathBuf> {
 /// The command line that runs this program again with `arguments`.
 pub fn own_command(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Vec<OsString>> {
     Ok([own_program()?.into()].into_iter().chain(arguments.into_iter().map(Into::into)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_go_stack_trace_does_not_hide_its_error() {
+        let trace = "main.main\n\tk8s.io/kubeadm.go:25\n".repeat(QUOTED_LINES);
+        let said = format!("starting\nerror: an old API\n{trace}runtime.goexit\n\truntime/asm_amd64.s:1693\n");
+        assert_eq!(last_lines(&said), "starting\n  error: an old API");
+    }
 }

@@ -2,8 +2,9 @@
 
 use insta::assert_snapshot;
 use regex_lite::Regex;
+use rustix::process::Signal;
 
-use crate::support::{ChartLane, Job, World};
+use crate::support::{ChartLane, Job, World, eventually_equals};
 
 fn with_images(job: Job) -> Job {
     job.env("OPENSHELL_REGISTRY", "local").env("IMAGE_TAG", "dev").env("SANDBOX_E2E_NODE_IMAGE", "node:1")
@@ -39,9 +40,9 @@ fn each_failure_is_named_and_undone(name: &str, failures: [(&str, &str); 5]) {
 fn kind_takes_its_steps_in_order_with_flags_that_the_real_one_has() {
     let lane = ChartLane::new(World::new());
     let done = with_images(lane.run("kind", "echo $OPENSHELL_E2E_HOST_GATEWAY_IP")).run().passes();
-    assert_eq!(done.stdout, "172.18.0.1\n");
+    assert_eq!(done.stdout, "198.51.100.1\n");
     assert_snapshot!(steps(&lane).join("\n"), @r"
-    kind create cluster --name CLUSTER --wait 5m --image=node:1
+    kind create cluster --name CLUSTER --retain --image=node:1
     kind get kubeconfig --name CLUSTER
     docker image save --platform=linux/amd64 --output ARCHIVE -- local/gateway:dev
     kind load image-archive --name CLUSTER ARCHIVE
@@ -127,4 +128,61 @@ fn without_docker_nothing_is_begun() {
             .says("error: this lane needs Docker, and no engine answers");
     }
     assert!(steps(&lane).is_empty());
+}
+
+fn clusters(lane: &ChartLane) -> String {
+    lane.command("kind").args(["get", "clusters"]).run().stdout
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_node_that_does_not_come_up_is_explained_and_removed() {
+    let lane = ChartLane::new(World::new());
+    let unready = "to be ready: KubeletNotReady: no network plugin";
+    let log = "-control-plane:\n  Failed to create inotify object";
+    for (name, node, cause) in [("kind", "unready", unready), ("k3s", "unready", unready), ("kind", "dies", log)] {
+        let run = lane.run(name, "true").env("STAND_IN_NODE", node).env("SANDBOX_E2E_INSTALL_TIMEOUT", "2s");
+        run.run().exits(2).says("error: could not create cluster").says(cause);
+        assert_eq!(clusters(&lane), "");
+    }
+    assert!(!steps(&lane).contains(&"helm install".into()));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_hosts_address_is_the_one_that_a_pod_has_reached() {
+    let run = |host: &str| {
+        let lane = ChartLane::new(World::new());
+        let script = "echo ${OPENSHELL_E2E_HOST_GATEWAY_IP:-none}; \
+                      kubectl get pods -n kube-system -o name --field-selector metadata.name=$KIND_CLUSTER_NAME";
+        lane.run("kind", script).env("OPENSHELL_E2E_HOST_GATEWAY_IP", "").env("STAND_IN_HOST", host).run().passes()
+    };
+    // As under Docker Desktop, where the network's gateway is a virtual machine.
+    assert_eq!(run("203.0.113.254").stdout, "203.0.113.254\n");
+    let firewalled = run("nowhere").says("warning: without OPENSHELL_E2E_HOST_GATEWAY_IP");
+    assert_eq!(firewalled.says("no request arrived\n  198.51.100.1: Error: i/o timeout").stdout, "none\n");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_node_that_docker_is_still_creating_goes_too() {
+    for signal in [Signal::INT, Signal::KILL] {
+        let lane = ChartLane::new(World::new());
+        let is_creating = || lane.path("stand-ins/creating").exists();
+        let run = lane.run("kind", "true").env("STAND_IN_NODE", "slow").spawn();
+        eventually_equals(is_creating, true);
+        run.signal(signal);
+        eventually_equals(|| (is_creating(), clusters(&lane)), (false, String::new()));
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_cluster_is_deleted_on_the_engine_that_has_it() {
+    let lane = ChartLane::new(World::new());
+    lane.e2e(["up", "--lane", "kind"]).run().passes();
+    assert_ne!(clusters(&lane), "");
+    lane.write("stand-ins/docker-context", "another");
+    lane.e2e(["down"]).env("DOCKER_HOST", "unix:///another.sock").run().passes();
+    assert_eq!(clusters(&lane), "");
 }

@@ -5,7 +5,7 @@ pub mod claim;
 pub mod command_line;
 pub mod error;
 pub mod faults;
-pub(crate) mod fields;
+pub mod fields;
 pub mod invariants;
 pub mod item;
 pub mod leak;

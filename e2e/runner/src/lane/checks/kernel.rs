@@ -2,13 +2,11 @@
 
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::model::upstream::LANDLOCK_KERNEL;
 
 use super::Checks;
+use crate::lane::NODE;
 use crate::sys::tool::Tool;
-
-const NODE: Kind = Kind::new("Node", "v1", "nodes");
 
 impl Checks {
     /// Nodes that this user may not list are left out.

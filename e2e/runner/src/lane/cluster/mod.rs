@@ -2,7 +2,9 @@
 
 pub mod agent_sandbox;
 pub mod control_plane;
+pub mod host_address;
 mod images;
 pub mod kubeconfig;
 pub mod namespace;
+mod node;
 pub mod provider;

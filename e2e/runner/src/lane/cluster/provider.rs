@@ -1,15 +1,14 @@
 //! Clusters that the lane creates in Docker, with Kind or k3d.
 
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 
-use crate::lane::{CONFIG_MAP, LaneHandle, Provider, TeardownStep};
+use super::node;
+use crate::lane::{LaneHandle, Provider, TeardownStep};
 use crate::sys::tool::{Tool, free_port};
 use crate::sys::ui;
 
@@ -17,6 +16,10 @@ use crate::sys::ui;
 pub const SLOW: Duration = Duration::from_secs(15 * 60);
 
 const NAME_PREFIX: &str = "sandbox-e2e-";
+
+/// Besides the context, these decide which engine is reached.
+const ENGINE_VARIABLES: [&str; 5] =
+    ["DOCKER_HOST", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY", "KIND_EXPERIMENTAL_PROVIDER"];
 
 impl Provider {
     pub fn program(self) -> &'static str {
@@ -27,7 +30,8 @@ impl Provider {
     }
 
     pub fn create(self, lane: &mut LaneHandle) -> Result<()> {
-        let name = lane.run.resource_name();
+        let (name, node) = (lane.run.resource_name(), self.node(&lane.run));
+        pin_engine(&mut lane.environment);
         // Both programs edit the file in `KUBECONFIG`, even when they delete.
         lane.use_context(lane.path("kubeconfig"), &format!("{}-{name}", self.program()));
         if self == Self::Kind {
@@ -36,7 +40,8 @@ impl Provider {
         let tool = || self.tool(&lane.environment);
         let (create, export) = match self {
             Self::Kind => (
-                tool().args(["create", "cluster", "--name", &name, "--wait", "5m"]),
+                // Its `--wait` exits 0 when it times out. `--retain` keeps a failed node, and so its log, until teardown.
+                tool().args(["create", "cluster", "--name", &name, "--retain"]),
                 tool().args(["get", "kubeconfig", "--name", &name]),
             ),
             Self::K3d => {
@@ -52,16 +57,22 @@ impl Provider {
         let image = lane.environment.text("SANDBOX_E2E_NODE_IMAGE").map(|image| format!("--image={image}"));
         lane.will_undo(TeardownStep::Cluster { provider: self })?;
         ui::step(&format!("create cluster {name} with {}", self.program()), || {
-            create.args(image).run()?;
-            lane.write("kubeconfig", export.run()?).map(drop)
+            create.args(image).run().map_err(|error| node::add_log(error, lane, &node))?;
+            lane.write("kubeconfig", export.run()?)?;
+            node::await_ready(lane, &node)
         })
     }
 
     /// Both programs succeed if there is no such cluster.
     pub fn delete(self, lane: &LaneHandle) -> Result<()> {
+        let name = lane.warrant()?.for_cluster()?;
+        // What is there already goes even if this fails.
+        let created =
+            if self == Self::Kind { node::await_creation(lane, &self.node(&lane.run), &name) } else { Ok(()) };
+        // kind fails if a create that was killed has left its lock on the lane's own kubeconfig.
         let mut environment = lane.environment.clone();
-        environment.set("KUBECONFIG", lane.path("kubeconfig"));
-        self.tool(&environment).args(self.delete_arguments(&lane.warrant()?.for_cluster()?)).run().map(drop)
+        environment.set("KUBECONFIG", lane.path("unused.kubeconfig"));
+        self.tool(&environment).args(self.delete_arguments(&name)).run().and(created)
     }
 
     pub fn delete_command(self, run: &RunId) -> String {
@@ -86,20 +97,12 @@ impl Provider {
         Ok(listing.lines().filter_map(run_of).collect())
     }
 
-    /// The address at which Pods reach this machine.
-    pub fn host_address(self, lane: &LaneHandle) -> Result<Ipv4Addr> {
-        let network = match self {
-            Self::Kind => lane.environment.text("KIND_EXPERIMENTAL_DOCKER_NETWORK").unwrap_or("kind".into()),
-            // k3d's own answer is right under Docker Desktop too, where the network's gateway is a VM.
-            Self::K3d => match k3d_host_record(lane)? {
-                Some(address) => return Ok(address),
-                None => format!("k3d-{}", lane.run.resource_name()),
-            },
-        };
-        let inspect = ["network", "inspect", &network, "--format", "{{range .IPAM.Config}}{{.Gateway}} {{end}}"];
-        let gateways = lane.tool("docker").args(inspect).run()?;
-        let address = gateways.split_whitespace().find_map(|word| word.parse().ok());
-        address.with_context(|| format!("Docker's network {network} has no IPv4 gateway"))
+    /// The name of the cluster's one node, which is its container's too.
+    pub(super) fn node(self, run: &RunId) -> String {
+        match self {
+            Self::Kind => format!("{}-control-plane", run.resource_name()),
+            Self::K3d => format!("k3d-{}-server-0", run.resource_name()),
+        }
     }
 
     pub(super) fn tool(self, environment: &Environment) -> Tool {
@@ -107,10 +110,16 @@ impl Provider {
     }
 }
 
-/// The address of `host.k3d.internal`, which k3d writes into CoreDNS's configuration.
-fn k3d_host_record(lane: &LaneHandle) -> Result<Option<Ipv4Addr>> {
-    let coredns = lane.cluster()?.list_whole(CONFIG_MAP, &Select::within("kube-system").named("coredns"))?.pop();
-    let coredns = coredns.unwrap_or_default();
-    let hosts = coredns["data"]["NodeHosts"].as_str().unwrap_or_default();
-    Ok(hosts.lines().find_map(|line| line.trim().strip_suffix("host.k3d.internal")?.trim().parse().ok()))
+/// Keeps the lane on today's Docker engine. On any other, a delete would find no cluster, and succeed.
+fn pin_engine(environment: &mut Environment) {
+    for name in ENGINE_VARIABLES {
+        match environment.text(name) {
+            Some(value) => environment.set(name, value),
+            None => environment.unset(name),
+        }
+    }
+    // Podman's `docker` has no contexts.
+    if let Ok(context) = Tool::new(environment, "docker").args(["context", "inspect", "--format", "{{.Name}}"]).run() {
+        environment.set("DOCKER_CONTEXT", context.trim());
+    }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
+use sandbox_harness_core::model::fields::{is_going, is_ready};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneWarrant;
@@ -64,14 +65,14 @@ impl ChartGateway {
 
     /// The UID of the newest Pod that has this number and is ready.
     pub fn pod_of(&self, number: usize) -> Result<Option<String>> {
-        let fitting = self.replicas()?.into_iter().filter(|it| it.number == number && pods::is_ready(&it.pod));
+        let fitting = self.replicas()?.into_iter().filter(|it| it.number == number && is_ready(&it.pod));
         Ok(fitting.map(|it| Object::of(Kind::POD, &it.pod)).max_by_key(|pod| pod.creation_timestamp).map(|pod| pod.uid))
     }
 
     /// Kills every replica, or `only` one, and waits for new Pods.
     pub fn restart(&self, only: Option<usize>) -> Result<()> {
         let (mut old, namespace) = (self.replicas()?, &self.helm.namespace);
-        let count = old.iter().filter(|it| !pods::is_going(&it.pod)).count();
+        let count = old.iter().filter(|it| !is_going(&it.pod)).count();
         old.retain(|it| only.is_none_or(|only| only == it.number));
         ensure!(!old.is_empty(), "the gateway has no such Pod in namespace {namespace}");
         let old = self.keep_logs(old);

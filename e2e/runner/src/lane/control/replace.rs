@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sandbox_harness_core::model::fields::is_ready;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::model::upstream::chart::election;
 use sandbox_harness_core::policy::lane::LaneWarrant;
@@ -10,7 +11,7 @@ use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::Value;
 
 use crate::lane::Helm;
-use crate::lane::pods::{is_ready, serving};
+use crate::lane::pods::serving;
 use crate::sys::interrupt;
 use crate::sys::tool::until;
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, UPGRADE_FILE};
+use sandbox_harness_core::model::fields::{is_going, is_ready};
 use sandbox_harness_core::store::gateway_lock::hold_while_changed;
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -65,7 +66,7 @@ impl Rollout {
             Some(changed) => Changed { now: recipe, ..changed },
             None => Changed {
                 now: recipe,
-                before: old.iter().filter(|pod| !pods::is_going(pod)).cloned().collect(),
+                before: old.iter().filter(|pod| !is_going(pod)).cloned().collect(),
                 _lock: hold_while_changed(folder)?,
             },
         });
@@ -86,7 +87,7 @@ impl Rollout {
             helm.tool(&["rollback", RELEASE, "1", KEEP_HISTORY]).run()?;
             let is_changed = |pod: &Value| !has_template_of(&before, pod);
             // A StatefulSet does not replace a Pod that never became ready.
-            broken.retain(|pod| is_changed(pod) && !pods::is_ready(pod));
+            broken.retain(|pod| is_changed(pod) && !is_ready(pod));
             kill_pods(helm, &gateway.warrant, &broken)?;
             await_replacement(helm, before.len(), is_changed)?;
             gateway.replicas().map(drop)

@@ -1,7 +1,7 @@
 //! `sandbox-e2e control`: the process that carries out what tests ask on the control socket.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::IpAddr;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use super::gateway::{Gateway, Source};
 use super::rollout::Rollout;
+use crate::lane::cluster::host_address;
 use crate::lane::interposer::{Endpoint, Interposer, Session};
 use crate::sys::tool::until;
 use crate::sys::ui;
@@ -77,9 +78,7 @@ pub fn main(Arguments { folder, log, interpose, no_host_address, source }: Argum
         Some(address) => {
             let interposer =
                 Interposer::new(cluster.anonymous_client()?, gateway.clone(), RequestLog::create(&folder)?, namespace);
-            // Docker Desktop gives Pods an address that is not this machine's, and relays it to loopback.
-            let listener = TcpListener::bind((address, 0)).or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
-            let endpoint = interposer.serve(listener, address)?;
+            let endpoint = interposer.serve(host_address::listen(address)?, address)?;
             (Ok(interposer), Some(endpoint))
         }
         None if no_host_address => {

@@ -14,6 +14,7 @@ use sandbox_harness_core::clients::control::Control;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::model::fields::is_ready;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::lock;
@@ -87,7 +88,7 @@ impl Tunnels {
         let mut pool = lock(&self.pool);
         let Some(pool) = pool.as_mut() else { return Ok(None) };
         let mut pods = pods::serving(&self.cluster.by(Deadline::after(Duration::from_secs(5))), &self.namespace)?;
-        pods.retain(|pod| pods::is_ready(pod) && has_port(pod));
+        pods.retain(|pod| is_ready(pod) && has_port(pod));
         let is_sound =
             |tunnel: &Tunnel| tunnel.is_running() && pods.iter().any(|pod| pod["metadata"]["uid"] == *tunnel.pod);
         pool.extract_if(.., |tunnel| !is_sound(tunnel)).for_each(|tunnel| tunnel.end());

@@ -7,7 +7,7 @@ use sandbox_harness_core::store::lease::Lease;
 
 use super::chart::Chart;
 use super::{connect, database, mutual_tls, openshift, recipe, test_fixtures};
-use crate::lane::cluster::{agent_sandbox, kubeconfig, namespace};
+use crate::lane::cluster::{agent_sandbox, host_address, kubeconfig, namespace};
 use crate::lane::helm::Helm;
 use crate::lane::rendered::{Database, Footprint, Recipe};
 use crate::lane::state::{Release, in_cluster};
@@ -22,11 +22,7 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
         let database = plan.replicas.map(|_| database::image(&lane.environment));
         let images = charts.iter().flat_map(Chart::images).chain(settings.image).chain(database);
         provider.load_images(lane, &Vec::from_iter(images))?;
-        let warn = |error: &anyhow::Error| {
-            ui::warn(format_args!("sandboxes cannot reach this machine; set OPENSHELL_E2E_HOST_GATEWAY_IP: {error:#}"));
-        };
-        let address =
-            charts[0].host_address.or_else(|| provider.host_address(lane).inspect_err(warn).ok().map(Into::into));
+        let address = charts[0].host_address.map_or_else(|| host_address::find(lane, provider), |set| Ok(Some(set)))?;
         charts.iter_mut().for_each(|chart| chart.host_address = address);
     }
     let chart = &charts[0];

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{LOOK_TIMEOUT, MARK, Probe};
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::faults::rules::{SandboxState, Settled};
+use crate::model::fields::is_ready;
 use crate::model::object::Kind;
 use crate::model::timeline::describe::asks_to_suspend;
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
@@ -146,10 +147,4 @@ fn quiet_for(history: &Timeline) -> Duration {
     };
     let last = history.events().iter().rfind(is_activity).map_or(SystemTime::UNIX_EPOCH, |event| event.at);
     last.elapsed().unwrap_or_default()
-}
-
-fn is_ready(pod: &Value) -> bool {
-    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    pod["metadata"]["deletionTimestamp"].is_null()
-        && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }

@@ -71,10 +71,6 @@ pub(super) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-pub(super) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
-}
-
 /// The names of the volume claims that `pod` mounts.
 pub(super) fn claims_of(pod: &Value) -> impl Iterator<Item = &str> {
     items(&pod["spec"]["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())

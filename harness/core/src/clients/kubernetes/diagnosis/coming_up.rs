@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::cause::Outlook::{MayMend, NeverMends, RarelyMends};
 use super::cause::*;
-use crate::model::fields::{containers, reason_and_message, text};
+use crate::model::fields::{condition, containers, reason_and_message, text};
 
 /// What the controller reports of a Sandbox, if that says more than "its Pod is not ready".
 pub(super) fn of_sandbox(sandbox: &Value) -> Option<Cause> {

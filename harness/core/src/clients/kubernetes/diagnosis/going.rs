@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::cause::*;
-use crate::model::fields::{items, reason_and_message, text};
+use crate::model::fields::{condition, items, reason_and_message, text};
 
 /// The namespace controller's own account: an API that it cannot reach, or content that remains.
 pub(super) fn of_namespace(namespace: &Value) -> Vec<String> {

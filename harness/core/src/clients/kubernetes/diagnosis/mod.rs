@@ -16,10 +16,10 @@ use kube::api::LogParams;
 use serde_json::Value;
 
 pub use self::cause::{Cause, Outlook};
-use self::cause::{claims_of, condition, last_seen, name, one_line};
+use self::cause::{claims_of, last_seen, name, one_line};
 use super::{Cluster, Select};
 use crate::Error;
-use crate::model::fields::text;
+use crate::model::fields::{is_ready, text};
 use crate::model::object::{Kind, Object};
 use crate::util::deadline::Deadline;
 
@@ -111,9 +111,7 @@ impl Reader {
 
     fn causes_of_pods(&self, pods: &[Value]) -> Vec<Cause> {
         let mut causes = Vec::new();
-        let is_troubled = |pod: &&Value| {
-            condition(pod, "Ready")["status"] != "True" || pod["metadata"]["deletionTimestamp"].is_string()
-        };
+        let is_troubled = |pod: &&Value| !is_ready(pod);
         for pod in pods.iter().filter(is_troubled).take(MOST_CAUSES) {
             let object = Object::of(Kind::POD, pod);
             if object.is_terminating() {
