@@ -28,5 +28,6 @@ mod sharing;
 mod soak;
 mod support;
 mod sweep;
+mod tasks;
 mod transcripts;
 mod verdicts;

@@ -47,8 +47,8 @@ impl Checks {
                 );
             }
             ClusterSource::Created(provider) => {
-                let remedy = "install or start Docker; or use --lane local, which needs none, or --lane kubernetes \
-                              with a context";
+                let remedy = "install or start Docker, and make sure that you may use its socket; or use --lane \
+                              local, which needs none, or --lane kubernetes with a context";
                 self.expect("Docker", docker(environment), remedy);
                 programs.push(if provider == Provider::Kind { KIND } else { K3D });
             }
