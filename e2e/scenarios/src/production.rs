@@ -1,13 +1,10 @@
 //! Sandboxes on a gateway that is run as in production: with replicas, through rollouts and upgrades.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use sandbox_harness::timeline::Verb;
 use sandbox_harness::{Fixture, Phase, SandboxGuard, faults};
 
-/// A supervisor reconnects to a new gateway with a growing pause between its tries.
-const RECONNECT: Duration = Duration::from_secs(120);
+use crate::restart::RECONNECT;
 
 const LABEL: (&str, &str) = ("survives", "yes");
 

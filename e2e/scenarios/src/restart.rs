@@ -5,7 +5,7 @@ use std::time::Duration;
 use sandbox_harness::{Fixture, Phase, Result};
 
 /// A supervisor reconnects to the new gateway with a growing pause between its tries.
-const RECONNECT: Duration = Duration::from_secs(120);
+pub const RECONNECT: Duration = Duration::from_secs(120);
 
 pub async fn a_running_sandbox_survives(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;

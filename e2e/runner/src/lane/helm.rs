@@ -107,6 +107,11 @@ impl Helm {
         Ok(revisions.iter().filter_map(|stored| warrant.for_object(stored).ok()).min_by_key(|stored| revision(stored)))
     }
 
+    /// Like [`own_gateway`](Self::own_gateway), for a step that must not go on without it.
+    pub fn require_own_gateway(&self, warrant: &LaneWarrant) -> Result<Permit<Object>> {
+        self.own_gateway(warrant)?.context("the gateway there is not this lane's")
+    }
+
     pub fn uninstall(&self, release: &Permit<Object>) -> Result<()> {
         self.waiting(&["uninstall", release.label("name").unwrap_or(RELEASE)]).run().map(drop)
     }

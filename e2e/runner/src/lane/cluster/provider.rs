@@ -1,5 +1,6 @@
 //! Clusters that the lane creates in Docker, with Kind or k3d.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,10 +17,6 @@ use crate::sys::ui;
 pub const SLOW: Duration = Duration::from_secs(15 * 60);
 
 const NAME_PREFIX: &str = "sandbox-e2e-";
-
-/// Besides the context, these decide which engine is reached.
-const ENGINE_VARIABLES: [&str; 5] =
-    ["DOCKER_HOST", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY", "KIND_EXPERIMENTAL_PROVIDER"];
 
 impl Provider {
     pub fn program(self) -> &'static str {
@@ -110,10 +107,13 @@ impl Provider {
     }
 }
 
-/// Keeps the lane on today's Docker engine. On any other, a delete would find no cluster, and succeed.
+/// Keeps the lane on the Docker engine that is current now. On any other, a delete would find no cluster, and succeed.
 fn pin_engine(environment: &mut Environment) {
-    for name in ENGINE_VARIABLES {
-        match environment.text(name) {
+    let folders = ["DOCKER_CONFIG", "DOCKER_CERT_PATH"].map(|name| (name, environment.path(name).map(OsString::from)));
+    let others = ["DOCKER_HOST", "DOCKER_TLS_VERIFY", "KIND_EXPERIMENTAL_PROVIDER"];
+    let others = others.map(|name| (name, environment.text(name).map(OsString::from)));
+    for (name, value) in folders.into_iter().chain(others) {
+        match value {
             Some(value) => environment.set(name, value),
             None => environment.unset(name),
         }

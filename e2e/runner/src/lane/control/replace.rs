@@ -19,7 +19,7 @@ const REPLACEMENT: Duration = Duration::from_secs(300);
 
 /// Kills the gateway's `pods`, provided that it is still the lane's own.
 pub fn kill_pods(helm: &Helm, warrant: &LaneWarrant, pods: &[Value]) -> Result<()> {
-    let release = helm.own_gateway(warrant)?.context("the gateway there is not this lane's")?;
+    let release = helm.require_own_gateway(warrant)?;
     for pod in pods.iter().map(|pod| Object::of(Kind::POD, pod)) {
         helm.cluster.kill(&warrant.for_part(&release, &pod, &[]).with_context(|| format!("{pod} was left alone"))?)?;
     }

@@ -59,7 +59,7 @@ impl Rollout {
 
     fn apply(&mut self, gateway: &ChartGateway, folder: &Path, recipe: Recipe) -> Result<()> {
         let helm = &gateway.helm;
-        helm.own_gateway(&gateway.warrant)?.context("the gateway there is not this lane's")?;
+        helm.require_own_gateway(&gateway.warrant)?;
         let upgrade = helm.waiting(&["upgrade", RELEASE, KEEP_HISTORY]).args(&recipe.arguments);
         let old = gateway.keep_logs(gateway.replicas()?);
         self.changed = Some(match self.changed.take() {
@@ -82,7 +82,7 @@ impl Rollout {
         let Some(Changed { before, _lock, .. }) = self.changed.take() else { return Ok(()) };
         let helm = &gateway.helm;
         let roll_back = || {
-            helm.own_gateway(&gateway.warrant)?.context("the gateway there is not this lane's")?;
+            helm.require_own_gateway(&gateway.warrant)?;
             let mut broken = gateway.keep_logs(gateway.replicas()?);
             helm.tool(&["rollback", RELEASE, "1", KEEP_HISTORY]).run()?;
             let is_changed = |pod: &Value| !has_template_of(&before, pod);
