@@ -50,7 +50,7 @@ pub use self::variables::Variables;
 
 const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
-const NODE: Kind = Kind::new("Node", "v1", "nodes");
+
 const ROLE_BINDING: Kind = Kind::new("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings");
 const SERVICE_ACCOUNT: Kind = Kind::new("ServiceAccount", "v1", "serviceaccounts");
 

@@ -130,10 +130,6 @@ fn without_docker_nothing_is_begun() {
     assert!(steps(&lane).is_empty());
 }
 
-fn clusters(lane: &ChartLane) -> String {
-    lane.command("kind").args(["get", "clusters"]).run().stdout
-}
-
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_node_that_does_not_come_up_is_explained_and_removed() {
@@ -143,7 +139,7 @@ fn a_node_that_does_not_come_up_is_explained_and_removed() {
     for (name, node, cause) in [("kind", "unready", unready), ("k3s", "unready", unready), ("kind", "dies", log)] {
         let run = lane.run(name, "true").env("STAND_IN_NODE", node).env("SANDBOX_E2E_INSTALL_TIMEOUT", "2s");
         run.run().exits(2).says("error: could not create cluster").says(cause);
-        assert_eq!(clusters(&lane), "");
+        assert_eq!(lane.kind_clusters(), "");
     }
     assert!(!steps(&lane).contains(&"helm install".into()));
 }
@@ -172,7 +168,7 @@ fn a_node_that_docker_is_still_creating_goes_too() {
         let run = lane.run("kind", "true").env("STAND_IN_NODE", "slow").spawn();
         eventually_equals(is_creating, true);
         run.signal(signal);
-        eventually_equals(|| (is_creating(), clusters(&lane)), (false, String::new()));
+        eventually_equals(|| (is_creating(), lane.kind_clusters()), (false, String::new()));
     }
 }
 
@@ -181,8 +177,8 @@ fn a_node_that_docker_is_still_creating_goes_too() {
 fn a_cluster_is_deleted_on_the_engine_that_has_it() {
     let lane = ChartLane::new(World::new());
     lane.e2e(["up", "--lane", "kind"]).run().passes();
-    assert_ne!(clusters(&lane), "");
+    assert_ne!(lane.kind_clusters(), "");
     lane.write("stand-ins/docker-context", "another");
     lane.e2e(["down"]).env("DOCKER_HOST", "unix:///another.sock").run().passes();
-    assert_eq!(clusters(&lane), "");
+    assert_eq!(lane.kind_clusters(), "");
 }

@@ -6,6 +6,7 @@
 
 use serde_json::Value;
 
+use super::fields::condition;
 use crate::Phase;
 
 /// Whether the gateway is in the middle of changing the sandbox.
@@ -15,13 +16,10 @@ pub fn is_in_transition(phase: &Phase) -> bool {
 
 /// What the Sandbox `resource` and its Pods still lack to match `phase`, or `None` if they match.
 pub(crate) fn disagreement(phase: &Phase, resource: &Value, pods: usize) -> Option<&'static str> {
-    let conditions = resource["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();
-    let condition = |kind: &str| conditions.iter().find(|condition| condition["type"] == kind);
-    let is_true = |kind: &str| condition(kind).is_some_and(|condition| condition["status"] == "True");
-    let is_current = |condition: &Value| {
-        condition.get("observedGeneration").is_none_or(|seen| *seen == resource["metadata"]["generation"])
-    };
-    if !condition("Ready").is_some_and(is_current) {
+    let is_true = |kind: &str| condition(resource, kind)["status"] == "True";
+    let ready = condition(resource, "Ready");
+    let is_stale = ready.get("observedGeneration").is_some_and(|seen| *seen != resource["metadata"]["generation"]);
+    if ready.is_null() || is_stale {
         return Some("the controller has not yet reported on the Sandbox's latest spec");
     }
 

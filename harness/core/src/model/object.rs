@@ -25,6 +25,7 @@ impl Kind {
     pub const LEASE: Self = Self::new("Lease", "coordination.k8s.io/v1", "leases");
     pub const NAMESPACE: Self = Self::new("Namespace", "v1", "namespaces");
     pub const NETWORK_POLICY: Self = Self::new("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies");
+    pub const NODE: Self = Self::new("Node", "v1", "nodes");
     pub const POD: Self = Self::new("Pod", "v1", "pods");
     pub const REPLICA_SET: Self = Self::new("ReplicaSet", "apps/v1", "replicasets");
     pub const SECRET: Self = Self::new("Secret", "v1", "secrets");

@@ -2,16 +2,16 @@
 
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::model::upstream::LANDLOCK_KERNEL;
 
 use super::Checks;
-use crate::lane::NODE;
 use crate::sys::tool::Tool;
 
 impl Checks {
     /// Nodes that this user may not list are left out.
     pub(super) fn kernels_of_nodes(&mut self, cluster: &Cluster) {
-        let nodes = cluster.list_whole(NODE, &Select::everywhere()).unwrap_or_default();
+        let nodes = cluster.list_whole(Kind::NODE, &Select::everywhere()).unwrap_or_default();
         self.kernels(nodes.iter().filter_map(|node| node["status"]["nodeInfo"]["kernelVersion"].as_str()));
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::fields::{condition, items};
 use sandbox_harness_core::model::object::Kind;
 use serde_json::json;
 
@@ -143,11 +144,7 @@ fn serve_sandboxes(cluster: &Cluster, api: SandboxApi) -> Result<()> {
     let name = created["metadata"]["name"].as_str().unwrap_or_default();
     let mut conditions = until("the Sandbox CRD to be established", STARTUP, || {
         let crd = cluster.list_whole(CRD, &Select::everywhere().named(name))?.pop().unwrap_or_default();
-        let conditions = crd["status"]["conditions"].as_array().cloned().unwrap_or_default();
-        Ok(conditions
-            .iter()
-            .any(|found| found["type"] == "Established" && found["status"] == "True")
-            .then_some(conditions))
+        Ok((condition(&crd, "Established")["status"] == "True").then(|| items(&crd["status"]["conditions"]).to_vec()))
     })?;
     // For five seconds after a CRD is established, the API server delays each create by two, so
     // that its peers can catch up. This one has no peers, so the CRD is backdated.

@@ -3,9 +3,10 @@
 use anyhow::{Result, anyhow};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::fields::{condition, is_ready, reason_and_message};
+use sandbox_harness_core::model::object::Kind;
 use serde_json::Value;
 
-use crate::lane::{LaneHandle, NODE, install_timeout};
+use crate::lane::{LaneHandle, install_timeout};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::{last_lines, until};
 
@@ -14,7 +15,7 @@ const KIND_LABEL: &str = "io.x-k8s.kind.cluster";
 
 /// Its object, or null if it has not registered.
 pub fn read(cluster: &Cluster, node: &str) -> Result<Value> {
-    Ok(cluster.list_whole(NODE, &Select::everywhere().named(node))?.pop().unwrap_or_default())
+    Ok(cluster.list_whole(Kind::NODE, &Select::everywhere().named(node))?.pop().unwrap_or_default())
 }
 
 pub fn await_ready(lane: &LaneHandle, node: &str) -> Result<()> {

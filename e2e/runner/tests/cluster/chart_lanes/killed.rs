@@ -98,13 +98,12 @@ fn another_machine_spares_a_live_lane_and_removes_a_dead_one() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_killed_runs_cluster_goes() {
     let lane = ChartLane::new(World::new());
-    let clusters = || lane.command("kind").args(["get", "clusters"]).run().stdout;
     let run = lane.run("kind", "true").env("STAND_IN_HANGS", "^kind get kubeconfig").spawn();
     await_call(&lane, "kind get kubeconfig");
-    assert_ne!(clusters(), "");
+    assert_ne!(lane.kind_clusters(), "");
     run.signal(Signal::KILL);
     assert_lanes_end(&lane);
-    assert_eq!(clusters(), "");
+    assert_eq!(lane.kind_clusters(), "");
 }
 
 #[test]

@@ -42,6 +42,10 @@ impl ChartLane {
         self.e2e(["run", "--lane", lane, "--", "sh", "-c", script])
     }
 
+    pub fn kind_clusters(&self) -> String {
+        self.command("kind").args(["get", "clusters"]).run().stdout
+    }
+
     /// A copy of the chart that has the keys of OpenShell 0.1 too, where a checkout would have it.
     pub fn newest_chart(&self) -> std::path::PathBuf {
         let chart = self.path("checkout/deploy/helm/openshell");

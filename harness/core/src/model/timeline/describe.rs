@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Event, Life, Outcome, Timeline, Verb, What};
-use crate::model::fields::{containers, items, reason_and_message, text};
+use crate::model::fields::{condition, containers, items, reason_and_message, text};
 use crate::model::object::Object;
 use crate::util::redact::redact;
 
@@ -13,15 +13,15 @@ impl What {
     /// The state of a whole Sandbox resource of either API version.
     pub(crate) fn of_resource(object: &Object, whole: &Value) -> Self {
         let conditions = items(&whole["status"]["conditions"]);
-        let condition = |found: &Value| {
+        let describe = |found: &Value| {
             format!("{}={} ({})", text(&found["type"]), text(&found["status"]), reason_and_message(found))
         };
         Self::Resource {
             uid: object.uid.clone(),
             life: life(object),
             suspended: asks_to_suspend(whole),
-            ready: conditions.iter().any(|found| found["type"] == "Ready" && found["status"] == "True"),
-            detail: conditions.iter().map(condition).collect::<Vec<_>>().join(", "),
+            ready: condition(whole, "Ready")["status"] == "True",
+            detail: conditions.iter().map(describe).collect::<Vec<_>>().join(", "),
         }
     }
 

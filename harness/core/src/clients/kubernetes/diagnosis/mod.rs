@@ -25,7 +25,6 @@ use crate::util::deadline::Deadline;
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MOST_CAUSES: usize = 3;
-const NODE: Kind = Kind::new("Node", "v1", "nodes");
 const POD_OWNERS: [Kind; 3] = [
     Kind::new("StatefulSet", "apps/v1", "statefulsets"),
     Kind::new("ReplicaSet", "apps/v1", "replicasets"),
@@ -143,7 +142,7 @@ impl Reader {
             Kind::NAMESPACE => going::of_namespace(&whole),
             Kind::POD => {
                 let node = Select::everywhere().named(text(&whole["spec"]["nodeName"]));
-                self.list(NODE, &node).iter().filter_map(going::of_node).collect()
+                self.list(Kind::NODE, &node).iter().filter_map(going::of_node).collect()
             }
             Kind::PVC => Vec::from_iter(going::of_claim(&whole, &self.list(Kind::POD, &self.namespace))),
             _ if object.finalizers.iter().any(|finalizer| finalizer == "foregroundDeletion") => {
