@@ -27,6 +27,7 @@ fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("openshell")) {
         return sandbox_sim::cli::main();
     }
+    sys::inherited::raise_open_files();
     commands::main().unwrap_or_else(|error| {
         ui::error(&error);
         status::UNKNOWN.into()

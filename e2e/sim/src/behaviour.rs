@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-/// See [`Behaviour::host_address`].
-pub(crate) const HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+/// The address at which a sandbox reaches this machine. Its policy does not apply to its own loopback, `127.0.0.1`.
+pub const HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// The simulator's settings, read from the CLI's environment.
 ///
@@ -54,12 +54,6 @@ pub(crate) struct Faults {
 impl Behaviour {
     pub(crate) fn managed_namespace(&self, workspace: &str) -> String {
         format!("openshell-{}-{workspace}", self.namespace)
-    }
-
-    /// The address at which a sandbox reaches this machine. Without a proxy to ask, only an address of
-    /// its own tells this machine from the sandbox's loopback.
-    pub fn host_address(&self) -> Ipv4Addr {
-        if self.modern { HOST } else { Ipv4Addr::LOCALHOST }
     }
 
     /// Reads and checks the variables.

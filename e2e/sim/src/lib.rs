@@ -2,7 +2,7 @@
 //!
 //! It lets the harness run on any machine, and shows that the harness catches faults. Kubernetes is
 //! never simulated: the servers need a real API server. Sandboxes are plain processes in a scratch
-//! folder, **with no isolation**.
+//! folder. They can [write only there](confinement), and have no other isolation.
 //!
 //! The [`cli`] reads its settings from the environment and sends them with each request, so one
 //! gateway can serve clients that ask for different faults. See [`Behaviour`].
@@ -18,6 +18,7 @@ macro_rules! log {
 
 mod behaviour;
 pub mod cli;
+pub mod confinement;
 mod controller;
 mod credential;
 mod daemon;
@@ -30,7 +31,7 @@ mod protocol;
 mod scratch;
 mod server;
 
-pub use behaviour::Behaviour;
+pub use behaviour::{Behaviour, HOST};
 pub use daemon::{Part, serve, serve_part};
 pub use objects::sandbox_crd;
 pub use peer::is_from_this_user;

@@ -6,6 +6,7 @@
 //! records/ID.json           the gateway's record of a sandbox
 //! sandboxes/ID/
 //!   home/                   stands for /sandbox
+//!   tmp/                    stands for /tmp
 //!   policy.json, log        what `openshell policy get` and `openshell logs` show
 //!   credentials.json        what its proxy puts in place of each placeholder
 //!   POD_UID/                the main process's stdout and stderr, and how it ended
@@ -41,13 +42,32 @@ impl Scratch {
     }
 }
 
-/// The files of one sandbox. They outlast its Pods.
+/// The files of one sandbox. They outlast its Pods, and go with it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SandboxFiles(PathBuf);
 
 impl SandboxFiles {
     pub(crate) fn home(&self) -> PathBuf {
         self.0.join("home")
+    }
+
+    pub(crate) fn tmp(&self) -> PathBuf {
+        self.0.join("tmp")
+    }
+
+    /// The gateway's record of the sandbox.
+    pub(crate) fn record(&self) -> PathBuf {
+        let id = self.0.file_name().unwrap_or_default().display();
+        self.0.parent().unwrap_or(&self.0).with_file_name("records").join(format!("{id}.json"))
+    }
+
+    /// Deletes them all if the sandbox has neither a record nor a running Pod. The gateway and the node both
+    /// call this, as either may be the last.
+    pub(crate) fn remove_if_unused(&self) {
+        let has_ended = |pod: PodFiles| pod.ending().is_ok_and(|ending| ending.is_some());
+        if !self.record().exists() && self.current_pod().is_none_or(has_ended) {
+            let _ = fs::remove_dir_all(&self.0);
+        }
     }
 
     pub(crate) fn policy(&self) -> PathBuf {
@@ -74,6 +94,9 @@ impl SandboxFiles {
     pub(crate) fn add_pod(&self, uid: &str) -> Result<PodFiles> {
         let (folder, link) = (self.0.join(uid), self.0.join("next"));
         fs::create_dir_all(self.home())?;
+        // As in a new container, `/tmp` starts out empty.
+        let _ = fs::remove_dir_all(self.tmp());
+        fs::create_dir_all(self.tmp())?;
         fs::create_dir_all(&folder)?;
         std::os::unix::fs::symlink(uid, &link)?;
         fs::rename(link, self.0.join("current"))?;
@@ -108,7 +131,8 @@ impl PodFiles {
 
     /// `None` while the main process runs.
     pub(crate) fn ending(&self) -> Result<Option<Ending>> {
-        load(&self.0.join("ending.json"))
+        // The files go with their sandbox.
+        Ok(load(&self.0.join("ending.json"))?.or((!self.0.exists()).then_some(Ending::Killed)))
     }
 
     pub(crate) fn record_ending(&self, ending: Ending) -> Result<()> {

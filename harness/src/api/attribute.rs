@@ -6,6 +6,8 @@ use std::future::poll_fn;
 use std::panic::resume_unwind;
 use std::pin::pin;
 
+use sandbox_harness_core::attempt::exit::RunningBody;
+
 use super::panics::catch_panic;
 use crate::{Error, Fixture, FixtureBuilder, Result};
 
@@ -35,6 +37,7 @@ pub fn run<R: TestResult>(builder: FixtureBuilder, body: impl AsyncFnOnce(&Fixtu
 
 /// Runs `body` and then finishes the fixture. A panic is recorded, and returned as an error.
 pub(super) async fn run_body<R: TestResult>(fixture: Fixture, body: impl AsyncFnOnce(&Fixture) -> R) -> Result<()> {
+    let _running = RunningBody::begin();
     let result = catch_panic(async {
         let mut body = pin!(body(&fixture));
         // A body that waits is not on its way out with an error.

@@ -61,8 +61,3 @@ pub use self::shared::SharedSandbox;
 pub mod __attribute {
     pub use super::attribute::{run, run_expecting_panic};
 }
-
-/// Compiles the tutorial's examples. Those with a test need `test_harness`, or its body would be skipped.
-#[cfg(all(doctest, feature = "scenario"))]
-#[doc = include_str!("../../../docs/writing-tests.md")]
-struct Tutorial;

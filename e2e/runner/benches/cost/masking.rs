@@ -10,7 +10,7 @@ const LOG: &str = "2026-12-25T08:00:00Z INFO refreshed the token of key default/
                    2026-12-25T08:00:01Z WARN retrying with password=hunter2hunter2 and value-of-the-7th-flag\n";
 
 pub fn speed() -> Result<()> {
-    redact_arguments((0..20).map(|number| format!("--env=A=value-of-the-{number}th-flag")));
+    redact_arguments((0..20).map(|number| format!("--credential=A=value-of-the-{number}th-flag")));
     let [small, large] = [4, 32].map(|megabytes| LOG.repeat(megabytes * 1_000_000 / LOG.len()));
     let [small, large] = rotate(7, [&mut || time(|| Ok(redact(&small))), &mut || time(|| Ok(redact(&large)))])?;
     let speed = 4.0 / small.median();

@@ -9,7 +9,7 @@ use crate::sys::{status, ui};
 
 pub fn main(target: Target) -> Result<u8> {
     let environment = Environment::default();
-    let plan = Plan::new(target, &environment)?;
+    let plan = Plan::asked_for(target, &environment)?;
     let checks = Checks::make(&plan, &environment, true);
     let rows = checks.0.iter().map(|check| {
         let remedy = check.remedy.as_ref().map(|remedy| format!("\nremedy: {remedy}")).unwrap_or_default();

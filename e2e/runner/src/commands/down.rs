@@ -43,6 +43,7 @@ pub fn main(Arguments { choice, all, force }: Arguments) -> Result<u8> {
         let is_free = if force || !folder.has_owner() { Ok(()) } else { refuse_if_used(&record, &environment) };
         match is_free.and_then(|()| takedown::stop(folder, force, &environment)) {
             Ok(unfinished) if unfinished.errors.is_empty() => {
+                unfinished.warnings.iter().for_each(ui::warn);
                 ui::say(format_args!("{} {}", record.describe(), ui::good("is down")));
             }
             Ok(unfinished) => status = status.max(report_unfinished(&unfinished)),

@@ -21,6 +21,7 @@ pub fn main(Arguments { choice, json }: Arguments) -> Result<u8> {
     let Some(lane) = choice.find(&environment)? else {
         bail!("{}\n  start one with `sandbox-e2e up`", Choice::explain_absence(&environment)?);
     };
+    lane.record.plan.check_confinement()?;
     // Whoever names a lane by its id wants it as it is, even to see why it is broken.
     if choice.run.is_none() {
         lane.verify_for_shell(&environment)?;

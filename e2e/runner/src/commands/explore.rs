@@ -14,6 +14,7 @@ use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 use crate::explore::{self, Only, Replay, Task};
 use crate::lane::{Lane, Target};
 use crate::report::findings::{Finding, Findings};
+use crate::run::Tests;
 use crate::sys::tool::own_command;
 use crate::sys::{status, ui};
 
@@ -79,6 +80,8 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
         options.command.is_empty() || replay.as_ref().is_none_or(Replay::is_of_users_test),
         "--replay: that finding is from none of your tests, so it takes no command"
     );
+    let is_users = !options.command.is_empty() || replay.as_ref().is_some_and(Replay::is_of_users_test);
+    let tests = if is_users { Tests::Users } else { Tests::BuiltIn };
     target.replicas = target.replicas.or(replay.as_ref().and_then(Replay::replicas));
     let has_faults = replay.is_none_or(|replay| replay.has_faults());
     target.faults |= has_faults || lane != Lane::Attach;
@@ -88,7 +91,7 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
         // The simulator slows its steps down so that `races` can hit them. Here the faults do that.
         environment.set("SANDBOX_SIM_SLOW_STEP", "0s");
     }
-    crate::run::main(environment, target, own_command(options.for_lane(lane))?)
+    crate::run::main(environment, target, own_command(options.for_lane(lane))?, tests)
 }
 
 /// Every case's sandbox goes, and a resource that the gateway lost or a record that it keeps is a finding, not a failed removal.

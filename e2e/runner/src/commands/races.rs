@@ -8,6 +8,7 @@ use clap::{Args, value_parser};
 use super::explore::{self, duration};
 use crate::explore::{Hunt, Task};
 use crate::lane::{Lane, Target};
+use crate::run::Tests;
 use crate::sys::tool::own_command;
 
 /// The simulator's reconciler ticks twice a second.
@@ -53,7 +54,7 @@ pub struct Options {
 }
 
 pub fn main(Arguments { target, flags }: Arguments) -> Result<u8> {
-    crate::run::main(explore::environment(), target, own_command(flags.for_lane(target.lane()?))?)
+    crate::run::main(explore::environment(), target, own_command(flags.for_lane(target.lane()?))?, Tests::BuiltIn)
 }
 
 pub fn hunt(Options { flags, simulated }: Options) -> Result<u8> {

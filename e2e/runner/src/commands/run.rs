@@ -6,6 +6,7 @@ use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
 
 use crate::lane::Target;
+use crate::run::Tests;
 use crate::sys::tool::own_command;
 
 #[derive(clap::Args)]
@@ -18,6 +19,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { target, command }: Arguments) -> Result<u8> {
-    let command = if command.is_empty() { own_command(["scenarios"])? } else { command };
-    crate::run::main(Environment::default(), target, command)
+    let (command, tests) =
+        if command.is_empty() { (own_command(["scenarios"])?, Tests::BuiltIn) } else { (command, Tests::Users) };
+    crate::run::main(Environment::default(), target, command, tests)
 }

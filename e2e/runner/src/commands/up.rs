@@ -23,7 +23,10 @@ pub struct Arguments {
 
 pub fn main(Arguments { target, idle }: Arguments) -> Result<u8> {
     let environment = Environment::default();
-    let plan = Plan::new(target, &environment)?;
+    let plan = Plan::asked_for(target, &environment)?;
+    plan.check_confinement()?;
+    // `--idle` and its variable also apply to a lane that is up already.
+    let idle = idle.or(environment.text("SANDBOX_E2E_IDLE").map(|_| holder::default_idle(&environment)).transpose()?);
     let _turn = Turn::take(&plan, &environment)?;
     if let Some(mut lane) = StandingLane::begin_use(&plan, &environment)? {
         lane.record.idle = idle.or(lane.record.idle);

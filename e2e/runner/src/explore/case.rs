@@ -131,6 +131,11 @@ impl Case {
         self.steps.iter().flat_map(|step| &step.faults)
     }
 
+    /// Whether it has a fault at a request or at a watch event.
+    pub fn needs_interposer(&self) -> bool {
+        self.placements().any(|placed| placed.at.is_some())
+    }
+
     pub fn has_faults(&self) -> bool {
         self.placements().next().is_some()
     }

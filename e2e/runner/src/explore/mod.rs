@@ -32,8 +32,6 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness::invariants::Verdict;
 use sandbox_harness_core::util::threads::lock;
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use self::case::{Case, InTest};
 pub use self::hunt::Hunt;
@@ -148,7 +146,7 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
     explorer.update(|_| ());
     // After the wait, the last call is repeated and watched once more.
     explorer.scheduler.progress.update(|counts| counts.confirmation = explorer.options.settle + explorer.first_look());
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = crate::sys::interrupt::stop_signals()?;
     let listening = signals.handle();
     std::thread::scope(|scope| {
         scope.spawn(|| signals.forever().for_each(|_| explorer.scheduler.probes.cancel()));
@@ -240,6 +238,9 @@ impl Explorer {
             findings.complete = searched.is_ok() && !self.is_cancelled();
             if !self.is_cancelled() {
                 findings.errors.extend(searched.err().as_ref().map(ui::describe).into_iter().chain(gap));
+            }
+            if findings.complete && findings.cases == 0 && !findings.not_reached.is_empty() {
+                findings.errors.push("no fault struck, so the search shows nothing".into());
             }
             // Only a whole search shows that something is absent.
             if findings.complete && findings.errors.is_empty() && findings.notes.is_empty() {

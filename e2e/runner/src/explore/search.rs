@@ -34,7 +34,7 @@ const MIXES_AT_ONCE: usize = 12;
 
 impl Explorer {
     pub(super) fn replay<'s>(&'s self, scope: &'s Scope<'s, '_>, case: &Case) -> Result<()> {
-        if case.placements().any(|placed| placed.at.is_some()) {
+        if case.needs_interposer() {
             self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
         }
         let (needed, replicas) = (case.replicas(), self.replicas());
@@ -44,9 +44,11 @@ impl Explorer {
             let given = Some(self.options.command.clone()).filter(|command| !command.is_empty());
             let words = || shlex::split(&stored.command).into_iter().flatten().map(Into::into).collect();
             let traced = self.trace_tests(&given.unwrap_or_else(words))?.sandboxes.into_iter();
-            let mut same = traced.filter(|test| (&test.name, test.sandbox) == (&stored.name, stored.sandbox));
-            *stored =
-                same.next().with_context(|| format!("no test {} made a sandbox {}", stored.name, stored.sandbox))?;
+            let same = traced.filter(|test| (&test.name, test.sandbox) == (&stored.name, stored.sandbox));
+            // Another test binary may have a test of that name.
+            *stored = same
+                .min_by_key(|test| test.command != stored.command)
+                .with_context(|| format!("no test {} made a sandbox {}", stored.name, stored.sandbox))?;
         }
         // Which replica does the background work differs from lane to lane.
         let cases = if replicas > 1 { replicas::both_ways(&case) } else { vec![case] };
@@ -57,8 +59,11 @@ impl Explorer {
 
     pub(super) fn search_tests<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<()> {
         self.scheduler.probes.ask::<()>(&Order::CheckInterposer)?;
-        let Suite { sandboxes, cases, notes } = self.trace_tests(&self.options.command)?;
-        self.update(|findings| findings.notes.extend(notes));
+        let Suite { sandboxes, cases, notes, errors } = self.trace_tests(&self.options.command)?;
+        self.update(|findings| {
+            findings.notes.extend(notes);
+            findings.errors.extend(errors);
+        });
         let cases = self.select(cases);
         ensure!(!cases.is_empty(), "--only {}: these tests pass no point for such a fault", self.options.only.0);
         self.announce(&cases, format_args!("from {}", ui::count(sandboxes.len(), "traced sandbox")));
@@ -79,7 +84,12 @@ impl Explorer {
         let traces = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
             Ok(()) => self.trace()?,
             Err(why) => {
-                self.update(|findings| findings.notes.push(format!("only evictions and restarts were tried: {why}")));
+                let left_out = format!("only evictions and restarts were tried: {why}");
+                let was_asked_for = self.select(plan::every_kind()).iter().any(Case::needs_interposer);
+                self.update(|findings| match was_asked_for {
+                    true => findings.errors.push(left_out),
+                    false => findings.notes.push(left_out),
+                });
                 Vec::new()
             }
         };
@@ -121,7 +131,7 @@ impl Explorer {
         self.confirmations.await_all();
         let is_sound = lock(&self.findings).findings.is_empty();
         let note = "no fault was placed, because with replicas this gateway breaks a rule without one";
-        self.update(|findings| findings.notes.extend((!is_sound).then(|| note.into())));
+        self.update(|findings| findings.errors.extend((!is_sound).then(|| note.into())));
         is_sound
     }
 

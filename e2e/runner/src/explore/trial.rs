@@ -11,6 +11,7 @@ use sandbox_harness::invariants;
 use sandbox_harness::timeline::{Timeline, Verb, What};
 use sandbox_harness_core::attempt::probe::Probe;
 use sandbox_harness_core::model::faults::rules::Settled;
+use sandbox_harness_core::util::clock;
 
 use super::case::{Case, Step, Timing};
 use super::passes::Period;
@@ -80,7 +81,7 @@ impl Outcome {
 impl Trial {
     pub fn new(case: Case, probe: Probe, period: Period) -> Self {
         let (missed, is_decided, failure) = Default::default();
-        Self { case, probe, period, began: SystemTime::now(), missed, failure, is_decided }
+        Self { case, probe, period, began: clock::now(), missed, failure, is_decided }
     }
 
     /// Makes the calls that come before any fault.

@@ -11,8 +11,10 @@ use sandbox_harness_core::model::upstream::chart::POD_NAMES;
 
 use super::DATABASE_POD;
 use super::helm::Helm;
+use super::unready;
 use crate::sys::interrupt::Interrupted;
 use crate::sys::tool::{Tool, last_lines};
+use crate::sys::ui;
 
 pub const CONTROLLER_NAMESPACE: &str = "agent-sandbox-system";
 
@@ -24,9 +26,15 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(3);
 pub fn run_watching_pods(tool: Tool, helm: &Helm) -> Result<()> {
     let Helm { cluster, namespace, stuck_timeout: patience, .. } = helm;
     let (mut next_look, mut stuck) = (Deadline::after(LOOK_INTERVAL), None);
+    let mut notice = Some(Deadline::after(*patience));
     let check = || {
         if !next_look.passed() {
             return Ok(());
+        }
+        if notice.take_if(|notice| notice.passed()).is_some() {
+            unready::in_namespace(cluster, namespace)
+                .iter()
+                .for_each(|line| ui::say(format_args!("sandbox-e2e: still waiting: {line}")));
         }
         let worst = cluster.why_not_up(&pods_in(namespace)).into_iter().next();
         next_look = Deadline::after(LOOK_INTERVAL);
@@ -60,8 +68,11 @@ pub fn add(error: anyhow::Error, helm: &Helm) -> anyhow::Error {
         last_lines(&output.unwrap_or_else(|error| error.to_string()))
     };
     let warnings = ["get", "events", "--field-selector=type=Warning", "--sort-by=.lastTimestamp"];
-    let mut sections =
-        vec![("Pods".to_owned(), kubectl(&["get", "pods"])), ("warnings".to_owned(), kubectl(&warnings))];
+    let mut sections = vec![
+        ("not ready".to_owned(), ui::indent(&unready::in_namespace(cluster, namespace).join("\n"))),
+        ("Pods".to_owned(), kubectl(&["get", "pods"])),
+        ("warnings".to_owned(), kubectl(&warnings)),
+    ];
     // If this fails, the section on Pods says why.
     for pod in cluster.list(Kind::POD, &pods_in(namespace)).iter().flatten().take(MOST_PODS) {
         let log = kubectl(&["logs", &pod.name, "--all-containers", "--tail=15"]);

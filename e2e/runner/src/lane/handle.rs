@@ -18,18 +18,16 @@ use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneWarrant;
 use sandbox_harness_core::util::threads::lock;
 
+use super::config_folder;
 use super::forward::Forward;
 use super::state::in_cluster::{self, Renewal};
 use super::state::{LaneFolder, LaneRecord, is_private};
 use super::{ACTIVE_CONTEXT, CONTEXT, ClusterSource, Plan, ROLE_BINDING, TeardownStep};
 use crate::sys::background::Background;
 use crate::sys::tool::{self, Server, Tool};
+use crate::sys::ui;
 
 const HELPER_START: Duration = Duration::from_secs(60);
-
-/// Each XDG folder that the lane replaces: its variable, its default, and mise's variable for its part of it.
-const XDG_FOLDERS: [(&str, &str, &str); 2] =
-    [("XDG_CONFIG_HOME", ".config", "MISE_CONFIG_DIR"), ("XDG_DATA_HOME", ".local/share", "MISE_DATA_DIR")];
 
 /// Dropping it without [`close`](Self::close), as a panic does, leaves teardown to the helper process.
 pub struct LaneHandle {
@@ -46,6 +44,8 @@ pub struct LaneHandle {
     pub(super) folder: Option<LaneFolder>,
     /// `sandbox-e2e undo`, which takes the lane down if this process dies.
     pub(super) helper: Option<Background>,
+    /// What teardown has left on purpose, and why.
+    pub(super) warnings: Mutex<Vec<String>>,
     scratch: PathBuf,
 }
 
@@ -54,7 +54,8 @@ impl LaneHandle {
     pub fn create(plan: &Plan, run: RunId, environment: Environment) -> Result<Self> {
         let namespace = Settings::read(environment.clone())?.namespace;
         let folder = LaneFolder::create(&environment, &run)?;
-        let record = LaneRecord::new(run, plan.clone(), namespace, &environment);
+        let mut record = LaneRecord::new(run, plan.clone(), namespace, &environment);
+        record.local.users_config = config_folder::of_the_user();
         let mut lane = Self::with_record(record, Some(folder), environment)?;
         lane.take_ownership()?;
         Ok(lane)
@@ -95,6 +96,7 @@ impl LaneHandle {
             record: Arc::new(Mutex::new(record)),
             folder,
             helper: None,
+            warnings: Mutex::default(),
         })
     }
 
@@ -169,6 +171,14 @@ impl LaneHandle {
         Ok(LaneWarrant::from_cluster(&self.run, &home, &bindings))
     }
 
+    /// Adds to the warnings with which teardown ends.
+    pub(super) fn warn(&self, warning: String) {
+        let mut warnings = lock(&self.warnings);
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
     /// Whether the cluster goes with the lane.
     pub fn is_disposable(&self) -> bool {
         !matches!(lock(&self.record).plan.cluster, ClusterSource::Context(_))
@@ -178,8 +188,9 @@ impl LaneHandle {
     pub fn close(mut self) {
         (self.forward, self.renewal) = (None, None);
         self.servers.clear();
-        let _ = fs::remove_dir_all(&self.scratch);
         let record = self.record();
+        config_folder::give_back(&record.local).unwrap_or_else(|error| ui::warn(ui::describe(&error)));
+        let _ = fs::remove_dir_all(&self.scratch);
         if let Some(folder) = &self.folder {
             let (dotenv, link) = folder.dotenv_and_link(&record);
             if fs::read_link(&link).is_ok_and(|target| target == dotenv) {
@@ -216,6 +227,8 @@ impl LaneHandle {
 
     /// Starts a server in the private folder.
     pub fn serve(&mut self, name: &str, tool: Tool) -> Result<()> {
+        let is_local = lock(&self.record).plan.cluster == ClusterSource::ControlPlane;
+        let tool = if is_local { tool.without_variables(misleads_a_local_server) } else { tool };
         let server = tool.in_folder(&self.scratch).serve(self.path(&format!("{name}.log")))?;
         self.servers.push(server);
         Ok(())
@@ -232,31 +245,24 @@ impl LaneHandle {
     }
 
     /// Gives the CLI a configuration of its own, and hides any gateway or workspace of the user's.
-    pub fn isolate_cli(&mut self) {
-        for (xdg, default, mise) in XDG_FOLDERS {
-            // mise's shims would otherwise look for their tools in the lane's empty folders.
-            let original = self.environment.path(xdg).or(std::env::home_dir().map(|home| home.join(default)));
-            let kept = self.environment.path(mise).or(original.map(|folder| folder.join("mise")));
-            kept.into_iter().for_each(|folder| self.environment.set(mise, folder));
-        }
-        self.environment.set("XDG_CONFIG_HOME", self.path("config"));
-        self.environment.set("XDG_DATA_HOME", self.path("data"));
+    pub fn isolate_cli(&mut self) -> Result<()> {
+        let local = self.record().local;
+        self.environment.set("XDG_CONFIG_HOME", config_folder::of_the_lane(&local));
         self.environment.set("OPENSHELL_E2E_DRIVER", "kubernetes");
         for name in
             ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_GATEWAY_INSECURE", "OPENSHELL_WORKSPACE"]
         {
             self.environment.unset(name);
         }
+        config_folder::refresh(&local)
     }
 
-    /// The environment for Helm, kubectl and credential plugins, which need the user's own XDG folders.
+    /// The environment for Helm, kubectl and credential plugins. They must work after the lane's folder has gone.
     pub(super) fn cluster_environment(&self) -> Environment {
         let mut environment = self.environment.clone();
-        for (name, ..) in XDG_FOLDERS {
-            match Environment::default().text(name) {
-                Some(folder) => environment.set(name, folder),
-                None => environment.unset(name),
-            }
+        match Environment::default().text("XDG_CONFIG_HOME") {
+            Some(folder) => environment.set("XDG_CONFIG_HOME", folder),
+            None => environment.unset("XDG_CONFIG_HOME"),
         }
         environment
     }
@@ -272,4 +278,11 @@ impl LaneHandle {
     pub fn cli(&self) -> Result<Cli> {
         Ok(Cli::new(&self.settings()?)?)
     }
+}
+
+/// etcd and Kubernetes take settings from such variables, which a user may have for servers of their own. And no
+/// proxy can reach this machine's loopback.
+fn misleads_a_local_server(variable: &str) -> bool {
+    let name = variable.to_uppercase();
+    ["ETCD_", "KUBE_", "KUBERNETES_"].iter().any(|start| name.starts_with(start)) || name.ends_with("_PROXY")
 }

@@ -93,7 +93,7 @@ pub fn hold(path: &Path) -> Result<()> {
         if let Some(idle) = idle {
             if activity.has_happened(folder) {
                 unused_since = Instant::now();
-            } else if unused_since.elapsed() >= idle && folder.request_stop()? {
+            } else if unused_since.elapsed() >= idle && !activity.would_lose_kept() && folder.request_stop()? {
                 ui::say(format_args!("sandbox-e2e: the lane was not used for {}", brief(idle)));
             }
             next_look = Instant::now() + (idle / 10).min(LONGEST_USE_INTERVAL);

@@ -18,6 +18,7 @@ use super::gateway::chart::{Chart, UPGRADE};
 use super::gateway::database;
 use super::gateway::test_fixtures::PULL_SECRET;
 use super::state::LaneRecord;
+use super::state::{Local, PROTOCOL};
 use super::{ClusterSource, GatewaySource, LaneHandle, Plan};
 use crate::sys::tool::Tool;
 
@@ -59,7 +60,7 @@ struct Inputs {
 /// Puts the inputs in the record. It comes before set-up reads them, so that an edit meanwhile counts as a change.
 pub fn note(lane: &LaneHandle) -> Result<()> {
     let Inputs { settings, contents } = Inputs::read(&lane.record().plan, &lane.environment)?;
-    lane.update(|record| (record.local.settings, record.local.contents) = (settings, Some(contents)))
+    lane.update(|record| (record.local.settings, record.local.contents) = (settings, contents))
 }
 
 /// `environment` as `env` leaves it: with the lane's CLI and address, and its value for each setting that is not set.
@@ -83,9 +84,10 @@ pub fn absent(record: &LaneRecord) -> impl Iterator<Item = &'static str> {
 
 /// How the lane differs from the one that `environment` would set up now, one line for each thing.
 pub fn differences(record: &LaneRecord, environment: &Environment) -> Result<Vec<String>> {
-    let (settings, Some(contents)) = (&record.local.settings, &record.local.contents) else {
-        return Ok(vec!["an earlier sandbox-e2e set it up".into()]);
-    };
+    let Local { settings, contents, protocol, .. } = &record.local;
+    if *protocol != PROTOCOL {
+        return Ok(vec!["another version of sandbox-e2e set it up".into()]);
+    }
     let mut environment = environment.clone();
     // Without a CLI of its own, a run takes the lane's.
     if let (Some(cli), None, Err(_)) = (settings.get(CLI), environment.text(CLI), which::which("openshell")) {

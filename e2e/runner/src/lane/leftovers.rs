@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::object::{Kind, Object};
-use sandbox_harness_core::model::upstream::is_spare;
+use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::policy::lane::LaneWarrant;
 use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 use sandbox_harness_core::util::threads::parallel;
 
+use super::{LaneHandle, occupants};
 use crate::sys::{interrupt, ui};
 
-/// The error of a step that leaves its object because somebody else depends on it. It is never retried.
+const MOST_NAMED: usize = 10;
+
+/// The error of a step that may not touch its object. It is never retried, and no command is advised for it.
 #[derive(Debug)]
 pub struct Spared(pub String);
 
@@ -39,11 +41,12 @@ pub fn spared(object: &Object, refusal: Refusal) -> Spared {
 }
 
 /// Deletes `objects` by UID, and waits for them to go. One failure never stops the next.
-pub fn remove(cluster: &Cluster, objects: Vec<Result<Permit<Object>>>, timeout: Duration) -> Result<()> {
+pub fn remove(lane: &LaneHandle, objects: Vec<Result<Permit<Object>>>, timeout: Duration) -> Result<()> {
+    let cluster = &lane.cluster()?;
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
-    for result in parallel(objects, |permit| delete(cluster, permit?)) {
+    for result in parallel(objects, |permit| delete(lane, cluster, permit?)) {
         match result {
-            Ok(object) => deleted.push(object),
+            Ok(object) => deleted.extend(object),
             Err(error) => errors.push(error),
         }
     }
@@ -71,21 +74,27 @@ pub fn await_gone(cluster: &Cluster, mut objects: Vec<Object>, timeout: Duration
     Ok(())
 }
 
-/// The lane's own sandboxes have been deleted by now, so any other in a namespace keeps that alive. A spare is nobody's.
-fn delete(cluster: &Cluster, permit: Permit<Object>) -> Result<Object> {
-    let object = Object::clone(&permit);
-    let inside =
-        if object.kind == Kind::NAMESPACE { sandboxes(cluster, &Select::within(&object.name))? } else { Vec::new() };
-    let names = Vec::from_iter(
-        inside
-            .iter()
-            .filter(|found| !found.is_terminating() && !is_spare(found))
-            .map(|found| found.sandbox_name().to_owned()),
-    );
-    let in_use =
-        |_| Spared(format!("{object} holds sandboxes that are not this run's to delete: {}", names.join(", ")));
-    cluster.delete(&permit.unless_it_holds(&names).map_err(in_use)?)?;
-    Ok(object)
+/// Deletes the object unless that would take something of somebody else's with it.
+fn delete(lane: &LaneHandle, cluster: &Cluster, permit: Permit<Object>) -> Result<Option<Object>> {
+    let (object, others) = (Object::clone(&permit), occupants::of(cluster, &permit, &lane.run)?);
+    match permit.unless_it_holds(&others) {
+        Ok(permit) => cluster.delete(&permit)?,
+        Err(why) => {
+            lane.leave(&object, why, &others);
+            return Ok(None);
+        }
+    }
+    Ok(Some(object))
+}
+
+impl LaneHandle {
+    /// Notes that `what` stays for the sake of `others`. That is no failure, and no command is advised for it.
+    pub(super) fn leave(&self, what: impl fmt::Display, why: impl fmt::Display, others: &[String]) {
+        let more = others.len().saturating_sub(MOST_NAMED);
+        let more = (more > 0).then(|| format!("and {more} more"));
+        let named = Vec::from_iter(others.iter().take(MOST_NAMED).chain(&more).map(String::as_str));
+        self.warn(format!("{what} stays, because {why}:\n  {}", named.join("\n  ")));
+    }
 }
 
 /// Whether the cluster serves Agent Sandbox's API group, in any version.

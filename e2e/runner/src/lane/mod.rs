@@ -3,6 +3,7 @@
 pub mod checks;
 mod choice;
 mod cluster;
+mod config_folder;
 pub mod control;
 mod diagnosis;
 mod forward;
@@ -13,6 +14,7 @@ pub mod holder;
 mod inputs;
 mod interposer;
 pub mod leftovers;
+mod occupants;
 mod options;
 mod plan;
 mod pods;
@@ -20,6 +22,8 @@ mod rendered;
 mod standing;
 pub mod state;
 mod teardown;
+mod unready;
+mod unused;
 mod users;
 mod variables;
 
@@ -51,6 +55,7 @@ pub use self::variables::Variables;
 const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
 
+const ROLE: Kind = Kind::new("Role", "rbac.authorization.k8s.io/v1", "roles");
 const ROLE_BINDING: Kind = Kind::new("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings");
 const SERVICE_ACCOUNT: Kind = Kind::new("ServiceAccount", "v1", "serviceaccounts");
 

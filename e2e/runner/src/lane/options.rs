@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use sandbox_harness_core::clients::environment::Environment;
 use serde::{Deserialize, Serialize};
 
+pub const FAULTS: &str = "SANDBOX_E2E_FAULTS";
 pub const REPLICAS: &str = "SANDBOX_E2E_REPLICAS";
 
 /// Where tests run.
@@ -39,10 +40,18 @@ impl Target {
         Ok(Lane::named(self.lane, &Environment::default())?.unwrap_or(Lane::Local))
     }
 
-    pub(super) fn replicas(self, environment: &Environment) -> Result<Option<usize>> {
-        let set = environment.text(REPLICAS).filter(|_| self.replicas.is_none());
-        Ok(self.replicas.or(set.as_deref().map(replica_count).transpose().context(REPLICAS)?))
+    /// Whether a flag or the variable names the lane.
+    pub(super) fn names_lane(self, environment: &Environment) -> Result<bool> {
+        Ok(Lane::named(self.lane, environment)?.is_some())
     }
+
+    pub(super) fn replicas(self, environment: &Environment) -> Result<Option<usize>> {
+        self.replicas.map_or_else(|| replicas_in(environment), |count| Ok(Some(count)))
+    }
+}
+
+pub(super) fn replicas_in(environment: &Environment) -> Result<Option<usize>> {
+    environment.text(REPLICAS).as_deref().map(replica_count).transpose().context(REPLICAS)
 }
 
 impl Lane {

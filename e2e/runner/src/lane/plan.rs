@@ -2,9 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings;
 use serde::{Deserialize, Serialize};
 
-use super::{ACTIVE_CONTEXT, CONTEXT, Lane, SandboxApi, Target};
+use super::options::FAULTS;
+use super::{CONTEXT, Lane, SandboxApi, Target};
 use crate::sys::ui;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,10 +48,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(target: Target, environment: &Environment) -> Result<Self> {
+    pub(super) fn new(target: Target, environment: &Environment) -> Result<Self> {
         use {ClusterSource as C, GatewaySource as G};
         let lane = target.lane()?;
-        let (cluster, gateway) = match (lane, environment.text(ACTIVE_CONTEXT).or(environment.text(CONTEXT))) {
+        let (cluster, gateway) = match (lane, settings::context(environment)?.map(|(_, context)| context)) {
             (Lane::Local, _) => (C::ControlPlane, G::Simulator),
             (Lane::Kind, _) => (C::Created(Provider::Kind), G::Chart),
             (Lane::K3s, _) => (C::Created(Provider::K3d), G::Chart),
@@ -65,7 +67,7 @@ impl Plan {
                 bail!("the {lane} lane needs {CONTEXT}; the current context is never used unasked")
             }
         };
-        let faults = environment.flag("SANDBOX_E2E_FAULTS")? || target.faults;
+        let faults = environment.flag(FAULTS)? || target.faults;
         ensure!(
             !faults || gateway != G::Running,
             "the attach lane cannot place faults (explore, --faults or SANDBOX_E2E_FAULTS): they kill the gateway and \
@@ -79,6 +81,12 @@ impl Plan {
              chart. Use --lane kind, k3s, kubernetes or openshift"
         );
         Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults, replicas })
+    }
+
+    /// Fails if the user's own commands would run in simulated sandboxes that nothing confines, and they have not
+    /// agreed to that.
+    pub fn check_confinement(&self) -> Result<()> {
+        if self.gateway == GatewaySource::Simulator { sandbox_sim::confinement::check() } else { Ok(()) }
     }
 
     /// The flags besides `--lane` that ask for this plan.

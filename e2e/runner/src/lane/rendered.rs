@@ -6,6 +6,7 @@ use sandbox_harness_core::model::upstream::chart::{
     DATABASE_SECRET, DATABASE_URL, Keys, NETWORK_POLICIES, config, first,
 };
 use sandbox_harness_core::util::process::quote_under;
+use sandbox_harness_core::util::yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -72,9 +73,8 @@ pub struct Rendered {
 
 impl Rendered {
     pub fn new(dry_run: Value) -> Result<Self> {
-        // The parser's message would quote the manifest, which has Secrets in it.
-        let objects = serde_saphyr::from_multiple::<Value>(dry_run["manifest"].as_str().unwrap_or_default());
-        let objects = objects.ok().context("the chart's manifest is not YAML")?;
+        let objects = yaml::documents::<Value>(dry_run["manifest"].as_str().unwrap_or_default().as_bytes());
+        let objects = objects.context("could not read the manifest that the chart renders")?;
         let mut maps = objects.iter().filter(|object| object["kind"] == "ConfigMap");
         let text = maps.find_map(|map| map["data"][config::FILE].as_str()).with_context(|| {
             let name = |object: &Value| format!("{} {}", object["kind"], object["metadata"]["name"]).replace('"', "");

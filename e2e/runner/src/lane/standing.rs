@@ -10,8 +10,10 @@ use sandbox_harness_core::util::deadline::{Deadline, brief};
 use tempfile::NamedTempFile;
 
 use super::gateway::connect;
+use super::options::{FAULTS, replicas_in};
 use super::state::{LaneFolder, LaneRecord, is_private};
 use super::{ClusterSource, GatewaySource, Helm, LaneHandle, Plan, inputs};
+use super::{checks, config_folder};
 use crate::sys::presence;
 use crate::sys::tool::check_server;
 
@@ -51,7 +53,7 @@ impl StandingLane {
             }
             return Ok(None);
         };
-        lane.verify(environment)?;
+        lane.verify(plan, environment)?;
         let who = environment.text("SANDBOX_E2E_RUN").map_or("`up`".into(), |run| format!("run {run}"));
         let who = format!("{who} (process {})", std::process::id());
         lane.presence = Some(presence::show(&lane.record.local.users(), &who)?);
@@ -70,7 +72,12 @@ impl StandingLane {
 
     /// Like [`begin_use`](Self::begin_use)'s checks, for a shell that is about to get the lane's settings.
     pub fn verify_for_shell(&self, environment: &Environment) -> Result<()> {
-        self.verify(&inputs::adopted(&self.record, environment))
+        let wanted =
+            Plan { faults: environment.flag(FAULTS)?, replicas: replicas_in(environment)?, ..self.record.plan.clone() };
+        if let Some(flag) = self.lacks(&wanted) {
+            bail!("{} is up without {flag}\n  {}", self.record.describe(), self.how_to_replace());
+        }
+        self.verify(&wanted, &inputs::adopted(&self.record, environment))
     }
 
     /// Fails once the lane has lost a server, or is going down.
@@ -85,7 +92,7 @@ impl StandingLane {
         let which = if is_alone { String::new() } else { format!(" --run {}", self.record.run) };
         format!(
             "  use it     sandbox-e2e run --lane {}, or eval \"$(sandbox-e2e env{which})\"\n  \
-             remove it  sandbox-e2e down{which}; it also goes, with its sandboxes, after {} without use",
+             remove it  sandbox-e2e down{which}; it also goes, with its sandboxes, after {} without use, once none is kept",
             self.record.plan.lane,
             brief(self.record.idle.unwrap_or_default())
         )
@@ -107,14 +114,16 @@ impl StandingLane {
     /// A flag of `wanted` that the lane was not started with.
     fn lacks(&self, wanted: &Plan) -> Option<String> {
         let own = &self.record.plan;
-        let api = wanted.api.filter(|api| *api != own.api.unwrap_or_default());
+        // Which version a context serves is not up to the lane, so the cluster is asked for that later.
+        let is_chosen = !matches!(own.cluster, ClusterSource::Context(_));
+        let api = wanted.api.filter(|api| is_chosen && *api != own.api.unwrap_or_default());
         let replicas = wanted.replicas.filter(|count| own.replicas != Some(*count));
         (api.map(|api| format!("--sandbox-api {api}")))
             .or((wanted.faults && !own.faults).then(|| "--faults".into()))
             .or(replicas.map(|count| format!("--replicas {count}")))
     }
 
-    fn verify(&self, environment: &Environment) -> Result<()> {
+    fn verify(&self, wanted: &Plan, environment: &Environment) -> Result<()> {
         let (lane, differences) = (self.record.describe(), inputs::differences(&self.record, environment)?);
         let remedy = format!(
             "{}\n  to use it as it is: eval \"$(sandbox-e2e env --run {})\"",
@@ -126,15 +135,17 @@ impl StandingLane {
             "{lane} is up, but is not what the settings describe:\n  {}\n  {remedy}",
             differences.join("\n  ")
         );
-        self.check_health(environment).map_err(|error| anyhow!("{lane} cannot be used: {error:#}\n  {remedy}"))
+        self.check_health(wanted, environment).map_err(|error| anyhow!("{lane} cannot be used: {error:#}\n  {remedy}"))
     }
 
-    fn check_health(&self, environment: &Environment) -> Result<()> {
+    fn check_health(&self, wanted: &Plan, environment: &Environment) -> Result<()> {
         let LaneRecord { plan, local, namespace, run, .. } = &self.record;
         ensure!(is_private(&local.scratch), "its folder {} has gone", local.scratch.display());
         self.check()?;
         let lane = LaneHandle::resume(self.record.clone(), None, environment.clone())?;
         lane.cluster()?.by(Deadline::after(REACH)).get("/version")?;
+        checks::sandbox_api(&lane.cluster()?, wanted, environment)?;
+        config_folder::refresh(local)?;
         if plan.gateway == GatewaySource::Chart {
             Helm::new(lane.cluster_environment(), namespace)?.check_unchanged(run)?;
         }

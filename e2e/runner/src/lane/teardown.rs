@@ -10,6 +10,7 @@ use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::threads::lock;
 
+use super::CONTEXT;
 use super::cluster::namespace;
 use super::gateway::{database, openshift};
 use super::state::{LaneRecord, TeardownStep, in_cluster};
@@ -22,6 +23,8 @@ pub struct Unfinished {
     pub errors: Vec<anyhow::Error>,
     /// The commands that finish the job, in the order in which to run them.
     pub by_hand: Vec<String>,
+    /// What it left on purpose, and why.
+    pub warnings: Vec<String>,
 }
 
 impl TeardownStep {
@@ -46,12 +49,15 @@ impl TeardownStep {
             |arguments: &[&str]| shell_line([&["kubectl", "--context", context, "delete"], arguments].concat());
         let command = match self {
             Self::Cluster { provider } => provider.delete_command(run),
-            Self::Namespace { name } => delete(&["namespace", name]),
+            // A plain delete would take what others have put there. The sweep looks first.
+            Self::Namespace { .. } | Self::AgentSandbox(_) => {
+                let [context, namespace] = [context, namespace].map(|word| shell_line([word]));
+                format!("{CONTEXT}={context} OPENSHELL_E2E_SANDBOX_NAMESPACE={namespace} sandbox-e2e sweep --run {run}")
+            }
             Self::ClusterRecord { lease } => {
                 let [config_map, lease] = in_cluster::object_names(record, lease);
                 delete(&["-n", namespace, &config_map, &lease])
             }
-            Self::AgentSandbox(installed) => delete(&["--ignore-not-found", "--filename", &installed.source]),
             Self::Grant(grant) => match &grant.namespace {
                 Some(namespace) => delete(&["-n", namespace, "rolebinding", &openshift::binding_name(run)]),
                 None => delete(&["clusterrolebinding", &openshift::binding_name(run)]),
@@ -96,15 +102,15 @@ impl LaneHandle {
                 }
             }
             let result = ui::step(&step.describe(&self.run), || step.carry_out(&self));
-            if result.as_ref().err().is_none_or(anyhow::Error::is::<Spared>) {
+            if result.as_ref().err().is_some_and(|error| !error.is::<Spared>()) {
+                unfinished.by_hand.push(step.by_hand(&record));
+            } else {
                 // If this cannot be stored, the step is repeated at worst.
                 let _ = self.update(|record| drop(record.undo.remove(index)));
             }
-            if let Err(error) = result {
-                unfinished.errors.push(error);
-                unfinished.by_hand.push(step.by_hand(&record));
-            }
+            unfinished.errors.extend(result.err());
         }
+        unfinished.warnings = std::mem::take(&mut lock(&self.warnings));
         self.close();
         unfinished
     }

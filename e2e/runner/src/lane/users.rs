@@ -5,15 +5,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::cleanup::backends::Backends;
-use sandbox_harness_core::cleanup::runs::Runs;
+use sandbox_harness_core::cleanup::runs::{Runs, owners};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::policy::ownership::OwnerStatus;
 use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::store::ledger::LedgerContents;
 use sandbox_harness_core::util::deadline::Deadline;
 
+use super::ClusterSource;
+use super::state::layout::admitted_by;
 use super::state::{LaneFolder, LaneRecord, in_cluster, is_private};
 use super::{GatewaySource, LaneHandle};
 use crate::sys::{presence, ui};
@@ -118,6 +121,29 @@ struct Snapshot {
 impl Activity {
     pub fn new(lane: &LaneHandle) -> Result<Self> {
         Ok(Self { users: Users::of(lane)?, last: Snapshot::default(), changed: Instant::now() })
+    }
+
+    /// Whether a sandbox that a test has kept would go with the lane before its time. If the cluster does not
+    /// answer, the ledgers' word counts.
+    pub fn would_lose_kept(&self) -> bool {
+        let Users { record, backends, cluster } = &self.users;
+        let look = || {
+            let (cluster, ledgers) = (cluster.by(Deadline::after(LOOK)), &backends.ledgers);
+            let runs = Runs::read(&cluster, &backends.settings.namespace)?;
+            let owners = owners(Noun::Sandbox, ledgers, &ledgers.read_open(None)?, Some(&runs), None)?;
+            let sandboxes = cluster.sandboxes(&Select::everywhere())?;
+            let mut kept = sandboxes.iter().filter(|sandbox| owners.of(sandbox).status == OwnerStatus::Kept);
+            // This machine's ledgers also know of other gateways' sandboxes.
+            let is_its_own = |namespace: &str| {
+                record.namespaces().contains(namespace)
+                    || !matches!(record.plan.cluster, ClusterSource::Context(_))
+                    || admitted_by(&cluster, namespace).is_ok_and(|gateway| gateway.as_ref() == Some(&record.namespace))
+            };
+            anyhow::Ok(kept.any(|sandbox| sandbox.namespace.as_deref().is_some_and(is_its_own)))
+        };
+        let has_kept = |ledger: &LedgerContents| ledger.claims.iter().any(|claim| claim.is_kept_at(SystemTime::now()));
+        record.plan.gateway != GatewaySource::Running
+            && look().unwrap_or_else(|_| backends.ledgers.read_open(None).unwrap_or_default().iter().any(has_kept))
     }
 
     /// Whether anything has used the lane since the last call. What cannot be read does not keep it up.

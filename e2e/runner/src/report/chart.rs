@@ -40,7 +40,7 @@ impl Plot {
     pub fn new(attempts: &[Attempt]) -> Option<Self> {
         let axis = Axis {
             from: attempts.iter().map(|attempt| attempt.header.began).min()?,
-            until: attempts.iter().map(Attempt::ended).max()?,
+            until: attempts.iter().map(Attempt::last_event).max()?,
         };
         let steps = alive_over_time(attempts);
         let peak = steps.iter().map(|(_, alive)| *alive).max()?;

@@ -2,10 +2,10 @@
 
 use sandbox_harness_core::util::text::shorten;
 
-use super::attempt::{Attempt, Standing};
+use super::attempt::Attempt;
 use super::flaky::Test;
 use super::runs::{OnLane, Runs};
-use super::summary::Summary;
+use super::verdict::Verdict;
 use crate::sys::ui;
 
 const MOST_TESTS: usize = 20;
@@ -14,12 +14,10 @@ const MOST_MESSAGE_LINES: usize = 30;
 const LONGEST_LINE: usize = 1000;
 
 /// For each test that did not pass: its message, its evidence, and how to run it again.
-pub fn of_run(tests: &[Test], attempts: &[Attempt], summary: &Summary) -> Vec<String> {
-    // One that ended without `finish()` is worth a look only if something has failed.
-    let worst_shown = if summary.command_status == Some(0) { Standing::Killed } else { Standing::Unfinished };
+pub fn of_run(tests: &[Test], attempts: &[Attempt]) -> Vec<String> {
     let describe = |test: &Test| match &attempts[test.examples[0]] {
         _ if test.attempts > 1 && test.failed > 0 => Some(repeated(test, "")),
-        attempt => (attempt.standing <= worst_shown).then(|| single(attempt)),
+        attempt => (attempt.verdict < Verdict::Retried).then(|| single(attempt)),
     };
     limited(tests.iter().filter_map(describe).collect())
 }
@@ -41,8 +39,8 @@ fn limited(mut paragraphs: Vec<String>) -> Vec<String> {
 }
 
 fn single(attempt: &Attempt) -> String {
-    let heading = if attempt.standing == Standing::Unfinished { "may have failed:" } else { "failed:" };
-    let mut lines = vec![format!("\n{} {}", ui::bad(heading), attempt.header.test)];
+    let heading = format!("{}:", attempt.verdict);
+    let mut lines = vec![format!("\n{} {}", ui::bad(heading), attempt.title)];
     lines.extend(quote(attempt.message.as_deref().unwrap_or_default(), "  "));
     lines.push(format!("  evidence: {}", attempt.folder.display()));
     lines.push(format!("  rerun:    {}", attempt.rerun));

@@ -3,16 +3,19 @@
 mod attempt;
 mod cause;
 mod chart;
+mod facts;
 mod failures;
 pub mod findings;
 mod findings_view;
 mod flaky;
 mod junit;
+pub mod libtest;
 mod page;
 pub mod rerun;
 mod runs;
 pub mod summary;
 mod swimlane;
+mod verdict;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -21,13 +24,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::store::run_folder::discard_evidence;
+use sandbox_harness_core::util::redact::redact_json;
 use serde::Serialize;
 
-use self::attempt::{Attempt, Standing};
+use self::attempt::Attempt;
 use self::findings::Findings;
 use self::flaky::Test;
 use self::runs::Runs;
-use self::summary::{Flaky, Summary, Tests};
+use self::summary::{Flaky, NotPassed, Summary, Tests};
+use self::verdict::Verdict;
+use crate::sys::ui;
 
 /// The page of several runs. It goes in the current folder, as it belongs to none of them.
 const PAGE_OF_RUNS: &str = "sandbox-e2e-runs.html";
@@ -47,6 +53,7 @@ impl<'a> Report<'a> {
         let flaky = |test: &Test| Flaky { name: test.name.clone(), attempts: test.attempts, failed: test.failed };
         summary.flaky = tests.iter().filter(|test| test.is_flaky()).map(flaky).collect();
         summary.tests = tally(&attempts);
+        summary.not_passed = attempts.iter().filter_map(not_passed).collect();
         if summary.status.is_none() {
             summary.sandboxes.peak = chart::peak(&attempts);
         }
@@ -57,7 +64,7 @@ impl<'a> Report<'a> {
     pub fn complete(&self, summary: &mut Summary) -> Result<PathBuf> {
         // A leak may be the work of any test, even one that passed.
         if summary.leaks.is_empty() && !summary.sandboxes.incomplete {
-            for passed in self.attempts.iter().filter(|attempt| attempt.standing == Standing::Passed) {
+            for passed in self.attempts.iter().filter(|attempt| attempt.verdict == Verdict::Passed) {
                 discard_evidence(&passed.folder);
             }
         }
@@ -71,13 +78,13 @@ impl<'a> Report<'a> {
         let view = page::View::new(self.folder, summary, &self.tests, &self.attempts, findings.as_ref());
         save(self.folder.join("junit.xml"), junit::render(summary, &self.attempts, findings.as_ref())?)?;
         let page = save(self.folder.join("report.html"), page::render("report.html", &view)?)?;
-        append_step_summary(|| page::render("step-summary.html", &view))?;
+        append_step_summary(|| page::render("step-summary.html", &view));
         Ok(page)
     }
 
     /// What the terminal says about each test that did not pass.
-    pub fn failures(&self, summary: &Summary) -> Vec<String> {
-        failures::of_run(&self.tests, &self.attempts, summary)
+    pub fn failures(&self) -> Vec<String> {
+        failures::of_run(&self.tests, &self.attempts)
     }
 }
 
@@ -86,7 +93,7 @@ pub fn write(folders: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
     if let [folder] = folders {
         let mut summary = load_summary(folder)?;
         let report = Report::read(folder, &mut summary);
-        return Ok((report.render(&summary)?, report.failures(&summary)));
+        return Ok((report.render(&summary)?, report.failures()));
     }
     let read = |folder| {
         let mut summary = load_summary(folder)?;
@@ -98,7 +105,7 @@ pub fn write(folders: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
     };
     let runs = Runs::new(&folders.iter().map(PathBuf::as_path).map(read).collect::<Result<Vec<_>>>()?);
     let page = save(std::path::absolute(PAGE_OF_RUNS)?, page::render("runs.html", &runs)?)?;
-    append_step_summary(|| page::render("step-summary-of-runs.html", &runs))?;
+    append_step_summary(|| page::render("step-summary-of-runs.html", &runs));
     let warnings = runs.warnings.iter().map(|warning| format!("warning: {warning}"));
     Ok((page, failures::of_runs(&runs).into_iter().chain(warnings).chain([format!("\n{}", runs.headline)]).collect()))
 }
@@ -117,29 +124,43 @@ fn save(path: PathBuf, text: String) -> Result<PathBuf> {
     fs::write(&path, text).with_context(|| format!("could not write {}", path.display())).map(|()| path)
 }
 
-fn append_step_summary(render: impl FnOnce() -> Result<String>) -> Result<()> {
-    let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") else { return Ok(()) };
-    let text = render()?;
-    let appended =
-        File::options().create(true).append(true).open(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    appended.with_context(|| format!("GITHUB_STEP_SUMMARY: cannot write to {}", path.display()))
+/// A step summary only repeats the report, so one that cannot be written changes no verdict.
+fn append_step_summary(render: impl FnOnce() -> Result<String>) {
+    let Some(path) = Environment::default().path("GITHUB_STEP_SUMMARY") else { return };
+    let append =
+        |text: String| Ok(File::options().create(true).append(true).open(&path)?.write_all(text.as_bytes())?);
+    if let Err(error) = render().and_then(append) {
+        ui::warn(format_args!("GITHUB_STEP_SUMMARY: cannot write to {}: {error:#}", path.display()));
+    }
 }
 
 fn tally(attempts: &[Attempt]) -> Tests {
     let attempts = Vec::from_iter(attempts.iter().filter(|attempt| attempt.counts));
-    let count = |wanted: &[Standing]| attempts.iter().filter(|attempt| wanted.contains(&attempt.standing)).count();
+    let count = |wanted| attempts.iter().filter(|attempt| attempt.verdict == wanted).count();
     Tests {
-        total: attempts.len() - count(&[Standing::Retried]),
-        passed: count(&[Standing::Passed]),
-        failed: count(&[Standing::Failed, Standing::Killed]),
-        unfinished: count(&[Standing::Unfinished]),
+        total: attempts.len() - count(Verdict::Retried),
+        passed: count(Verdict::Passed),
+        failed: count(Verdict::Failed) + count(Verdict::CutOff),
+        cut_off: count(Verdict::CutOff),
+        running: count(Verdict::Running),
+        unfinished: count(Verdict::Unknown),
     }
+}
+
+fn not_passed(Attempt { header, verdict, counts, .. }: &Attempt) -> Option<NotPassed> {
+    (*counts && *verdict < Verdict::Retried).then(|| NotPassed {
+        class: header.class(),
+        name: header.test.clone(),
+        verdict: *verdict,
+    })
 }
 
 /// Replaces the file `name` whole, so that a kill never leaves half of one.
 fn save_json(folder: &Path, name: &str, value: &impl Serialize) -> Result<()> {
     let (path, next) = (folder.join(name), folder.join(format!(".{name}.new")));
-    let text = serde_json::to_string_pretty(value)? + "\n";
+    let mut value = serde_json::to_value(value)?;
+    redact_json(&mut value);
+    let text = format!("{value:#}\n");
     let saved = fs::write(&next, text).and_then(|()| fs::rename(next, &path));
     saved.with_context(|| format!("could not write {}", path.display()))
 }

@@ -13,12 +13,13 @@ use sandbox_harness_core::util::text::tail;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::attempt::{Attempt, Standing};
+use super::attempt::Attempt;
 use super::chart::{Axis, Plot};
 use super::findings::Findings;
 use super::findings_view::exploration;
 use super::flaky::Test;
 use super::swimlane::{Mark, Swimlane};
+use super::verdict::Verdict;
 use crate::report::summary::Summary;
 use crate::sys::status;
 
@@ -68,7 +69,9 @@ struct AttemptView<'a> {
     /// For links to it.
     number: usize,
     test: &'a str,
-    standing: Standing,
+    /// The class of its tag, and the words in it.
+    verdict: Verdict,
+    verdict_words: String,
     duration: String,
     message: Option<&'a str>,
     rerun: &'a str,
@@ -139,7 +142,7 @@ pub fn render(name: &str, view: &impl Serialize) -> Result<String> {
 }
 
 fn attempt_view<'a>(attempt: &'a Attempt, number: usize, embedder: &Embedder) -> AttemptView<'a> {
-    let axis = Axis { from: attempt.header.began, until: attempt.ended() };
+    let axis = Axis { from: attempt.header.began, until: attempt.last_event() };
     let mut histories = Vec::from_iter(attempt.timeline.by_sandbox());
     let violation = |sandbox: &str| attempt.violations.iter().position(|found| found.sandbox == sandbox);
     histories.sort_by_key(|(sandbox, history)| (violation(sandbox).unwrap_or(usize::MAX), history[0].at));
@@ -154,9 +157,10 @@ fn attempt_view<'a>(attempt: &'a Attempt, number: usize, embedder: &Embedder) ->
     };
     AttemptView {
         number,
-        test: &attempt.header.test,
-        standing: attempt.standing,
-        duration: brief(attempt.duration()),
+        test: &attempt.title,
+        verdict: attempt.verdict,
+        verdict_words: attempt.verdict.to_string(),
+        duration: brief(attempt.duration),
         message: attempt.message.as_deref(),
         rerun: &attempt.rerun,
         violations: violations.collect(),

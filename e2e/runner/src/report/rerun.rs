@@ -8,8 +8,7 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::upstream::chart::IMAGES;
 use sandbox_harness_core::store::run_folder::Header;
 use sandbox_harness_core::util::process::shell_line;
-use sandbox_harness_core::util::redact::{redact, sensitivity_of};
-use sandbox_harness_core::util::tether::Sensitivity;
+use sandbox_harness_core::util::redact::{redact, suggests_a_secret};
 use serde::{Deserialize, Serialize};
 
 use crate::sys::tool::own_program;
@@ -65,7 +64,7 @@ impl Invocation {
         let is_wanted = |name: &String| {
             SETTINGS.iter().any(|start| name.starts_with(start))
                 && !NOT_SETTINGS.contains(&name.as_str())
-                && sensitivity_of(name) != Sensitivity::Secret
+                && !suggests_a_secret(name)
                 && !of_the_lane(name)
         };
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_wanted);

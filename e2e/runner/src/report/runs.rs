@@ -81,11 +81,7 @@ fn lane(summary: &Summary) -> String {
     }
 }
 
-/// What stays the same of a test from one machine and build to the next. Its binary's folder and hash do not.
-fn identity(attempt: &Attempt) -> (&str, String) {
-    let header = &attempt.header;
-    let file = Path::new(&header.program).file_name().unwrap_or_default().to_string_lossy();
-    let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let target = file.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(&*file, |(target, _)| target);
-    (&header.test, header.rerun.replacen(&header.program, target, 1))
+/// What stays the same of a test from one machine and build to the next.
+fn identity(Attempt { header, .. }: &Attempt) -> (String, &str, String) {
+    (header.class(), &header.test, header.rerun.replacen(&header.program, header.binary(), 1))
 }

@@ -7,11 +7,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::model::claim::{Claim, State};
+use sandbox_harness_core::util::clock::Clock;
 use sandbox_harness_core::util::process::shell_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::libtest::FailureList;
 use super::rerun::Invocation;
+use super::verdict::Verdict;
 use crate::sys::{status, ui};
 
 pub const FILE: &str = "summary.json";
@@ -46,7 +49,14 @@ pub struct Summary {
     pub tests: Tests,
     /// The tests that both failed and passed, on a retry or in another round.
     pub flaky: Vec<Flaky>,
-    /// The tests that libtest's output lists as failed.
+    /// The attempts that did not pass and were not retried.
+    pub not_passed: Vec<NotPassed>,
+    /// The clock of `sandbox-e2e`'s own process.
+    pub clock: Option<Clock>,
+    /// What libtest printed at the end of each test binary, oldest first.
+    pub failure_lists: Vec<FailureList>,
+    /// What an earlier release stored in place of those.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub listed_as_failed: BTreeSet<String>,
     /// Whether a write of evidence failed, so that a timeline may lack its end.
     pub lost_evidence: bool,
@@ -70,6 +80,14 @@ pub struct Flaky {
     pub failed: usize,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NotPassed {
+    /// Its package and binary.
+    pub class: String,
+    pub name: String,
+    pub verdict: Verdict,
+}
+
 /// Attempts at tests that used the harness, except those that were retried.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -77,6 +95,9 @@ pub struct Tests {
     pub total: usize,
     pub passed: usize,
     pub failed: usize,
+    /// Those of the failed whose process ended before they did.
+    pub cut_off: usize,
+    pub running: usize,
     /// They ended without `finish()`, and no test runner said whether they passed.
     pub unfinished: usize,
 }
@@ -124,7 +145,7 @@ impl Summary {
     }
 
     pub fn new() -> Self {
-        Self { format: FORMAT, began: Some(SystemTime::now()), ..Self::default() }
+        Self { format: FORMAT, began: Some(SystemTime::now()), clock: Some(Clock::own()), ..Self::default() }
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {
@@ -143,6 +164,7 @@ impl Summary {
     /// The run's outcome in a few words.
     pub fn verdict(&self) -> String {
         match (self.status, self.command_status) {
+            (None, _) if self.tests.running > 0 => "is still running".into(),
             (None, _) => "did not record its end".into(),
             (Some(status::CLEAN), _) if self.tests.passed == self.tests.total => "passed".into(),
             (Some(status::CLEAN), _) => {
@@ -159,6 +181,9 @@ impl Summary {
                 )
             }
             (Some(status::FINDING), _) => format!("failed: {}", ui::count(self.leaks.len(), "leak")),
+            _ if self.errors.is_empty() && self.tests.passed < self.tests.total => {
+                format!("did not see {} pass", ui::count(self.tests.total - self.tests.passed, "test"))
+            }
             _ => "could not be completed".into(),
         }
     }
@@ -186,7 +211,15 @@ impl Summary {
 impl fmt::Display for Tests {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} run, {} passed, {} failed", self.total, self.passed, self.failed)?;
-        if self.unfinished > 0 { write!(f, ", {} ended without finish()", self.unfinished) } else { Ok(()) }
+        if self.cut_off > 0 {
+            write!(f, " ({} {})", self.cut_off, Verdict::CutOff)?;
+        }
+        for (count, verdict) in [(self.unfinished, Verdict::Unknown), (self.running, Verdict::Running)] {
+            if count > 0 {
+                write!(f, ", {count} {verdict}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -8,9 +8,12 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::util::deadline::Deadline;
+use signal_hook::consts::{SIGUSR1, SIGUSR2};
+use signal_hook::iterator::Signals;
 use wait_timeout::ChildExt;
 
 use super::relay::Relay;
+use crate::sys::inherited;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::reaper::Reaper;
 
@@ -33,12 +36,15 @@ pub fn run(
     interrupt::check()?;
     let mut process = environment.command(&command[0]);
     relay.attach(process.args(&command[1..]))?;
+    inherited::restore_open_files(&mut process);
 
     // Only the foreground group may use the terminal, so there the command stays in ours.
     // Elsewhere it gets a group, and whatever it leaves running goes with that.
     let terminal = std::fs::File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
     let group = (terminal != Some(getpgrp())).then(Reaper::ending_its_group).transpose()?;
     group.iter().for_each(|group| _ = group.enlist(&mut process));
+    // These are meant for the command: nextest, for one, shows its running tests on SIGUSR1.
+    let mut passed_on = Signals::new([SIGUSR1, SIGUSR2])?;
     let mut child = process.spawn().with_context(|| format!("could not run {}", command[0].display()))?;
     let pid = Pid::from_child(&child);
     let _reaper = group.is_none().then(|| Reaper::ending(pid)).transpose()?;
@@ -51,6 +57,7 @@ pub fn run(
         if let Some(status) = child.wait_timeout(POLL_INTERVAL)? {
             return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8);
         }
+        passed_on.pending().filter_map(Signal::from_named_raw).for_each(|signal| _ = kill_process(pid, signal));
         if let Err(error) = check_lane() {
             interrupt::stop(Interrupted::Because(format!("{error:#}")));
         }

@@ -152,13 +152,12 @@ impl LaneSweep<'_> {
             });
             let lanes = LaneFolder::list(self.environment)?;
             for run in runs.into_iter().filter(|run| self.covers(run)) {
-                let state = match lanes.iter().find(|(_, record)| record.run == run) {
+                let why = match lanes.iter().find(|(_, record)| record.run == run) {
                     Some((folder, _)) if folder.has_owner() => continue,
-                    Some(_) => "its run is over",
-                    None => "no run in this state folder holds it",
+                    Some(_) => format!("its run is over; remove it with `{}`", provider.delete_command(&run)),
+                    None => "no run in this state folder holds it, so it may be another user's".into(),
                 };
                 let what = format!("{} cluster {}", provider.program(), run.resource_name());
-                let why = format!("{state}; remove it with `{}`", provider.delete_command(&run));
                 rows.push(LaneRow { run, what, namespace: None, verdict: RowVerdict::Left, why });
             }
         }
@@ -174,7 +173,11 @@ impl LaneSweep<'_> {
         }
         let errors = match take_down() {
             Err(in_use) if in_use.is::<Spared>() => return row(record, RowVerdict::Spared, in_use.to_string()),
-            result => result.map_or_else(|error| vec![error], |unfinished| unfinished.errors),
+            Err(error) => vec![error],
+            Ok(unfinished) => {
+                unfinished.warnings.iter().for_each(ui::warn);
+                unfinished.errors
+            }
         };
         match errors.iter().map(ui::describe).collect::<Vec<_>>() {
             errors if errors.is_empty() => row(record, RowVerdict::Removed, "its run is over".into()),

@@ -16,6 +16,7 @@ const MOST_LISTED: usize = 10;
 
 /// Prints what a teardown could not do, and returns the exit status for that.
 pub fn report_unfinished(unfinished: &Unfinished) -> u8 {
+    unfinished.warnings.iter().for_each(ui::warn);
     unfinished.errors.iter().for_each(ui::error);
     list_by_hand(&unfinished.by_hand);
     if unfinished.errors.is_empty() { status::CLEAN } else { status::UNKNOWN }
@@ -41,7 +42,7 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
         folder.into()
     });
     let status = status_of(&summary);
-    report.failures(&summary).iter().for_each(ui::say);
+    report.failures().iter().for_each(ui::say);
     summary.warnings.iter().for_each(ui::warn);
     summary.leaks.iter().for_each(|leak| ui::say(format_args!("{} {leak}", ui::bad("leak:"))));
     summary.errors.iter().for_each(|error| ui::say(format_args!("{} {error}", ui::bad("error:"))));
@@ -72,7 +73,7 @@ fn status_of(summary: &Summary) -> u8 {
         (Some(Interrupted::Because(_)), _) => status::UNKNOWN,
         (None, Some(failed @ 1..)) => failed,
         _ if !summary.leaks.is_empty() || summary.tests.failed > 0 => status::FINDING,
-        _ if !summary.errors.is_empty() => status::UNKNOWN,
+        _ if !summary.errors.is_empty() || summary.tests.passed < summary.tests.total => status::UNKNOWN,
         _ => status::CLEAN,
     }
 }

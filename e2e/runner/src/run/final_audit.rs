@@ -13,7 +13,7 @@ pub fn finish(audit: &mut FinalAudit<'_>, summary: &mut Summary) -> Result<()> {
     summary.leaks.extend(findings.leaks.iter().cloned());
     summary.kept.extend(findings.kept.iter().cloned());
     summary.there_before.clone_from(&findings.there_before);
-    summary.warnings.extend(findings.not_permitted.lines().cloned());
+    summary.warnings.extend(findings.not_permitted.lines().chain(&findings.retained).cloned());
 
     let errors: Vec<_> = findings.errors.iter().map(ToString::to_string).collect();
     ensure!(errors.is_empty(), errors.join("\n  "));

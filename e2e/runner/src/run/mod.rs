@@ -4,6 +4,7 @@ mod command;
 pub mod dead_lanes;
 mod ending;
 mod final_audit;
+mod folder;
 mod heartbeat;
 mod logs;
 mod relay;
@@ -31,18 +32,28 @@ use self::sweeper::Sweeper;
 use crate::audit::{FinalAudit, Inventory};
 use crate::lane::{GatewaySource, LaneHandle, Plan, StandingLane, Target, control, holder, other_runs};
 use crate::report::rerun::Invocation;
-use crate::report::summary::{self, Summary};
+use crate::report::summary::Summary;
 use crate::sys::interrupt::{self, Interrupted};
 use crate::sys::ui;
 
 /// The idle time of a lane that stays up only because other runs have attached to it.
 const AFTER_OTHER_RUNS: Duration = Duration::from_secs(5);
 
-pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>) -> Result<u8> {
+/// Whose tests a run's command runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tests {
+    BuiltIn,
+    Users,
+}
+
+pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>, tests: Tests) -> Result<u8> {
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
-    let plan = Plan::new(target, &environment)?;
+    let plan = Plan::asked_for(target, &environment)?;
     check_program(&command[0])?;
+    if tests == Tests::Users {
+        plan.check_confinement()?;
+    }
     let standing = StandingLane::begin_use(&plan, &environment)?;
     if standing.is_none() {
         set_up::prepare(&plan, &environment)?;
@@ -51,12 +62,12 @@ pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>
         environment.unset(DISPOSABLE_VARIABLE);
     }
 
-    let folder = evidence_folder(&environment, &id)?;
+    let folder = folder::claim(&environment, &id)?;
     environment.set("SANDBOX_E2E_ARTIFACTS", &folder);
     let summary = Summary {
         run: id.to_string(),
         lane: plan.lane.to_string(),
-        lane_flags: plan.flags(),
+        lane_flags: standing.as_ref().map_or(&plan, |lane| &lane.record.plan).flags(),
         simulated: plan.gateway == GatewaySource::Simulator,
         command: shell_line(redact_arguments(command.iter())),
         invocation: Invocation::of_this_process(|name| {
@@ -116,6 +127,7 @@ impl Run {
             self.note(kept_up.map(drop).context("could not keep the lane up"));
             let unfinished = lane.tear_down();
             self.summary.errors.extend(unfinished.errors.iter().map(ui::describe));
+            self.summary.warnings.extend(unfinished.warnings);
             (None, unfinished.by_hand)
         };
         let status = report_and_summarise(&self.folder, self.summary)?;
@@ -138,7 +150,7 @@ impl Run {
         let ran =
             relay.mark_running().and_then(|_running| command::run(environment, &self.command, &relay, check_lane));
         interrupt::shield();
-        summary.listed_as_failed = relay.catch_up();
+        summary.failure_lists = relay.catch_up();
         summary.command_status = ran.as_ref().ok().copied();
         let rolled_back = control::await_rollback(environment);
         let audited = ui::step("audit the run's sandboxes", || final_audit::finish(&mut audit, summary));
@@ -175,16 +187,4 @@ impl Run {
     fn note(&mut self, result: Result<()>) {
         self.summary.errors.extend(result.err().filter(|error| !error.is::<Interrupted>()).as_ref().map(ui::describe));
     }
-}
-
-/// `SANDBOX_E2E_ARTIFACTS`, or a folder inside it if an earlier run has used it.
-fn evidence_folder(environment: &Environment, run: &RunId) -> Result<PathBuf> {
-    let folder = match environment.path("SANDBOX_E2E_ARTIFACTS") {
-        Some(folder) if !folder.join(summary::FILE).exists() && !folder.join("tests").exists() => folder,
-        Some(used) => used.join(run.to_string()),
-        None => std::path::absolute("target/sandbox-e2e")?.join(run.to_string()),
-    };
-    std::fs::create_dir_all(&folder)
-        .with_context(|| format!("SANDBOX_E2E_ARTIFACTS: cannot create {}", folder.display()))?;
-    Ok(folder)
 }

@@ -10,6 +10,8 @@ use rustix::process::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::inherited;
+
 /// A task runner passes on the Ctrl-C that the terminal has already sent. Signals this close count as one.
 const ECHO: Duration = Duration::from_millis(400);
 
@@ -35,9 +37,17 @@ impl fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
+/// The signals that stop a run. Under `nohup`, SIGHUP stays ignored, for the run's children too.
+///
+/// A shell ignores SIGINT in every command that a script puts in the background, so that says nothing of the user's wish.
+pub fn stop_signals() -> Result<Signals> {
+    let hang_up = Some(SIGHUP).filter(|signal| !inherited::is_ignored(*signal));
+    Ok(Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?)
+}
+
 /// Turns the first signal into a request to stop, and calls `announce`. The second calls `give_up`.
 pub fn listen(announce: fn(&Interrupted), give_up: impl Fn() + Send + 'static) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = stop_signals()?;
     std::thread::spawn(move || {
         let mut first = None::<Instant>;
         for signal in signals.forever().filter_map(Signal::from_named_raw) {

@@ -1,6 +1,7 @@
 //! This machine: signals, the terminal, and other programs.
 
 pub mod background;
+pub mod inherited;
 pub mod interrupt;
 pub mod presence;
 pub mod reaper;

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
+use sandbox_harness_core::clients::environment::Environment;
 
 /// The shell leads a process group. Dropping the reaper kills that group, so the shell never acts.
 pub struct Reaper(Child);
@@ -44,6 +45,8 @@ impl Reaper {
     fn new(action: &str) -> Result<Self> {
         let script = format!("PATH=$PATH:/usr/bin:/bin; trap '' HUP INT TERM; echo; read -r _; {action}");
         let mut command = Command::new("/bin/sh");
+        // An exported `SHELLOPTS=errexit` would end the shell at the very `read` that it waits in.
+        command.env_clear().envs(Environment::default().text("PATH").map(|path| ("PATH", path)));
         command.args(["-c", &script, "sandbox-e2e-reaper"]).process_group(0);
         let spawned = command.stdin(pipe()?.0.try_clone()?).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
         let mut reaper = Self(spawned.context("could not run /bin/sh")?);

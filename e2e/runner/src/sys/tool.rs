@@ -42,12 +42,22 @@ pub struct Tool {
 impl Tool {
     pub fn new(environment: &Environment, program: impl AsRef<OsStr>) -> Self {
         let mut command = environment.command(program);
+        // A user's preferences for kubectl and Helm would change what those do or print for the lane.
+        command.env("KUBERC", "off").env_remove("HELM_DEBUG");
         command.stdin(CHILDREN_STDIN.get().and_then(|file| file.try_clone().ok()).map_or(Stdio::null(), Stdio::from));
         Self { command, timeout: DEFAULT_TIMEOUT }
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(args);
+        self
+    }
+
+    /// Hides the inherited variables whose names are `unwanted`.
+    pub fn without_variables(mut self, unwanted: fn(&str) -> bool) -> Self {
+        for (name, _) in std::env::vars_os().filter(|(name, _)| unwanted(&name.to_string_lossy())) {
+            self.command.env_remove(name);
+        }
         self
     }
 

@@ -3,24 +3,40 @@
 //! A failed write is ignored: after SIGHUP the terminal is gone, and teardown must still finish.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{self, stderr, stdout};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use console::{StyledObject, style};
 use indicatif::ProgressBar;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use sandbox_harness_core::util::deadline::brief;
 use sandbox_harness_core::util::redact::redact;
 
 use crate::sys::interrupt::Interrupted;
 
 pub fn result(text: impl Display) {
-    let _ = writeln!(stdout(), "{text}");
+    let _ = write_all(stdout().lock(), format!("{text}\n").as_bytes());
 }
 
 pub fn say(text: impl Display) {
-    let _ = writeln!(stderr(), "{text}");
+    let _ = write_all(stderr().lock(), redact(&format!("{text}\n")).as_bytes());
+}
+
+/// Waits for a slow reader, even if another program has left the `stream` non-blocking, as Node does.
+pub fn write_all(stream: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(&stream, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None),
+            Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 pub fn warn(text: impl Display) {

@@ -84,3 +84,42 @@ fn another_cluster_and_then_no_crd() {
     assert_snapshot!(refusal(&world, elsewhere), @"Error: could not find the Sandbox API (context sandbox-e2e-local): agents.x-k8s.io is not served; install Agent Sandbox, or name the gateway's cluster");
     elsewhere(world.e2e(["audit"])).run().exits(2);
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_setting_that_a_lane_would_pass_over_is_refused() {
+    let world = World::new();
+    let bare = |job: crate::support::Job| {
+        ["OPENSHELL_E2E_KUBE_CONTEXT", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_BIN"]
+            .into_iter()
+            .fold(job, crate::support::Job::without)
+    };
+    for (lane, name, value) in [
+        ("", "OPENSHELL_E2E_KUBE_CONTEXT", "staging"),
+        ("local", "OPENSHELL_E2E_KUBE_CONTEXT", "staging"),
+        ("kind", "OPENSHELL_E2E_KUBE_CONTEXT", "staging"),
+        ("", "OPENSHELL_GATEWAY", "staging"),
+        ("", "OPENSHELL_BIN", "/bin/true"),
+        ("local", "SANDBOX_E2E_CHART", "./chart"),
+        ("kind", "OPENSHELL_WORKSPACE", "team"),
+        ("kind", "SANDBOX_SIM_FAULTS", "delete-fails"),
+    ] {
+        for command in ["run", "up", "doctor"] {
+            let done = bare(world.e2e([command])).env("SANDBOX_E2E_LANE", lane).env(name, value).run().exits(2);
+            done.says("would pass over these settings").says(&format!("{name} is `{value}`"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn settings_that_disagree_are_refused() {
+    let world = World::new();
+    let test = || world.subject("readme::workspace_survives_a_restart");
+    test().env("OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "other").run().fails().says("_ACTIVE names other");
+
+    std::fs::create_dir_all(world.path("openshell/gateways/staging")).unwrap();
+    world.write("openshell/gateways/staging/metadata.json", r#"{"gateway_endpoint": "https://staging.invalid"}"#);
+    let named = test().env("XDG_CONFIG_HOME", world.path("")).env("OPENSHELL_GATEWAY", "staging");
+    named.run().fails().says("gateway staging is at https://staging.invalid, but OPENSHELL_GATEWAY_ENDPOINT is");
+}

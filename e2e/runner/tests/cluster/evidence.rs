@@ -38,7 +38,10 @@ fn a_test_that_fails_through_the_question_mark_keeps_all_but_secrets() {
     assert_shows_a_running_sandbox(&attempt);
     assert!(attempt["calls.log"].contains("exec exited with status 3 after "));
     assert!(attempt["NAME/dependents.json"].contains(r#""kind": "Secret""#));
-    assert_eq!(attempt["NAME/default--NAME.agent.log"], "booting with [redacted]\nAuthorization: Bearer [redacted]\n");
+    assert_eq!(
+        attempt["NAME/default--NAME.agent.log"],
+        "booting with [redacted DB_PASS]\nAuthorization: Bearer [redacted]\n"
+    );
     assert!(attempt["timeline.jsonl"].lines().next().unwrap().contains("--exact uses::secrets"));
 
     let run = files(&done.artifacts());

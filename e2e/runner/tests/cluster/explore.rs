@@ -176,3 +176,13 @@ fn further_searches(world: &World) {
         }
     }
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_search_that_could_not_be_made_whole_does_not_pass_and_no_rerun_keeps_anything() {
+    let world = World::new();
+    let command = world.command("sh").args(["-c", r#""$@"; exit 3"#, "sh"]).followed_by(&world.subject("uses::keep"));
+    let done = world.e2e(["explore", "--only", "create.refuse"]).running(&command).run().exits(2);
+    assert_eq!(done.summary()["sandboxes"]["kept"], 0);
+    done.says("error: with no fault, ").says(", 0 leaked");
+}

@@ -58,3 +58,15 @@ fn a_guard_that_is_dropped_in_mid_test_removes_its_sandbox_whatever_is_kept() {
         assert_eq!(world.records(), left);
     }
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_lane_stays_up_for_a_kept_sandbox_however_short_its_idle_time() {
+    let world = World::new();
+    let failing = world.e2e(["run"]).running(&world.subject("ends::with_an_error")).env("SANDBOX_E2E_IDLE", "1s");
+    let done = failing.env("SANDBOX_E2E_KEEP", "failed").env("SANDBOX_E2E_KEEP_FOR", "12s").run().fails();
+    let until = regex_lite::Regex::new(r"until (\S+Z)").unwrap().captures(&done.text).unwrap()[1].to_owned();
+    let lane = world.path("ledgers/lanes").join(done.summary()["run"].as_str().unwrap());
+    crate::support::until("the lane to go down", || (!lane.exists()).then_some(()));
+    assert!(std::time::SystemTime::now() >= humantime::parse_rfc3339(&until).unwrap());
+}

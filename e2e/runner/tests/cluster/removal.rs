@@ -119,8 +119,13 @@ fn a_guard_without_a_fixture_panics_but_not_while_unwinding() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn without_a_cluster_the_cli_alone_confirms() {
     let world = World::new();
-    let alone =
-        |subject| world.subject(subject).env("OPENSHELL_E2E_KUBE_CONTEXT", "").env("KUBECONFIG", "/no/such/file");
+    let alone = |subject| {
+        world
+            .subject(subject)
+            .env("OPENSHELL_E2E_KUBE_CONTEXT", "")
+            .env("SANDBOX_E2E_AUDIT", " Gateway")
+            .env("KUBECONFIG", "/no/such/file")
+    };
     alone("ends::by_returning").faults("delete-refused=1s").run().passes();
     assert_eq!(world.records(), NOTHING);
     alone("ends::by_returning").faults("delete-fails").delete_timeout("2s").run().fails().says("is not confirmed gone");

@@ -34,7 +34,8 @@ fn the_role_is_enough_for_everything() {
     // A chosen name goes into the Lease, a failure saves evidence, and a rescue deletes by UID.
     let done =
         world.attach("ends::with_an_error").env("SUBJECT_NAME", "db").faults("delete-loses-resource").run().fails();
-    assert_eq!(done.complaints().matches("warning").count(), 1, "{}", done.complaints());
+    assert_eq!(done.complaints().matches("warning").count(), 2, "{}", done.complaints());
+    let done = done.says("deploy/volumes.yaml allows that");
     assert!(!done.timeline().contains("GAP"));
     assert!(walkdir::WalkDir::new(done.attempt()).into_iter().all(|entry| entry.unwrap().file_name() != "missing.txt"));
     assert_eq!((world.remains().len(), world.list(Kind::LEASE).len()), (0, 0));

@@ -69,7 +69,7 @@ fn a_test_that_fails_or_dies_gets_its_evidence_and_the_next_its_sandbox() {
     assert!(evidence(&done, "fails", "main.log").unwrap().contains("serving"));
     let has_snapshot = ["fails", "aborts", "case_1"].map(|test| evidence(&done, test, "sandbox.json").is_some());
     assert_eq!(has_snapshot, [true, true, false]);
-    assert!(done.text.contains("[redacted]") && !done.text.contains("hunter2"), "{}", done.text);
+    assert!(done.text.contains("[redacted TOKEN]") && !done.text.contains("hunter2"), "{}", done.text);
 }
 
 #[test]

@@ -34,10 +34,7 @@ fn each_test_gets_its_runners_verdict_even_beside_a_failure() {
     let nextest = world.nextest_with("verdicts::mixed::", "fail-fast = false", &[]);
     for command in [libtest, nextest] {
         let done = attached(&world, &command).run().says("5 run, 2 passed, 3 failed");
-        assert_eq!(
-            failed_in_junit(&done),
-            ["fails_after_finish", "fails_by_panicking", "fails_without_finish", "the run as a whole"]
-        );
+        assert_eq!(failed_in_junit(&done), ["fails_after_finish", "fails_by_panicking", "fails_without_finish"]);
         assert!(!done.text.contains("failed: verdicts::mixed::passes"), "{}", done.text);
         let peak = format!("peak {}", done.summary()["sandboxes"]["peak"]);
         assert!(peak != "peak 0" && fs::read_to_string(done.artifacts().join("report.html")).unwrap().contains(&peak));
@@ -118,4 +115,80 @@ fn a_huge_message_keeps_its_ends_and_the_rerun_line_works_in_a_new_shell() {
         .into_iter()
         .fold(shell, Job::without);
     assert!(shell.run().fails().stderr.contains("1 run, 0 passed, 1 failed"));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_test_that_another_ones_exit_cuts_off_has_not_passed_in_any_report() {
+    let world = World::new();
+    let both = world.subjects("verdicts::cut_off::").args(["--test-threads=2"]);
+    let done = attached(&world, &both).run().exits(1).says("1 run, 0 passed, 1 failed (1 cut off)");
+    let name = "verdicts::cut_off::in_mid_call";
+    assert_eq!(done.summary()["not_passed"], json!([{ "class": "subjects", "name": name, "verdict": "cut_off" }]));
+    assert_eq!(failed_in_junit(&done), [name]);
+    assert!(junit(&done).contains(r#"type="cut off""#));
+    assert!(fs::read_to_string(done.artifacts().join("report.html")).unwrap().contains(">cut off</span>"));
+    done.says(&format!("cut off: {name}"));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn tests_of_one_name_in_two_binaries_each_get_their_own_verdict_and_time() {
+    let world = World::new();
+    ["network", "storage"].iter().for_each(|name| _ = fs::copy(&*SUBJECTS, world.path(name)).unwrap());
+    // The second command's output comes only at its end.
+    for script in ["./network twins::; ./storage twins::", "{ ./network twins::; ./storage twins::; } | tail -n 99"] {
+        let run = world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).env("CARGO_PKG_NAME", "suite");
+        let done = run.run().says("4 run, 2 passed, 2 failed").says("failed: suite::storage verdicts::twins::storage");
+        let failure = Regex::new(r#"name="verdicts::twins::(\w+)" classname="suite::(\w+)"[^>]*>\s*<failure"#).unwrap();
+        let failed =
+            Vec::from_iter(failure.captures_iter(&junit(&done)).map(|found| [1, 2].map(|at| found[at].to_owned())));
+        assert_eq!(failed, [["network"; 2], ["storage"; 2]], "{script}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_test_is_reported_as_running_until_it_ends_and_its_time_stops_there() {
+    let world = World::new();
+    let both = world.command(&*SUBJECTS).args(["--test-threads=1", "readme::", "waits::with_nothing"]);
+    let mut run = attached(&world, &both).env("GITHUB_STEP_SUMMARY", world.path("not-mounted/summary")).spawn();
+    run.reaches("ready");
+    let (artifacts, time) =
+        (run.folder.join("artifacts"), Regex::new(r#"name="readme::[^>]* time="([\d.]+)""#).unwrap());
+    world.e2e(["report"]).args([&artifacts]).run().says("still running: waits::with_nothing");
+    let meanwhile = fs::read_to_string(artifacts.join("junit.xml")).unwrap();
+    assert!(meanwhile.contains("the run is still running"), "{meanwhile}");
+
+    let done = run.resume().passes().says("warning: GITHUB_STEP_SUMMARY: cannot write").says("3 run, 3 passed");
+    assert_eq!(time.captures(&junit(&done)).unwrap()[1], time.captures(&meanwhile).unwrap()[1]);
+    assert!(!junit(&done).contains("<failure"));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+#[cfg(target_os = "linux")]
+fn a_step_of_the_wall_clock_moves_no_event() {
+    let world = World::new();
+    let source = r#"
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <time.h>
+        #include <unistd.h>
+        int clock_gettime(clockid_t clock, struct timespec *time) {
+            int (*real)(clockid_t, struct timespec *) = dlsym(RTLD_NEXT, "clock_gettime");
+            int status = real(clock, time);
+            if (clock == CLOCK_REALTIME && !access("stepped", F_OK)) time->tv_sec -= 600;
+            return status;
+        }"#;
+    world
+        .command("cc")
+        .args(["-shared", "-fPIC", "-o", "step.so"])
+        .args([world.write("step.c", source)])
+        .run()
+        .passes();
+    let mut test = world.subject("verdicts::across_a_clock_step").env("LD_PRELOAD", world.path("step.so")).spawn();
+    test.reaches("ready");
+    world.write("stepped", "");
+    test.resume().passes();
 }

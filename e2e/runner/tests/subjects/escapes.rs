@@ -132,8 +132,8 @@ async fn secrets_then_wait() -> Result<()> {
     let main = ["sh", "-c", "echo booting with $SIGNING; sleep 300"];
     let sandbox = described(&fixture).args(["--env", "SIGNING=/abcDEFgh+K7/bPx"]).command(main).create().await?;
     // Only the test process knows that this one is secret: it is in no Kubernetes object.
-    let late = ["sandbox", "exec", "--name", sandbox.name(), "--env", "LATE=given-to-exec", "--", "sh", "-c"];
-    fixture.openshell([&late[..], &["echo $SIGNING $LATE"]].concat()).await?;
+    let late = ["sandbox", "exec", "--name", sandbox.name(), "--env", "LATE_TOKEN=given-to-exec", "--", "sh", "-c"];
+    fixture.openshell([&late[..], &["echo $SIGNING $LATE_TOKEN"]].concat()).await?;
     let echo = fixture.openshell(["sandbox", "get", "given-to-the-cli"]).env("HOMEBREW_KEY", "given-to-the-cli");
     let _ = echo.await;
     pause("ready", sandbox.name()).await;
@@ -157,4 +157,15 @@ async fn defer_a_delete_and_do_it_too() -> Result<()> {
     fixture.openshell(["workspace", "create", "--name", "team"]).await?;
     fixture.openshell(["workspace", "delete", "team"]).await?;
     fixture.finish().await
+}
+
+/// Runs the CLI with the words in `SUBJECT_WORDS`, while it has a guarded sandbox and one that it made itself.
+#[sandbox_harness::test]
+async fn delete_in_its_own_words(fixture: &Fixture) -> Result<()> {
+    let _guarded = fixture.sandbox().create().await?;
+    fixture.openshell(["sandbox", "create", "--detach", "--name", "raw"]).await?;
+    crate::driver::pause("ready", "").await;
+    let deleted = fixture.openshell(crate::driver::setting("SUBJECT_WORDS").unwrap().split(' ')).await;
+    fixture.openshell(["sandbox", "delete", "raw"]).any_status().await?;
+    deleted.map(drop)
 }

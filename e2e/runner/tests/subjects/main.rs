@@ -2,6 +2,7 @@
 //! child process, and meet it at its pauses.
 
 mod attribute;
+mod confinement;
 mod driver;
 mod ends;
 mod escapes;
@@ -12,6 +13,7 @@ mod names;
 mod newest;
 mod production;
 mod readme;
+mod resources;
 mod script;
 mod secrets;
 mod sharing;

@@ -51,3 +51,13 @@ async fn names_given_to_variables(fixture: &Fixture) -> Result<()> {
     fixture.defer_openshell(["workspace", "delete", "blue-team"]).await?;
     fixture.openshell(["workspace", "create", "--name", "blue-team"]).await.map(drop)
 }
+
+/// Fails on a comparison of two plain settings, after it has printed a secret that only the run can recognise.
+#[sandbox_harness::test]
+async fn beside_plain_settings(fixture: &Fixture) -> Result<()> {
+    let sandbox = fixture.sandbox().env("MODEL", "large-model").env("DB_PASS", "planted \"pass/word").create().await?;
+    println!("Authorization: Bearer planted-bearer");
+    println!("/v1?key=planted%20%22pass%2Fword");
+    assert_eq!(sandbox.exec(["printenv", "MODEL", "DB_PASS"]).await?.stdout(), "small-model");
+    Ok(())
+}

@@ -99,10 +99,10 @@ async fn every_page() -> Result<()> {
 #[tokio::test]
 async fn secrets() -> Result<()> {
     let fixture = Fixture::start().await?;
-    let main = "echo booting with $DATABASE; echo Authorization: Bearer sha256~on-the-log; sleep 300";
+    let main = "echo booting with $DB_PASS; echo Authorization: Bearer sha256~on-the-log; sleep 300";
     let sandbox =
-        fixture.sandbox().args(["--env", "DATABASE=correct-horse"]).command(["sh", "-c", main]).create().await?;
-    sandbox.exec(["sh", "-c", "echo $DATABASE; exit 3"]).await?;
+        fixture.sandbox().args(["--env", "DB_PASS=correct-horse"]).command(["sh", "-c", main]).create().await?;
+    sandbox.exec(["sh", "-c", "echo $DB_PASS; exit 3"]).await?;
     fixture.finish().await
 }
 

@@ -85,3 +85,62 @@ async fn expects_failures(fixture: &Fixture) -> Result<()> {
 async fn fails_at_length(_: &Fixture) {
     panic!("the beginning {} the end", "<".repeat(10_000_000));
 }
+
+/// One test ends the process with status 0 while the other is in mid-call.
+mod cut_off {
+    use super::*;
+    use crate::driver::{announce, until};
+
+    #[tokio::test]
+    async fn by_another_tests_exit() {
+        let folder = std::path::PathBuf::from(setting("SUBJECT_DIR").unwrap());
+        until(|| folder.join("created").exists()).await;
+        std::process::exit(0);
+    }
+
+    #[sandbox_harness::test]
+    async fn in_mid_call(fixture: &Fixture) -> Result<()> {
+        let sandbox = fixture.sandbox().create().await?;
+        announce("created", "");
+        sandbox.exec(["sleep", "300"]).await.map(drop)
+    }
+}
+
+/// Copies of this binary stand for two files in `tests/`. Each test fails in the copy that has its name.
+mod twins {
+    use super::*;
+
+    async fn fail_in(binary: &str) -> Result<()> {
+        let _fixture = Fixture::start().await?;
+        let is_here = std::env::current_exe()?.ends_with(binary);
+        if is_here { Err(std::io::Error::other("on purpose").into()) } else { Ok(()) }
+    }
+
+    #[tokio::test]
+    async fn network() -> Result<()> {
+        fail_in("network").await
+    }
+
+    #[tokio::test]
+    async fn storage() -> Result<()> {
+        fail_in("storage").await
+    }
+}
+
+/// The driver steps the wall clock back between two calls.
+#[sandbox_harness::test]
+async fn across_a_clock_step(fixture: &Fixture) -> Result<()> {
+    use sandbox_harness::timeline::{Verb, What};
+
+    let sandbox = fixture.sandbox().create().await?;
+    let before = std::time::SystemTime::now();
+    crate::driver::pause("ready", "").await;
+    assert!(before.elapsed().is_err(), "the clock has not stepped back");
+    sandbox.stop().await?;
+    sandbox.start().await?;
+    let called = |what: &What| if let What::Called { verb, .. } = what { Some(*verb) } else { None };
+    let mut verbs = Vec::from_iter(fixture.timeline().events().iter().filter_map(|event| called(&event.what)));
+    verbs.retain(|verb| *verb != Verb::Get);
+    assert_eq!(verbs, [Verb::Create, Verb::Stop, Verb::Start]);
+    fixture.assert(sandbox_harness::invariants::ALL)
+}

@@ -6,19 +6,25 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::client::Client;
+use crate::confinement;
+use crate::scratch::SandboxFiles;
 
 impl Client {
     /// A folder lands inside `destination`. So does a file if that ends in `/` or is directly under the
     /// root; otherwise it takes the place of what is there, even of an empty folder.
     pub(super) fn upload(&self, name: &str, local: &Path, destination: Option<&str>) -> Result<()> {
-        let home = self.locate_ready(name)?.files.home();
-        let destination = destination.unwrap_or("/sandbox");
-        let target = inside(&home, destination)?;
+        let files = self.locate_ready(name)?.files;
+        // A link that the sandbox has made must not lead the upload out of it.
+        confinement::within(&[&files.home()], || Self::copy_in(&files, local, destination.unwrap_or("/sandbox")))
+    }
+
+    fn copy_in(files: &SandboxFiles, local: &Path, destination: &str) -> Result<()> {
+        let target = inside(files, destination)?;
         if fs::symlink_metadata(local)?.is_dir() || destination.ends_with('/') || destination == "/sandbox" {
             return copy(local, &target.join(local.file_name().unwrap_or_default()));
         }
         ensure!(
-            !target.is_dir() || target != home && fs::remove_dir(&target).is_ok(),
+            !target.is_dir() || target != files.home() && fs::remove_dir(&target).is_ok(),
             "ssh tar extract exited with status exit status: 2"
         );
         copy(local, &target)
@@ -26,8 +32,7 @@ impl Client {
 
     /// A file lands at `destination`, unless that names a folder. So do a folder's contents.
     pub(super) fn download(&self, name: &str, remote: &str, destination: &Path) -> Result<()> {
-        let home = self.locate_ready(name)?.files.home();
-        let source = inside(&home, remote)?;
+        let source = inside(&self.locate_ready(name)?.files, remote)?;
         let into_folder = source.is_file() && (destination.is_dir() || destination.to_string_lossy().ends_with('/'));
         copy(
             &source,
@@ -37,11 +42,11 @@ impl Client {
 }
 
 /// Where a path of the sandbox is on this machine.
-fn inside(home: &Path, path: &str) -> Result<PathBuf> {
+fn inside(files: &SandboxFiles, path: &str) -> Result<PathBuf> {
     let relative = Path::new(path).strip_prefix("/sandbox").unwrap_or(Path::new(path));
     let stays = relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     ensure!(stays, "the simulator has no path '{path}': only /sandbox exists");
-    Ok(home.join(relative))
+    Ok(files.home().join(relative))
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Instant, SystemTime};
 
@@ -64,7 +63,6 @@ pub(super) struct Sandbox {
     /// Whether an earlier gateway died with an operation pending. Nothing ends that one, or removes the record.
     pub(super) is_orphaned: bool,
     state: watch::Sender<State>,
-    record_file: PathBuf,
 }
 
 impl Deref for Sandbox {
@@ -126,7 +124,6 @@ impl Sandbox {
     fn new(scratch: &Scratch, definition: Definition, state: State) -> Self {
         Self {
             files: scratch.sandbox(&definition.id),
-            record_file: scratch.join(&format!("records/{}.json", definition.id)),
             definition,
             gate: Mutex::default(),
             first_delete: OnceLock::new(),
@@ -136,7 +133,7 @@ impl Sandbox {
     }
 
     fn save(&self, state: &State) -> Result<()> {
-        save(&self.record_file, &(&self.definition, state))
+        save(&self.files.record(), &(&self.definition, state))
     }
 
     /// Removes the stored record, and wakes every call that waits for this sandbox.
@@ -144,7 +141,8 @@ impl Sandbox {
         self.enter(Phase::Deleting);
         if !self.state.send_replace(State { erased: true, ..self.state() }).erased {
             log!("{}: record removed", self.name);
-            self.log_failure(fs::remove_file(&self.record_file).map_err(Into::into));
+            self.log_failure(fs::remove_file(self.files.record()).map_err(Into::into));
+            self.files.remove_if_unused();
         }
     }
 

@@ -11,6 +11,7 @@ use tokio::process::Child;
 use tokio::time::{sleep, timeout};
 
 use super::Node;
+use super::mounts::Mounts;
 use super::workload::exit_code;
 use crate::protocol::{Exec, frame};
 use crate::server::{NODE_FILE, listen, read_request};
@@ -40,13 +41,13 @@ async fn run(node: &Node, socket: &mut BufReader<TcpStream>, token: &str) -> Res
     let mut input = vec![0; exec.stdin_bytes];
     socket.read_exact(&mut input).await?;
 
-    let (spawned, home) = {
+    let (spawned, mounts) = {
         let workloads = node.workloads();
         let workload = workloads.get(&exec.pod).context("the sandbox has no Pod")?;
-        let folder = workload.home.join(workload.on_host(exec.workdir.as_deref().unwrap_or_default()));
+        let folder = workload.mounts.home.join(workload.mounts.on_host(exec.workdir.as_deref().unwrap_or_default()));
         let mut command = workload.command(&exec.command, &exec.env)?;
         command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        (folder.is_dir().then(|| workload.spawn(command.kill_on_drop(true))), workload.home.clone())
+        (folder.is_dir().then(|| workload.spawn(command.kill_on_drop(true))), workload.mounts.clone())
     };
     // The real supervisor runs the command through a shell, so these two failures are the shell's.
     let Some(spawned) = spawned else {
@@ -64,8 +65,7 @@ async fn run(node: &Node, socket: &mut BufReader<TcpStream>, token: &str) -> Res
 
     let mut stdin = child.stdin.take().context("no stdin")?;
     tokio::spawn(async move { stdin.write_all(&input).await });
-    let home = home.to_string_lossy();
-    let output = relay_output(&mut child, socket, &home);
+    let output = relay_output(&mut child, socket, &mounts);
     match exec.timeout {
         Some(limit) => timeout(limit, output).await.unwrap_or(Ok(TIMED_OUT)),
         None => output.await,
@@ -73,7 +73,7 @@ async fn run(node: &Node, socket: &mut BufReader<TcpStream>, token: &str) -> Res
 }
 
 /// Sends the child's output as it comes, and returns its exit status.
-async fn relay_output(child: &mut Child, socket: &mut BufReader<TcpStream>, home: &str) -> Result<i32> {
+async fn relay_output(child: &mut Child, socket: &mut BufReader<TcpStream>, mounts: &Mounts) -> Result<i32> {
     let mut stdout = child.stdout.take().context("no stdout")?;
     let mut stderr = child.stderr.take().context("no stderr")?;
     let (mut out, mut err) = (vec![0; 1 << 16], vec![0; 1 << 16]);
@@ -90,19 +90,9 @@ async fn relay_output(child: &mut Child, socket: &mut BufReader<TcpStream>, home
             () = sleep(LAST_OUTPUT), if has_exited => break,
         };
         *open = !bytes.is_empty();
-        send(socket, kind, &hide_home(bytes, home)).await?;
+        send(socket, kind, &mounts.in_pod(bytes)).await?;
     }
     Ok(exit_code(child.wait().await?))
-}
-
-/// `bytes`, with `/sandbox` in place of the Pod's folder. Bytes that are not text stay as they are.
-fn hide_home(bytes: &[u8], home: &str) -> Vec<u8> {
-    let mut shown = Vec::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        shown.extend_from_slice(chunk.valid().replace(home, "/sandbox").as_bytes());
-        shown.extend_from_slice(chunk.invalid());
-    }
-    shown
 }
 
 async fn send(socket: &mut (impl AsyncWrite + Unpin), kind: u8, data: &[u8]) -> Result<()> {

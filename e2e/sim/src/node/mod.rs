@@ -4,11 +4,13 @@ mod exec;
 #[cfg(target_os = "linux")]
 mod interception;
 mod kubelet;
+mod mounts;
 mod proxy;
 mod status;
 mod workload;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -64,7 +66,7 @@ impl Node {
             let node = Arc::clone(&self);
             let is_known = self.workloads().get(&key(&pod)).is_some_and(|workload| workload.is_of(&pod));
             if gone {
-                node.end(&pod, Ending::Killed);
+                node.forget(&pod);
             } else if pod.metadata.deletion_timestamp.is_some() {
                 tokio::spawn(async move { log_failure(&pod, node.terminate(&pod).await) });
             } else if let Some(waiting) = ContainerState::of_bad_image(&pod) {
@@ -131,6 +133,15 @@ impl Node {
             .grace_period(0)
             .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
         retrying(|| async { Ok(pods.delete_opt(&name, &now).await?) }).await.map(drop)
+    }
+
+    fn forget(&self, pod: &Pod) {
+        self.end(pod, Ending::Killed);
+        if let Entry::Occupied(entry) = self.workloads().entry(key(pod))
+            && entry.get().is_of(pod)
+        {
+            entry.remove().sandbox.remove_if_unused();
+        }
     }
 
     /// Kills the Pod's processes, and says whether it was still running.

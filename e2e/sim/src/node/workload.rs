@@ -2,29 +2,29 @@
 
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
-use regex_lite::{Captures, Regex};
 use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
 
+use super::mounts::Mounts;
 use super::proxy::Proxy;
 use crate::behaviour::variable;
+use crate::confinement;
 use crate::objects::{ID_ANNOTATION, INTERCEPT_ANNOTATION};
 use crate::protocol::Variables;
+use crate::scratch::SandboxFiles;
 use crate::scratch::{Ending, PodFiles, Scratch};
 
 pub(super) struct Workload {
     uid: String,
     container: Container,
-    /// The folder that stands for `/sandbox`.
-    pub(super) home: PathBuf,
+    pub(super) mounts: Mounts,
+    pub(super) sandbox: SandboxFiles,
     pub(super) files: PodFiles,
-    /// Matches the path `/sandbox` within a word, with the character on each side.
-    sandbox_path: Regex,
     /// Whether its connections go to its proxy unasked. Otherwise it gets variables that name the proxy.
     intercepts: bool,
     running: Option<Running>,
@@ -43,16 +43,20 @@ impl Workload {
         let id = pod.annotations().get(ID_ANNOTATION).filter(|id| uuid::Uuid::parse_str(id).is_ok());
         let sandbox = scratch.sandbox(id.unwrap_or(&uid));
         let files = sandbox.add_pod(&uid)?;
-        let leader =
-            Command::new("sh").args(["-c", "read _; kill -s KILL 0"]).stdin(Stdio::piped()).process_group(0).spawn()?;
+        let leader = Command::new("/bin/sh")
+            .args(["-c", "read _; kill -s KILL 0"])
+            .env_clear()
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()?;
         Ok(Self {
             uid,
             container: first_container(pod)?.clone(),
-            home: sandbox.home(),
+            mounts: Mounts::of(&sandbox),
             files,
-            sandbox_path: Regex::new(r"(^|[^\w./-])/sandbox($|[^\w.-])")?,
             intercepts: pod.annotations().get(INTERCEPT_ANNOTATION).is_some_and(|value| value == "true"),
-            running: Some(Running { leader, proxy: Proxy::start(sandbox)? }),
+            running: Some(Running { leader, proxy: Proxy::start(sandbox.clone())? }),
+            sandbox,
         })
     }
 
@@ -71,11 +75,17 @@ impl Workload {
 
     /// Starts a [`command`](Self::command).
     pub(super) fn spawn(&self, command: &mut Command) -> Result<Child> {
-        match self.running.as_ref().filter(|_| self.intercepts) {
-            #[cfg(target_os = "linux")]
-            Some(running) => super::interception::spawn(command, running.proxy.address),
-            _ => Ok(command.spawn()?),
-        }
+        let (runtime, proxy) = (Handle::current(), self.running.as_ref().map(|running| running.proxy.address));
+        // A program may open its own output again, as `/dev/stdout`.
+        let writable = [&self.mounts.home, &self.mounts.tmp, &self.files.stdout(), &self.files.stderr()];
+        confinement::within(&writable.map(AsRef::as_ref), || {
+            let _runtime = runtime.enter();
+            match proxy.filter(|_| self.intercepts) {
+                #[cfg(target_os = "linux")]
+                Some(proxy) => super::interception::spawn(command, proxy),
+                _ => Ok(command.spawn()?),
+            }
+        })
     }
 
     /// Kills every process, and says whether the workload was still running.
@@ -93,22 +103,17 @@ impl Workload {
         let group = leader.id().context("the sandbox's Pod has ended")?;
         let (program, arguments) = words.split_first().context("no command")?;
 
-        let mut command = Command::new(self.on_host(program));
-        command.args(arguments.iter().map(|word| self.on_host(word)));
-        command.current_dir(&self.home).process_group(group.try_into()?);
-        command.env_clear().env("HOME", &self.home).envs(variable("PATH").map(|path| ("PATH", path)));
+        let mut command = Command::new(self.mounts.on_host(program));
+        command.args(arguments.iter().map(|word| self.mounts.on_host(word)));
+        command.current_dir(&self.mounts.home).process_group(group.try_into()?);
+        command.env_clear().env("HOME", &self.mounts.home).env("TMPDIR", &self.mounts.tmp);
+        command.envs(variable("PATH").map(|path| ("PATH", path)));
         command.envs(proxy.variables().filter(|_| !self.intercepts));
         for entry in self.container.env.iter().flatten() {
-            command.env(&entry.name, self.on_host(entry.value.as_deref().unwrap_or_default()));
+            command.env(&entry.name, self.mounts.on_host(entry.value.as_deref().unwrap_or_default()));
         }
-        command.envs(extra.iter().map(|(name, value)| (name, self.on_host(value))));
+        command.envs(extra.iter().map(|(name, value)| (name, self.mounts.on_host(value))));
         Ok(command)
-    }
-
-    /// `text`, with the Pod's folder in place of each `/sandbox`.
-    pub(super) fn on_host(&self, text: &str) -> String {
-        let home = |found: &Captures| format!("{}{}{}", &found[1], self.home.display(), &found[2]);
-        self.sandbox_path.replace_all(text, home).into_owned()
     }
 }
 

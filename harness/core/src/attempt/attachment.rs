@@ -3,7 +3,7 @@
 //! OpenShell gives that process's output only to `sandbox connect`, and only while the process
 //! runs. So the harness keeps such a call open in the background.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::background::{AS_LONG_AS_NEEDED, Job, Jobs};
@@ -19,18 +19,22 @@ pub(crate) const USUAL_LAG: Duration = Duration::from_secs(5);
 
 /// The latest attachment to the main process.
 #[derive(Default)]
-pub struct Attachment(Mutex<Option<Arc<Job>>>);
+pub struct Attachment {
+    latest: Mutex<Option<Arc<Job>>>,
+    /// What that had received when the sandbox went.
+    last_output: OnceLock<Output>,
+}
 
 impl Attachment {
     pub fn latest(&self) -> Option<Arc<Job>> {
-        lock(&self.0).clone()
+        lock(&self.latest).clone()
     }
 
     /// Attaches, unless an attachment is open. Output is replayed from its start.
     ///
     /// The call is not recorded: it is the harness's, and must not count as the test's last call.
     pub(super) fn open(&self, cli: &Cli, jobs: &Jobs, sandbox: &str) -> Result<Arc<Job>> {
-        let mut latest = lock(&self.0);
+        let mut latest = lock(&self.latest);
         // Just after an exit the gateway still says Ready, and a new attachment would lose the last output.
         let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(USUAL_LAG);
         if let Some(job) =
@@ -50,9 +54,18 @@ impl Attachment {
         self.latest().inspect(|job| job.stop());
     }
 
+    /// Ends it for good, and lets go of its files. A test may go through hundreds of sandboxes.
+    pub(super) fn close(&self) {
+        self.detach();
+        self.output().into_iter().for_each(|output| _ = self.last_output.set(output));
+        lock(&self.latest).take();
+    }
+
     /// What it has received so far, with the exit status if it has seen the exit.
     pub fn output(&self) -> Result<Output> {
-        let Some(job) = self.latest() else { return Ok(Output::new(None, "", "")) };
+        let Some(job) = self.latest() else {
+            return Ok(self.last_output.get().cloned().unwrap_or_else(|| Output::new(None, "", "")));
+        };
         match job.result() {
             Some(Ok(reply)) => Ok(reply.without_complaint(status_from_connect(reply))),
             _ => job.output(),

@@ -22,6 +22,7 @@ use crate::policy::sweep::Scope;
 use crate::store::ledger::Entry;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
+use crate::util::redact::remember_name;
 use crate::util::threads::{lock, parallel};
 use crate::util::warn;
 use crate::{Error, Leak, Result};
@@ -147,6 +148,7 @@ impl Auditor {
         let ledgers = backends.ledgers.read_all(None)?;
         let leak = |stray: &Object| {
             let Blame::Tests(tests) = blame(stray, &ledgers) else { return None };
+            remember_name(stray.sandbox_name());
             snapshot::save_stray(backends, cli, stray);
             let mut leak = Leak::stray(stray, tests, cluster.kubectl("describe", stray));
             leak.reasons.extend(unchecked.lines().cloned());

@@ -4,24 +4,36 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::describe::asks_to_suspend;
 use crate::model::timeline::{Event, What};
+use crate::util::clock::Clock;
 use crate::util::warn;
+
+/// A change of the wall clock up to this size is the error of reading it, and no step.
+const JITTER: Duration = Duration::from_millis(20);
 
 pub(super) struct AuditLog {
     path: PathBuf,
     offset: u64,
+    /// The wall clock, which the API server writes by, as it was at the last reading.
+    wall: Clock,
     /// The test's sandboxes, by the namespace and name of their resource.
     resources: HashMap<(String, String), String>,
 }
 
 impl AuditLog {
     pub(super) fn from_its_end(path: &Path) -> Self {
-        Self { path: path.into(), offset: path.metadata().map_or(0, |file| file.len()), resources: HashMap::new() }
+        Self {
+            path: path.into(),
+            offset: path.metadata().map_or(0, |file| file.len()),
+            wall: Clock::by_the_wall(),
+            resources: HashMap::new(),
+        }
     }
 
     /// What has been logged about `ours`, by workspace and name, since the last call.
@@ -30,7 +42,12 @@ impl AuditLog {
         if let Err(cause) = self.read_into(&mut events, ours) {
             warn(format_args!("SANDBOX_E2E_AUDIT_LOG: cannot read {}: {cause}", self.path.display()));
         }
-        events
+        // After a step, nothing shows which entries came before it. To misplace one could make up a violation.
+        let before = std::mem::replace(&mut self.wall, Clock::by_the_wall());
+        if before.distance(self.wall) > JITTER {
+            return Vec::new();
+        }
+        events.into_iter().map(|event| Event { at: Clock::own().at(before.moment(event.at)), ..event }).collect()
     }
 
     fn read_into(&mut self, events: &mut Vec<Event>, ours: &HashSet<(String, String)>) -> io::Result<()> {

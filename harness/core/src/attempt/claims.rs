@@ -1,31 +1,23 @@
 //! The ways in which a test comes to own a sandbox: by creating it, or by adopting it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use serde_json::json;
 
+use super::adoption::claim_to;
 use super::sandbox::TrackedSandbox;
 use super::share::TrackedShare;
 use super::{Attempt, explored, process_state};
-use crate::cleanup::runs::{Runs, owners};
-use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, Proof};
 use crate::model::faults::exploring::Report;
-use crate::model::item::{Item, Noun};
 use crate::model::names::{self, RunId};
-use crate::model::object::{Kind, Object};
-use crate::policy::adoption::{Adoption, creation_time, was_created_since};
+use crate::model::object::Object;
 use crate::store::ledger::{Entry, LedgerContents, await_unlocked};
 use crate::util::deadline::Deadline;
-use crate::util::redact::remember;
-use crate::util::tether::Sensitivity;
+use crate::util::redact::remember_name;
 use crate::util::threads::lock;
 use crate::util::warn;
 use crate::{Error, Record, Result};
-
-/// The API server answers a create of this kind with the time, and stores nothing.
-const SELF_REVIEW: Kind = Kind::new("SelfSubjectReview", "authentication.k8s.io/v1", "selfsubjectreviews");
 
 impl Attempt {
     /// Claims a sandbox that is about to be created, under the `chosen` name or a generated one.
@@ -43,11 +35,12 @@ impl Attempt {
 
     /// Claims a shared sandbox that is about to be created. The claim goes into the ledger of `share`.
     pub fn claim_shared(&self, share: Arc<TrackedShare>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
+        self.shared.process.check_can_be_audited()?;
         let run = process_state::run();
         let claim = Claim::new(&run.new_name(), workspace, Proof::Generated);
         let claim =
             Claim { token: run.new_token(), test: share.owner(), attempt: self.id.clone(), creating: true, ..claim };
-        remember(&claim.name, Sensitivity::Name);
+        remember_name(&claim.name);
         self.shared.observer.expect(&claim);
         share.ledger.append(&Entry::Claim(claim.clone()))?;
         self.hold(claim, Some(share))
@@ -71,50 +64,14 @@ impl Attempt {
     /// The record that has this name, unless the test may not have that sandbox or that name.
     fn adoptable(&self, name: &str, takes_over: bool) -> Result<Option<Record>> {
         names::check(name)?;
-        let (backends, workspace) = (self.shared.backends(), &self.settings().workspace);
+        remember_name(name);
+        let workspace = &self.settings().workspace;
         self.await_name(name, workspace)?;
         let record = self.cli().by(Deadline::after(self.settings().delete_timeout)).get(name)?;
-        let sandbox =
-            Object::from(&record.as_ref().map_or_else(|| Item::named(Noun::Sandbox, workspace, name), Item::from));
-
-        // A claim is written before its sandbox exists, so the claims are read after the record.
-        let ledgers = backends.ledgers.read_open(None)?;
-        let runs =
-            backends.cluster.as_ref().map(|cluster| Runs::read(cluster, &self.settings().namespace)).transpose()?;
-        let adoption = Adoption {
-            name,
-            own_run: process_state::run(),
-            owner: owners(Noun::Sandbox, &backends.ledgers, &ledgers, runs.as_ref(), None)?.of(&sandbox),
-            labelled_by: record.as_ref().and_then(Record::claiming_run),
-            is_new: record.as_ref().map_or(Ok(true), |record| self.is_new(record))?,
-            takes_over,
-        };
-        match adoption.objection() {
+        match self.shared.objection_to_adopting(name, workspace, record.as_ref(), takes_over)? {
             Some(objection) => Err(Error::Invalid(format!("sandbox {name} {objection}"))),
             None => Ok(record),
         }
-    }
-
-    /// Whether the sandbox has appeared since the test began. Without a baseline, only clocks can tell.
-    fn is_new(&self, record: &Record) -> Result<bool> {
-        let (backends, deadline) = (self.shared.backends(), Deadline::after(self.settings().delete_timeout));
-        let mut claim = claim_to(record);
-        let resource = backends.resource(&mut claim, deadline).known().unwrap_or_default();
-        if let Some(is_new) = resource.and_then(|resource| self.shared.auditor.is_new(&resource)) {
-            return Ok(is_new);
-        }
-        let Some(second) = record.created_at else { return Ok(false) };
-        let logged =
-            sandbox_log::fetch(&self.cli().client, &claim, deadline).ok().and_then(|log| sandbox_log::first_time(&log));
-        let created = creation_time(second, logged);
-
-        let asked = SystemTime::now();
-        let review = backends
-            .cluster
-            .as_ref()
-            .map(|cluster| cluster.by(deadline).create(SELF_REVIEW, json!({ "metadata": {} })));
-        let cluster_now = review.transpose()?.and_then(|review| Object::of(SELF_REVIEW, &review).creation_timestamp);
-        Ok(was_created_since(created, self.began, cluster_now.unwrap_or(asked), asked..SystemTime::now()))
     }
 
     fn adopt_record(&self, record: &Record) -> Result<Arc<TrackedSandbox>> {
@@ -164,8 +121,9 @@ impl Attempt {
     fn track(&self, claim: Claim) -> Result<Arc<TrackedSandbox>> {
         let token = process_state::run().new_token();
         let claim = Claim { token, test: self.test.clone(), attempt: self.id.clone(), ..claim };
+        self.shared.process.check_can_be_audited()?;
         self.shared.process.prepare_to_own()?;
-        remember(&claim.name, Sensitivity::Name);
+        remember_name(&claim.name);
         self.shared.observer.expect(&claim);
         self.shared.cleaner().save(&claim)?;
         self.hold(claim, None)
@@ -189,8 +147,4 @@ impl Attempt {
         tracked.sandboxes.push(Arc::clone(&sandbox));
         Ok(sandbox)
     }
-}
-
-fn claim_to(record: &Record) -> Claim {
-    Claim { id: Some(record.id.clone()), ..Claim::new(&record.name, &record.workspace, Proof::Vouched) }
 }

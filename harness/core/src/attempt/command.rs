@@ -19,7 +19,7 @@ use crate::model::item::Noun;
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::deadline::Deadline;
 use crate::util::process::{quote_under, unnamed_file};
-use crate::util::redact::redact_arguments;
+use crate::util::redact::{note_variable, remember_secret};
 use crate::util::threads::Cancel;
 use crate::{Error, Output, Result};
 
@@ -74,8 +74,8 @@ impl Request {
             return self.judge(job.wait().clone()?);
         }
         let run = || {
-            let raw = self.look_first()?;
-            let (call, _open_input) = self.start(cancel)?;
+            let (raw, vetted) = self.look_first()?;
+            let (call, _open_input) = vetted.start(cancel)?;
             self.judge(raw.end(call.finish())?)
         };
         match self.sandbox() {
@@ -95,7 +95,8 @@ impl Request {
     }
 
     /// Sees to it that the call reaches no successor of the sandbox, and that what it makes is followed.
-    fn look_first(&self) -> Result<RawCall> {
+    /// Returns the request to start, whose deletes take only what is the test's.
+    fn look_first(&self) -> Result<(RawCall, Self)> {
         if let Some(sandbox) = self.sandbox() {
             sandbox.during_its_test(|| sandbox.check_name(Deadline::after(self.timeout)))?;
         }
@@ -105,13 +106,22 @@ impl Request {
             (None, Some(sandbox)) => sandbox.workspace.as_str().into(),
             (None, None) => self.shared().settings().workspace.as_str().into(),
         };
-        RawCall::begin(self.shared(), &self.words_for_the_cli(), &workspace)
+        if self.is_a_create() {
+            self.shared().process.check_can_be_audited()?;
+        }
+        let raw = RawCall::begin(self.shared(), &self.words_for_the_cli(), &workspace)?;
+        let mut vetted = self.clone();
+        // What another gateway has, the harness cannot see.
+        if !matches!(self.target, Target::Exec(_)) && !self.launch.names_a_gateway() {
+            vetted.arguments = self.shared().vet_delete(&self.arguments, &workspace)?;
+        }
+        Ok((raw, vetted))
     }
 
     /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
     pub fn spawn(&self) -> Result<(Arc<Job>, Option<PipeWriter>)> {
-        let (cancel, raw) = (Cancel::default(), self.look_first()?);
-        let (mut call, input) = self.start(cancel.clone())?;
+        let (cancel, (raw, vetted)) = (Cancel::default(), self.look_first()?);
+        let (mut call, input) = vetted.start(cancel.clone())?;
         let (line, files) = (call.line().to_owned(), call.process().files());
         Ok((self.shared().jobs.add(line, files, cancel, move || raw.end(call.finish())), input))
     }
@@ -189,12 +199,16 @@ impl Request {
 
     /// The CLI reads credentials from its environment. Variables that only say where things are stay legible.
     fn mask_variables(&self) {
-        for (name, value) in &self.launch.variables {
-            let text = name.to_string_lossy();
+        let words = self.words_for_the_cli();
+        let given = self.launch.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        for (name, value) in given.map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy())) {
+            let is_credential = words.windows(2).any(|pair| pair[0] == "--credential" && pair[1] == name)
+                || words.contains(&format!("--credential={name}"));
             let places = ["OPENSHELL_GATEWAY", "OPENSHELL_GATEWAY_ENDPOINT", "OPENSHELL_WORKSPACE", "HOME", "PATH"];
-            let is_a_place = places.contains(&&*text) || text.starts_with("XDG_");
-            if let Some(value) = value.as_ref().filter(|_| !is_a_place) {
-                redact_arguments(env_flag(name, value).into_iter().flatten());
+            if is_credential {
+                remember_secret(&value, Some(&name));
+            } else if !places.contains(&&*name) && !name.starts_with("XDG_") {
+                note_variable(&name, &value);
             }
         }
     }

@@ -10,6 +10,7 @@ use crate::model::claim::{Proof, State};
 use crate::model::timeline::What;
 use crate::model::upstream::{DRIVER_CONFIG, OUTRIGHT_REFUSALS, entrypoint};
 use crate::store::run_folder::recording_cli::RecordedCall;
+use crate::util::clock;
 use crate::util::deadline::Deadline;
 use crate::{Error, Output, Phase, Result};
 
@@ -43,7 +44,7 @@ pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall, has_command: bool) -
     // A main process of the test's own may have ended already, and only the record says so.
     let id = match id_from_watch(sandbox, &reply).filter(|_| !has_command) {
         Some(id) => {
-            let ready = What::Phase { phase: Phase::Ready, asked: SystemTime::now() };
+            let ready = What::Phase { phase: Phase::Ready, asked: clock::now() };
             sandbox.shared.cli.recorder.note(Some(&sandbox.name), ready);
             Ok(Some(id))
         }

@@ -3,8 +3,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+use crate::model::timeline::What;
 use crate::store::run_folder::note_exit;
 use crate::util::threads::lock;
 use crate::util::{announce, tether};
@@ -17,6 +19,9 @@ static STATE: Mutex<State> = Mutex::new(State { evidence: Vec::new(), removals: 
 
 /// The id of the process that has set the hook. A child that it forks inherits the hook too.
 static OWNER: OnceLock<u32> = OnceLock::new();
+
+static MAIN_THREAD: OnceLock<usize> = OnceLock::new();
+static RUNNING_BODIES: AtomicUsize = AtomicUsize::new(0);
 
 struct State {
     /// The folder of each attempt.
@@ -34,8 +39,35 @@ mod c {
         pub(super) safe fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
         #[cfg(not(target_env = "gnu"))]
         pub(super) safe fn atexit(hook: extern "C" fn()) -> c_int;
+        pub(super) safe fn pthread_self() -> usize;
         pub(super) safe fn _exit(status: c_int) -> !;
     }
+}
+
+#[ctor::ctor(unsafe)]
+fn note_main_thread() {
+    MAIN_THREAD.get_or_init(|| c::pthread_self());
+}
+
+/// Marks a test's body as running until this is dropped. A test runner may run that on its main thread.
+pub struct RunningBody(());
+
+impl RunningBody {
+    pub fn begin() -> Self {
+        RUNNING_BODIES.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for RunningBody {
+    fn drop(&mut self) {
+        RUNNING_BODIES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Whether a test is ending the process. A test runner does that from its main thread, once its tests have ended.
+fn is_early() -> bool {
+    MAIN_THREAD.get() != Some(&c::pthread_self()) || RUNNING_BODIES.load(Ordering::Relaxed) > 0
 }
 
 /// Sets the hook, which then also writes to the timeline in `evidence`.
@@ -85,11 +117,13 @@ fn at_exit(status: Option<c_int>) {
     if OWNER.get() != Some(&std::process::id()) {
         return;
     }
-    // Any other status means that a test has called `exit`, and its watchdog has evidence to save first.
-    let leaks = if matches!(status, None | Some(0 | FAILED)) { run_removals() } else { Vec::new() };
+    let is_early = is_early();
+    // If a test has called `exit`, the watchdog has evidence to save first.
+    let leaks = if !is_early && matches!(status, None | Some(0 | FAILED)) { run_removals() } else { Vec::new() };
     leaks.iter().for_each(|leak| announce(format_args!("error: {leak}")));
     let state = lock(&STATE);
-    state.evidence.iter().for_each(|folder| note_exit(folder, status));
+    let exit = if is_early { What::ExitedEarly } else { What::Exited { status } };
+    state.evidence.iter().for_each(|folder| note_exit(folder, exit.clone()));
     let problems = [state.leaks.clone(), tether::unreported_losses()].concat();
     if !(problems.is_empty() && leaks.is_empty()) && status.is_none_or(|status| status == 0) {
         problems.iter().for_each(|problem| announce(format_args!("error: {problem}")));

@@ -1,6 +1,7 @@
 //! An attempt is one run of one test; a retry is another. It tracks the test's sandboxes, records
 //! what happens to them, and at the end removes them and audits the namespace.
 
+mod adoption;
 pub mod attachment;
 mod audit;
 mod audit_log;
@@ -11,7 +12,7 @@ pub mod command;
 pub mod create;
 pub mod deferred;
 pub mod diagnosis;
-mod exit;
+pub mod exit;
 mod explored;
 pub mod lane_control;
 pub mod main_process;
@@ -20,6 +21,7 @@ mod observer;
 pub mod probe;
 pub mod process_state;
 mod raw_call;
+mod raw_delete;
 pub mod sandbox;
 pub mod share;
 pub mod shared;
@@ -29,7 +31,6 @@ pub mod undo;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use self::audit::Auditor;
 use self::deferred::Deferred;
@@ -57,8 +58,6 @@ pub struct Attempt {
     pub shared: Arc<Shared>,
     pub(crate) id: String,
     pub test: String,
-    /// When the test began, as far as that is known: a guard without a fixture may come long after.
-    began: SystemTime,
     tracked: Mutex<Tracked>,
     outcome_is_recorded: AtomicBool,
 }
@@ -82,6 +81,9 @@ impl Attempt {
     /// Like [`begin`](Self::begin), with settings that override those of the process.
     pub fn begin_with(header: &Header, has_fixture: bool, overrides: &Overrides) -> Result<Arc<Self>> {
         let process = ProcessState::shared(overrides)?;
+        let mut header = header.clone();
+        header.ledger = Some(process.ledger.path.clone());
+        let header = &header;
         let lane = lane_control::LaneControl::join(&process.backends.settings)?;
         let mut client = process.cli.clone();
         let environment = &process.backends.settings.environment;
@@ -93,6 +95,7 @@ impl Attempt {
         process.ledger.append(&Entry::Began {
             attempt: id.clone(),
             test: test.clone(),
+            program: header.program.clone(),
             fixture: has_fixture,
             evidence,
         })?;
@@ -100,6 +103,8 @@ impl Attempt {
             observer: Observer::new(&process.backends, Arc::clone(&recorder)),
             cli: RecordingCli { client, recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
+            attempt: id.clone(),
+            began: if has_fixture { header.began } else { *PROCESS_BEGAN },
             jobs: Default::default(),
             undos: Mutex::default(),
             unguarded: Mutex::default(),
@@ -108,9 +113,8 @@ impl Attempt {
             process,
         });
         let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
-        let began = if has_fixture { header.began } else { *PROCESS_BEGAN };
-        let attempt = Self { shared, id, test, began, tracked, outcome_is_recorded: AtomicBool::new(false) };
-        let earlier = if header.is_retry { attempt.check_earlier_attempts() } else { Ok(()) };
+        let attempt = Self { shared, id, test, tracked, outcome_is_recorded: AtomicBool::new(false) };
+        let earlier = if header.is_retry { attempt.check_earlier_attempts(header) } else { Ok(()) };
         if let Err(error) = earlier.and_then(|()| attempt.shared.auditor.enter(&attempt.settings().namespace)) {
             attempt.record_outcome(Outcome::Failed, Some(error.to_string()));
             return Err(error);
@@ -119,12 +123,15 @@ impl Attempt {
     }
 
     /// Fails if an earlier attempt at this test has leaked, because a retry that passed would hide that.
-    fn check_earlier_attempts(&self) -> Result<()> {
+    fn check_earlier_attempts(&self, header: &Header) -> Result<()> {
         let (folder, run) = (&self.shared.backends().ledgers, process_state::run());
         let is_earlier = |ledger: &LedgerContents| {
             ledger.run == *run
                 && ledger.path != self.shared.process.ledger.path
-                && ledger.attempts.values().any(|attempt| attempt.test == self.test)
+                && ledger
+                    .attempts
+                    .values()
+                    .any(|attempt| attempt.test == self.test && attempt.program == header.program)
         };
         self.await_watchdogs("what it left", is_earlier)?;
         let Some(leak) =

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -14,6 +14,7 @@ use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
 use crate::model::upstream::is_spare;
 use crate::store::run_folder::recorder::Recorder;
+use crate::util::clock;
 use crate::util::threads::lock;
 
 /// How many Pod events may wait for the event of their Sandbox, which comes on another stream.
@@ -188,7 +189,7 @@ impl Stream {
             Change::Gone(whole) => self.see(&whole, true, tracker),
             Change::Listed { uids } => {
                 for (_, (owner, what)) in self.last.extract_if(|uid, _| !uids.contains(uid)) {
-                    tracker.file(owner, Event::new(SystemTime::now(), None, what.gone()));
+                    tracker.file(owner, Event::new(clock::now(), None, what.gone()));
                 }
             }
             Change::Broken(cause) => {
@@ -219,7 +220,7 @@ impl Stream {
             self.last.insert(object.uid, (owner.clone(), what.clone()))
         };
         if before.is_none_or(|(_, before)| before != what) {
-            tracker.file(owner, Event::new(SystemTime::now(), None, what));
+            tracker.file(owner, Event::new(clock::now(), None, what));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::Error;
 use crate::Result;
 use crate::cleanup::abandoned;
 use crate::cleanup::backends::Backends;
@@ -12,11 +13,14 @@ use crate::cleanup::watchdog::Watchdog;
 use crate::clients::cli::Cli;
 use crate::clients::environment::Environment;
 use crate::clients::settings::{Overrides, Settings};
+use crate::model::error::Complaint;
 use crate::model::names::RunId;
+use crate::store::ledger::LedgerContents;
 use crate::store::ledger::{Entry, Ledger};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::announce;
 use crate::util::deadline::Deadline;
+use crate::util::open_files;
 use crate::util::threads::lock;
 
 /// The settings, the clients, the ledger and the watchdog. The first test of a process sets them up.
@@ -26,6 +30,7 @@ pub(crate) struct ProcessState {
     pub(crate) ledger: Ledger,
     watchdog: Watchdog,
     gateway_is_recorded: OnceLock<()>,
+    can_be_audited: OnceLock<()>,
 }
 
 impl ProcessState {
@@ -37,22 +42,56 @@ impl ProcessState {
         if let Some((_, state)) = shared.iter().find(|(known, _)| known == overrides) {
             return Ok(Arc::clone(state));
         }
+        // A suite may give each test settings of its own, and each of those has a ledger and a watchdog.
+        shared
+            .retain(|(known, state)| *known == Overrides::default() || Arc::strong_count(state) > 1 || !state.retire());
+        open_files::raise_limit();
         let settings = Settings::with(overrides.clone())?;
+        if overrides.environment.changes().all(|(name, _)| name != "OPENSHELL_GATEWAY_ENDPOINT") {
+            settings.gateway.check_agreement(&settings.replicas)?;
+        }
         let cli = Cli::new(&settings)?;
         let backends = Backends::new(settings)?;
         backends.report_to_run();
         // `sandbox-e2e run` does this for its tests.
         if backends.settings.leased_run.is_none() {
             tell_of_abandoned(&backends, &cli);
-        }
-        if backends.cluster.is_none() {
-            tell_of_missing_context(&cli);
+            backends.ledgers.prune();
         }
         let ledger = Ledger::create(&backends.ledgers, run())?;
         let watchdog = Watchdog::start(&backends.settings, &ledger);
-        let state = Arc::new(Self { backends, cli, ledger, watchdog, gateway_is_recorded: OnceLock::new() });
+        let state = Arc::new(Self {
+            backends,
+            cli,
+            ledger,
+            watchdog,
+            gateway_is_recorded: OnceLock::new(),
+            can_be_audited: OnceLock::new(),
+        });
         shared.push((overrides.clone(), Arc::clone(&state)));
         Ok(state)
+    }
+
+    /// Ends the watchdog and closes the ledger if nothing is left for them, and says whether that was so.
+    fn retire(&self) -> bool {
+        let Some(contents) = self.ledger.contents().ok().flatten().filter(LedgerContents::is_settled) else {
+            return false;
+        };
+        self.watchdog.dismiss();
+        self.backends.ledgers.close(&contents)
+    }
+
+    /// Fails unless the removal of a sandbox could be confirmed. Without a context that takes a gateway which
+    /// does not use Kubernetes, or the user's word that the gateway's will do.
+    pub(super) fn check_can_be_audited(&self) -> Result<()> {
+        if self.backends.cluster.is_none()
+            && !self.backends.settings.trusts_gateway
+            && self.can_be_audited.get().is_none()
+        {
+            check_uses_no_kubernetes(&self.cli)?;
+            self.can_be_audited.get_or_init(|| ());
+        }
+        Ok(())
     }
 
     /// Makes sure that whatever goes into the ledger next will be removed if this process dies: the
@@ -91,20 +130,24 @@ fn tell_of_abandoned(backends: &Backends, cli: &Cli) {
     }
 }
 
-/// Without a context nothing is audited, which is right only if the gateway does not use Kubernetes.
-fn tell_of_missing_context(cli: &Cli) {
-    let info = cli.by(Deadline::after(Duration::from_secs(10))).run(["gateway", "info", "-o", "json"]);
-    let info: Value = info.ok().and_then(|info| serde_json::from_str(info.stdout()).ok()).unwrap_or_default();
+fn check_uses_no_kubernetes(cli: &Cli) -> Result<()> {
     // Only the gateway's administrators may ask.
+    let info = match cli.by(Deadline::after(Duration::from_secs(10))).run(["gateway", "info", "-o", "json"]) {
+        Err(error) if error.is(Complaint::Unreachable) => return Err(error),
+        info => info.ok().and_then(|info| serde_json::from_str::<Value>(info.stdout()).ok()).unwrap_or_default(),
+    };
     let verb = match info["compute_drivers"].as_array().filter(|drivers| !drivers.is_empty()) {
-        Some(drivers) if drivers.iter().all(|driver| driver["name"] != "kubernetes") => return,
+        Some(drivers) if drivers.iter().all(|driver| driver["name"] != "kubernetes") => return Ok(()),
         Some(_) => "runs",
         None => "may run",
     };
-    announce(format_args!(
-        "warning: the gateway {verb} its sandboxes on Kubernetes, but OPENSHELL_E2E_KUBE_CONTEXT is not set\n  \
-so nothing is audited, and a Sandbox, Pod or volume that it leaves goes unseen; set it to that cluster's context"
-    ));
+    Err(Error::setting(
+        "OPENSHELL_E2E_KUBE_CONTEXT",
+        format!(
+            "not set, and the gateway {verb} its sandboxes on Kubernetes, where a Sandbox, Pod or volume that it leaves \
+             would go unseen\n  set it to that cluster's context; or, if the gateway's word will do, set SANDBOX_E2E_AUDIT=gateway"
+        ),
+    ))
 }
 
 /// This process's run: that of `sandbox-e2e run`, else that of nextest, else one of its own.

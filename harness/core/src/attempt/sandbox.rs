@@ -36,6 +36,8 @@ pub struct TrackedSandbox {
     share: Option<Arc<TrackedShare>>,
     /// Whether the end of that test has taken the sandbox from its guard.
     is_outlived: AtomicBool,
+    /// Whether the guard leaves the removal to the fixture or the watchdog.
+    outlives_guard: AtomicBool,
     /// Whether a fixture will collect this sandbox's failure when the test ends.
     has_fixture: bool,
     /// Runs before each try at removal.
@@ -71,6 +73,7 @@ impl TrackedSandbox {
             test: test.into(),
             share,
             is_outlived: AtomicBool::new(false),
+            outlives_guard: AtomicBool::new(false),
             has_fixture,
             before_removal,
             inner: Mutex::new(Inner { claim, released: false, failure: None }),
@@ -219,14 +222,21 @@ impl TrackedSandbox {
         if claim.is_gone() { Ok(()) } else { self.remove(claim, false) }
     }
 
-    /// Leaves the sandbox in place for good.
+    /// Leaves the sandbox in place for good, or where nothing may be kept until the test ends.
     pub fn keep(&self) {
-        self.keep_claim(&mut lock(&self.inner).claim, None);
+        if self.shared.settings().may_keep {
+            self.keep_claim(&mut lock(&self.inner).claim, None);
+        } else {
+            self.outlives_guard.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Removes the sandbox because its guard was dropped. A failure waits for the fixture, and is
     /// returned only if there is none.
     pub fn guard_dropped(self: &Arc<Self>) -> Result<()> {
+        if self.outlives_guard.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         if !self.has_fixture || !self.shared.settings().keep_failed {
             return self.release_for_guard();
         }
@@ -316,6 +326,9 @@ impl TrackedSandbox {
         self.background.cancel();
         if passed && claim.is_open() {
             self.preserve(claim);
+        }
+        if claim.is_gone() {
+            self.attachment.close();
         }
         result
     }

@@ -1,6 +1,7 @@
 //! What an attempt shares with each of its sandboxes.
 
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use super::audit::Auditor;
 use super::background::Jobs;
@@ -35,6 +36,10 @@ pub struct Shared {
     pub(crate) observer: Observer,
     pub lane: super::lane_control::LaneControl,
     pub(crate) auditor: Auditor,
+    /// The attempt's id.
+    pub(super) attempt: String,
+    /// When the test began, as far as that is known: a guard without a fixture may come long after.
+    pub(super) began: SystemTime,
     pub(crate) jobs: Jobs,
     /// The test's undos, oldest first. Each is locked while its thing is being created or removed.
     pub(super) undos: Mutex<Vec<Arc<Mutex<Undo>>>>,

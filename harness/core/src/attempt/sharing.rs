@@ -10,8 +10,7 @@ use crate::model::claim::{Claim, State};
 use crate::model::share::{Fingerprint, RunEnd, SetUp, Share};
 use crate::store::ledger::{Entry, Ledger, LedgerContents};
 use crate::util::deadline::Deadline;
-use crate::util::redact::remember;
-use crate::util::tether::Sensitivity;
+use crate::util::redact::remember_name;
 use crate::util::threads::{Cancel, lock};
 use crate::{Error, Result};
 
@@ -90,7 +89,13 @@ impl Attempt {
         let first = FirstUse { share: tracked, process };
         // A leak is put down to this attempt. How the attempt ends is for its own ledger to say.
         let (attempt, evidence) = (self.id.clone(), self.cli().recorder.folder().map(Into::into));
-        let began = Entry::Began { attempt: attempt.clone(), test: first.share.owner(), fixture: false, evidence };
+        let began = Entry::Began {
+            program: String::new(),
+            attempt: attempt.clone(),
+            test: first.share.owner(),
+            fixture: false,
+            evidence,
+        };
         [began, Entry::Ended { attempt }, Entry::Share(share.clone())]
             .iter()
             .try_for_each(|entry| first.share.ledger.append(entry))?;
@@ -104,7 +109,7 @@ impl Attempt {
         // An earlier test that failed may have kept it, which is no news about this one.
         let mut claim =
             Claim { state: State::Open, expires: None, ..ledger.claims.into_iter().next().ok_or_else(gone)? };
-        remember(&claim.name, Sensitivity::Name);
+        remember_name(&claim.name);
         self.shared.observer.expect(&claim);
         match backends.resource(&mut claim, Deadline::after(self.settings().delete_timeout)).known()? {
             Some(resource) => self.shared.observer.found(&resource),

@@ -10,6 +10,7 @@ use super::shared::Shared;
 use crate::clients::kubernetes::{Cause, Outlook};
 use crate::model::claim::{Claim, Proof};
 use crate::model::timeline::What;
+use crate::util::clock;
 use crate::util::deadline::{Deadline, brief};
 use crate::util::threads::Cancel;
 use crate::{Error, Result};
@@ -56,8 +57,7 @@ pub fn with_last_events(sandbox: &TrackedSandbox, error: Error) -> Error {
     let ours = timeline.notable().filter(|event| event.sandbox.as_ref() == Some(&sandbox.name));
     let states =
         ours.filter(|event| matches!(event.what, What::Resource { .. } | What::Pod { .. } | What::Phase { .. }));
-    let lines: Vec<_> =
-        states.map(|event| format!("{} ago: {}", brief(event.at.elapsed().unwrap_or_default()), event.what)).collect();
+    let lines: Vec<_> = states.map(|event| format!("{} ago: {}", brief(clock::since(event.at)), event.what)).collect();
     error.explained(&lines[lines.len().saturating_sub(MOST_EVENTS)..])
 }
 

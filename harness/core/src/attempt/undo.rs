@@ -11,8 +11,7 @@ use crate::model::claim::{Claim, State, until};
 use crate::model::undo::{Action, Undo};
 use crate::store::ledger::LedgerContents;
 use crate::util::deadline::Deadline;
-use crate::util::redact::remember;
-use crate::util::tether::Sensitivity;
+use crate::util::redact::remember_name;
 use crate::util::threads::lock;
 use crate::util::warn;
 use crate::{Error, Result};
@@ -93,7 +92,7 @@ impl Attempt {
 
     fn store_undo(&self, action: Action, creating: bool) -> Result<TrackedUndo> {
         self.shared.process.prepare_to_own()?;
-        action.target().inspect(|item| remember(&item.name, Sensitivity::Name));
+        action.target().inspect(|item| remember_name(&item.name));
         let (token, test, attempt) = (process_state::run().new_token(), self.test.clone(), self.id.clone());
         let undo = Undo { token, test, attempt, creating, ..Undo::new(action) };
         self.shared.cleaner().save_undo(&undo)?;

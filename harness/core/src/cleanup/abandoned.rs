@@ -136,9 +136,9 @@ fn finish_undo(cleaner: &Cleaner<'_>, undo: &mut Undo) -> Result<Option<String>>
 }
 
 fn spared(item: &Item, test: &str) -> Error {
-    let by_hand = item.command_line("delete");
+    let inspect = item.command_line(if item.noun.is_profile() { "export" } else { "get" });
     Error::Failed(format!(
-        "{item} was spared: test {test} claimed that name, but {}\n  by hand: {by_hand}",
+        "{item} was spared: test {test} claimed that name, but {}\n  inspect: {inspect}",
         Refusal::Unmarked
     ))
 }

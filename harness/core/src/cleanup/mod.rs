@@ -14,4 +14,5 @@ pub mod runs;
 pub mod sandbox_log;
 pub mod snapshot;
 mod undo;
+pub mod volumes;
 pub(crate) mod watchdog;

@@ -17,6 +17,7 @@ use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{save, save_log};
+use crate::util::clock;
 use crate::util::deadline::Deadline;
 use crate::util::redact::redact_object;
 use crate::util::text::strip_ansi;
@@ -33,8 +34,7 @@ const MOST_FETCHED_BYTES: usize = 16 << 20;
 /// What cannot be read goes into `missing.txt`.
 pub(crate) fn take(backends: &Backends, cli: &RecordingCli, claim: &mut Claim, deadline: Deadline) {
     let Some(folder) = folder(cli, claim).filter(|folder| !folder.exists()) else { return };
-    let is_fresh =
-        |event: &Event| matches!(event.what, What::Phase { .. }) && event.at.elapsed().is_ok_and(|age| age < FRESH);
+    let is_fresh = |event: &Event| matches!(event.what, What::Phase { .. }) && clock::since(event.at) < FRESH;
     let mut missing = Vec::new();
     if claim.id.is_none() || !cli.recorder.history(&claim.name).events().iter().any(is_fresh) {
         // This puts the sandbox's last phase on the timeline. A gateway that hangs must not use up the time.

@@ -29,6 +29,7 @@ use crate::clients::environment::Environment;
 use crate::clients::settings::{Overrides, Settings};
 use crate::model::share::Share;
 use crate::store::ledger::{Ledger, await_unlocked};
+use crate::util::clock;
 use crate::util::deadline::Deadline;
 use crate::util::redact::take_notice;
 use crate::util::tether::{self, Message};
@@ -47,7 +48,7 @@ const STARTUP: Duration = Duration::from_secs(30);
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// When this process began.
-pub(crate) static PROCESS_BEGAN: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
+pub(crate) static PROCESS_BEGAN: LazyLock<SystemTime> = LazyLock::new(clock::now);
 
 /// A test process's handle to its watchdog.
 pub(crate) struct Watchdog {
@@ -80,6 +81,13 @@ impl Watchdog {
         let started = process.take().map_or_else(|| self.spawn(ledger), Ok).and_then(Started::await_ready);
         *process = Some(started.map_err(Error::io("start the watchdog"))?);
         Ok(())
+    }
+
+    /// Ends a watchdog whose ledger lists nothing more to do.
+    pub(crate) fn dismiss(&self) {
+        if let Some(Started { mut child, .. }) = lock(&self.process).take() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
 
     /// Starts a further watchdog, for another `ledger`, and returns once that is ready.

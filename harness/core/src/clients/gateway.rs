@@ -102,17 +102,33 @@ impl PinnedGateway {
         if self.asked.endpoint.is_some() {
             return Some(self.asked.clone());
         }
-        let read = |file: &str| {
-            let texts = self.folders.iter().filter_map(|folder| fs::read_to_string(folder.join(file)).ok());
-            texts.map(|text| text.trim().to_owned()).find(|text| !text.is_empty())
-        };
-        let name = self.asked.name.clone().or_else(|| read("active_gateway"))?;
-        let metadata = read(&format!("gateways/{name}/metadata.json"));
-        let metadata = metadata.and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
-        Some(Gateway {
-            endpoint: metadata.unwrap_or_default()["gateway_endpoint"].as_str().map(String::from),
-            name: Some(name),
-        })
+        let name = self.asked.name.clone().or_else(|| self.read("active_gateway"))?;
+        Some(Gateway { endpoint: self.registered_endpoint(&name), name: Some(name) })
+    }
+
+    /// Fails if the environment has a gateway's name and another gateway's endpoint. The CLI would pass over the name.
+    pub fn check_agreement(&self, replicas: &Replicas) -> Result<()> {
+        let Gateway { name: Some(name), endpoint: Some(given) } = &self.asked else { return Ok(()) };
+        let is_given =
+            |endpoint: &String| endpoint.trim_end_matches('/').eq_ignore_ascii_case(given.trim_end_matches('/'));
+        match self.registered_endpoint(name) {
+            Some(registered) if !is_given(&registered) && !replicas.0.iter().any(is_given) => Err(Error::setting(
+                NAME,
+                format!("gateway {name} is at {registered}, but {ENDPOINT} is {given}; unset one of them"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn registered_endpoint(&self, name: &str) -> Option<String> {
+        let metadata: serde_json::Value =
+            serde_json::from_str(&self.read(&format!("gateways/{name}/metadata.json"))?).ok()?;
+        metadata["gateway_endpoint"].as_str().map(String::from)
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        let texts = self.folders.iter().filter_map(|folder| fs::read_to_string(folder.join(file)).ok());
+        texts.map(|text| text.trim().to_owned()).find(|text| !text.is_empty())
     }
 
     /// Points `command` at the pinned gateway, unless its arguments name a gateway or manage them.

@@ -7,3 +7,4 @@ pub mod explorer;
 pub mod gateway;
 pub mod kubernetes;
 pub mod settings;
+pub mod state_folder;

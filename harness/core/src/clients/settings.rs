@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::state_folder;
 use crate::clients::environment::{DAY, Environment, check_duration};
 use crate::clients::gateway::{PinnedGateway, Replicas};
+use crate::model::faults::exploring::EXPLORER_VARIABLE;
 use crate::model::names::{self, RunId};
 use crate::model::upstream;
 use crate::policy::sweep::Scope;
@@ -22,6 +24,8 @@ pub const TOPOLOGY_VARIABLE: &str = "SANDBOX_E2E_TOPOLOGY";
 /// Set for the explorer and for a teardown, whose gateway goes with its database. A record that the
 /// gateway will not drop is then no leak.
 pub const DISPOSABLE_VARIABLE: &str = "SANDBOX_E2E_DISPOSABLE_GATEWAY";
+
+const GATEWAYS_WORD: &str = "gateway";
 
 /// Settings that a test gives in code. Each takes the place of its variable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +70,10 @@ pub struct Settings {
     pub stuck_timeout: Duration,
     /// What the auditor looks at.
     pub scope: Scope,
+    /// Whether the gateway's word that a sandbox has gone will do, where no context is set.
+    pub trusts_gateway: bool,
+    /// Whether a test may keep anything. One that the explorer runs may not, as it is run many times and meant to fail.
+    pub may_keep: bool,
     /// Whether a failed test's sandboxes stay.
     pub keep_failed: bool,
     /// How long they stay.
@@ -100,11 +108,12 @@ impl Settings {
             Some(given) => check_duration(name, given, DAY),
             None => env.duration(name, Duration::from_secs(seconds)),
         };
-        let scope = || env.choice("SANDBOX_E2E_AUDIT", &[("namespace", Scope::Namespace), ("owned", Scope::Owned)]);
+        let audits = [("namespace", Scope::Namespace), ("owned", Scope::Owned), (GATEWAYS_WORD, Scope::Namespace)];
+        let scope = || env.choice("SANDBOX_E2E_AUDIT", &audits);
+        let may_keep = env.text(EXPLORER_VARIABLE).is_none();
         let keep_failed = || env.choice("SANDBOX_E2E_KEEP", &[("never", false), ("failed", true)]);
-        let contexts = ["OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "OPENSHELL_E2E_KUBE_CONTEXT"];
         Ok(Self {
-            context: contexts.into_iter().find_map(|name| Some((name, env.text(name)?))),
+            context: context(env)?,
             namespace: namespace(env)?,
             workspace: env.text("OPENSHELL_WORKSPACE").unwrap_or("default".into()),
             image: env.text("SANDBOX_E2E_IMAGE"),
@@ -116,7 +125,11 @@ impl Settings {
             operation_timeout: timeout(overrides.operation_timeout, "SANDBOX_E2E_OPERATION_TIMEOUT", 600)?,
             stuck_timeout: timeout(None, "SANDBOX_E2E_STUCK_TIMEOUT", 30)?,
             scope: overrides.scope.map_or_else(scope, Ok)?,
-            keep_failed: overrides.keep_failed.map_or_else(keep_failed, Ok)?,
+            trusts_gateway: env
+                .text("SANDBOX_E2E_AUDIT")
+                .is_some_and(|audit| audit.eq_ignore_ascii_case(GATEWAYS_WORD)),
+            may_keep,
+            keep_failed: overrides.keep_failed.map_or_else(keep_failed, Ok)? && may_keep,
             keep_for: env.duration_up_to("SANDBOX_E2E_KEEP_FOR", DAY, DAY * 30)?,
             strict: overrides.strict.map_or_else(|| env.flag("SANDBOX_E2E_STRICT"), Ok)?,
             artifacts: env.path("SANDBOX_E2E_ARTIFACTS"),
@@ -155,12 +168,8 @@ impl Settings {
 
 /// Fixes each variable that says where something is. The watchdog inherits the result.
 fn pin_locations(environment: &mut Environment) {
-    let uid = rustix::process::geteuid().as_raw();
+    environment.set(state_folder::VARIABLE, state_folder::of(environment));
     let defaults = [
-        (
-            "SANDBOX_E2E_STATE_DIR",
-            std::path::absolute(std::env::temp_dir().join(format!("sandbox-harness-{uid}"))).ok(),
-        ),
         ("XDG_CONFIG_HOME", std::env::home_dir().map(|home| home.join(".config"))),
         ("SANDBOX_E2E_ARTIFACTS", None),
         ("SANDBOX_E2E_AUDIT_LOG", None),
@@ -195,6 +204,20 @@ fn find_cli(environment: &Environment) -> Result<PathBuf> {
             None => "not set, and there is no `openshell` on PATH; set it to the OpenShell CLI".into(),
         },
     })
+}
+
+/// A lane sets the first variable, and a user the second.
+pub fn context(env: &Environment) -> Result<Option<(&'static str, String)>> {
+    let names = ["OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE", "OPENSHELL_E2E_KUBE_CONTEXT"];
+    match names.map(|name| env.text(name).map(|context| (name, context))) {
+        [Some((of_a_lane, active)), Some((name, named))] if active != named => Err(Error::setting(
+            name,
+            format!(
+                "it names {named}, but {of_a_lane} names {active}, as in a shell that a lane has set up; unset one of them"
+            ),
+        )),
+        [active, named] => Ok(active.or(named)),
+    }
 }
 
 fn namespace(env: &Environment) -> Result<String> {

@@ -127,7 +127,7 @@ impl Claim {
     }
 
     /// Whether the sandbox still stays on purpose at the time `now`.
-    pub(crate) fn is_kept_at(&self, now: SystemTime) -> bool {
+    pub fn is_kept_at(&self, now: SystemTime) -> bool {
         self.state == State::Kept && self.expires.is_none_or(|expires| now < expires)
     }
 

@@ -22,14 +22,18 @@ impl Kind {
     pub const PVC: Self = Self::new("PersistentVolumeClaim", "v1", "persistentvolumeclaims");
     pub const DEPLOYMENT: Self = Self::new("Deployment", "apps/v1", "deployments");
     pub const EVENT: Self = Self::new("Event", "v1", "events");
+    pub const JOB: Self = Self::new("Job", "batch/v1", "jobs");
     pub const LEASE: Self = Self::new("Lease", "coordination.k8s.io/v1", "leases");
     pub const NAMESPACE: Self = Self::new("Namespace", "v1", "namespaces");
     pub const NETWORK_POLICY: Self = Self::new("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies");
     pub const NODE: Self = Self::new("Node", "v1", "nodes");
+    pub const PERSISTENT_VOLUME: Self = Self::new("PersistentVolume", "v1", "persistentvolumes");
     pub const POD: Self = Self::new("Pod", "v1", "pods");
     pub const REPLICA_SET: Self = Self::new("ReplicaSet", "apps/v1", "replicasets");
     pub const SECRET: Self = Self::new("Secret", "v1", "secrets");
     pub const SERVICE: Self = Self::new("Service", "v1", "services");
+    pub const STATEFUL_SET: Self = Self::new("StatefulSet", "apps/v1", "statefulsets");
+    pub const STORAGE_CLASS: Self = Self::new("StorageClass", "storage.k8s.io/v1", "storageclasses");
 
     /// The versions of the Sandbox API, in the order in which the gateway tries them.
     pub const SANDBOXES: [Self; 2] = [
@@ -43,6 +47,11 @@ impl Kind {
 
     pub const fn new(name: &'static str, api_version: &'static str, plural: &'static str) -> Self {
         Self { name, api_version, plural }
+    }
+
+    /// A kind that is known only at run time. A cluster has few, so their names are never freed.
+    pub fn discovered(name: &str, api_version: &str, plural: &str) -> Self {
+        Self::new(name.to_owned().leak(), api_version.to_owned().leak(), plural.to_owned().leak())
     }
 
     /// The API group, which is empty for the core kinds, and the version.

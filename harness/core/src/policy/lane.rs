@@ -151,7 +151,7 @@ impl LaneWarrant {
 
 impl Permit<Object> {
     /// A namespace or a CRD takes its contents with it, so it stays while any of them is somebody else's.
-    pub fn unless_it_holds(self, others: &[String]) -> Result<Self, Refusal> {
+    pub fn unless_it_holds<T>(self, others: &[T]) -> Result<Self, Refusal> {
         if others.is_empty() { Ok(self) } else { Err(Refusal::InUse) }
     }
 }

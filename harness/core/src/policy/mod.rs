@@ -3,8 +3,10 @@
 //! Every call that deletes something takes a [`Permit`], and only this module can build one.
 
 pub(crate) mod adoption;
+pub mod contents;
 pub mod lane;
 pub mod ownership;
+pub(crate) mod raw_delete;
 pub mod removal;
 pub mod sweep;
 pub mod warrant;

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use crate::model::faults::protocol::SandboxKey;
 use crate::model::timeline::{Event, What};
+use crate::util::clock::Clock;
 use crate::util::process::Lines;
 
 const FILE: &str = "requests.jsonl";
@@ -21,10 +22,10 @@ impl RequestLog {
         File::options().create(true).append(true).open(folder.join(FILE)).map(Self)
     }
 
-    /// A full disk must not stop the gateway's request, so a failed write is ignored.
+    /// A full disk must not stop the gateway's request, so a failed write is ignored. `at` is by this process's clock.
     pub fn append(&self, sandbox: Option<&SandboxKey>, replica: Option<usize>, at: SystemTime, what: What) {
         let event = Event { replica, ..Event::new(at, sandbox.map(|key| &*key.name), what) };
-        let line = serde_json::json!([sandbox, event]);
+        let line = serde_json::json!([sandbox, event, Clock::own()]);
         let _ = (&self.0).write_all(format!("{line}\n").as_bytes());
     }
 }
@@ -43,6 +44,9 @@ impl RequestReader {
     /// What has been logged since the last call.
     pub(crate) fn read(&mut self) -> Vec<(Option<SandboxKey>, Event)> {
         let lines = std::iter::from_fn(|| self.0.next(false).ok().flatten());
-        lines.filter_map(|line| serde_json::from_str(&line).ok()).collect()
+        let by_own_clock = |(sandbox, event, theirs): (_, Event, Clock)| {
+            (sandbox, Event { at: Clock::own().at(theirs.moment(event.at)), ..event })
+        };
+        lines.filter_map(|line| serde_json::from_str(&line).ok()).map(by_own_clock).collect()
     }
 }

@@ -1,11 +1,14 @@
 //! Small tools that know nothing about sandboxes: deadlines, child processes, threads and text.
 
+pub mod clock;
 pub mod deadline;
+pub mod open_files;
 pub mod process;
 pub mod redact;
 pub mod tether;
 pub mod text;
 pub mod threads;
+pub mod yaml;
 
 use std::fmt;
 use std::io::Write;

@@ -33,21 +33,12 @@ pub(crate) enum Message {
 /// What holds for the rest of the run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Notice {
-    /// How to treat this value in text.
-    Value(String, Sensitivity),
+    /// A value to mask, with the variable that held it.
+    Secret { value: String, variable: Option<String> },
+    /// A name that stays legible.
+    Name(String),
     /// Some evidence could not be written, for this reason.
     Lost(String),
-}
-
-/// What a value is. Of two answers for one value, the later in this list counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Sensitivity {
-    /// The value of some variable. It is masked in case it is secret, but nothing is refused for it.
-    Unknown,
-    /// A password, a token or a key.
-    Secret,
-    /// The name of one of the test's own things, which is never masked.
-    Name,
 }
 
 fn send(message: &impl Serialize, mut to: &File) -> bool {

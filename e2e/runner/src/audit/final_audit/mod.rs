@@ -12,6 +12,7 @@ use sandbox_harness::{Error, Result};
 use sandbox_harness_core::cleanup::dependents::{self, Lineage};
 use sandbox_harness_core::cleanup::recovery::recover;
 use sandbox_harness_core::cleanup::snapshot;
+use sandbox_harness_core::cleanup::volumes;
 use sandbox_harness_core::model::claim::{Claim, State};
 use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::look::Unchecked;
@@ -98,7 +99,8 @@ impl<'a> FinalAudit<'a> {
             let claims = self.take_in(ledger);
             self.result.claims.extend(claims);
         }
-        backends.ledgers.prune()
+        backends.ledgers.prune();
+        Ok(())
     }
 
     /// Reports what was left by tests that chose another cluster. Only their watchdogs could reach it.
@@ -151,6 +153,7 @@ impl<'a> FinalAudit<'a> {
             self.remove_unclaimed(ours.iter().filter(|found| found.item.noun == noun))?;
         }
         self.check_dependents()?;
+        self.check_volumes();
         if self.inventory.settings().scope == Scope::Owned {
             return Ok(());
         }
@@ -221,6 +224,22 @@ impl<'a> FinalAudit<'a> {
             self.result.other_leaks += 1;
         }
         Ok(())
+    }
+
+    /// A sandbox's volume claim is named `TEMPLATE-RESOURCE`. The volume of an earlier one of that name counts too.
+    fn check_volumes(&mut self) {
+        let removed = self.result.claims.iter().filter(|claim| claim.is_gone());
+        let places =
+            removed.filter_map(|claim| claim.resource.as_ref().map(|place| ((&*place.namespace, &*place.name), claim)));
+        let places = HashMap::<_, _>::from_iter(places);
+        let whose = |volume_claim: &Object| {
+            let (namespace, name) = (volume_claim.namespace.as_deref()?, volume_claim.name.as_str());
+            let claim = name.match_indices('-').find_map(|(at, _)| places.get(&(namespace, &name[at + 1..])))?;
+            Some(format!("sandbox {} (test {})", claim.name, claim.test))
+        };
+        if !places.is_empty() {
+            self.result.retained = volumes::retained(&self.inventory.cluster, whose);
+        }
     }
 
     /// Deletes the run's Lease if the run is known to leave nothing. Otherwise the Lease stays,

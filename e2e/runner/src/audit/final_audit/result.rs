@@ -13,6 +13,7 @@ use sandbox_harness_core::model::undo::Undo;
 use sandbox_harness_core::store::run_folder::read_timeline;
 use sandbox_harness_core::store::run_folder::recorder::Recorder;
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
+use sandbox_harness_core::util::redact::remember_name;
 
 use super::FinalAudit;
 
@@ -31,6 +32,8 @@ pub struct AuditResult {
     pub there_before: Vec<String>,
     /// What this user may not read. A Role can leave these out on purpose, so they only warn.
     pub not_permitted: Unchecked,
+    /// A warning for each volume that the cluster keeps although its sandbox has gone.
+    pub retained: Vec<String>,
     /// Why the audit is incomplete.
     pub errors: Vec<Error>,
 }
@@ -38,6 +41,7 @@ pub struct AuditResult {
 impl FinalAudit<'_> {
     pub(super) fn report_claims(&mut self, claims: Vec<Claim>) {
         for Claim { name, test, attempt, id, state, expires, .. } in claims {
+            remember_name(&name);
             let why = match state {
                 State::Stuck { why } => why,
                 State::Open => format!("sandbox {name} was not removed (test {test})"),
@@ -79,6 +83,7 @@ impl FinalAudit<'_> {
 
     /// A sandbox without a claim is put down to the tests whose timelines mention it.
     pub(super) fn report_stray(&mut self, name: &str, why: String) {
+        remember_name(name);
         self.tests_that_mention(name)
             .for_each(|folder| Recorder::resume(folder).note(Some(name), What::Leaked { why: why.clone() }));
         self.result.leaks.push(why);

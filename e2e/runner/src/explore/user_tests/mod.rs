@@ -49,8 +49,10 @@ pub struct Suite {
     /// Each sandbox that can be explored.
     pub sandboxes: Vec<InTest>,
     pub cases: Vec<Case>,
-    /// What was left out, and why.
+    /// What was left out by design, and why.
     pub notes: Vec<String>,
+    /// What should have been explored, and could not be.
+    pub errors: Vec<String>,
 }
 
 impl UserTests {
@@ -64,7 +66,9 @@ impl UserTests {
             env!("CARGO_PKG_VERSION")
         );
         let (mut runnable, mut sandboxes, mut notes) = (HashMap::new(), Vec::new(), Vec::new());
-        notes.extend((!status.success()).then(|| format!("with no fault, `{line}` fails ({status})")));
+        let failure =
+            format!("with no fault, `{line}` fails ({status}), so some of its tests may not have been traced");
+        let mut errors = Vec::from_iter((!status.success()).then_some(failure));
         let invocation = Invocation::of_this_process(|_| true);
         for traced in traced.iter().filter(|traced| !traced.test.header.is_retry) {
             let (name, command) = (&traced.test.header.test, invocation.test_command(&line, &traced.test.header));
@@ -77,17 +81,21 @@ impl UserTests {
                     true => sandboxes
                         .push((InTest { name: name.clone(), sandbox: number, command: command.clone() }, sandbox)),
                     false => {
-                        notes.push(format!("sandbox {number} of {name} was left out: it breaks a rule with no fault"))
+                        errors.push(format!("sandbox {number} of {name} was left out: it breaks a rule with no fault"))
                     }
                 }
             }
             let turn = traced.sandboxes.0.iter().any(|sandbox| !sandbox.is_generated).then(Mutex::default);
             runnable.insert(command, Runnable { test: Arc::clone(&traced.test), turn });
         }
-        ensure!(!sandboxes.is_empty(), "no sandbox of `{line}` can be explored:\n  {}", notes.join("\n  "));
+        ensure!(
+            !sandboxes.is_empty(),
+            "no sandbox of `{line}` can be explored:\n  {}",
+            [&*errors, &*notes].concat().join("\n  ")
+        );
         self.0.get_or_init(|| runnable);
         let listed = sandboxes.iter().map(|(test, _)| test.clone()).collect();
-        Ok(Suite { sandboxes: listed, cases: plan::cases(sandboxes, hold), notes })
+        Ok(Suite { sandboxes: listed, cases: plan::cases(sandboxes, hold), notes, errors })
     }
 
     fn find(&self, case: &Case) -> Option<&Runnable> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::cli::Cli;
+use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::object::Kind;
@@ -12,6 +13,7 @@ use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
 use super::{Checks, refuse_existing_release};
+use crate::lane::cluster::agent_sandbox;
 use crate::lane::gateway::openshift::is_openshift;
 use crate::lane::leftovers;
 use crate::lane::state::in_cluster;
@@ -80,7 +82,7 @@ impl Checks {
         let Some((_, cluster)) = self.require("context", reached, Some(remedy), describe) else { return };
         let (namespace, installs) = (&settings.namespace, plan.gateway == GatewaySource::Chart);
 
-        self.require("Sandbox API", sandbox_api(&cluster, plan), None, String::clone);
+        self.require("Sandbox API", sandbox_api(&cluster, plan, &settings.environment), None, String::clone);
         if for_doctor {
             self.kernels_of_nodes(&cluster);
         }
@@ -101,6 +103,7 @@ impl Checks {
         }
 
         if !installs {
+            self.reclaim_policy(&cluster);
             if let Ok(cli) = Cli::new(settings) {
                 let listed = cli.by(Deadline::after(Duration::from_secs(30))).run(["sandbox", "list"]);
                 self.expect(
@@ -119,6 +122,7 @@ impl Checks {
             self.expect("OpenShift", detected, "use --lane kubernetes");
         }
         self.storage(&cluster, &settings.environment);
+        self.reclaim_policy(&cluster);
         if for_doctor && self.failures().all(|check| !["helm", "permissions"].contains(&check.name)) {
             self.release(plan, settings, &cluster);
         }
@@ -139,10 +143,11 @@ impl Checks {
     }
 }
 
-fn sandbox_api(cluster: &Cluster, plan: &Plan) -> Result<String> {
+pub fn sandbox_api(cluster: &Cluster, plan: &Plan, environment: &Environment) -> Result<String> {
     if plan.gateway == GatewaySource::Chart && !leftovers::serves_sandboxes(cluster)? {
         return Ok("not served; Agent Sandbox will be installed".into());
     }
+    agent_sandbox::check_version(cluster, environment)?;
     let served = cluster.sandbox_kind()?.group_and_version().1;
     ensure!(
         plan.api.is_none_or(|api| api.to_string() == served),

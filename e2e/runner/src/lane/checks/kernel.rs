@@ -9,6 +9,17 @@ use super::Checks;
 use crate::sys::tool::Tool;
 
 impl Checks {
+    pub(super) fn confinement(&mut self) {
+        match sandbox_sim::confinement::is_available() {
+            true => self.expect::<String>("Landlock", Ok("a sandbox can write only to its own folders".into()), ""),
+            false => self.warn(
+                "Landlock",
+                "this kernel has none, so a sandbox's command could change your files".into(),
+                "the built-in scenarios still run; for your own tests, use --lane kind or set SANDBOX_SIM_UNCONFINED=1",
+            ),
+        }
+    }
+
     /// Nodes that this user may not list are left out.
     pub(super) fn kernels_of_nodes(&mut self, cluster: &Cluster) {
         let nodes = cluster.list_whole(Kind::NODE, &Select::everywhere()).unwrap_or_default();

@@ -16,6 +16,8 @@ use sandbox_harness_core::util::redact::redact;
 use crate::lane::Helm;
 use crate::lane::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
 
+pub(super) use self::cluster::sandbox_api;
+
 /// Makes the checks, and returns all failures in one error. Warnings are not printed.
 pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
     let describe = |check: &Check| {
@@ -57,6 +59,9 @@ impl Checks {
             Lease::configured_duration(environment)?;
             install_timeout(environment)?;
             holder::default_idle(environment)?;
+            if plan.gateway == GatewaySource::Running {
+                settings.gateway.check_agreement(&settings.replicas)?;
+            }
             if plan.gateway == GatewaySource::Simulator {
                 sandbox_sim::Behaviour::from_environment()?;
             }
@@ -64,6 +69,9 @@ impl Checks {
         });
         let Some(settings) = checks.require("settings", settings, None, |_| "valid".into()) else { return checks };
         checks.tools(plan, &settings, for_doctor);
+        if plan.gateway == GatewaySource::Simulator && for_doctor {
+            checks.confinement();
+        }
         match plan.cluster {
             ClusterSource::Context(_) => checks.cluster(plan, &settings, for_doctor),
             ClusterSource::Created(_) if for_doctor && checks.failures().next().is_none() => {

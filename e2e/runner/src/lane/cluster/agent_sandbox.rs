@@ -2,23 +2,29 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::fields;
+use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::upstream::chart::POD_NAMES;
+use sandbox_harness_core::policy::lane::RECORD_LABEL;
 use sandbox_harness_core::util::redact::redact;
 use semver::Version;
 use serde_json::{Value, json};
 
 use crate::lane::diagnosis::{self, CONTROLLER_NAMESPACE};
 use crate::lane::helm::Helm;
-use crate::lane::leftovers::{self, sandboxes, serves_sandboxes};
+use crate::lane::leftovers::{self, serves_sandboxes};
 use crate::lane::state::Installed;
-use crate::lane::{LaneHandle, SandboxApi, Spared, TeardownStep, install_timeout};
+use crate::lane::{CONFIG_MAP, CRD, ROLE, occupants};
+use crate::lane::{LaneHandle, SandboxApi, TeardownStep, install_timeout};
 use crate::sys::tool::{Tool, until};
 use crate::sys::ui;
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs/agent-sandbox/releases/download";
+const CLUSTER_ROLE: Kind = Kind::new("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles");
 const ROLLOUT: Duration = Duration::from_secs(300);
 
 /// What to install.
@@ -30,6 +36,10 @@ pub struct Manifest {
 impl Manifest {
     pub fn new(environment: &Environment, api: Option<SandboxApi>) -> Result<Self> {
         if let Some(source) = environment.text("SANDBOX_E2E_AGENT_SANDBOX_MANIFEST") {
+            ensure!(
+                environment.text("AGENT_SANDBOX_VERSION").is_none(),
+                "SANDBOX_E2E_AGENT_SANDBOX_MANIFEST and AGENT_SANDBOX_VERSION both say what to install; unset one of them"
+            );
             return Ok(Self { source, warning: None });
         }
         let default = if api == Some(SandboxApi::V1alpha1) { "v0.4.6" } else { "v0.5.6" };
@@ -47,6 +57,21 @@ impl Manifest {
             format!("with Agent Sandbox v{version} a restarted sandbox falls back to Stopped; v0.5.4 fixes that")
         });
         Ok(Self { source: format!("{RELEASES}/v{version}/{file}"), warning })
+    }
+}
+
+/// Fails if `AGENT_SANDBOX_VERSION` names another release than the cluster is seen to run.
+pub fn check_version(cluster: &Cluster, environment: &Environment) -> Result<()> {
+    let Some(wanted) = environment.text("AGENT_SANDBOX_VERSION") else { return Ok(()) };
+    let parse = |text: &str| Version::parse(text.trim_start_matches(['v', 'V'])).ok();
+    let controllers = cluster.list_whole(Kind::DEPLOYMENT, &Select::within(CONTROLLER_NAMESPACE)).unwrap_or_default();
+    let images = controllers.iter().map(|it| fields::text(&it["spec"]["template"]["spec"]["containers"][0]["image"]));
+    let mut versions = images.filter_map(|image| parse(image.split_once("agent-sandbox-controller:")?.1));
+    match versions.find(|installed| Some(installed) != parse(&wanted).as_ref()) {
+        Some(installed) => {
+            bail!("AGENT_SANDBOX_VERSION is {wanted}, but the cluster has v{installed}, which the lane never replaces")
+        }
+        None => Ok(()),
     }
 }
 
@@ -81,7 +106,7 @@ pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
 }
 
 impl Installed {
-    /// Deletes the objects that carry this lane's label, unless somebody has a Sandbox.
+    /// Deletes the objects that carry this lane's label, unless somebody else has a Sandbox or a gateway.
     pub fn remove(&self, lane: &LaneHandle) -> Result<()> {
         let (cluster, timeout) = (lane.cluster()?, install_timeout(&lane.environment)?);
         // Another run may have won the race to create them.
@@ -91,10 +116,16 @@ impl Installed {
         if ours.is_empty() {
             return Ok(());
         }
-        let left = Vec::from_iter(sandboxes(&cluster, &Select::everywhere())?.iter().map(Object::to_string));
-        let ours: Result<Vec<_>, _> = ours.into_iter().map(|permit| permit.unless_it_holds(&left)).collect();
-        let ours =
-            ours.map_err(|_| Spared(format!("that would delete {} with it", ui::count(left.len(), "sandbox"))))?;
+        let has_release = lane.record().undo.iter().any(|step| matches!(step, TeardownStep::Release(_)));
+        ensure!(!has_release, "the lane's gateway has to go first");
+        let mut users = other_gateways(&cluster, &lane.run, &present)?;
+        for crd in ours.iter().filter(|permit| permit.kind == CRD) {
+            users.extend(occupants::of(&cluster, crd, &lane.run)?);
+        }
+        if !users.is_empty() {
+            lane.leave("Agent Sandbox", "others depend on it", &users);
+            return Ok(());
+        }
 
         // Once the CRD is gone, the garbage collector can no longer remove what Sandboxes owned.
         let mut orphans =
@@ -102,7 +133,7 @@ impl Installed {
         orphans.retain(|object| object.owner_references.iter().any(|owner| owner.kind == "Sandbox"));
         leftovers::await_gone(&cluster, orphans, timeout)?;
 
-        leftovers::remove(&cluster, ours.into_iter().map(Ok).collect(), timeout)
+        leftovers::remove(lane, ours.into_iter().map(Ok).collect(), timeout)
     }
 
     /// Fails if parts of the manifest exist already. Those of an uninstall that is under way are waited for.
@@ -130,10 +161,42 @@ impl Installed {
     }
 }
 
-/// The metadata of an object of any kind. A manifest has few, so the names of their kinds may leak.
+/// What shows that others use Agent Sandbox, even while they have no Sandbox: a gateway's workload, another lane, or
+/// a role that lets somebody create Sandboxes. `installed` are the objects of Agent Sandbox itself.
+fn other_gateways(cluster: &Cluster, run: &RunId, installed: &[Value]) -> Result<Vec<String>> {
+    let gateways = Select::everywhere().labelled(&format!("app.kubernetes.io/name in ({})", POD_NAMES.join(",")));
+    let mut found =
+        cluster.list(CONFIG_MAP, &Select::everywhere().labelled(&format!("{RECORD_LABEL},{RECORD_LABEL}!={run}")))?;
+    for kind in [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::POD] {
+        found.extend(cluster.list(kind, &gateways)?);
+    }
+    let has = |list: &Value, word: &str| fields::items(list).iter().any(|item| item == word);
+    let creates = |rule: &Value| {
+        has(&rule["apiGroups"], "agents.x-k8s.io") && (has(&rule["verbs"], "create") || has(&rule["verbs"], "*"))
+    };
+    for kind in [ROLE, CLUSTER_ROLE] {
+        // Kubernetes' own `admin` and `edit` only repeat the rules of other roles.
+        let roles = cluster
+            .list_whole(kind, &Select::everywhere())?
+            .into_iter()
+            .filter(|role| role["aggregationRule"].is_null());
+        found.extend(
+            roles.filter(|role| fields::items(&role["rules"]).iter().any(creates)).map(|role| Object::of(kind, &role)),
+        );
+    }
+    found.retain(|object| {
+        let is_installed = installed.iter().any(|whole| whole["metadata"]["uid"] == object.uid);
+        // The Pods of the lane's own gateway and sandboxes may still be on their way out.
+        let is_owned = object.owner_references.iter().any(|owner| object.kind == Kind::POD || owner.kind == "Sandbox");
+        !is_installed && !is_owned && !object.is_terminating()
+    });
+    Ok(found.iter().map(occupants::with_namespace).collect())
+}
+
+/// The metadata of an object of any kind.
 fn object(whole: &Value) -> Object {
-    let [name, version] = ["kind", "apiVersion"].map(|key| &*whole[key].as_str().unwrap_or_default().to_owned().leak());
-    Object::of(Kind::new(name, version, Cluster::plural_of(name).leak()), whole)
+    let (name, version) = (fields::text(&whole["kind"]), fields::text(&whole["apiVersion"]));
+    Object::of(Kind::discovered(name, version, &Cluster::plural_of(name)), whole)
 }
 
 /// `kubectl VERB` for a list of objects.

@@ -14,7 +14,7 @@ use crate::lane::{CRD, LaneHandle, SandboxApi};
 use crate::sys::tool::{free_port, until};
 use crate::sys::ui;
 
-const CONTEXT: &str = "sandbox-e2e-local";
+pub const CONTEXT: &str = "sandbox-e2e-local";
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,\
                            persistentvolumeclaim-protection-controller";
 const STARTUP: Duration = Duration::from_secs(120);
@@ -49,6 +49,7 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi) -> Result<()> {
             "--kubeconfig=kubeconfig",
             "--leader-elect=false",
             "--secure-port=0",
+            "--flex-volume-plugin-dir=flex-volumes",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             &format!("--controllers={CONTROLLERS}"),
@@ -97,6 +98,8 @@ fn start_api_server(lane: &mut LaneHandle) -> Result<Cluster> {
         "--disable-admission-plugins=ServiceAccount",
         "--audit-policy-file=audit-policy.json",
         "--audit-log-path=audit.log",
+        "--audit-log-maxsize=100",
+        "--audit-log-maxbackup=1",
     ]);
     lane.serve("kube-apiserver", server)?;
 

@@ -9,8 +9,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use sandbox_harness_core::util::yaml;
 use serde_json::{Value, json};
-use serde_saphyr::DuplicateKeyPolicy;
 use tempfile::NamedTempFile;
 
 use crate::lane::LaneHandle;
@@ -64,7 +64,5 @@ fn config(current: &str, contexts: Value) -> String {
 
 /// The documents in `file`. The lane's checks have already reported one that cannot be used.
 fn read(file: &Path) -> Vec<Value> {
-    let bytes = fs::read(file).unwrap_or_default();
-    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    serde_saphyr::read_with_options(&mut bytes.as_slice(), options).map_while(Result::ok).collect()
+    yaml::documents(&fs::read(file).unwrap_or_default()).unwrap_or_default()
 }

@@ -1,12 +1,11 @@
 //! The namespaces that a chart lane needs. One that was there before stays.
 
 use anyhow::Result;
-use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::model::object::{Kind, Object};
-use sandbox_harness_core::policy::lane::RECORD_LABEL;
 use serde_json::json;
 
-use crate::lane::{CONFIG_MAP, Helm, LaneHandle, Spared, TeardownStep, install_timeout, leftovers};
+use crate::lane::{LaneHandle, TeardownStep, install_timeout, leftovers};
 use crate::sys::ui;
 
 /// Creates the namespace unless it exists. One that is still Terminating is waited for first.
@@ -32,24 +31,14 @@ pub fn ensure(lane: &LaneHandle, name: &str) -> Result<()> {
     }
 }
 
-/// Deletes the namespace if this lane created it, and if nobody else has moved in since.
+/// Deletes the namespace if this lane created it, and if nobody else has put anything in it.
 pub fn remove(lane: &LaneHandle, name: &str) -> Result<()> {
     let cluster = lane.cluster()?;
     let (warrant, found) = (lane.warrant()?, find(&cluster, name)?);
     let Some(permit) = found.map(|found| leftovers::if_ours(&warrant, &found)).transpose()?.flatten() else {
         return Ok(());
     };
-    let helm = Helm::of(lane, name)?;
-    let ours = helm.releases(Some(&lane.run))?;
-    let releases = helm.releases(None)?.into_iter().filter(|release| !ours.contains(release));
-    let lanes = cluster
-        .list(CONFIG_MAP, &Select::within(name).labelled(&format!("{RECORD_LABEL},{RECORD_LABEL}!={}", lane.run)))?;
-
-    let releases = releases.map(|release| format!("somebody else has installed {release} there since"));
-    let lanes = lanes.iter().map(|other| format!("run {} is using it", other.label(RECORD_LABEL).unwrap_or_default()));
-    let others: Vec<_> = releases.chain(lanes).collect();
-    let permit = permit.unless_it_holds(&others).map_err(|_| Spared(others.join("; ")))?;
-    leftovers::remove(&cluster, vec![Ok(permit)], helm.timeout)
+    leftovers::remove(lane, vec![Ok(permit)], install_timeout(&lane.environment)?)
 }
 
 fn find(cluster: &Cluster, name: &str) -> sandbox_harness::Result<Option<Object>> {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_harness_core::cleanup::backends::Backends;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
@@ -69,7 +70,11 @@ impl Provider {
         // kind fails if a create that was killed has left its lock on the lane's own kubeconfig.
         let mut environment = lane.environment.clone();
         environment.set("KUBECONFIG", lane.path("unused.kubeconfig"));
-        self.tool(&environment).args(self.delete_arguments(&name)).run().and(created)
+        let backends = lane.settings().and_then(|settings| Ok(Backends::new(settings)?));
+        self.tool(&environment).args(self.delete_arguments(&name)).run()?;
+        // Whatever they list has gone with the cluster.
+        backends.iter().filter(|backends| backends.cluster.is_some()).for_each(|backends| backends.ledgers.discard());
+        created
     }
 
     pub fn delete_command(self, run: &RunId) -> String {

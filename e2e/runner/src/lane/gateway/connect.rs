@@ -34,7 +34,7 @@ pub fn connect(lane: &mut LaneHandle) -> Result<()> {
     });
     lane.write(&format!("{folder}/metadata.json"), metadata.to_string())?;
     lane.write("config/openshell/active_gateway", &name)?;
-    lane.isolate_cli();
+    lane.isolate_cli()?;
 
     let environment = &mut lane.environment;
     environment.set("OPENSHELL_GATEWAY", name);

@@ -5,8 +5,7 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::Kind;
-use sandbox_harness_core::util::redact::remember;
-use sandbox_harness_core::util::tether::Sensitivity;
+use sandbox_harness_core::util::redact::remember_secret;
 use serde_json::{Value, json};
 
 use crate::lane::{
@@ -35,7 +34,7 @@ pub fn name(run: &RunId) -> String {
 pub fn start(lane: &LaneHandle, helm: &Helm, is_openshift: bool) -> Result<()> {
     let (cluster, name, namespace) = (lane.cluster()?, name(&lane.run), &helm.namespace);
     let password = uuid::Uuid::new_v4().simple().to_string();
-    remember(&password, Sensitivity::Secret);
+    remember_secret(&password, None);
     let uri = format!("postgresql://postgres:{password}@{name}.{namespace}.svc:{PORT}/postgres");
     let mut labels = lane.warrant()?.labels();
     labels["app.kubernetes.io/name"] = DATABASE_POD.into();
@@ -88,5 +87,5 @@ pub fn remove(lane: &LaneHandle) -> Result<()> {
         let found = cluster.list(kind, &select)?;
         permits.extend(found.iter().filter_map(|object| leftovers::if_ours(&warrant, object).transpose()));
     }
-    leftovers::remove(&cluster, permits, install_timeout(&lane.environment)?)
+    leftovers::remove(lane, permits, install_timeout(&lane.environment)?)
 }

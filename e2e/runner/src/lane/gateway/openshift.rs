@@ -167,7 +167,7 @@ impl Grant {
         let bindings = cluster.list(self.kind(), &select.named(&binding_name(&lane.run)))?;
         let warrant = lane.warrant()?;
         let ours = bindings.iter().filter_map(|found| leftovers::if_ours(&warrant, found).transpose());
-        leftovers::remove(&cluster, ours.collect(), install_timeout(&lane.environment)?)
+        leftovers::remove(lane, ours.collect(), install_timeout(&lane.environment)?)
     }
 
     fn kind(&self) -> Kind {

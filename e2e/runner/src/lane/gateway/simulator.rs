@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sandbox_harness_core::clients::settings::TOPOLOGY_VARIABLE;
-use sandbox_sim::{Behaviour, Ready};
+use sandbox_sim::Ready;
 
 use crate::lane::{LaneHandle, SandboxApi, control};
 use crate::sys::tool::{own_program, until};
@@ -23,14 +23,14 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()>
         until("the simulator", Duration::from_secs(60), || lane.check_servers().map(|()| Ready::read(&scratch)))
     })?;
 
-    lane.isolate_cli();
+    lane.isolate_cli()?;
     let path = std::env::join_paths([lane.path("bin")].into_iter().chain(lane.environment.paths("PATH")))?;
     let namespace = lane.settings()?.namespace;
     let users = lane.record().local.users();
     let environment = &mut lane.environment;
     environment.set("PATH", path);
     environment.set("OPENSHELL_BIN", cli);
-    environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", Behaviour::from_environment()?.host_address().to_string());
+    environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", sandbox_sim::HOST.to_string());
     environment.unset(TOPOLOGY_VARIABLE);
     environment.set("OPENSHELL_GATEWAY_ENDPOINT", ready.endpoint);
     environment.set("SANDBOX_SIM_TOKEN", ready.token);

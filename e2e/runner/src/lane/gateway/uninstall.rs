@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use sandbox_harness_core::cleanup::volumes;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::model::upstream::is_spare;
@@ -15,22 +16,20 @@ use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
+use crate::lane::ROLE;
 use crate::lane::state::Release;
 use crate::lane::state::layout::{Layout, admitted_by};
 use crate::lane::{CONFIG_MAP, Helm, LaneHandle, ROLE_BINDING, SERVICE_ACCOUNT, TeardownStep, leftovers};
-use crate::sys::ui;
-
-const JOB: Kind = Kind::new("Job", "batch/v1", "jobs");
 
 const KINDS: [Kind; 9] = [
-    JOB,
+    Kind::JOB,
     CONFIG_MAP,
     Kind::POD,
     Kind::PVC,
     Kind::SECRET,
     Kind::NETWORK_POLICY,
     SERVICE_ACCOUNT,
-    Kind::new("Role", "rbac.authorization.k8s.io/v1", "roles"),
+    ROLE,
     ROLE_BINDING,
 ];
 
@@ -73,12 +72,18 @@ impl Release {
         let remove = |parts: Parts| {
             let permits = parts
                 .into_iter()
-                .filter_map(|(part, permit)| permit.inspect_err(|why| tell_spared(&cluster, &part, *why)).ok());
-            leftovers::remove(&cluster, permits.map(Ok).collect(), helm.timeout)
+                .filter_map(|(part, permit)| permit.inspect_err(|why| tell_spared(lane, &cluster, &part, *why)).ok());
+            leftovers::remove(lane, permits.map(Ok).collect(), helm.timeout)
         };
         let left = parts()?;
-        let had_job = left.iter().any(|(part, permit)| part.kind == JOB && permit.is_ok());
+        let had_job = left.iter().any(|(part, permit)| part.kind == Kind::JOB && permit.is_ok());
+        let claims = left.iter().filter(|(part, permit)| part.kind == Kind::PVC && permit.is_ok());
+        let claims = Vec::from_iter(claims.map(|(part, _)| part.uid.clone()));
         remove(left)?;
+        if !claims.is_empty() {
+            let whose = |claim: &Object| claims.contains(&claim.uid).then(|| "the gateway".into());
+            volumes::retained(&cluster, whose).into_iter().for_each(|line| lane.warn(line));
+        }
         // The hook of an interrupted install was still running, and may have made more.
         if had_job { remove(parts()?) } else { Ok(()) }
     }
@@ -109,9 +114,9 @@ impl Release {
 /// What looks like the release's and is new, each with its permit.
 type Parts = Vec<(Object, Result<Permit<Object>, Refusal>)>;
 
-fn tell_spared(cluster: &Cluster, part: &Object, why: Refusal) {
+fn tell_spared(lane: &LaneHandle, cluster: &Cluster, part: &Object, why: Refusal) {
     if !part.is_terminating() {
-        ui::warn(format_args!("{part} stays, because {why}\n  remove: {}", cluster.kubectl("delete", part)));
+        lane.warn(format!("{part} stays, because {why}\n  inspect: {}", cluster.kubectl("describe", part)));
     }
 }
 

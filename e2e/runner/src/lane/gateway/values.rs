@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::model::upstream::chart::{self as keys, IMAGES, Keys};
+use sandbox_harness_core::util::yaml;
 use serde_json::{Value, json};
 
 use super::chart::{Chart, ImageName};
@@ -13,7 +14,8 @@ pub struct ChartValues(Value);
 impl ChartValues {
     pub fn ask(helm: &Helm, chart: &Chart) -> Result<Self> {
         let shown = helm.tool(&["show", "values"]).args(&chart.reference).run()?;
-        Ok(Self(serde_saphyr::from_str(&shown).context("could not read the chart's values")?))
+        let documents = yaml::documents(shown.as_bytes()).context("could not read the chart's values")?;
+        Ok(Self(documents.into_iter().next().unwrap_or_default()))
     }
 
     /// Whether a sandbox's Pod needs OpenShift's privileged SCC.
@@ -126,7 +128,7 @@ mod tests {
         server: { telemetryEnabled: true, auth: { allowUnauthenticatedUsers: false } }";
 
     fn values(yaml: &str) -> ChartValues {
-        ChartValues(serde_saphyr::from_str(yaml).unwrap())
+        ChartValues(yaml::documents(yaml.as_bytes()).unwrap().remove(0))
     }
 
     #[test]

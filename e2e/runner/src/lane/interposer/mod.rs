@@ -29,6 +29,7 @@ use sandbox_harness_core::clients::kubernetes::AnonymousClient;
 use sandbox_harness_core::model::faults::protocol::SandboxKey;
 use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::store::request_log::RequestLog;
+use sandbox_harness_core::util::clock;
 use sandbox_harness_core::util::threads::lock;
 use serde::Deserialize;
 
@@ -131,7 +132,7 @@ impl Interposer {
             Err(refusal) => return Ok(refusal),
         };
         self.used.store(true, Ordering::Relaxed);
-        let (received, (head, body)) = (SystemTime::now(), request.into_parts());
+        let (received, (head, body)) = (clock::now(), request.into_parts());
         let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(io::Error::other)?.to_bytes();
         let request = Request::from_parts(head, body);
         let Some(about) = ApiRequest::parse(request.method(), request.uri()) else {
@@ -165,17 +166,14 @@ impl Interposer {
     fn reach(&self, sandbox: Option<&SandboxKey>, point: &Point, replica: Option<usize>) -> Option<Strike> {
         let strike = self.faults().reach(sandbox, point, replica)?;
         let what = What::Fault { fault: strike.fault.name().into(), detail: strike.fault.describe(&strike.point) };
-        strike
-            .sandboxes
-            .iter()
-            .for_each(|struck| self.log.append(Some(struck), replica, SystemTime::now(), what.clone()));
+        strike.sandboxes.iter().for_each(|struck| self.log.append(Some(struck), replica, clock::now(), what.clone()));
         Some(strike)
     }
 
     /// A fault that was not carried out must not read as one that the gateway survived.
     fn note_failure(&self, sandbox: &SandboxKey, fault: Fault, error: &anyhow::Error) {
         let why = format!("the fault {} could not be carried out: {error:#}", fault.name());
-        self.log.append(Some(sandbox), None, SystemTime::now(), What::Gap { why });
+        self.log.append(Some(sandbox), None, clock::now(), What::Gap { why });
     }
 }
 

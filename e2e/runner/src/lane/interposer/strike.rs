@@ -12,6 +12,7 @@ use sandbox_harness::timeline::What;
 use sandbox_harness_core::model::faults::protocol::SandboxKey;
 use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::model::timeline::describe::asks_to_suspend;
+use sandbox_harness_core::util::clock;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::json;
@@ -83,7 +84,7 @@ impl Exchange {
             Fault::LateRequest(delay) => {
                 tokio::spawn(async move {
                     strike.hold(delay).await;
-                    Self { received: SystemTime::now(), ..self }.forward().await.map(drop)
+                    Self { received: clock::now(), ..self }.forward().await.map(drop)
                 });
                 Err(io::ErrorKind::ConnectionAborted.into())
             }

@@ -5,13 +5,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::clients::state_folder::{self, is_private};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::deadline::Deadline;
 
@@ -42,7 +42,7 @@ impl LaneFolder {
     pub fn root(environment: &Environment) -> Result<PathBuf> {
         match environment.path(LANES_DIR) {
             Some(root) => Ok(root),
-            None => Ok(Settings::read(environment.clone())?.state_dir.join("lanes")),
+            None => Ok(state_folder::of(environment).join("lanes")),
         }
     }
 
@@ -77,11 +77,22 @@ impl LaneFolder {
     /// Every lane of this user, live or dead. One that cannot be read is left alone, with a warning.
     pub fn list(environment: &Environment) -> Result<Vec<(Self, LaneRecord)>> {
         let root = Self::root(environment)?;
-        let entries = match fs::read_dir(&root) {
+        let state = root.parent().filter(|_| root.ends_with("lanes"));
+        let roots =
+            state.map(|state| state_folder::with_earlier(state).iter().map(|state| state.join("lanes")).collect());
+        let mut lanes = Vec::new();
+        for root in roots.unwrap_or(vec![root.clone()]) {
+            lanes.extend(Self::list_in(&root)?);
+        }
+        Ok(lanes)
+    }
+
+    fn list_in(root: &Path) -> Result<Vec<(Self, LaneRecord)>> {
+        let entries = match fs::read_dir(root) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.with_context(|| format!("SANDBOX_E2E_STATE_DIR: cannot list {}", root.display()))?,
         };
-        ensure_private(&root)?;
+        ensure_private(root)?;
         // A folder without all its files is being created or removed just now.
         let folders = entries.flatten().filter_map(|entry| Self::open_files(&entry.path(), false).ok());
         let read = |folder: Self| {
@@ -99,7 +110,8 @@ impl LaneFolder {
     pub fn save(&self, record: &LaneRecord) -> Result<()> {
         // The first line break ends a line that a kill has cut short.
         let line = format!("\n{}\n", serde_json::to_string(record)?);
-        (&self.record).write_all(line.as_bytes()).with_context(|| format!("could not write to {}", self.path.display()))
+        let written = (&self.record).write_all(line.as_bytes()).and_then(|()| self.record.sync_data());
+        written.with_context(|| format!("could not write to {}", self.path.display()))
     }
 
     /// The latest record, or `None` if none has been written yet.
@@ -191,12 +203,6 @@ impl LaneFolder {
 
 fn is_locked(file: &File) -> bool {
     file.try_lock().map(|()| file.unlock()).is_err()
-}
-
-/// Whether `folder` is this user's, and nobody else can write to it.
-pub fn is_private(folder: &Path) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    fs::metadata(folder).is_ok_and(|metadata| metadata.uid() == user && metadata.mode() & 0o022 == 0)
 }
 
 /// Records decide what is deleted, so nobody else may write them.

@@ -10,7 +10,9 @@ mod record;
 mod steps;
 mod turn;
 
-pub use self::folder::{LANES_DIR, LaneFolder, ensure_private, is_private};
-pub use self::record::{LaneRecord, Ports};
+pub use sandbox_harness_core::clients::state_folder::is_private;
+
+pub use self::folder::{LANES_DIR, LaneFolder, ensure_private};
+pub use self::record::{LaneRecord, Local, PROTOCOL, Ports};
 pub use self::steps::{Grant, Installed, Release, TeardownStep};
 pub use self::turn::Turn;

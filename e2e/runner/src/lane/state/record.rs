@@ -17,6 +17,9 @@ use crate::lane::{CONTEXT, ClusterSource, Plan, TeardownStep};
 
 const FORMAT: u64 = 1;
 
+/// Raised whenever a lane that an earlier release has left up can only be taken down, and no longer used.
+pub const PROTOCOL: u32 = 1;
+
 /// These belong to one run, not to its lane.
 const RUN_VARIABLES: [&str; 3] = ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS", DISPOSABLE_VARIABLE];
 
@@ -61,9 +64,12 @@ pub struct Local {
     pub server: Option<String>,
     /// The settings that set-up read, and that a lane that is up cannot follow.
     pub settings: BTreeMap<String, String>,
-    /// What was in the files and images that those name. An earlier sandbox-e2e did not note that.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub contents: Option<BTreeMap<String, String>>,
+    /// What was in the files and images that those name.
+    pub contents: BTreeMap<String, String>,
+    /// The user's own `XDG_CONFIG_HOME`.
+    pub users_config: Option<PathBuf>,
+    /// The [`PROTOCOL`] of the lane's servers.
+    pub protocol: u32,
 }
 
 /// Local ports that stay the same while the gateway's Pod is replaced.
@@ -88,7 +94,7 @@ fn server_of(environment: &Environment) -> Option<String> {
 impl LaneRecord {
     pub fn new(run: RunId, plan: Plan, namespace: String, environment: &Environment) -> Self {
         let server = matches!(plan.cluster, ClusterSource::Context(_)).then(|| server_of(environment)).flatten();
-        let local = Local { server, search_path: environment.paths("PATH"), ..Local::default() };
+        let local = Local { server, search_path: environment.paths("PATH"), protocol: PROTOCOL, ..Local::default() };
         Self {
             format: FORMAT,
             run,
@@ -187,7 +193,8 @@ mod tests {
     fn format_1_opens_whole() {
         let record = LaneRecord::parse(stored()).unwrap();
         assert_eq!(serde_json::to_value(&record.undo).unwrap(), stored()["undo"]);
-        assert_eq!(serde_json::to_value(&record.local).unwrap(), stored()["local"]);
+        let local = serde_json::to_value(&record.local).unwrap();
+        stored()["local"].as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(local[field], *value));
         assert_eq!((record.undo.len(), record.idle), (6, Some(Duration::from_secs(7200))));
         assert_eq!(record.client_secret, None, "its gateway is plaintext");
     }

@@ -14,7 +14,9 @@ use std::hash::Hash;
 use serde::Serialize;
 
 use self::compare::{Baseline, Comparison};
-use super::attempt::{Attempt, Standing, process};
+use super::attempt::Attempt;
+use super::facts::process;
+use super::verdict::Verdict;
 use crate::sys::ui;
 
 /// The rarer causes are only counted, and compared all together.
@@ -72,8 +74,8 @@ impl Test {
     pub fn new(folders: Parts) -> Self {
         let mut attempts = group(folders, |(_, attempt)| &attempt.last_part);
         attempts.iter_mut().for_each(|parts| parts.sort_by_key(|(_, part)| !part.counts));
-        let (failing, others): (Vec<_>, Vec<_>) = attempts.iter().partition(|parts| parts[0].1.standing.is_failure());
-        let passing = Vec::from_iter(others.iter().copied().filter(|parts| parts[0].1.standing == Standing::Passed));
+        let (failing, others): (Vec<_>, Vec<_>) = attempts.iter().partition(|parts| parts[0].1.verdict.is_failure());
+        let passing = Vec::from_iter(others.iter().copied().filter(|parts| parts[0].1.verdict == Verdict::Passed));
         let mut by_cause = group(failing.iter().copied(), |parts| &parts[0].1.cause);
         by_cause.sort_by_key(|attempts| std::cmp::Reverse(attempts.len()));
 
@@ -81,7 +83,7 @@ impl Test {
         let (all, failed, passed, first) = (attempts.len(), failing.len(), passing.len(), attempts[0][0].1);
         let (outcome, count) = if failed == 0 { ("passed", passed) } else { ("failed", failed) };
         Self {
-            name: first.header.test.clone(),
+            name: first.title.clone(),
             attempts: all,
             failed,
             passed,

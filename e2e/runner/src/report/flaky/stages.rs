@@ -59,7 +59,7 @@ pub fn of(part: &Attempt) -> Vec<Stage<'_>> {
     for history in histories.values() {
         let mut stages = divide(part, history);
         let went_wrong = |event: &&Event| matches!(event.what, What::Leaked { .. } | What::Removed { rescued: true });
-        if part.standing.is_failure() && !history.iter().any(went_wrong) {
+        if part.verdict.is_failure() && !history.iter().any(went_wrong) {
             while stages.pop_if(|stage| stage.call == Verb::Delete && stage.from > last_call).is_some() {
                 stages.last_mut().and_then(|stage| stage.steps.pop_if(|step| step.at == stage.until));
             }
@@ -87,7 +87,7 @@ fn divide<'a>(part: &'a Attempt, history: &[&'a Event]) -> Vec<Stage<'a>> {
                 ending.steps.extend(steps.iter().cloned());
             }
             narrator.new_pods.clear();
-            let (sandbox, from, until) = (event.sandbox.as_deref(), event.at, part.ended());
+            let (sandbox, from, until) = (event.sandbox.as_deref(), event.at, part.last_event());
             stages.push(Stage { part, sandbox, call, from, until, steps });
         } else if let Some(stage) = stages.last_mut() {
             stage.steps.extend(steps);

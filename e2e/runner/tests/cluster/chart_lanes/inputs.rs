@@ -48,3 +48,32 @@ fn every_change_since_up_is_refused_and_named() {
     shell(&format!("export IMAGE_TAG=new OPENSHELL_REGISTRY=mine && {by_id}")).run().passes().says("uses it");
     lane.e2e(["down"]).run().passes().says("is down");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_manifest_is_read_as_helm_reads_it_and_what_holds_an_install_is_named() {
+    let lane = ChartLane::new(World::new());
+    let chart = lane.newest_chart();
+    let install = |object: &str| {
+        std::fs::write(chart.join("templates/more.yaml"), object).unwrap();
+        lane.run("kubernetes", "true").env("SANDBOX_E2E_CHART", &chart)
+    };
+    install("{ apiVersion: v1, kind: ConfigMap, metadata: { name: twice, labels: { a: b, a: c } } }").run().passes();
+
+    let spec = "{ accessModes: [ReadWriteOnce], resources: { requests: { storage: 1Gi } } }";
+    let claim = install(&format!(
+        "{{ apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{ name: data }}, spec: {spec} }}"
+    ));
+    let stuck = claim.env("SANDBOX_E2E_INSTALL_TIMEOUT", "6s").env("SANDBOX_E2E_STUCK_TIMEOUT", "1s").run().exits(2);
+    stuck
+        .says("still waiting: PersistentVolumeClaim data is Pending")
+        .says("NS:\n  PersistentVolumeClaim data is Pending");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_search_that_cannot_fault_requests_does_not_pass() {
+    let lane = ChartLane::new(World::new());
+    let search = lane.e2e(["explore", "--lane", "kubernetes", "--only", "delete.conflict"]).run();
+    search.exits(2).says("error: only evictions and restarts were tried");
+}

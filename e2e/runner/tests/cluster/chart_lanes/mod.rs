@@ -62,12 +62,10 @@ fn a_namespace_that_was_there_is_left_as_it_was_found() {
         "OPENSHELL_E2E_HEALTH_PORT",
         "OPENSHELL_E2E_DRIVER",
         "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE",
-        "XDG_DATA_HOME",
-        "MISE_DATA_DIR",
+        "XDG_CONFIG_HOME",
     ] {
         assert!(exported.lines().any(|line| line.starts_with(&format!("{name}="))), "{name}");
     }
-    assert!(exported.contains(&format!("MISE_CONFIG_DIR={}\n", lane.path("config/mise").display())), "for its shims");
     assert!(!exported.contains("\nOPENSHELL_GATEWAY_ENDPOINT="), "an inherited endpoint would beat the lane's gateway");
     assert_eq!(
         fs::read_to_string(done.artifacts().join("logs/gateway/openshell-0.gateway.log")).unwrap(),

@@ -8,7 +8,7 @@ use sandbox_harness_core::model::object::Kind;
 use serde_json::{Value, json};
 
 use super::{MANAGED, PRINT_VALUES, WAIT};
-use crate::support::{ChartLane, STORAGE_CLASS, World, eventually_equals, until};
+use crate::support::{ChartLane, World, eventually_equals, until};
 
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
 
@@ -98,6 +98,13 @@ fn agent_sandbox_is_installed_only_where_it_is_missing_and_goes_again() {
     run().passes().says("sandbox-e2e: install Agent Sandbox");
     assert!(lane.cluster.list(CRD, &Select::everywhere()).unwrap().is_empty());
 
+    // Another gateway needs it even while that has no Sandbox.
+    let theirs = "kubectl -n default create role theirs --verb=create --resource=sandboxes";
+    let beside = lane.run("kubernetes", theirs).env("SANDBOX_E2E_AGENT_SANDBOX_MANIFEST", &manifest).run().passes();
+    beside.says("Agent Sandbox stays, because others depend on it:\n  Role theirs in namespace default\n");
+    lane.kubectl(["delete", "crd", "sandboxes.agents.x-k8s.io"]);
+    until("discovery", || lane.cluster.get("/apis/agents.x-k8s.io").err());
+
     // A later Agent Sandbox may serve another version as well, or instead.
     let serve = |versions: &[&str]| {
         let mut crd = sandbox_sim::sandbox_crd("v1");
@@ -120,13 +127,19 @@ fn agent_sandbox_is_installed_only_where_it_is_missing_and_goes_again() {
     serve(&["v1", "v1beta1"]);
     assert_eq!(run().passes().summary()["versions"]["sandbox-api"], "agents.x-k8s.io/v1beta1");
 
-    lane.kubectl(["delete", STORAGE_CLASS.plural, "standard"]);
+    lane.kubectl(["delete", Kind::STORAGE_CLASS.plural, "standard"]);
+    let default = json!({ "storageclass.kubernetes.io/is-default-class": "true" });
+    let retaining = json!({ "metadata": { "name": "safe", "annotations": default }, "provisioner": "none", "reclaimPolicy": "Retain" });
+    lane.cluster.create(Kind::STORAGE_CLASS, retaining).unwrap();
+    lane.e2e(["doctor", "--lane", "kubernetes"]).run().passes().says("StorageClass safe has the reclaim policy Retain");
+
+    lane.kubectl(["delete", Kind::STORAGE_CLASS.plural, "safe"]);
     run().exits(2).says("no default StorageClass").says("is-default-class=true");
     let volume = json!({
         "metadata": { "name": "by-hand" },
         "spec": { "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": "/none" } },
     });
-    let kind = Kind::new("PersistentVolume", "v1", "persistentvolumes");
+    let kind = Kind::PERSISTENT_VOLUME;
     lane.cluster.create(kind, volume).unwrap();
     lane.cluster.patch(kind, None, "by-hand/status", json!({ "status": { "phase": "Available" } })).unwrap();
     lane.e2e(["doctor", "--lane", "kubernetes"]).run().passes().says("each claim needs a free volume");

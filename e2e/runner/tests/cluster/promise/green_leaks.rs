@@ -119,8 +119,12 @@ fn a_resource_whose_record_went_unseen_fails_the_guard_of_its_name() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_leak_of_a_test_that_chose_another_cluster_fails_the_run() {
     let world = World::new();
-    let elsewhere =
-        ["OPENSHELL_E2E_KUBE_CONTEXT=", "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE=", "SANDBOX_SIM_FAULTS=delete-fails"];
+    let elsewhere = [
+        "OPENSHELL_E2E_KUBE_CONTEXT=",
+        "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE=",
+        "SANDBOX_E2E_AUDIT=gateway",
+        "SANDBOX_SIM_FAULTS=delete-fails",
+    ];
     let run = world.e2e(["run", "--lane", "attach", "--", "env"]).args(elsewhere).args([&*SUBJECTS]);
     let run = run.args(["--exact", "ends::with_forget"]).env("SUBJECT_NAME", "db").env("SANDBOX_E2E_AUDIT", "owned");
     run.delete_timeout("2s").run().exits(1).says("leak: sandbox db").says("1 leaked");
@@ -145,4 +149,22 @@ fn a_stray_record_without_a_resource_fails_the_run_that_made_it() {
     run("timeout 3 openshell sandbox create --name db; true").exits(1).says("sandbox db appeared during the run");
     assert_eq!(world.remains(), ["db"]);
     run("true").passes();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_volume_that_the_cluster_retains_is_named_and_not_deleted() {
+    use sandbox_harness_core::model::object::Kind;
+
+    let world = World::new();
+    let (run, name) = super::paused(world.attach("waits::with_a_sandbox"));
+    let spec = serde_json::json!({
+        "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": "/none" },
+        "persistentVolumeReclaimPolicy": "Retain",
+        "claimRef": { "namespace": world.namespace, "name": format!("workspace-default--{name}") },
+    });
+    let volume = serde_json::json!({ "metadata": { "name": world.namespace }, "spec": spec });
+    world.cluster.create(Kind::PERSISTENT_VOLUME, volume).unwrap();
+    run.resume().passes().says("PersistentVolume NS of sandbox NAME (test waits::with_a_sandbox) stays with its disk");
+    world.kubectl(["get", "persistentvolume", &world.namespace]);
 }

@@ -105,11 +105,11 @@ fn a_run_that_is_paused_on_this_machine_is_not_swept() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn with_no_context_a_passing_test_says_that_nothing_was_audited() {
+fn with_no_context_a_test_fails_before_it_creates_anything() {
     let world = World::new();
-    // Without `--nocapture`, libtest hides what a passing test prints.
     let test = world.command(&*crate::support::SUBJECTS).args(["--exact", "ends::by_returning"]);
-    test.env("OPENSHELL_E2E_KUBE_CONTEXT", "").run().passes().says("so nothing is audited");
+    test.env("OPENSHELL_E2E_KUBE_CONTEXT", "").run().fails().says("set SANDBOX_E2E_AUDIT=gateway");
+    assert_eq!(world.records(), NOTHING);
 }
 
 #[test]

@@ -57,3 +57,24 @@ fn without_the_leases_a_sandbox_in_another_namespace_is_not_taken_for_new() {
     adopt.env("KUBECONFIG", world.account_for("sandboxes,pods")).run().fails().says("may belong to a live run");
     assert_eq!(world.records(), ["db"]);
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_tests_own_delete_takes_nothing_of_anybody_elses() {
+    let mut world = World::new();
+    world.set("SANDBOX_E2E_AUDIT", "owned");
+    let deleting =
+        |words| super::paused(world.subject("escapes::delete_in_its_own_words").env("SUBJECT_WORDS", words)).0;
+    deleting("sandbox delete --all").resume().passes();
+
+    world
+        .openshell(["provider", "create", "--name", "keys", "--type", "generic", "--credential", "A=b"])
+        .run()
+        .passes();
+    let test = deleting("sandbox delete --all");
+    world.by_hand("theirs");
+    test.resume().fails().says("the delete was refused: sandbox theirs is not this test's");
+    deleting("sandbox delete raw theirs").resume().fails().says("sandbox theirs was there before the test began");
+    deleting("provider delete keys").resume().fails().says("provider keys is not known to be this test's");
+    assert_eq!([world.records(), world.extras()].concat(), ["theirs", "keys"]);
+}

@@ -29,8 +29,12 @@ fn selecting_another_gateway_changes_nothing() {
         by_name(world.openshell(["gateway", "add", &endpoint, "--name", name])).run().passes();
     }
     // Without a cluster, only the gateway can confirm a removal.
-    let tests = ["waits::with_a_sandbox", "escapes::pause_then_exit"]
-        .map(|subject| paused(by_name(world.subject(subject)).env("OPENSHELL_E2E_KUBE_CONTEXT", "")).0);
+    let tests = ["waits::with_a_sandbox", "escapes::pause_then_exit"].map(|subject| {
+        paused(
+            by_name(world.subject(subject)).env("OPENSHELL_E2E_KUBE_CONTEXT", "").env("SANDBOX_E2E_AUDIT", "gateway"),
+        )
+        .0
+    });
     by_name(world.openshell(["gateway", "select", "other"])).run().passes();
     tests.into_iter().for_each(|test| drop(test.resume().passes()));
     eventually_equals(|| world.records(), NOTHING);

@@ -10,8 +10,6 @@ use serde_json::json;
 use super::stand_ins::fixture;
 use super::{Job, World};
 
-pub const STORAGE_CLASS: Kind = Kind::new("StorageClass", "storage.k8s.io/v1", "storageclasses");
-
 pub struct ChartLane {
     world: World,
     users_files: [(std::path::PathBuf, Vec<u8>); 2],
@@ -21,7 +19,7 @@ impl ChartLane {
     pub fn new(mut world: World) -> Self {
         let default = json!({ "storageclass.kubernetes.io/is-default-class": "true" });
         let class = world.cluster.create(
-            STORAGE_CLASS,
+            Kind::STORAGE_CLASS,
             json!({ "metadata": { "name": "standard", "annotations": default }, "provisioner": "none" }),
         );
         assert!(class.err().is_none_or(|error| error.http_status() == Some(409)));

@@ -15,7 +15,7 @@ use std::time::Duration;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::util::deadline::Deadline;
 
-pub use self::chart::{ChartLane, STORAGE_CLASS};
+pub use self::chart::ChartLane;
 pub use self::job::{Done, Job, Running};
 pub use self::programs::SUBJECTS;
 pub use self::proxy::Proxy;

@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::{Job, World, variable};
 
 /// Cargo's variables for a running test would make a nested cargo build everything again.
-const INHERITED: [&str; 8] = [
+const INHERITED: [&str; 9] = [
+    "SANDBOX_SIM_UNCONFINED",
     "HOME",
     "TMPDIR",
     "CARGO_HOME",

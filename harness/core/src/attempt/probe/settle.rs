@@ -12,6 +12,7 @@ use crate::model::fields::is_ready;
 use crate::model::object::Kind;
 use crate::model::timeline::describe::asks_to_suspend;
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
+use crate::util::clock;
 use crate::util::deadline::Deadline;
 use crate::{Phase, Result};
 
@@ -146,5 +147,5 @@ fn quiet_for(history: &Timeline) -> Duration {
         what => matches!(what, What::Resource { .. } | What::Pod { .. } | What::Fault { .. }),
     };
     let last = history.events().iter().rfind(is_activity).map_or(SystemTime::UNIX_EPOCH, |event| event.at);
-    last.elapsed().unwrap_or_default()
+    clock::since(last)
 }

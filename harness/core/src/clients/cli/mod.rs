@@ -52,6 +52,13 @@ pub struct Launch {
     pub tty: bool,
 }
 
+impl Launch {
+    /// Whether its variables may lead the CLI to another gateway.
+    pub(crate) fn names_a_gateway(&self) -> bool {
+        self.variables.iter().any(|(name, _)| gateway::VARIABLES.iter().any(|known| name == known))
+    }
+}
+
 impl Cli {
     /// Finds the CLI that `settings` name.
     pub fn new(settings: &Settings) -> Result<Self> {
@@ -126,7 +133,7 @@ impl Cli {
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = self.environment.command(&self.program);
         command.args(args).stdin(Stdio::null());
-        if !self.launch.variables.iter().any(|(name, _)| gateway::VARIABLES.iter().any(|known| name == known)) {
+        if !self.launch.names_a_gateway() {
             self.gateway.apply(&mut command);
         }
         for (name, value) in &self.launch.variables {

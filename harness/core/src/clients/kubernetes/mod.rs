@@ -8,6 +8,7 @@
 mod access;
 mod anonymous;
 mod diagnosis;
+mod discovery;
 mod failure;
 mod link;
 mod read;

@@ -127,6 +127,7 @@ impl fmt::Display for What {
             Self::Violation { invariant, message, .. } => write!(f, "VIOLATION of {invariant}: {message}"),
             Self::Ended { outcome, .. } => write!(f, "the test ended: {outcome}"),
             Self::Exited { .. } => f.write_str("its process exited"),
+            Self::ExitedEarly => f.write_str("a test in its process called exit"),
         }
     }
 }

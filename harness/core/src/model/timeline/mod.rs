@@ -211,6 +211,8 @@ pub enum What {
         /// glibc reports it.
         status: Option<i32>,
     },
+    /// A test called `exit`, so the status of its process is not the test runner's. Only a stored timeline has this.
+    ExitedEarly,
 }
 
 /// What a CLI call asks of a sandbox.

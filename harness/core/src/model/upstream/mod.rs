@@ -102,6 +102,14 @@ pub(crate) fn entrypoint(command: &[String]) -> String {
     json!({ "kubernetes": { "containers": { MAIN_CONTAINER: { "command": command } } } }).to_string()
 }
 
+/// The Secret that the controller of Agent Sandbox 0.5 makes for itself, with no label or owner.
+pub(crate) const WEBHOOK_CERTIFICATE: &str = "agent-sandbox-webhook-certs";
+
+/// Whether a gateway has marked `object` as its own work. Its credential driver uses the second label.
+pub(crate) fn is_made_by_a_gateway(object: &Object) -> bool {
+    ["openshell.ai/managed-by", "app.kubernetes.io/managed-by"].iter().any(|key| object.label(key) == Some("openshell"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

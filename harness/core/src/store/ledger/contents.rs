@@ -46,6 +46,7 @@ pub struct LedgerContents {
 #[derive(Debug, Default)]
 pub struct AttemptRecord {
     pub(crate) test: String,
+    pub(crate) program: String,
     pub(crate) fixture: bool,
     pub evidence: Option<PathBuf>,
     /// By namespace, the UIDs of the Sandboxes that were there when the attempt began.
@@ -92,9 +93,12 @@ impl LedgerContents {
                     let first = undos.get(&undo.token).map_or(number, |(first, _)| *first);
                     undos.insert(undo.token.clone(), (first, undo));
                 }
-                Entry::Began { attempt, test, fixture, evidence } => drop(
-                    attempts.insert(attempt, AttemptRecord { test, fixture, evidence, ..AttemptRecord::default() }),
-                ),
+                Entry::Began { attempt, test, program, fixture, evidence } => {
+                    drop(attempts.insert(
+                        attempt,
+                        AttemptRecord { test, program, fixture, evidence, ..AttemptRecord::default() },
+                    ))
+                }
                 Entry::Baseline { attempt, namespace, uids } => {
                     attempts.entry(attempt).or_default().baselines.insert(namespace, uids.into_iter().collect());
                 }

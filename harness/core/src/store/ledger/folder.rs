@@ -5,20 +5,19 @@
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
 use super::LedgerContents;
+use super::prune;
+use crate::clients::state_folder;
 use crate::model::claim::Claim;
 use crate::model::names::RunId;
 use crate::util::deadline::Deadline;
 use crate::util::tether;
 use crate::{Error, Result};
-
-const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// The ledgers of one cluster.
 #[derive(Clone, Debug)]
@@ -26,14 +25,17 @@ pub struct LedgerFolder {
     /// `SANDBOX_E2E_STATE_DIR`.
     root: PathBuf,
     path: PathBuf,
+    /// Where earlier releases kept the same cluster's ledgers. Those are read and finished where they are.
+    earlier: Option<PathBuf>,
 }
 
 impl LedgerFolder {
     /// Opens the folder for the API server at `server`, creating it if necessary.
     pub(crate) fn new(root: &Path, server: Option<&str>) -> Result<Self> {
         let key = server.unwrap_or("no-cluster").trim_end_matches('/').chars().take(200);
-        let path = root.join(key.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect::<String>());
-        let folder = Self { root: root.into(), path };
+        let key = String::from_iter(key.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }));
+        let earlier = state_folder::with_earlier(root).get(1).map(|earlier| earlier.join(&key));
+        let folder = Self { root: root.into(), path: root.join(key), earlier };
         folder.create(root, true)?;
         folder.restore().map(|()| folder)
     }
@@ -42,7 +44,7 @@ impl LedgerFolder {
     pub fn of_other_clusters(&self) -> Result<Vec<Self>> {
         let paths = fs::read_dir(&self.root).map_err(self.failed())?.flatten().map(|entry| entry.path());
         let others = paths.filter(|path| *path != self.path && path.join("closed").is_dir());
-        Ok(others.map(|path| Self { root: self.root.clone(), path }).collect())
+        Ok(others.map(|path| Self { root: self.root.clone(), path, earlier: None }).collect())
     }
 
     /// Creates whichever of the folders are missing. If the root's own parent has gone, as that of a
@@ -50,8 +52,7 @@ impl LedgerFolder {
     pub fn restore(&self) -> Result<()> {
         self.create(&self.root, false)?;
         // Ledgers decide what is deleted, so nobody else may be able to plant one.
-        let metadata = fs::metadata(&self.root).map_err(self.failed())?;
-        if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
+        if !state_folder::is_private(&self.root) {
             let problem = format!("other users can write to {}; name a private folder", self.root.display());
             return Err(Error::Setting { name: "SANDBOX_E2E_STATE_DIR", problem });
         }
@@ -116,24 +117,22 @@ impl LedgerFolder {
 
     /// Moves a ledger to `closed/` if it is settled, and says whether it is.
     pub(crate) fn close(&self, contents: &LedgerContents) -> bool {
-        if let Some(name) = contents.path.file_name().filter(|_| contents.is_settled()) {
+        let folder = contents.path.parent().map(|open| open.with_file_name("closed"));
+        if let Some((closed, name)) = folder.zip(contents.path.file_name()).filter(|_| contents.is_settled()) {
             // Someone else may have moved it first.
-            let _ = fs::rename(&contents.path, self.path.join("closed").join(name));
+            let _ = fs::rename(&contents.path, closed.join(name));
         }
         contents.is_settled()
     }
 
-    /// Deletes the ledgers that nobody has written to for a week, unless something in one is still there.
-    pub fn prune(&self) -> Result<()> {
-        let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
-        let paths = [self.paths("open")?, self.paths("closed")?, self.files("open", "run")?].concat();
-        for path in paths.iter().filter(|path| age(path) > Some(KEEP_FOR) && !is_locked(path)) {
-            if !matches!(LedgerContents::read(path), Ok(Some(ledger)) if ledger.all_claims().any(|claim| !claim.is_gone()))
-            {
-                let _ = fs::remove_file(path);
-            }
-        }
-        Ok(())
+    /// Deletes what is old and finished in the whole state folder. It does so at most once a day.
+    pub fn prune(&self) {
+        prune::if_due(&self.root);
+    }
+
+    /// Deletes every ledger, because their cluster has been deleted. Another cluster may get its address.
+    pub fn discard(&self) {
+        [&self.path].into_iter().chain(&self.earlier).for_each(|folder| _ = fs::remove_dir_all(folder));
     }
 
     /// Runs `job` while no other test on this machine runs one, so that it can read the ledgers and
@@ -185,7 +184,8 @@ impl LedgerFolder {
     fn files(&self, part: &str, ending: &str) -> Result<Vec<PathBuf>> {
         let folder = self.path.join(part);
         let entries = fs::read_dir(&folder).map_err(Error::io(format!("list the ledgers in {}", folder.display())))?;
-        let paths = entries.flatten().map(|entry| entry.path());
+        let earlier = self.earlier.iter().flat_map(|earlier| fs::read_dir(earlier.join(part))).flatten();
+        let paths = entries.chain(earlier).flatten().map(|entry| entry.path());
         Ok(paths.filter(|path| path.extension().is_some_and(|extension| extension == ending)).collect())
     }
 }

@@ -6,6 +6,7 @@
 
 mod contents;
 mod folder;
+mod prune;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -27,7 +28,7 @@ use crate::model::object::Object;
 use crate::model::share::Share;
 use crate::model::undo::Undo;
 use crate::util::threads::lock;
-use crate::{Error, Result};
+use crate::{Error, Record, Result};
 
 const FORMAT: u32 = 1;
 
@@ -46,6 +47,9 @@ pub(crate) enum Entry {
     Began {
         attempt: String,
         test: String,
+        /// The test binary. Two of them may each have a test of one name.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        program: String,
         fixture: bool,
         evidence: Option<PathBuf>,
     },
@@ -135,15 +139,20 @@ impl Ledger {
     }
 
     pub(crate) fn append(&self, entry: &Entry) -> Result<()> {
+        // What is about to be made must be on the disk first, in case the power fails.
+        let mut is_an_intent = matches!(entry, Entry::Undo(undo) if undo.is_open() && undo.id.is_none());
         if let Entry::Claim(claim) = entry {
             let mut present = lock(&self.present);
-            present.remove(&claim.token);
+            is_an_intent = present.remove(&claim.token).is_none() && claim.is_open();
             present.extend((!claim.is_gone()).then(|| (claim.token.clone(), claim.clone())));
         }
         let files = &mut *lock(&self.files);
         let text = format!("{}{}", if files.torn { "\n" } else { "" }, line(entry));
-        let written =
-            [&files.original].into_iter().chain(&files.copy).try_for_each(|mut file| file.write_all(text.as_bytes()));
+        let write = |mut file: &File| {
+            file.write_all(text.as_bytes())?;
+            if is_an_intent { file.sync_data() } else { Ok(()) }
+        };
+        let written = [&files.original].into_iter().chain(&files.copy).try_for_each(write);
         files.torn = written.is_err();
         written.map_err(Error::io(format!("write to the ledger {}", self.path.display())))?;
         self.restore(files)
@@ -172,6 +181,13 @@ impl Ledger {
     /// Whether a claim of this process shows that `resource` has an owner.
     pub(crate) fn accounts_for(&self, resource: &Object) -> bool {
         lock(&self.present).values().any(|claim| claim.accounts_for(resource, true))
+    }
+
+    /// Whether `record` is that of a sandbox that `attempt` has claimed.
+    pub(crate) fn is_claimed_by(&self, attempt: &str, record: &Record) -> bool {
+        let is_it =
+            |claim: &Claim| claim.name == record.name && claim.workspace == record.workspace && claim.owns(record);
+        lock(&self.present).values().any(|claim| claim.attempt == attempt && is_it(claim))
     }
 
     /// A second handle. The ledger stays locked while any process holds one.

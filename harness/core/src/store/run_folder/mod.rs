@@ -4,8 +4,8 @@ pub mod recorder;
 pub mod recording_cli;
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
@@ -14,8 +14,10 @@ use serde::{Deserialize, Serialize};
 use crate::clients::environment::Environment;
 use crate::model::names;
 use crate::model::timeline::{Event, Timeline, What};
+use crate::store::ledger::is_locked;
+use crate::util::clock::{self, Clock};
 use crate::util::process::shell_line;
-use crate::util::redact::{redact, redact_arguments, redact_name};
+use crate::util::redact::{redact, redact_arguments};
 use crate::util::tether;
 use crate::util::text::{shorten, tail};
 use crate::{Error, Result};
@@ -59,6 +61,15 @@ pub struct Header {
     /// Tells that process from another with the same id, as a thousand rounds of a stress run are bound to have.
     #[serde(default)]
     pub process_mark: String,
+    /// The Cargo package of the test binary, if the test runner named it.
+    #[serde(default)]
+    pub package: Option<String>,
+    /// The clock that the timeline is kept by.
+    #[serde(default)]
+    pub clock: Option<Clock>,
+    /// The ledger of the test's process, which is locked while that process or its watchdog lives.
+    #[serde(default)]
+    pub ledger: Option<PathBuf>,
 }
 
 impl Header {
@@ -95,14 +106,34 @@ impl Header {
             format: FORMAT,
             test,
             rerun,
-            began: SystemTime::now(),
+            began: clock::now(),
             program: program(),
             is_retry: Environment::default().text("NEXTEST_ATTEMPT").is_some_and(|number| number != "1"),
             listed_as: None,
             is_alone: false,
             process: std::process::id(),
             process_mark: PROCESS_MARK.clone(),
+            package: Environment::default().text("CARGO_PKG_NAME"),
+            clock: Some(Clock::own()),
+            ledger: None,
         }
+    }
+
+    /// The name of the test binary. Its folder and the hash that Cargo adds differ from build to build.
+    pub fn binary(&self) -> &str {
+        let file = self.program.rsplit('/').next().unwrap_or_default();
+        let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        file.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(file, |(target, _)| target)
+    }
+
+    /// The package and the binary, as in `my-crate::network`. A test is identified by this and its name.
+    pub fn class(&self) -> String {
+        self.package.as_ref().map_or_else(|| self.binary().into(), |package| format!("{package}::{}", self.binary()))
+    }
+
+    /// Whether the test's process, or its watchdog, is still alive on this machine.
+    pub fn is_alive(&self) -> bool {
+        self.ledger.as_deref().is_some_and(is_locked)
     }
 }
 
@@ -125,6 +156,11 @@ pub fn read_timeline(folder: &Path) -> Result<(Header, Timeline)> {
     Ok((header, lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()))
 }
 
+fn read_header(folder: &Path) -> Option<Header> {
+    let first = BufReader::new(File::open(folder.join(TIMELINE_FILE)).ok()?).lines().next()?;
+    serde_json::from_str(&first.ok()?).ok()
+}
+
 /// Saves the end of a log, without secrets.
 pub fn save_log(folder: &Path, name: &str, text: &str) {
     save(folder, name, &tail(&redact(text), MOST_LOG_BYTES));
@@ -136,15 +172,15 @@ pub(crate) fn save(folder: &Path, name: &str, masked: &str) {
 }
 
 /// Adds the exit of its process to the timeline in an attempt's folder.
-pub(crate) fn note_exit(folder: &Path, status: Option<i32>) {
-    let exited = Event::new(SystemTime::now(), None, What::Exited { status });
+pub(crate) fn note_exit(folder: &Path, exit: What) {
+    let exited = Event::new(clock::now(), None, exit);
     if let Ok(file) = File::options().append(true).open(folder.join(TIMELINE_FILE)) {
         append_event(&file, exited);
     }
 }
 
 fn append_event(mut timeline: &File, mut event: Event) {
-    event.sandbox = event.sandbox.map(redact_name);
+    event.sandbox = event.sandbox.as_deref().map(redact);
     if let Some(text) = event.what.text_mut() {
         *text = shorten(&redact(text), MOST_MESSAGE_BYTES).into_owned();
     }

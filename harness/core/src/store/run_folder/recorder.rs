@@ -9,8 +9,9 @@ use std::time::{Instant, SystemTime};
 
 use serde_json::json;
 
-use super::{Header, TIMELINE_FILE, append_event, check_written};
+use super::{Header, TIMELINE_FILE, append_event, check_written, read_header};
 use crate::model::timeline::{Event, Timeline, Verb, What};
+use crate::util::clock::Clock;
 use crate::util::deadline::brief;
 use crate::util::redact::redact;
 use crate::util::text::{file_name, shorten, strip_ansi, tail};
@@ -27,6 +28,8 @@ const MOST_CALL_OUTPUT: u64 = 8 << 20;
 pub struct Recorder {
     pub(crate) span: tracing::Span,
     folder: Option<PathBuf>,
+    /// That of the test's process, even if another one adds to its timeline.
+    clock: Clock,
     state: Mutex<State>,
 }
 
@@ -47,7 +50,7 @@ struct Running {
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { span: tracing::Span::none(), folder: None, state: Mutex::default() }
+        Self { span: tracing::Span::none(), folder: None, clock: Clock::own(), state: Mutex::default() }
     }
 }
 
@@ -64,7 +67,8 @@ impl Recorder {
 
     /// Continues the files of a dead process, after an empty line in case its last line is incomplete.
     pub fn resume(folder: &Path) -> Self {
-        check_written(Self::open(folder, "")).unwrap_or_default()
+        let clock = read_header(folder).and_then(|header| header.clock).unwrap_or_else(Clock::own);
+        Self { clock, ..check_written(Self::open(folder, "")).unwrap_or_default() }
     }
 
     fn open(folder: &Path, first_line: &str) -> io::Result<Self> {
@@ -75,6 +79,10 @@ impl Recorder {
         timeline.write_all(format!("{first_line}\n").as_bytes())?;
         let state = State { next_call, timeline: Some(timeline), calls: Some(calls), ..State::default() };
         Ok(Self { folder: Some(folder.into()), state: Mutex::new(state), ..Self::default() })
+    }
+
+    pub(crate) fn now(&self) -> SystemTime {
+        self.clock.now()
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
@@ -91,7 +99,7 @@ impl Recorder {
     }
 
     pub fn note(&self, sandbox: Option<&str>, what: What) {
-        self.add(Event::new(SystemTime::now(), sandbox, what));
+        self.add(Event::new(self.now(), sandbox, what));
     }
 
     pub(crate) fn add(&self, event: Event) {
@@ -108,19 +116,19 @@ impl Recorder {
         let call = state.next_call;
         state.running.insert(call, Running { sandbox: sandbox.map(String::from), verb, since: Instant::now() });
         if let Some(file) = &mut state.calls {
-            let now = humantime::format_rfc3339_millis(SystemTime::now());
+            let now = humantime::format_rfc3339_millis(self.now());
             check_written(writeln!(file, "{now} #{call} $ {}", shorten(line, MOST_PER_STREAM)));
         }
         drop(state);
         let what = What::Called { call, verb, command: line.into() };
-        self.add(Event { replica, ..Event::new(SystemTime::now(), sandbox, what) });
+        self.add(Event { replica, ..Event::new(self.now(), sandbox, what) });
         call
     }
 
     pub(crate) fn returned(&self, call: u64, output: Option<&Output>) {
         let Some(Running { sandbox, verb, since }) = lock(&self.state).running.remove(&call) else { return };
         let returned = What::Returned { call, verb, status: output.and_then(Output::status) };
-        let now = humantime::format_rfc3339_millis(SystemTime::now());
+        let now = humantime::format_rfc3339_millis(self.now());
         let mut entry = format!("{now} #{call} {returned} after {}\n", brief(since.elapsed()));
         self.note(sandbox.as_deref(), returned);
 
@@ -157,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_secret_that_the_cli_wrapped_is_masked_whole() {
-        crate::util::redact::remember("wrapped-after-hyphen", crate::util::tether::Sensitivity::Secret);
+        crate::util::redact::remember_secret("wrapped-after-hyphen", None);
         let folder = tempfile::tempdir().unwrap();
         let recorder = Recorder::resume(folder.path());
         let refusal = Output::new(Some(1), "", "Error:   × bad value wrapped-after-\n  │ hyphen\n");

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::recorder::Recorder;
 use crate::clients::cli::{Call, Cli, Reply, items, records};
@@ -95,7 +94,7 @@ impl RecordingCli {
 
     /// The record that now has this name, whoever owns it. Its phase goes on the timeline.
     pub fn get(&self, name: &str) -> Result<Option<Record>> {
-        let asked = SystemTime::now();
+        let asked = self.recorder.now();
         let record = records::get(name, |args| self.call(args))?;
         Ok(record.inspect(|record| self.recorder.note(Some(name), What::Phase { phase: record.phase.clone(), asked })))
     }

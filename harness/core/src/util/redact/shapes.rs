@@ -14,6 +14,13 @@ static SECRETS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     .map(compile)
 });
 
+static MASKS: LazyLock<Regex> = LazyLock::new(|| compile(r"\[redacted(?: [\w.-]+)?\]"));
+
+/// A private key whose last line has not come yet.
+static UNFINISHED_KEY: LazyLock<Regex> =
+    LazyLock::new(|| compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-]|-[^-])*(?:-{1,5}|-----[A-Z ]*-{0,4})?$"));
+const LONGEST_KEY: usize = 16 << 10;
+
 /// The password in a URL, or a token in place of its user.
 static IN_URLS: LazyLock<Regex> = LazyLock::new(|| compile(r#"://(?:[^\s/:@"']*:([^\s/"']+)|([\w.~-]{16,}))@"#));
 
@@ -58,12 +65,21 @@ fn compile(pattern: &str) -> Regex {
 }
 
 /// Where any `text` has secrets.
-pub(super) fn find(text: &str) -> Vec<Range<usize>> {
-    let text = text.as_bytes();
+pub(super) fn find(text: &[u8]) -> Vec<Range<usize>> {
     let whole = SECRETS.iter().flat_map(|pattern| pattern.find_iter(text)).map(|secret| secret.range());
     let mut found: Vec<_> = whole.chain(groups(&IN_URLS, text)).collect();
     PREFIXES.iter().for_each(|prefix| prefix.find_values(text, &mut found));
     found
+}
+
+/// Where `text` has been masked already.
+pub(super) fn find_masks(text: &[u8]) -> Vec<Range<usize>> {
+    MASKS.find_iter(text).map(|mask| mask.range()).collect()
+}
+
+/// How many of the last bytes of `text` are the beginning of a private key.
+pub(super) fn unfinished_key(text: &[u8]) -> usize {
+    UNFINISHED_KEY.find(&text[text.len().saturating_sub(LONGEST_KEY)..]).map_or(0, |key| key.len())
 }
 
 /// Where the flags of a command `line` have secrets. In other text these patterns would match too much.
@@ -81,10 +97,31 @@ impl Prefix {
         while let Some(prefix) = self.pattern.find_at(text, from) {
             let length = text[prefix.end()..].iter().take_while(|byte| (self.is_part_of_value)(**byte)).count();
             from = prefix.end();
-            if length >= self.shortest_value {
+            let is_harmless = || {
+                is_prose_or_code(prefix.as_bytes(), &text[from..from + length])
+                    || names_a_secret(&text[..prefix.start()], prefix.as_bytes())
+            };
+            if length >= self.shortest_value && !is_harmless() {
                 found.push(from..from + length);
                 from += length;
             }
         }
     }
+}
+
+/// Whether `value` follows its `prefix` as in `invalid token: expired`, or in a compiler's `let token = next();`.
+fn is_prose_or_code(prefix: &[u8], value: &[u8]) -> bool {
+    let is_word = value.len() < 16 && value.iter().all(|byte| byte.is_ascii_alphabetic() || b".:;)".contains(byte));
+    let is_call_or_type = || value.iter().any(|byte| b"(<".contains(byte));
+    let prefix = prefix.to_ascii_lowercase();
+    // A password may well be a word, and may hold any character.
+    let is_password = prefix.starts_with(b"passw");
+    let is_spaced = prefix.ends_with(b": ") || prefix.ends_with(b" = ");
+    is_spaced && !is_password && (is_word || is_call_or_type())
+}
+
+/// Whether the key is one like a chart's `existingSecret`, whose value is the name of a Kubernetes Secret.
+fn names_a_secret(before: &[u8], prefix: &[u8]) -> bool {
+    prefix.starts_with(b"Secret")
+        && ["existing", "Db", "Pull", "tls", "Tls"].iter().any(|word| before.ends_with(word.as_bytes()))
 }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use serde_saphyr::DuplicateKeyPolicy;
 
 use crate::util::redact::redact;
+use crate::util::yaml;
 use crate::{Error, Result};
 
 /// One file of `KUBECONFIG`. Only the entries that the context needs have to make sense.
@@ -39,8 +39,7 @@ pub(super) fn read_files(paths: &[PathBuf]) -> Result<Vec<File<'_>>> {
     let read = |path| {
         let bytes = fs::read(path).map_err(|cause| unusable(path, &cause.to_string()))?;
         // A snippet would quote the file, which may hold tokens.
-        let options = serde_saphyr::options! { with_snippet: false, duplicate_keys: DuplicateKeyPolicy::LastWins };
-        let documents = serde_saphyr::read_with_options(&mut bytes.as_slice(), options).collect::<Result<_, _>>();
+        let documents = yaml::documents(&bytes);
         Ok(File { path, documents: documents.map_err(|cause| unusable(path, &cause.to_string()))? })
     };
     paths.iter().filter(|path| path.exists()).map(PathBuf::as_path).map(read).collect()

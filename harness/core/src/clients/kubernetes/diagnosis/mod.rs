@@ -25,11 +25,7 @@ use crate::util::deadline::Deadline;
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MOST_CAUSES: usize = 3;
-const POD_OWNERS: [Kind; 3] = [
-    Kind::new("StatefulSet", "apps/v1", "statefulsets"),
-    Kind::new("ReplicaSet", "apps/v1", "replicasets"),
-    Kind::new("Job", "batch/v1", "jobs"),
-];
+const POD_OWNERS: [Kind; 3] = [Kind::STATEFUL_SET, Kind::REPLICA_SET, Kind::JOB];
 
 impl Cluster {
     /// Why the selected Pods are not ready, worst first. If there are none, why a controller in

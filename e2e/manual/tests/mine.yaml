@@ -1,0 +1,3 @@
+id: mine
+display_name: Mine
+credentials: [{ name: key, env_vars: [MY_KEY] }]
