@@ -5,29 +5,21 @@
 // Each layer imports only from those below it here. The library's `tests/layers.rs` checks that.
 mod commands;
 
-mod explore;
-
 mod run;
 
-mod lane;
-
-mod report;
-
 mod audit;
-
-mod sys;
 
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
 
 fn main() -> ExitCode {
     // The local lane links this binary as `openshell`, so that one installed program is enough.
     if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("openshell")) {
         return sandbox_sim::cli::main();
     }
-    sys::inherited::raise_open_files();
+    sandbox_e2e_host::inherited::raise_open_files();
     commands::main().unwrap_or_else(|error| {
         ui::error(&error);
         status::UNKNOWN.into()

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_harness_core::attempt::probe::Probe;
-use sandbox_harness_core::attempt::shared::Shared;
+use sandbox_harness_core::attempt::shared::TestContext;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::gateway::Replicas;
 use sandbox_harness_core::model::faults::exploring::Report;
@@ -66,7 +66,7 @@ fn lane_has(file: &str) -> bool {
 /// process ends, whichever comes first.
 #[derive(Clone)]
 pub struct Faults {
-    shared: Arc<Shared>,
+    shared: Arc<TestContext>,
 }
 
 impl Fixture {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use sandbox_harness_core::attempt::Attempt;
-use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::command::{Recipient, Request};
 use sandbox_harness_core::attempt::deferred::Deferred;
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::clients::settings::Overrides;
@@ -122,7 +122,7 @@ impl Fixture {
     where
         I: IntoIterator<Item: AsRef<OsStr>>,
     {
-        let target = Target::Cli(Arc::clone(&self.attempt.shared));
+        let target = Recipient::Cli(Arc::clone(&self.attempt.shared));
         Command::new(Request::new(target, words(args), self.attempt.settings().operation_timeout))
     }
 

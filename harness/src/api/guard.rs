@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::command::{Recipient, Request};
 use sandbox_harness_core::attempt::sandbox::TrackedSandbox;
 use sandbox_harness_core::attempt::{Attempt, objects, startup};
 use sandbox_harness_core::clients::cli::{not_a_flag, words};
@@ -17,7 +17,7 @@ use sandbox_harness_core::util::warn;
 
 use super::command::Command;
 use super::condition::Condition;
-use super::policy::{Policy, Source};
+use super::policy::{Policy, PolicyText};
 use crate::{Error, Output, Record, Result};
 
 /// A handle to a sandbox, which is removed when the handle is dropped.
@@ -95,7 +95,7 @@ impl SandboxGuard {
     ///
     /// No shell is involved: each word stays one argument.
     pub fn exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        Command::new(Request::new(Target::Exec(Arc::clone(&self.sandbox)), words(command), self.timeout))
+        Command::new(Request::new(Recipient::Exec(Arc::clone(&self.sandbox)), words(command), self.timeout))
     }
 
     /// Short for [`exec`](Self::exec) with [`any_status`](Command::any_status).
@@ -106,7 +106,7 @@ impl SandboxGuard {
     /// Like [`Fixture::openshell`](crate::Fixture::openshell), in this sandbox's workspace and with its
     /// timeout. The arguments still have to name the sandbox.
     pub fn openshell(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        Command::new(Request::new(Target::CliAbout(Arc::clone(&self.sandbox)), words(args), self.timeout))
+        Command::new(Request::new(Recipient::CliAbout(Arc::clone(&self.sandbox)), words(args), self.timeout))
     }
 
     /// Copies a local file or folder to `destination` in the sandbox, ignoring `.gitignore`.
@@ -130,8 +130,8 @@ impl SandboxGuard {
         // The CLI's own limit is raised to a day, so that the command's deadline is the one that counts.
         let command = self.openshell(["policy", "set", self.name(), "--wait", "--timeout", "86400", "--policy"]);
         match policy.0 {
-            Source::File(path) => command.arg(not_a_flag(&path)),
-            Source::Text(yaml) => command.arg("/dev/stdin").stdin(yaml),
+            PolicyText::File(path) => command.arg(not_a_flag(&path)),
+            PolicyText::Text(yaml) => command.arg("/dev/stdin").stdin(yaml),
         }
     }
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use sandbox_harness_core::attempt::background::AS_LONG_AS_NEEDED;
-use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::command::{Recipient, Request};
 use sandbox_harness_core::attempt::main_process::{self, LONGEST_LAG};
 use sandbox_harness_core::attempt::objects;
 use sandbox_harness_core::cleanup::sandbox_log;
@@ -52,7 +52,7 @@ impl SandboxGuard {
         let (sandbox, port) = (Arc::clone(&self.sandbox), port.to_string());
         self.with_cli(move |cli| {
             let arguments = ["forward", "service", &sandbox.name, "--target-port", &port, "--local", "127.0.0.1:0"];
-            let request = Request::new(Target::CliAbout(Arc::clone(&sandbox)), words(arguments), AS_LONG_AS_NEEDED);
+            let request = Request::new(Recipient::CliAbout(Arc::clone(&sandbox)), words(arguments), AS_LONG_AS_NEEDED);
             let (job, _) = request.spawn()?;
             let deadline = cli.client.deadline();
             for () in deadline.ticks().take_while(|()| !cli.client.cancel.is_cancelled()) {

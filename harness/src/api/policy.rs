@@ -10,10 +10,10 @@ use crate::{Error, Result};
 /// An OpenShell policy in YAML, for [`SandboxBuilder::policy`](crate::SandboxBuilder::policy) and
 /// [`SandboxGuard::set_policy`](crate::SandboxGuard::set_policy).
 #[derive(Clone, Debug)]
-pub struct Policy(pub(super) Source);
+pub struct Policy(pub(super) PolicyText);
 
 #[derive(Clone, Debug)]
-pub(super) enum Source {
+pub(super) enum PolicyText {
     File(PathBuf),
     Text(String),
 }
@@ -21,27 +21,29 @@ pub(super) enum Source {
 impl Policy {
     /// The policy in a local file.
     pub fn file(path: impl AsRef<Path>) -> Self {
-        Self(Source::File(path.as_ref().into()))
+        Self(PolicyText::File(path.as_ref().into()))
     }
 
     /// The policy that `yaml` holds.
     pub fn text(yaml: impl Into<String>) -> Self {
-        Self(Source::Text(yaml.into()))
+        Self(PolicyText::Text(yaml.into()))
     }
 
     /// The YAML, wherever it comes from.
     pub(super) fn contents(&self) -> Result<Vec<u8>> {
         match &self.0 {
-            Source::File(path) => std::fs::read(path).map_err(Error::io(format!("read the policy {}", path.display()))),
-            Source::Text(yaml) => Ok(yaml.clone().into()),
+            PolicyText::File(path) => {
+                std::fs::read(path).map_err(Error::io(format!("read the policy {}", path.display())))
+            }
+            PolicyText::Text(yaml) => Ok(yaml.clone().into()),
         }
     }
 
     /// A path that the CLI can read. For text it is a temporary file, which goes with the second value.
     pub(super) fn to_file(&self) -> Result<(PathBuf, Option<TempPath>)> {
         match &self.0 {
-            Source::File(path) => Ok((path.clone(), None)),
-            Source::Text(yaml) => {
+            PolicyText::File(path) => Ok((path.clone(), None)),
+            PolicyText::Text(yaml) => {
                 let file = yaml_file("policy", yaml)?;
                 Ok((file.to_path_buf(), Some(file)))
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandbox_harness_core::attempt::background::Job;
-use sandbox_harness_core::attempt::command::{Request, Target};
+use sandbox_harness_core::attempt::command::{Recipient, Request};
 use sandbox_harness_core::util::process::{Lines, quote_under};
 use sandbox_harness_core::util::threads::{lock, off_thread};
 
@@ -121,7 +121,7 @@ impl Running {
         mut read: impl FnMut(&mut Self, bool) -> io::Result<Option<String>>,
     ) -> Result<Option<String>> {
         // `sandbox exec` starts the command only at the end of its input.
-        lock(&self.input).take_if(|_| matches!(self.request.target, Target::Exec(_)));
+        lock(&self.input).take_if(|_| matches!(self.request.target, Recipient::Exec(_)));
         loop {
             let ended = self.job.result().is_some();
             let found = read(self, ended).map_err(Error::io(format!("read the output of `{}`", self.job.line)))?;

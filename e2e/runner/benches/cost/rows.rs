@@ -12,7 +12,7 @@ use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
-use sandbox_harness_core::policy::lane::LaneWarrant;
+use sandbox_harness_core::policy::lane::LaneOwnership;
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
@@ -109,10 +109,11 @@ pub fn finish() -> Result<()> {
 pub fn waiter() -> Result<()> {
     let Lane { settings, cluster } = Lane::new()?;
     let doomed = || {
-        let warrant = LaneWarrant::private(&RunId::random(), &settings.namespace);
-        let metadata = json!({ "generateName": "bench-", "namespace": settings.namespace, "labels": warrant.labels() });
+        let ownership = LaneOwnership::private(&RunId::random(), &settings.namespace);
+        let metadata =
+            json!({ "generateName": "bench-", "namespace": settings.namespace, "labels": ownership.labels() });
         let lease = Object::of(Kind::LEASE, &cluster.create(Kind::LEASE, json!({ "metadata": metadata }))?);
-        anyhow::Ok(warrant.for_object(&lease)?)
+        anyhow::Ok(ownership.for_object(&lease)?)
     };
     let mut awaited = || {
         let object = doomed()?;

@@ -7,13 +7,13 @@ use sandbox_harness_core::cleanup::dependents;
 use sandbox_harness_core::cleanup::runs::Runs;
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::object::Object;
-use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::policy::owners::OwnerStatus;
 use sandbox_harness_core::policy::sweep::{Scope, is_leak};
 use sandbox_harness_core::util::deadline::Deadline;
 
 use super::inventory::{Found, Inventory, Listing};
 use super::row::{Row, RowVerdict};
-use crate::sys::ui;
+use sandbox_e2e_host::ui;
 
 /// What an audit of the namespace found.
 pub struct NamespaceAudit {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::sandbox_table;
 use crate::audit::{Inventory, NamespaceAudit};
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {

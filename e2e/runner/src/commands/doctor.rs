@@ -3,11 +3,11 @@
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
 
-use crate::lane::checks::Checks;
-use crate::lane::{Plan, Target};
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::checks::Checks;
+use sandbox_e2e_lane::{LaneFlags, Plan};
 
-pub fn main(target: Target) -> Result<u8> {
+pub fn main(target: LaneFlags) -> Result<u8> {
     let environment = Environment::default();
     let plan = Plan::asked_for(target, &environment)?;
     let checks = Checks::make(&plan, &environment, true);

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
 
-use crate::lane::state::LaneFolder;
-use crate::lane::{Choice, StandingLane, holder, refuse_if_used};
 use crate::run::{report_unfinished, takedown};
-use crate::sys::{interrupt, status, ui};
+use sandbox_e2e_host::{interrupt, status, ui};
+use sandbox_e2e_lane::state::LaneFolder;
+use sandbox_e2e_lane::{Choice, StandingLane, holder, refuse_if_used};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use sandbox_harness_core::clients::environment::Environment;
 use serde_json::json;
 
-use crate::lane::{Choice, StandingLane, Variables};
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::{Choice, StandingLane, Variables};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -11,12 +11,12 @@ use sandbox_harness_core::clients::environment::Environment;
 
 use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 
-use crate::explore::{self, Only, Replay, Task};
-use crate::lane::{Lane, Target};
-use crate::report::findings::{Finding, Findings};
 use crate::run::Tests;
-use crate::sys::tool::own_command;
-use crate::sys::{status, ui};
+use sandbox_e2e_explore::{self, Only, Replay, Task};
+use sandbox_e2e_host::tool::own_command;
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::{Lane, LaneFlags};
+use sandbox_e2e_report::findings::{Finding, Findings};
 
 /// Two passes of the real gateway's reconciler, which runs once a minute.
 const REAL_SETTLE: Duration = Duration::from_secs(125);
@@ -29,7 +29,7 @@ const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: LaneFlags,
     #[command(flatten)]
     options: Options,
 }

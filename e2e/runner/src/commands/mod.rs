@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
 
 /// Runs OpenShell end-to-end tests on a lane, and sees that their sandboxes go.
 #[derive(Parser)]
@@ -53,7 +53,7 @@ enum Command {
     /// Remove what dead runs have left
     Sweep(sweep::Arguments),
     /// Check what a lane needs, and say how to get what is missing
-    Doctor(crate::lane::Target),
+    Doctor(sandbox_e2e_lane::LaneFlags),
     /// Write a run's report.html, even if the run was killed, or compare several runs
     Report(report::Arguments),
     /// Print a completion script
@@ -74,7 +74,7 @@ enum Command {
     Search(explore::SearchArguments),
     /// A lane's control socket and interposer
     #[command(hide = true)]
-    Control(crate::lane::control::server::Arguments),
+    Control(sandbox_e2e_lane::control::server::Arguments),
     /// What `races` runs on its lane
     #[command(hide = true)]
     Hunt(races::Options),
@@ -120,7 +120,7 @@ pub fn main() -> Result<ExitCode> {
             return Ok(sandbox_harness::scenario::main_under(&["scenarios"], sandbox_scenarios::all()));
         }
         Command::Search(arguments) => explore::search(arguments)?,
-        Command::Control(arguments) => crate::lane::control::server::main(arguments)?,
+        Command::Control(arguments) => sandbox_e2e_lane::control::server::main(arguments)?,
         Command::Hunt(options) => races::hunt(options)?,
         Command::Simulator { api, scratch, part: None } => {
             sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?

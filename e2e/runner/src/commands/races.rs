@@ -6,10 +6,10 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::explore::{self, duration};
-use crate::explore::{Hunt, Task};
-use crate::lane::{Lane, Target};
 use crate::run::Tests;
-use crate::sys::tool::own_command;
+use sandbox_e2e_explore::{Hunt, Task};
+use sandbox_e2e_host::tool::own_command;
+use sandbox_e2e_lane::{Lane, LaneFlags};
 
 /// The simulator's reconciler ticks twice a second.
 const SIMULATED_ROUNDS: u32 = 60;
@@ -20,7 +20,7 @@ const REAL_DURATION: Duration = Duration::from_secs(5 * 60);
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: LaneFlags,
     #[command(flatten)]
     flags: Flags,
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,7 +14,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { run_dirs }: Arguments) -> Result<u8> {
-    let (page, paragraphs) = crate::report::write(&run_dirs)?;
+    let (page, paragraphs) = sandbox_e2e_report::write(&run_dirs)?;
     paragraphs.iter().for_each(ui::say);
     ui::result(page.display());
     Ok(status::CLEAN)

@@ -5,14 +5,14 @@ use std::ffi::OsString;
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
 
-use crate::lane::Target;
 use crate::run::Tests;
-use crate::sys::tool::own_command;
+use sandbox_e2e_host::tool::own_command;
+use sandbox_e2e_lane::LaneFlags;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: LaneFlags,
     /// What to run; by default, the built-in scenarios
     #[arg(last = true)]
     command: Vec<OsString>,

@@ -11,7 +11,7 @@ use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::deadline::brief;
 
 use crate::audit::Row;
-use crate::sys::ui;
+use sandbox_e2e_host::ui;
 
 /// Watches the Leases of the `undecided` runs, and says so, as that can take a Lease's whole duration.
 pub fn watch(runs: &mut Runs, undecided: &BTreeSet<RunId>) -> Result<()> {

@@ -5,14 +5,14 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::policy::owners::OwnerStatus;
 use serde_json::json;
 
 use super::sandbox_table;
 use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
-use crate::lane::leftovers;
 use crate::run::dead_lanes::{LaneRow, LaneSweep};
-use crate::sys::{status, ui};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::leftovers;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -6,16 +6,16 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 
-use crate::lane::state::Turn;
-use crate::lane::{Plan, StandingLane, Target, Variables, holder};
 use crate::run::{report_unfinished, set_up};
-use crate::sys::interrupt::{self, Interrupted};
-use crate::sys::{status, ui};
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::state::Turn;
+use sandbox_e2e_lane::{LaneFlags, Plan, StandingLane, Variables, holder};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: LaneFlags,
     /// Go down after this long without use, such as 30m [default: SANDBOX_E2E_IDLE, or 2h]
     #[arg(long, value_name = "DURATION", value_parser = idle_time)]
     idle: Option<Duration>,

@@ -13,9 +13,9 @@ use signal_hook::iterator::Signals;
 use wait_timeout::ChildExt;
 
 use super::relay::Relay;
-use crate::sys::inherited;
-use crate::sys::interrupt::{self, Interrupted};
-use crate::sys::reaper::Reaper;
+use sandbox_e2e_host::inherited;
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::reaper::Reaper;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use sandbox_harness_core::util::tether::losses;
+use sandbox_harness_core::util::notices::losses;
 
-use crate::lane::Unfinished;
-use crate::report::Report;
-use crate::report::summary::Summary;
-use crate::sys::interrupt::{self, Interrupted};
-use crate::sys::{status, ui};
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::Unfinished;
+use sandbox_e2e_report::Report;
+use sandbox_e2e_report::summary::Summary;
 
 const MOST_LISTED: usize = 10;
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::audit::FinalAudit;
-use crate::report::summary::{Sandboxes, Summary};
+use sandbox_e2e_report::summary::{Sandboxes, Summary};
 
 /// Fails if the audit is incomplete. What it did find is in `summary` either way.
 pub fn finish(audit: &mut FinalAudit<'_>, summary: &mut Summary) -> Result<()> {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 
-use crate::report::summary::{self, Summary};
+use sandbox_e2e_report::summary::{self, Summary};
 
 const DEFAULT: &str = "target/sandbox-e2e";
 

@@ -11,9 +11,9 @@ use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 
 use crate::audit::{FinalAudit, Inventory};
-use crate::report::summary::Summary;
-use crate::sys::interrupt::{self, Interrupted};
-use crate::sys::ui;
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::ui;
+use sandbox_e2e_report::summary::Summary;
 
 const RENEWALS_PER_DURATION: u32 = 6;
 

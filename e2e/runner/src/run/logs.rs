@@ -15,8 +15,8 @@ use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::text::strip_ansi;
 
 use crate::audit::Inventory;
-use crate::lane::{CONTROLLER_NAMESPACE, control, gateway_pods};
-use crate::report::summary::Summary;
+use sandbox_e2e_lane::{CONTROLLER_NAMESPACE, control, gateway_pods};
+use sandbox_e2e_report::summary::Summary;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -1,7 +1,6 @@
 //! `sandbox-e2e run`: set up, run the command, audit, tear down, report.
 
 mod command;
-pub mod dead_lanes;
 mod ending;
 mod final_audit;
 mod folder;
@@ -10,7 +9,6 @@ mod logs;
 mod relay;
 pub mod set_up;
 mod sweeper;
-pub mod takedown;
 
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
@@ -30,11 +28,11 @@ use self::heartbeat::Heartbeat;
 use self::relay::Relay;
 use self::sweeper::Sweeper;
 use crate::audit::{FinalAudit, Inventory};
-use crate::lane::{GatewaySource, LaneHandle, Plan, StandingLane, Target, control, holder, other_runs};
-use crate::report::rerun::Invocation;
-use crate::report::summary::Summary;
-use crate::sys::interrupt::{self, Interrupted};
-use crate::sys::ui;
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::ui;
+use sandbox_e2e_lane::{GatewaySource, LaneFlags, LaneHandle, Plan, StandingLane, control, holder, other_runs};
+use sandbox_e2e_report::rerun::Invocation;
+use sandbox_e2e_report::summary::Summary;
 
 /// The idle time of a lane that stays up only because other runs have attached to it.
 const AFTER_OTHER_RUNS: Duration = Duration::from_secs(5);
@@ -46,7 +44,7 @@ pub enum Tests {
     Users,
 }
 
-pub fn main(mut environment: Environment, target: Target, command: Vec<OsString>, tests: Tests) -> Result<u8> {
+pub fn main(mut environment: Environment, target: LaneFlags, command: Vec<OsString>, tests: Tests) -> Result<u8> {
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::asked_for(target, &environment)?;

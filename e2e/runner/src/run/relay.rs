@@ -23,8 +23,8 @@ use sandbox_harness_core::util::redact::{StreamMasker, take_notice};
 use sandbox_harness_core::util::threads::lock;
 use tempfile::TempPath;
 
-use crate::report::libtest::{FailureList, ListReader};
-use crate::sys::ui;
+use sandbox_e2e_host::ui;
+use sandbox_e2e_report::libtest::{FailureList, ListReader};
 
 const INTERVAL: Duration = Duration::from_millis(5);
 const MOST_AT_ONCE: u64 = 4 << 20;
@@ -34,12 +34,12 @@ const DEBUGGERS: [&str; 4] = ["gdb", "lldb", "rust-gdb", "rust-lldb"];
 
 /// Relays until it is dropped.
 pub struct Relay {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Streams>>,
     /// A named pipe, so that no secret reaches the disk.
     pipe: TempPath,
 }
 
-struct State {
+struct Streams {
     notices: BufReader<File>,
     unfinished_notice: Vec<u8>,
     streams: Vec<Stream>,
@@ -87,7 +87,7 @@ impl Relay {
             File::options().read(true).write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(&pipe)?;
         let (unfinished_notice, streams, failures) = Default::default();
         let state =
-            Arc::new(Mutex::new(State { notices: BufReader::new(notices), unfinished_notice, streams, failures }));
+            Arc::new(Mutex::new(Streams { notices: BufReader::new(notices), unfinished_notice, streams, failures }));
         let weak = Arc::downgrade(&state);
         std::thread::spawn(move || {
             while let Some(was_idle) = weak.upgrade().map(|state| lock(&state).relay(false)) {
@@ -159,7 +159,7 @@ fn channel_like(to: &File) -> io::Result<(File, File)> {
     Ok((ours, theirs))
 }
 
-impl State {
+impl Streams {
     /// Says whether there was no output. Unless this `is_last`, an unfinished line may be held back.
     fn relay(&mut self, is_last: bool) -> bool {
         let arrived = Vec::from_iter(self.streams.iter().map(Stream::read));

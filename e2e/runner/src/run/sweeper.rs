@@ -5,11 +5,11 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::policy::owners::OwnerStatus;
 
 use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
-use crate::report::summary::Summary;
-use crate::sys::interrupt;
+use sandbox_e2e_host::interrupt;
+use sandbox_e2e_report::summary::Summary;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 

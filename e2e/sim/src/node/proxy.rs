@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 
 use crate::behaviour::HOST;
 use crate::credential::Credential;
-use crate::peer::is_from_this_user;
 use crate::policy::Policy;
 use crate::scratch::SandboxFiles;
+use sandbox_e2e_peer::is_from_this_user;
 
 const THIS_MACHINE: [&str; 3] = ["host.openshell.internal", "127.0.0.1", "127.0.0.2"];
 /// The real supervisor sends its log to the gateway in batches, this far apart.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 
 use super::process_state;
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, Proof};
@@ -19,7 +19,7 @@ use crate::{Record, Result};
 /// The API server answers a create of this kind with the time, and stores nothing.
 const SELF_REVIEW: Kind = Kind::new("SelfSubjectReview", "authentication.k8s.io/v1", "selfsubjectreviews");
 
-impl Shared {
+impl TestContext {
     /// Why the test may not have the sandbox with this `record`, or without one that name.
     pub(super) fn objection_to_adopting(
         &self,

@@ -17,7 +17,7 @@ use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::What;
 use crate::model::upstream::is_spare;
-use crate::policy::ownership::Owners;
+use crate::policy::owners::Owners;
 use crate::policy::sweep::Scope;
 use crate::store::ledger::Entry;
 use crate::store::run_folder::recording_cli::RecordingCli;

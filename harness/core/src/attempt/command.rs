@@ -12,7 +12,7 @@ use super::diagnosis::looks_denied;
 use super::main_process;
 use super::raw_call::RawCall;
 use super::sandbox::TrackedSandbox;
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::clients::cli::{Launch, Reply, env_flag, lossy, not_a_flag, words};
 use crate::model::command_line::CommandLine;
 use crate::model::item::Noun;
@@ -26,7 +26,7 @@ use crate::{Error, Output, Result};
 /// A command with all its options.
 #[derive(Clone)]
 pub struct Request {
-    pub target: Target,
+    pub target: Recipient,
     pub arguments: Vec<OsString>,
     pub input: Input,
     /// For `sandbox exec` these become flags, so that they apply in the sandbox.
@@ -38,9 +38,9 @@ pub struct Request {
 
 /// What the arguments are given to.
 #[derive(Clone)]
-pub enum Target {
+pub enum Recipient {
     /// The CLI.
-    Cli(Arc<Shared>),
+    Cli(Arc<TestContext>),
     /// The CLI, in a sandbox's workspace and only while that sandbox exists.
     CliAbout(Arc<TrackedSandbox>),
     /// `sandbox exec`.
@@ -62,7 +62,7 @@ pub enum Expect {
 }
 
 impl Request {
-    pub fn new(target: Target, arguments: Vec<OsString>, timeout: Duration) -> Self {
+    pub fn new(target: Recipient, arguments: Vec<OsString>, timeout: Duration) -> Self {
         let (input, expect) = (Input::None, Expect::Success);
         Self { target, arguments, input, launch: Launch::default(), replica: None, timeout, expect }
     }
@@ -91,7 +91,7 @@ impl Request {
     }
 
     fn words_for_the_cli(&self) -> Vec<String> {
-        if matches!(self.target, Target::Exec(_)) { Vec::new() } else { lossy(&self.arguments) }
+        if matches!(self.target, Recipient::Exec(_)) { Vec::new() } else { lossy(&self.arguments) }
     }
 
     /// Sees to it that the call reaches no successor of the sandbox, and that what it makes is followed.
@@ -112,7 +112,7 @@ impl Request {
         let raw = RawCall::begin(self.shared(), &self.words_for_the_cli(), &workspace)?;
         let mut vetted = self.clone();
         // What another gateway has, the harness cannot see.
-        if !matches!(self.target, Target::Exec(_)) && !self.launch.names_a_gateway() {
+        if !matches!(self.target, Recipient::Exec(_)) && !self.launch.names_a_gateway() {
             vetted.arguments = self.shared().vet_delete(&self.arguments, &workspace)?;
         }
         Ok((raw, vetted))
@@ -129,9 +129,9 @@ impl Request {
     /// The output if the command ended as expected, and otherwise an error that says how it did end.
     pub fn judge(&self, reply: Reply) -> Result<Output> {
         let cli_failed = reply.complaint().is_some();
-        let in_sandbox = matches!(self.target, Target::Exec(_));
+        let in_sandbox = matches!(self.target, Recipient::Exec(_));
         let ran = reply.output.status().is_some() && !(in_sandbox && cli_failed);
-        if let Target::Exec(sandbox) = &self.target {
+        if let Recipient::Exec(sandbox) = &self.target {
             let surprise = self.expect == Expect::Success && !reply.output.success();
             let suspect = ran && self.expect != Expect::Failure && (surprise || looks_denied(&reply));
             sandbox.diagnosis.command_ended(suspect);
@@ -171,7 +171,7 @@ impl Request {
         let cli = cli.on_replica(self.replica)?.by(Deadline::after(self.timeout)).until(cancel);
         let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
         let call = match &self.target {
-            Target::Exec(sandbox) => cli.start(self.exec_arguments(&sandbox.name)?, stdin)?,
+            Recipient::Exec(sandbox) => cli.start(self.exec_arguments(&sandbox.name)?, stdin)?,
             _ if self.launch.tty && !matches!(self.input, Input::None) => {
                 return Err(Error::Invalid("the CLI cannot have both `tty` and input".into()));
             }
@@ -228,15 +228,15 @@ impl Request {
 
     fn sandbox(&self) -> Option<&TrackedSandbox> {
         match &self.target {
-            Target::Cli(_) => None,
-            Target::CliAbout(sandbox) | Target::Exec(sandbox) => Some(sandbox),
+            Recipient::Cli(_) => None,
+            Recipient::CliAbout(sandbox) | Recipient::Exec(sandbox) => Some(sandbox),
         }
     }
 
-    pub fn shared(&self) -> &Arc<Shared> {
+    pub fn shared(&self) -> &Arc<TestContext> {
         match &self.target {
-            Target::Cli(shared) => shared,
-            Target::CliAbout(sandbox) | Target::Exec(sandbox) => &sandbox.shared,
+            Recipient::Cli(shared) => shared,
+            Recipient::CliAbout(sandbox) | Recipient::Exec(sandbox) => &sandbox.shared,
         }
     }
 }

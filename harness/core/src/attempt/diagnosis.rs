@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::attachment::{Attachment, describe_exit};
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::cleanup::{sandbox_log, snapshot};
 use crate::clients::cli::Reply;
 use crate::model::claim::Claim;
@@ -23,10 +23,10 @@ const LOG_DELAY: Duration = Duration::from_millis(800);
 const MOST_DENIALS_SHOWN: usize = 5;
 
 /// What is known about one sandbox that could explain a failure.
-pub struct Diagnosis(Mutex<State>);
+pub struct Diagnosis(Mutex<Clues>);
 
 #[derive(Default)]
-struct State {
+struct Clues {
     /// Whether the log may hold other tests' denials too.
     is_shared: bool,
     /// When the log will have caught up with the latest command.
@@ -40,7 +40,7 @@ struct State {
 
 impl Diagnosis {
     pub(super) fn new(is_shared: bool) -> Self {
-        Self(Mutex::new(State { is_shared, ..State::default() }))
+        Self(Mutex::new(Clues { is_shared, ..Clues::default() }))
     }
 
     /// Notes that a command in the sandbox has ended, and whether a denial may be behind its result.
@@ -59,7 +59,7 @@ impl Diagnosis {
     ///
     /// A guard's `Drop` calls this in passing tests too. So the log is read beside the snapshot, and
     /// without a snapshot only if something points to a denial.
-    pub(super) fn collect(&self, shared: &Shared, attachment: &Attachment, claim: &Claim) {
+    pub(super) fn collect(&self, shared: &TestContext, attachment: &Attachment, claim: &Claim) {
         let (cli, panicking) = (&shared.cli, std::thread::panicking());
         let mut state = lock(&self.0);
         if state.clues.is_some() || claim.id.is_none() {
@@ -96,7 +96,7 @@ pub(super) fn looks_denied(reply: &Reply) -> bool {
 }
 
 /// Reads the log again until it has `expected` denials, or has caught up with the last command.
-fn read_log(shared: &Shared, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
+fn read_log(shared: &TestContext, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
     let deadline = Deadline::after(shared.settings().step_timeout() / 2);
     if !shared.process.backends.holds_its_name(&shared.cli.unrecorded(), claim, deadline) {
         return Err(Error::NotFound(claim.name.clone()));

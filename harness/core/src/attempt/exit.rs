@@ -9,13 +9,13 @@ use std::sync::{Mutex, OnceLock};
 use crate::model::timeline::What;
 use crate::store::run_folder::note_exit;
 use crate::util::threads::lock;
-use crate::util::{announce, tether};
+use crate::util::{announce, notices};
 use crate::{Error, Result};
 
 /// The status of a failed libtest binary.
 const FAILED: c_int = 101;
 
-static STATE: Mutex<State> = Mutex::new(State { evidence: Vec::new(), removals: Vec::new(), leaks: Vec::new() });
+static STATE: Mutex<AtExit> = Mutex::new(AtExit { evidence: Vec::new(), removals: Vec::new(), leaks: Vec::new() });
 
 /// The id of the process that has set the hook. A child that it forks inherits the hook too.
 static OWNER: OnceLock<u32> = OnceLock::new();
@@ -23,7 +23,7 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 static MAIN_THREAD: OnceLock<usize> = OnceLock::new();
 static RUNNING_BODIES: AtomicUsize = AtomicUsize::new(0);
 
-struct State {
+struct AtExit {
     /// The folder of each attempt.
     evidence: Vec<PathBuf>,
     removals: Vec<Box<dyn FnOnce() -> Result<()> + Send>>,
@@ -124,7 +124,7 @@ fn at_exit(status: Option<c_int>) {
     let state = lock(&STATE);
     let exit = if is_early { What::ExitedEarly } else { What::Exited { status } };
     state.evidence.iter().for_each(|folder| note_exit(folder, exit.clone()));
-    let problems = [state.leaks.clone(), tether::unreported_losses()].concat();
+    let problems = [state.leaks.clone(), notices::unreported_losses()].concat();
     if !(problems.is_empty() && leaks.is_empty()) && status.is_none_or(|status| status == 0) {
         problems.iter().for_each(|problem| announce(format_args!("error: {problem}")));
         c::_exit(FAILED);

@@ -37,7 +37,7 @@ use self::deferred::Deferred;
 use self::observer::Observer;
 use self::process_state::ProcessState;
 use self::sandbox::TrackedSandbox;
-use self::shared::Shared;
+use self::shared::TestContext;
 use self::undo::Cleanup;
 use crate::cleanup::dependents::Lineage;
 use crate::cleanup::watchdog::PROCESS_BEGAN;
@@ -55,7 +55,7 @@ use crate::util::warn;
 use crate::{Error, Result};
 
 pub struct Attempt {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<TestContext>,
     pub(crate) id: String,
     pub test: String,
     tracked: Mutex<Tracked>,
@@ -99,7 +99,7 @@ impl Attempt {
             fixture: has_fixture,
             evidence,
         })?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(TestContext {
             observer: Observer::new(&process.backends, Arc::clone(&recorder)),
             cli: RecordingCli { client, recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),

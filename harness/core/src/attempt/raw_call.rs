@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::process_state::run;
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::clients::cli::Reply;
 use crate::model::claim::{Claim, State};
 use crate::model::command_line::CommandLine;
@@ -23,7 +23,7 @@ const READS: [&str; 5] = ["get", "list", "list-profiles", "export", "lint"];
 
 /// A call that is under way.
 pub(super) struct RawCall {
-    shared: Arc<Shared>,
+    shared: Arc<TestContext>,
     /// The undos whose thing is the test's, or will be if the call makes it.
     concerned: Vec<Arc<Mutex<Undo>>>,
     /// What it creates with no undo.
@@ -32,7 +32,7 @@ pub(super) struct RawCall {
 
 impl RawCall {
     /// Looks at whatever the call with these `arguments`, in `workspace`, may change.
-    pub(super) fn begin(shared: &Arc<Shared>, arguments: &[String], workspace: &str) -> Result<Self> {
+    pub(super) fn begin(shared: &Arc<TestContext>, arguments: &[String], workspace: &str) -> Result<Self> {
         let mut call = Self { shared: Arc::clone(shared), concerned: Vec::new(), unguarded: None };
         let line = CommandLine::parse(arguments);
         let Some((noun, verb, operands)) = line.subject().filter(|_| !line.names_a_gateway()) else { return Ok(call) };
@@ -114,7 +114,7 @@ pub(super) fn note_after(undo: &mut Undo, found: Option<Item>, reply: &Reply) {
     }
 }
 
-impl Shared {
+impl TestContext {
     /// Whatever has the name of `item` now. The call is not recorded, because it is not the test's.
     pub(super) fn look_for(&self, item: &Item) -> Result<Option<Item>> {
         self.cli.unrecorded().by(Deadline::after(self.settings().delete_timeout)).get_item(item)

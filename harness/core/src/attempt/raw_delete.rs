@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::process_state::run;
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::clients::cli::{items, lossy};
 use crate::model::command_line::CommandLine;
 use crate::model::error::Complaint;
@@ -19,7 +19,7 @@ use crate::{Error, Record, Result};
 
 const ALL: &str = "--all";
 
-impl Shared {
+impl TestContext {
     /// The `arguments` to run in `workspace`, or an error if they would delete what is not the test's.
     ///
     /// `--all` becomes the names that were checked, so that it cannot take a sandbox that appears meanwhile.

@@ -8,7 +8,7 @@ use super::attachment::Attachment;
 use super::background::Job;
 use super::diagnosis::Diagnosis;
 use super::share::TrackedShare;
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::cleanup::cleaner::Cleaner;
 use crate::model::claim::{Claim, Proof, State, until};
 use crate::model::error::Complaint;
@@ -23,7 +23,7 @@ use crate::util::warn;
 use crate::{Error, Phase, Record, Result};
 
 pub struct TrackedSandbox {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<TestContext>,
     pub name: String,
     pub workspace: String,
     /// Raised after removal, to end calls that still run in the background, such as a `connect`.
@@ -56,7 +56,7 @@ struct Inner {
 
 impl TrackedSandbox {
     pub(super) fn new(
-        shared: Arc<Shared>,
+        shared: Arc<TestContext>,
         test: &str,
         claim: Claim,
         share: Option<Arc<TrackedShare>>,
@@ -191,7 +191,7 @@ impl TrackedSandbox {
     ///
     /// A missing resource is an error: the context names another cluster, and every audit would pass.
     pub(super) fn locate(&self, id: &str) -> Result<()> {
-        let Shared { process, observer, auditor, .. } = &*self.shared;
+        let TestContext { process, observer, auditor, .. } = &*self.shared;
         let mut located = Claim { id: Some(id.into()), ..self.claim() };
         let found = process.backends.resource(&mut located, Deadline::after(self.shared.settings().delete_timeout));
         self.update(|claim| (claim.id, claim.resource) = (located.id, located.resource))?;

@@ -20,7 +20,7 @@ use crate::model::item::Item;
 use crate::model::share::Share;
 use crate::model::timeline::What;
 use crate::model::undo::Undo;
-use crate::policy::warrant::Source;
+use crate::policy::ownership::Provenance;
 use crate::store::ledger::{Entry, LedgerContents};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -29,7 +29,7 @@ use crate::util::threads::{Cancel, lock, off_thread};
 use crate::util::warn;
 use crate::{Error, Result};
 
-pub struct Shared {
+pub struct TestContext {
     pub(crate) process: Arc<ProcessState>,
     /// The CLI, recording to this attempt's timeline.
     pub(crate) cli: RecordingCli,
@@ -49,7 +49,7 @@ pub struct Shared {
     pub(super) put_off: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
-impl Shared {
+impl TestContext {
     pub(super) fn backends(&self) -> &Backends {
         &self.process.backends
     }
@@ -158,6 +158,6 @@ impl Shared {
 
     pub(crate) fn cleaner(&self) -> Cleaner<'_> {
         let ProcessState { backends, ledger, .. } = &*self.process;
-        Cleaner { backends, cli: &self.cli, ledger: Some(ledger), run: process_state::run(), source: Source::Run }
+        Cleaner { backends, cli: &self.cli, ledger: Some(ledger), run: process_state::run(), source: Provenance::Run }
     }
 }

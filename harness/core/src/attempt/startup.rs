@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::sandbox::TrackedSandbox;
-use super::shared::Shared;
+use super::shared::TestContext;
 use crate::clients::kubernetes::{Cause, Outlook};
 use crate::model::claim::{Claim, Proof};
 use crate::model::timeline::What;
@@ -71,7 +71,7 @@ fn note(sandbox: &TrackedSandbox, causes: &[Cause]) -> Vec<String> {
 }
 
 /// Looks at the sandbox until `wait_ended` is closed, or returns why it is stuck.
-fn watch(shared: &Shared, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Cause>> {
+fn watch(shared: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Cause>> {
     let mut trouble = Trouble::default();
     while wait_ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
         let causes = causes(shared, &mut claim);
@@ -84,7 +84,7 @@ fn watch(shared: &Shared, mut claim: Claim, wait_ended: &Receiver<()>) -> Option
 }
 
 /// Empty if there is no cluster, or it cannot be asked just now.
-fn causes(shared: &Shared, claim: &mut Claim) -> Vec<Cause> {
+fn causes(shared: &TestContext, claim: &mut Claim) -> Vec<Cause> {
     let (backends, deadline) = (shared.backends(), Deadline::after(shared.settings().step_timeout() / 2));
     let Some(cluster) = &backends.cluster else { return Vec::new() };
     // Only the gateway's id ties a chosen name to its resource.

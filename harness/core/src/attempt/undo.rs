@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::deferred::Deferred;
 use super::raw_call::note_after;
-use super::shared::Shared;
+use super::shared::TestContext;
 use super::{Attempt, process_state};
 use crate::model::claim::{Claim, State, until};
 use crate::model::undo::{Action, Undo};
@@ -24,7 +24,7 @@ pub(super) enum Cleanup {
 
 /// An undo of a running test.
 pub struct TrackedUndo {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<TestContext>,
     undo: Arc<Mutex<Undo>>,
 }
 

@@ -13,9 +13,9 @@ use crate::model::names::RunId;
 use crate::model::object::Object;
 use crate::model::undo::Undo;
 use crate::policy::Refusal;
-use crate::policy::ownership::Owners;
+use crate::policy::owners::Owners;
+use crate::policy::ownership::Provenance;
 use crate::policy::removal::needed_by;
-use crate::policy::warrant::Source;
 use crate::store::ledger::{Entry, Ledger, LedgerContents};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -58,7 +58,7 @@ pub fn finish(
     let finish = |LedgerContents { path, run, .. }| {
         let Some(ledger) = Ledger::take_over(&backends.ledgers, &path) else { return Ok(Vec::new()) };
         own.iter().try_for_each(|own| ledger.append(&Entry::Retried { by: (*own).clone() }))?;
-        let cleaner = Cleaner { backends, cli, ledger: Some(&ledger), run: &run, source: Source::Ledger };
+        let cleaner = Cleaner { backends, cli, ledger: Some(&ledger), run: &run, source: Provenance::Ledger };
         let outcomes = ledger.contents()?.map(|contents| finish_ledger(&cleaner, &ledger, contents, &owners));
         Ok(outcomes.unwrap_or_default())
     };
@@ -110,7 +110,7 @@ fn deadline(cleaner: &Cleaner<'_>) -> Deadline {
 fn finish_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim) -> Result<Option<String>> {
     let (deadline, item) = (deadline(cleaner), Item::named(Noun::Sandbox, &claim.workspace, &claim.name));
     let was_there = !matches!(cleaner.cli.by(deadline).record(&mut claim.clone()), Ok(None));
-    if !cleaner.warrant(claim).identifies_anything() {
+    if !cleaner.ownership(claim).identifies_anything() {
         claim.state = State::gone();
         return cleaner.save(claim).and(if was_there { Err(spared(&item, &claim.test)) } else { Ok(None) });
     }
@@ -123,7 +123,7 @@ fn finish_undo(cleaner: &Cleaner<'_>, undo: &mut Undo) -> Result<Option<String>>
     let told = match undo.action.target().zip(undo.as_claim()) {
         None => Err(Error::Failed(undo.leak("it was not run, as what it is about may be somebody else's by now"))),
         Some((item, claim)) => match cleaner.cli.by(deadline(cleaner)).get_item(&item)? {
-            Some(found) => match cleaner.warrant(&claim).for_item(found) {
+            Some(found) => match cleaner.ownership(&claim).for_item(found) {
                 Ok(_) => return cleaner.carry_out(undo, deadline(cleaner)).map(|()| Some(item.to_string())),
                 Err(Refusal::Successor) => Ok(None),
                 Err(_) => Err(spared(&item, &undo.test)),

@@ -11,7 +11,7 @@ use crate::model::object::Object;
 use crate::store::ledger::LedgerFolder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
-use crate::util::{redact, tether};
+use crate::util::{notices, redact};
 use crate::{Record, Result};
 
 /// The settings, with the cluster and the ledgers that they name.
@@ -39,7 +39,7 @@ impl Backends {
         let open =
             |pipe| rustix::fs::open(pipe, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok();
         if let Some(pipe) = self.settings.environment.path(NOTICES_VARIABLE).and_then(open) {
-            tether::connect_run(pipe.into());
+            notices::connect_run(pipe.into());
             redact::publish_inherited();
         }
     }

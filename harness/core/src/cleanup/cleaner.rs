@@ -9,7 +9,7 @@ use crate::clients::kubernetes::Cluster;
 use crate::model::claim::{Claim, Proof, State};
 use crate::model::names::RunId;
 use crate::model::timeline::What;
-use crate::policy::warrant::{Source, Warrant};
+use crate::policy::ownership::{Ownership, Provenance};
 use crate::store::lease::Lease;
 use crate::store::ledger::{Entry, Ledger};
 use crate::store::run_folder::recording_cli::RecordingCli;
@@ -25,7 +25,7 @@ pub struct Cleaner<'a> {
     pub ledger: Option<&'a Ledger>,
     /// The run whose claims these are, and where they were read.
     pub run: &'a RunId,
-    pub source: Source,
+    pub source: Provenance,
 }
 
 impl Cleaner<'_> {
@@ -59,8 +59,8 @@ impl Cleaner<'_> {
         }
     }
 
-    pub fn warrant(&self, claim: &Claim) -> Warrant {
-        Warrant::new(self.run, &self.source, claim)
+    pub fn ownership(&self, claim: &Claim) -> Ownership {
+        Ownership::new(self.run, &self.source, claim)
     }
 
     /// When what a failed test keeps now may be swept.
@@ -91,7 +91,7 @@ impl Cleaner<'_> {
 
     /// Removes the sandbox. On failure the claim stays open.
     pub fn remove(&self, claim: &mut Claim, deadline: Deadline) -> Result<()> {
-        let result = Removal::new(self.backends, self.cli, self.warrant(claim), claim, deadline).run();
+        let result = Removal::new(self.backends, self.cli, self.ownership(claim), claim, deadline).run();
         let rescued = matches!(result, Ok(Removed::Rescued));
         let (state, what) = match &result {
             Ok(_) => (State::Gone { at: SystemTime::now(), rescued }, What::Removed { rescued }),

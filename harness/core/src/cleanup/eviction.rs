@@ -4,7 +4,7 @@ use crate::Result;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::object::{Kind, Object};
 use crate::policy::Permit;
-use crate::policy::warrant::for_eviction;
+use crate::policy::ownership::for_eviction;
 
 /// The Pods that the Sandbox `resource` owns, by UID, and that nobody has deleted yet.
 pub fn pods_of(cluster: &Cluster, resource: &Object) -> Result<Vec<Permit<Object>>> {

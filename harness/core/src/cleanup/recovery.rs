@@ -16,8 +16,8 @@ use crate::clients::settings::Settings;
 use crate::model::claim::{Claim, State};
 use crate::model::share::Share;
 use crate::model::timeline::{Outcome, What};
+use crate::policy::ownership::Provenance;
 use crate::policy::removal::{RecoveryStep, recovery_step};
-use crate::policy::warrant::Source;
 use crate::store::ledger::{AttemptRecord, Entry, Ledger, LedgerContents};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
@@ -59,14 +59,18 @@ pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
     let run = &contents.run;
     parallel(contents.claims.iter_mut().filter(|claim| claim.is_open()), |claim| {
         let (cli, step) = (cli_of(&claim.attempt), recovery_step(claim, keep_failed(&claim.attempt)));
-        recover_sandbox(&Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run }, claim, step);
+        recover_sandbox(
+            &Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Provenance::Run },
+            claim,
+            step,
+        );
     });
     for index in (0..contents.undos.len()).rev() {
         let mut undo = contents.undos[index].clone();
         let (cli, keep_failed) = (cli_of(&undo.attempt), keep_failed(&undo.attempt));
         let timeout = if undo.state == State::Open { settings.delete_timeout } else { SECOND_TRY };
         let deadline = Deadline::after(timeout.min(settings.delete_timeout));
-        let cleaner = Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Source::Run };
+        let cleaner = Cleaner { backends, cli: &cli, ledger: Some(ledger), run, source: Provenance::Run };
         let _ = cleaner.conclude(&mut undo, &contents.undos, &contents.claims, keep_failed, deadline);
         contents.undos[index] = undo;
     }
@@ -90,7 +94,7 @@ fn preserve_shared(backends: &Backends, attempt: &AttemptRecord, path: &Path) ->
     let recorder = Arc::new(attempt.evidence.as_deref().map(Recorder::resume).unwrap_or_default());
     let cli = RecordingCli { client: client_for(&contents, &backends.settings)?, recorder };
     let ledger = Ledger::resume(&backends.ledgers, path)?;
-    let cleaner = Cleaner { backends, cli: &cli, ledger: Some(&ledger), run: &contents.run, source: Source::Run };
+    let cleaner = Cleaner { backends, cli: &cli, ledger: Some(&ledger), run: &contents.run, source: Provenance::Run };
     for claim in contents.claims.iter_mut().filter(|claim| !claim.is_gone()) {
         sandbox_log::preserve_with_log(&cleaner, claim);
         if backends.settings.keep_failed {
@@ -126,7 +130,7 @@ fn recover_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim, step: RecoveryStep)
         sandbox_log::preserve_with_log(cleaner, claim);
     }
     match step {
-        _ if !cleaner.warrant(claim).identifies_anything() => {}
+        _ if !cleaner.ownership(claim).identifies_anything() => {}
         RecoveryStep::Remove => drop(cleaner.remove(claim, deadline)),
         RecoveryStep::TryAgain => drop(cleaner.remove(claim, deadline.step(SECOND_TRY))),
         RecoveryStep::Keep => cleaner.keep(claim, Some(cleaner.expiry())),

@@ -12,8 +12,8 @@ use crate::model::item::Item;
 use crate::model::leak::{Leak, Trouble};
 use crate::model::look::Look;
 use crate::model::object::Object;
+use crate::policy::ownership::Ownership;
 use crate::policy::removal::{GatewayFacts, GatewayStep, ResourceStep, gateway_step, resource_step};
-use crate::policy::warrant::Warrant;
 use crate::policy::{Permit, Refusal};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -44,7 +44,7 @@ pub(crate) struct Removal<'a> {
     backends: &'a Backends,
     cli: RecordingCli,
     /// The claim as it was before this removal learnt anything from what it found.
-    warrant: Warrant,
+    ownership: Ownership,
     /// For the record as it was last seen.
     permit: Option<Permit<Item>>,
     claim: &'a mut Claim,
@@ -59,7 +59,7 @@ impl<'a> Removal<'a> {
     pub(crate) fn new(
         backends: &'a Backends,
         cli: &RecordingCli,
-        warrant: Warrant,
+        ownership: Ownership,
         claim: &'a mut Claim,
         deadline: Deadline,
     ) -> Self {
@@ -68,7 +68,7 @@ impl<'a> Removal<'a> {
         Self {
             backends,
             cli,
-            warrant,
+            ownership,
             permit: None,
             claim,
             deadline,
@@ -124,7 +124,7 @@ impl<'a> Removal<'a> {
     fn permit_from_resource(&mut self) -> Option<Permit<Item>> {
         self.claim.resource.as_ref()?;
         let resource = self.resource(self.deadline.step(self.step)).known().ok()??;
-        Some(self.warrant.for_resource(&resource, None).ok().filter(|_| !resource.is_terminating())?.for_its_record())
+        Some(self.ownership.for_resource(&resource, None).ok().filter(|_| !resource.is_terminating())?.for_its_record())
     }
 
     fn check_gateway(&mut self, cli: &RecordingCli, deadline: Deadline) -> Result<GatewayStep> {
@@ -136,7 +136,7 @@ impl<'a> Removal<'a> {
         let mut seen = self.claim.clone();
         let has_record = match cli.record(&mut seen)? {
             Some(record) => {
-                let permit = self.warrant.for_item(Item::from(&record));
+                let permit = self.ownership.for_item(Item::from(&record));
                 let permit = permit.or_else(|refusal| {
                     self.permit_from_resource().filter(|permit| permit.id == record.id).ok_or(refusal)
                 });
@@ -179,7 +179,7 @@ impl<'a> Removal<'a> {
                 ResourceStep::CouldNotTell(error) => return Err(error),
                 ResourceStep::Wait(resource) => resource,
                 ResourceStep::DeleteByUid(resource) => {
-                    match self.warrant.for_resource(&resource, self.permit.as_ref()) {
+                    match self.ownership.for_resource(&resource, self.permit.as_ref()) {
                         Ok(permit) => cluster.by(deadline).delete(&permit)?,
                         Err(refusal) => return Ok(Some(Err(spared(refusal)))),
                     }

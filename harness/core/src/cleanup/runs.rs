@@ -9,7 +9,7 @@ use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::model::undo::Undo;
-use crate::policy::ownership::{OwnerStatus, Owners};
+use crate::policy::owners::{OwnerStatus, Owners};
 use crate::store::lease::Lease;
 use crate::store::ledger::{LedgerContents, LedgerFolder};
 use crate::util::deadline::Deadline;

@@ -15,7 +15,7 @@ use crate::store::lease::Lease;
 use crate::store::ledger::Entry;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
-use crate::util::{tether, warn};
+use crate::util::{notices, warn};
 use crate::{Error, Result};
 
 impl Cleaner<'_> {
@@ -75,16 +75,16 @@ impl Cleaner<'_> {
     /// Deletes the thing with the name of `wanted` if it is that of `claim`, and sees that it is gone.
     /// `id` is set once it has been seen.
     pub fn delete(&self, wanted: &Item, claim: &Claim, id: &mut Option<String>, deadline: Deadline) -> Result<()> {
-        let (cli, warrant) = (self.cli.by(deadline), self.warrant(claim));
+        let (cli, ownership) = (self.cli.by(deadline), self.ownership(claim));
         let refusals_end = deadline.step(self.backends.settings.step_timeout());
         let mut create_last_seen = claim.creating.then(Instant::now);
         let outcome = deadline.retry("the gateway to drop it", || {
-            if tether::is_creating(&wanted.name) {
+            if notices::is_creating(&wanted.name) {
                 create_last_seen = Some(Instant::now());
             }
             let may_still_appear = id.is_none() && create_last_seen.is_some_and(|seen| seen.elapsed() < SETTLE);
             let found = cli.get_item(wanted)?.filter(|found| id.as_ref().is_none_or(|id| *id == found.id));
-            let permit = match found.map(|found| warrant.for_item(found)) {
+            let permit = match found.map(|found| ownership.for_item(found)) {
                 None | Some(Err(Refusal::Successor)) => return Ok((!may_still_appear).then_some(Ok(()))),
                 Some(Err(refusal)) => {
                     return Ok(Some(Err(Error::Failed(format!("it was left alone, because {refusal}")))));

@@ -31,8 +31,8 @@ use crate::model::share::Share;
 use crate::store::ledger::{Ledger, await_unlocked};
 use crate::util::clock;
 use crate::util::deadline::Deadline;
+use crate::util::notices::{self, Message};
 use crate::util::redact::take_notice;
-use crate::util::tether::{self, Message};
 use crate::util::threads::lock;
 use crate::{Error, Result};
 
@@ -117,7 +117,7 @@ impl Started {
         let Some(socket) = self.starting.take() else { return Ok(self) };
         let answer = BufReader::new(&socket).lines().next().and_then(io::Result::ok);
         if answer.as_deref() == Some(READY) {
-            tether::connect_watchdog(OwnedFd::from(socket).into());
+            notices::connect_watchdog(OwnedFd::from(socket).into());
             return Ok(self);
         }
         self.child.kill()?;
@@ -164,7 +164,7 @@ fn serve(ledger: &Path) -> io::Result<()> {
     backends.report_to_run();
     clean_up(backends, Arc::clone(&ledger));
 
-    tether::running_calls().into_iter().for_each(|group| _ = kill_process_group(group, Signal::KILL));
+    notices::running_calls().into_iter().for_each(|group| _ = kill_process_group(group, Signal::KILL));
     ledger.unlock();
     // Our own group may hold a credential plugin that never answered.
     Ok(kill_process_group(getpid(), Signal::KILL)?)
@@ -177,7 +177,7 @@ fn await_end_of(test: Option<Pid>, socket: UnixStream) {
         for line in BufReader::new(socket).lines().map_while(io::Result::ok) {
             match serde_json::from_str(&line) {
                 Ok(Message::Notice(notice)) => take_notice(notice),
-                Ok(message) => tether::publish(message),
+                Ok(message) => notices::publish(message),
                 Err(_) => {}
             }
         }
@@ -194,7 +194,9 @@ fn await_end_of(test: Option<Pid>, socket: UnixStream) {
 /// The run sets no limit here, as the test sets none above.
 fn await_end_of_run(backends: &Backends, ledger: &Ledger, share: &Share) {
     // The test's own watchdog ends its calls. By the end of the run, their ids may have been reused.
-    tether::running_calls().into_iter().for_each(|group| tether::publish(Message::Ended { group: group.as_raw_pid() }));
+    notices::running_calls()
+        .into_iter()
+        .for_each(|group| notices::publish(Message::Ended { group: group.as_raw_pid() }));
     while !share.until.has_come() {
         let _ = ledger.restore_if_deleted();
         thread::sleep(CHECK_INTERVAL);
@@ -225,8 +227,8 @@ fn clean_up(backends: Backends, ledger: Arc<Ledger>) {
         && !lane_is_gone()
     {
         // A group is forgotten as soon as it ends, so that a reused id is never killed.
-        for group in tether::running_calls().into_iter().filter(|group| test_kill_process_group(*group).is_err()) {
-            tether::publish(Message::Ended { group: group.as_raw_pid() });
+        for group in notices::running_calls().into_iter().filter(|group| test_kill_process_group(*group).is_err()) {
+            notices::publish(Message::Ended { group: group.as_raw_pid() });
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::model::upstream;
 use crate::policy::sweep::Scope;
 use crate::{Error, Result};
 
-/// Names the pipe on which `sandbox-e2e run` takes its tests' [notices](crate::util::tether::Notice).
+/// Names the pipe on which `sandbox-e2e run` takes its tests' [notices](crate::util::notices::Notice).
 pub const NOTICES_VARIABLE: &str = "SANDBOX_E2E_NOTICES";
 
 /// Names the gateway's supervisor topology. A chart lane sets it.

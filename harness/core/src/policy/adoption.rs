@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::ownership::{Owner, OwnerStatus};
+use super::owners::{Owner, OwnerStatus};
 use crate::model::names::RunId;
 
 /// How long after it has stored a record a gateway may log the first line about it.
@@ -73,7 +73,7 @@ pub(crate) fn was_created_since(
 
 #[cfg(test)]
 mod tests {
-    use super::super::ownership::tests::{OLD_NAME, owner};
+    use super::super::owners::tests::{OLD_NAME, owner};
     use super::*;
 
     #[test]

@@ -34,7 +34,7 @@ pub fn lease(run: &RunId, lease: &Object) -> Result<Permit<Object>, Refusal> {
 
 /// One lane's claim to what it has made.
 #[derive(Clone, Debug)]
-pub struct LaneWarrant {
+pub struct LaneOwnership {
     run: RunId,
     /// The namespace of its release and its record.
     home: String,
@@ -46,7 +46,7 @@ pub struct LaneWarrant {
     also_in: BTreeSet<String>,
 }
 
-impl LaneWarrant {
+impl LaneOwnership {
     /// For a record on this machine.
     pub fn private(run: &RunId, home: &str) -> Self {
         Self { run: run.clone(), home: home.into(), is_private: true, made_home: false, also_in: BTreeSet::new() }
@@ -197,14 +197,14 @@ mod tests {
         }
     }
 
-    fn forged() -> LaneWarrant {
-        LaneWarrant::from_cluster(&"aaaaaa".parse().unwrap(), &object(Kind::NAMESPACE, "home", &[], 0), &[])
+    fn forged() -> LaneOwnership {
+        LaneOwnership::from_cluster(&"aaaaaa".parse().unwrap(), &object(Kind::NAMESPACE, "home", &[], 0), &[])
     }
 
     #[test]
     fn whatever_a_record_in_the_cluster_says_an_unmarked_object_gets_no_permit() {
-        let warrant = forged();
-        let release = warrant.for_object(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
+        let ownership = forged();
+        let release = ownership.for_object(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
         let labels = [
             (RUN_LABEL, "bbbbbb"),
             (RECORD_LABEL, "bbbbbb"),
@@ -218,10 +218,10 @@ mod tests {
             let (place, count) = (rng.choice(["home/theirs", "team/theirs", "home", "team"]).unwrap(), rng.usize(..4));
             let theirs = object(kind, place, &rng.choose_multiple(labels, count), rng.u64(..10));
             let permits = [
-                warrant.for_object(&theirs),
-                warrant.for_part(&release, &theirs, std::slice::from_ref(&theirs.name)),
-                warrant.for_workspace(&release, &theirs, rng.choice([None, Some("team")]).unwrap()),
-                lease(&warrant.run, &theirs),
+                ownership.for_object(&theirs),
+                ownership.for_part(&release, &theirs, std::slice::from_ref(&theirs.name)),
+                ownership.for_workspace(&release, &theirs, rng.choice([None, Some("team")]).unwrap()),
+                lease(&ownership.run, &theirs),
             ];
             assert!(permits.iter().all(Result::is_err), "seed {seed}: {theirs:?}");
         }
@@ -245,9 +245,9 @@ mod tests {
 
     #[test]
     fn a_part_is_the_releases_only_if_it_is_no_older() {
-        let warrant = forged();
-        let release = warrant.for_object(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
+        let ownership = forged();
+        let release = ownership.for_object(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
         let volume = |second| object(Kind::PVC, "home/data", &[("app.kubernetes.io/instance", RELEASE)], second);
-        assert_eq!([4, 5].map(|second| warrant.for_part(&release, &volume(second), &[]).is_ok()), [false, true]);
+        assert_eq!([4, 5].map(|second| ownership.for_part(&release, &volume(second), &[]).is_ok()), [false, true]);
     }
 }

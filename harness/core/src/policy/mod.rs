@@ -5,11 +5,11 @@
 pub(crate) mod adoption;
 pub mod contents;
 pub mod lane;
+pub mod owners;
 pub mod ownership;
 pub(crate) mod raw_delete;
 pub mod removal;
 pub mod sweep;
-pub mod warrant;
 
 use std::ops::Deref;
 

@@ -1,7 +1,7 @@
 //! What a sweep removes, and what an audit counts as a leak.
 
-use super::ownership::{Owner, OwnerStatus};
-use super::warrant::Source;
+use super::owners::{Owner, OwnerStatus};
+use super::ownership::Provenance;
 use crate::model::claim::{Claim, Proof, State, until};
 use crate::model::item::Item;
 use crate::model::names::RunId;
@@ -35,10 +35,10 @@ pub fn reason_to_sweep(owner: &Owner, only: Option<&RunId>) -> Result<String, St
 }
 
 /// The claim of `owner` to `item`, and how far it can be believed. A name alone stands for a claim too.
-pub fn claim_of(owner: &Owner, item: &Item, namespace: &str, is_named: bool) -> (Claim, Source) {
+pub fn claim_of(owner: &Owner, item: &Item, namespace: &str, is_named: bool) -> (Claim, Provenance) {
     let claim = owner.claim.clone().unwrap_or_else(|| Claim::new(&item.name, &item.workspace, Proof::Generated));
-    let in_cluster = Source::Cluster { namespace: namespace.into(), is_named };
-    (Claim { creating: false, ..claim }, if owner.is_from_ledger { Source::Ledger } else { in_cluster })
+    let in_cluster = Provenance::Cluster { namespace: namespace.into(), is_named };
+    (Claim { creating: false, ..claim }, if owner.is_from_ledger { Provenance::Ledger } else { in_cluster })
 }
 
 /// In a shared namespace, only a sandbox that is known to be a finished run's is a leak.
@@ -53,7 +53,7 @@ pub fn is_leak(status: OwnerStatus, scope: Scope) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::ownership::tests::{OLD_NAME, owner};
+    use super::super::owners::tests::{OLD_NAME, owner};
     use super::*;
 
     #[test]

@@ -2,10 +2,10 @@
 
 pub mod clock;
 pub mod deadline;
+pub mod notices;
 pub mod open_files;
 pub mod process;
 pub mod redact;
-pub mod tether;
 pub mod text;
 pub mod threads;
 pub mod yaml;

@@ -19,9 +19,9 @@ use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::model::undo::Undo;
-use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::policy::owners::OwnerStatus;
+use sandbox_harness_core::policy::ownership::Provenance;
 use sandbox_harness_core::policy::sweep::{Scope, claim_of};
-use sandbox_harness_core::policy::warrant::Source;
 use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::store::ledger::{Ledger, LedgerContents, LedgerFolder};
 use sandbox_harness_core::util::deadline::Deadline;
@@ -181,7 +181,7 @@ impl<'a> FinalAudit<'a> {
             let (mut claim, source) = claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, true);
             // A name that this very run generated is its own in any namespace.
             let is_generated = RunId::of(&found.item.name).as_ref() == Some(&self.run);
-            let cleaner = self.inventory.cleaner(&self.run, if is_generated { Source::Run } else { source })?;
+            let cleaner = self.inventory.cleaner(&self.run, if is_generated { Provenance::Run } else { source })?;
             let trouble = match found.prove(&cleaner, &mut claim)? {
                 _ if found.owner.status == OwnerStatus::Kept => None,
                 Err(refusal) => Some(format!("it was left alone, because {refusal}")),

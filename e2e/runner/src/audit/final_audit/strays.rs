@@ -5,7 +5,7 @@ use std::time::Duration;
 use sandbox_harness::{Phase, Result};
 use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::object::Object;
-use sandbox_harness_core::policy::ownership::OwnerStatus;
+use sandbox_harness_core::policy::owners::OwnerStatus;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 use sandbox_harness_core::util::process::shell_line;
 

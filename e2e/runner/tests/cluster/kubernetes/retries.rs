@@ -6,7 +6,7 @@ use insta::assert_snapshot;
 use sandbox_harness::Result;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
-use sandbox_harness_core::policy::lane::{LaneWarrant, RUN_LABEL};
+use sandbox_harness_core::policy::lane::{LaneOwnership, RUN_LABEL};
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ fn a_request_is_repeated_only_if_that_is_safe() {
     let patch: Call = |cluster| cluster.patch(Kind::POD, Some("n"), "p", json!({})).map(drop);
     let delete: Call = |cluster| {
         let ours = Object { labels: [(RUN_LABEL.into(), "aaaaaa".into())].into(), ..pod() };
-        cluster.delete(&LaneWarrant::private(&"aaaaaa".parse().unwrap(), "n").for_object(&ours).unwrap())
+        cluster.delete(&LaneOwnership::private(&"aaaaaa".parse().unwrap(), "n").for_object(&ours).unwrap())
     };
     let user = User::new(None);
     let cluster = user.cluster("60s").unwrap();

@@ -19,9 +19,9 @@ use crate::model::command_line::CommandLine;
 use crate::model::item::Item;
 use crate::policy::Permit;
 use crate::util::deadline::Deadline;
+use crate::util::notices::RunningCall;
 use crate::util::process::{Process, quote_under, shell_line};
 use crate::util::redact::redact_arguments;
-use crate::util::tether::Tether;
 use crate::util::threads::Cancel;
 use crate::{Error, Output, Result};
 
@@ -203,14 +203,14 @@ impl Invocation {
         let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
         let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;
-        Ok(Call { _tether: Tether::new(process.group(), creates), process, line, cli })
+        Ok(Call { _running: RunningCall::new(process.group(), creates), process, line, cli })
     }
 }
 
 /// A call that is under way. Dropping it kills the CLI.
 pub struct Call {
     pub(crate) process: Process,
-    _tether: Tether,
+    _running: RunningCall,
     /// The whole command line, without secrets.
     pub(crate) line: String,
     cli: Cli,

@@ -16,7 +16,7 @@ use crate::clients::state_folder;
 use crate::model::claim::Claim;
 use crate::model::names::RunId;
 use crate::util::deadline::Deadline;
-use crate::util::tether;
+use crate::util::notices;
 use crate::{Error, Result};
 
 /// The ledgers of one cluster.
@@ -158,7 +158,7 @@ impl LedgerFolder {
     /// Whether a CLI is creating the sandbox now. Only a create that the builder started has a lock.
     pub(crate) fn is_creating(&self, claim: &Claim) -> bool {
         let lock = self.create_lock_path(claim);
-        if lock.exists() { is_locked(&lock) } else { tether::is_creating(&claim.name) }
+        if lock.exists() { is_locked(&lock) } else { notices::is_creating(&claim.name) }
     }
 
     pub(crate) fn discard_create_lock(&self, claim: &Claim) {

@@ -16,9 +16,9 @@ use crate::model::names;
 use crate::model::timeline::{Event, Timeline, What};
 use crate::store::ledger::is_locked;
 use crate::util::clock::{self, Clock};
+use crate::util::notices;
 use crate::util::process::shell_line;
 use crate::util::redact::{redact, redact_arguments};
-use crate::util::tether;
 use crate::util::text::{shorten, tail};
 use crate::{Error, Result};
 
@@ -189,7 +189,7 @@ fn append_event(mut timeline: &File, mut event: Event) {
 
 /// A full disk must stop neither a test nor a removal, so a failed write only fails the run at its end.
 fn check_written<T>(written: io::Result<T>) -> Option<T> {
-    written.map_err(|cause| tether::note_loss(format!("evidence could not be written: {cause}"))).ok()
+    written.map_err(|cause| notices::note_loss(format!("evidence could not be written: {cause}"))).ok()
 }
 
 /// Deletes everything in an attempt's folder but the timeline.

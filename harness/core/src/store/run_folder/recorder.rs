@@ -30,11 +30,11 @@ pub struct Recorder {
     folder: Option<PathBuf>,
     /// That of the test's process, even if another one adds to its timeline.
     clock: Clock,
-    state: Mutex<State>,
+    state: Mutex<Recording>,
 }
 
 #[derive(Default)]
-struct State {
+struct Recording {
     events: Vec<Event>,
     next_call: u64,
     running: HashMap<u64, Running>,
@@ -77,7 +77,7 @@ impl Recorder {
         // The file's length is more than any call number in it, so numbers that start there are new.
         let next_call = timeline.metadata()?.len();
         timeline.write_all(format!("{first_line}\n").as_bytes())?;
-        let state = State { next_call, timeline: Some(timeline), calls: Some(calls), ..State::default() };
+        let state = Recording { next_call, timeline: Some(timeline), calls: Some(calls), ..Recording::default() };
         Ok(Self { folder: Some(folder.into()), state: Mutex::new(state), ..Self::default() })
     }
 

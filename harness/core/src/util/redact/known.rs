@@ -5,7 +5,7 @@ use std::ops::{Bound, Range};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::{Found, escapes, rule};
-use crate::util::tether::{self, Message, Notice};
+use crate::util::notices::{self, Message, Notice};
 use crate::util::threads::lock;
 
 /// Shorter words and numbers would match ordinary text.
@@ -123,7 +123,7 @@ fn inherited() -> impl Iterator<Item = (String, String)> {
 /// Tells this process's run of those too, so that it masks them in what the process prints.
 pub(crate) fn publish_inherited() {
     for (variable, value) in inherited() {
-        tether::publish(Message::Notice(Notice::Secret { value, variable: Some(variable) }));
+        notices::publish(Message::Notice(Notice::Secret { value, variable: Some(variable) }));
     }
 }
 
@@ -132,14 +132,14 @@ pub fn remember_secret(value: &str, variable: Option<&str>) {
     let variable =
         variable.filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)));
     if lock(&KNOWN).add(value, variable) {
-        tether::publish(Message::Notice(Notice::Secret { value: value.into(), variable: variable.map(String::from) }));
+        notices::publish(Message::Notice(Notice::Secret { value: value.into(), variable: variable.map(String::from) }));
     }
 }
 
 /// Keeps the `name` of a sandbox, a workspace or a provider legible from now on, in the same three places.
 pub fn remember_name(name: &str) {
     if lock(&KNOWN).names.insert(name.into()) {
-        tether::publish(Message::Notice(Notice::Name(name.into())));
+        notices::publish(Message::Notice(Notice::Name(name.into())));
     }
 }
 
@@ -148,7 +148,7 @@ pub fn take_notice(notice: Notice) {
     match notice {
         Notice::Secret { value, variable } => remember_secret(&value, variable.as_deref()),
         Notice::Name(name) => remember_name(&name),
-        Notice::Lost(why) => tether::note_loss(why),
+        Notice::Lost(why) => notices::note_loss(why),
     }
 }
 

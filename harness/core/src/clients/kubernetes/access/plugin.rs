@@ -14,9 +14,9 @@ use super::kubeconfig::{Credential, Pem};
 use crate::Output;
 use crate::clients::environment::Environment;
 use crate::util::deadline::{Deadline, brief};
+use crate::util::notices::RunningCall;
 use crate::util::process::Process;
 use crate::util::redact::redact;
-use crate::util::tether::Tether;
 use crate::util::text::strip_ansi;
 
 /// How long a credential is used that had expired when it was issued, as when a clock is wrong.
@@ -101,7 +101,7 @@ impl Launcher {
             let hint = strip_ansi(install_hint.trim());
             format!("could not run {plugin}: {cause}\n  {}", hint.replace('\n', "\n  ")).trim_end().to_owned()
         })?;
-        let _tether = Tether::new(process.group(), None);
+        let _running = RunningCall::new(process.group(), None);
         let unreadable = |cause| format!("{plugin} failed: {cause}");
         let deadline = Deadline::after(self.timeout.saturating_sub(TIME_TO_KILL));
         let ended = process.wait(deadline, || false).map_err(unreadable)?;

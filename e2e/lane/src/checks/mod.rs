@@ -1,0 +1,117 @@
+//! Checks that a lane can run. `doctor` prints them, and `run` makes them before it changes anything.
+
+mod cluster;
+mod kernel;
+mod storage;
+mod tools;
+
+use std::fmt::Display;
+
+use anyhow::{Result, bail};
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::util::redact::redact;
+
+use crate::Helm;
+use crate::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
+
+pub(super) use self::cluster::sandbox_api;
+
+/// Makes the checks, and returns all failures in one error. Warnings are not printed.
+pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
+    let describe = |check: &Check| {
+        let remedy = check.remedy.as_ref().map(|remedy| format!("\n  {remedy}")).unwrap_or_default();
+        format!("{}{remedy}", check.detail)
+    };
+    match Checks::make(plan, environment, false).failures().map(describe).collect::<Vec<_>>().as_slice() {
+        [] => Ok(()),
+        [only] => bail!("{only}"),
+        several => bail!("lane {} cannot run:\n{}", plan.lane, several.join("\n")),
+    }
+}
+
+/// Fails if the lane would install a release where there is one. `run` asks once dead lanes are removed.
+pub fn refuse_existing_release(plan: &Plan, environment: &Environment) -> Result<()> {
+    let (ClusterSource::Context(_), GatewaySource::Chart) = (&plan.cluster, plan.gateway) else { return Ok(()) };
+    let namespace = Settings::read(environment.clone())?.namespace;
+    Helm::new(environment.clone(), &namespace)?.refuse_existing_gateway()
+}
+
+const FAILED: &str = "FAIL";
+
+pub struct Check {
+    pub level: &'static str,
+    pub name: &'static str,
+    pub detail: String,
+    /// `None` where the detail already says what to do.
+    pub remedy: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Checks(pub Vec<Check>);
+
+impl Checks {
+    /// `run` leaves out the checks that take time or that it makes later: the tools' versions and the release.
+    pub fn make(plan: &Plan, environment: &Environment, for_doctor: bool) -> Self {
+        let mut checks = Self::default();
+        let settings = Settings::read(environment.clone()).map_err(anyhow::Error::from).and_then(|settings| {
+            Lease::configured_duration(environment)?;
+            install_timeout(environment)?;
+            holder::default_idle(environment)?;
+            if plan.gateway == GatewaySource::Running {
+                settings.gateway.check_agreement(&settings.replicas)?;
+            }
+            if plan.gateway == GatewaySource::Simulator {
+                sandbox_sim::Behaviour::from_environment()?;
+            }
+            Ok(settings)
+        });
+        let Some(settings) = checks.require("settings", settings, None, |_| "valid".into()) else { return checks };
+        checks.tools(plan, &settings, for_doctor);
+        if plan.gateway == GatewaySource::Simulator && for_doctor {
+            checks.confinement();
+        }
+        match plan.cluster {
+            ClusterSource::Context(_) => checks.cluster(plan, &settings, for_doctor),
+            ClusterSource::Created(_) if for_doctor && checks.failures().next().is_none() => {
+                checks.kernel_of_docker(environment);
+            }
+            _ => {}
+        }
+        checks
+    }
+
+    /// Records `result`, and passes its value on to the checks that depend on it.
+    fn require<T, E: Display>(
+        &mut self,
+        name: &'static str,
+        result: Result<T, E>,
+        remedy: Option<&str>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        self.0.push(match &result {
+            Ok(value) => Check { level: "ok", name, detail: describe(value), remedy: None },
+            Err(error) => Check {
+                level: FAILED,
+                name,
+                detail: redact(format!("{error:#}").trim()),
+                remedy: remedy.map(String::from),
+            },
+        });
+        result.ok()
+    }
+
+    /// Records a check whose success is a line of text.
+    fn expect<E: Display>(&mut self, name: &'static str, result: Result<String, E>, remedy: &str) {
+        self.require(name, result, Some(remedy), String::clone);
+    }
+
+    fn warn(&mut self, name: &'static str, detail: String, remedy: &str) {
+        self.0.push(Check { level: "warn", name, detail, remedy: Some(remedy.into()) });
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Check> {
+        self.0.iter().filter(|check| check.level == FAILED)
+    }
+}

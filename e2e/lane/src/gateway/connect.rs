@@ -1,0 +1,85 @@
+//! Connects this process to the chart's gateway, and exports what OpenShell's own tests read.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sandbox_harness_core::model::faults::protocol::REPLICAS_VARIABLE;
+use sandbox_harness_core::util::deadline::Deadline;
+use serde_json::json;
+
+use super::{mutual_tls, openshift};
+use crate::control::reroute;
+use crate::forward::Forward;
+use crate::{Helm, LaneHandle, TeardownStep, install_timeout};
+use sandbox_e2e_host::interrupt::Interrupted;
+use sandbox_e2e_host::tool::until;
+
+/// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
+pub fn connect(lane: &mut LaneHandle) -> Result<()> {
+    let forward = Forward::start(&lane.record(), lane.cluster()?, lane.cluster_environment())?;
+    let (ports, replica_ports) = (forward.ports, forward.replica_ports.clone());
+    lane.forward = Some(forward);
+    openshift::follow_managed_namespaces(lane)?;
+
+    let name = format!("sandbox-e2e-{}", lane.run);
+    let folder = format!("config/openshell/gateways/{name}");
+    let (scheme, mode) = match lane.record().client_secret {
+        Some(secret) => mutual_tls::store(lane, &secret, &format!("{folder}/mtls")).map(|()| ("https", "mtls"))?,
+        None => ("http", "plaintext"),
+    };
+    let endpoint = |port| format!("{scheme}://127.0.0.1:{port}");
+    let metadata = json!({
+        "name": name, "gateway_endpoint": endpoint(ports.gateway),
+        "gateway_port": ports.gateway, "is_remote": false, "auth_mode": mode,
+    });
+    lane.write(&format!("{folder}/metadata.json"), metadata.to_string())?;
+    lane.write("config/openshell/active_gateway", &name)?;
+    lane.isolate_cli()?;
+
+    let environment = &mut lane.environment;
+    environment.set("OPENSHELL_GATEWAY", name);
+    if !replica_ports.is_empty() {
+        environment.set(REPLICAS_VARIABLE, Vec::from_iter(replica_ports.into_iter().map(endpoint)).join(" "));
+    }
+    environment.set("OPENSHELL_E2E_HEALTH_PORT", ports.health.to_string());
+    for (name, default) in [("OPENSHELL_PROVISION_TIMEOUT", "300"), ("CONTAINER_ENGINE", "docker")] {
+        environment.set(name, environment.text(name).unwrap_or(default.into()));
+    }
+    lane.update(|record| {
+        record.ports = Some(ports);
+        record.store_variables(&lane.environment);
+    })
+}
+
+/// Connects to the gateway of a lane whose owner is gone. Says `false` if the lane has none: it never
+/// answered, or the release in its namespace is not this lane's any more.
+pub fn reconnect(lane: &mut LaneHandle) -> Result<bool> {
+    let record = lane.record();
+    let has_release = record.ports.is_some() && record.undo.iter().any(|step| matches!(step, TeardownStep::Release(_)));
+    if !has_release || !Helm::of(lane, &record.namespace)?.has_gateway(Some(&lane.run))? {
+        return Ok(false);
+    }
+    for step in &record.undo {
+        if let TeardownStep::Release(release) = step {
+            let namespace = &release.layout.sandbox_namespace;
+            ensure!(
+                lane.ownership()?.reaches(namespace),
+                "its record names namespace {namespace}, where nothing is its release's, so no sandbox there was touched"
+            );
+            lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &release.layout.sandbox_namespace);
+        }
+    }
+    reroute::restore(lane, &record.namespace)?;
+    connect(lane).map(|()| true)
+}
+
+/// Waits until `sandbox list` succeeds. `status` would exit 0 even if authentication failed.
+pub fn await_answer(lane: &LaneHandle) -> Result<()> {
+    let (cli, mut last_error) = (lane.cli()?, None);
+    let timeout = install_timeout(&lane.environment)?.min(Duration::from_secs(60));
+    let listed = until("`sandbox list` to succeed", timeout, || {
+        last_error = cli.by(Deadline::after(Duration::from_secs(10))).run(["sandbox", "list"]).err();
+        Ok(last_error.is_none().then_some(()))
+    });
+    listed.map_err(|error| last_error.filter(|_| !error.is::<Interrupted>()).map_or(error, Into::into))
+}

@@ -1,0 +1,113 @@
+//! Installs the gateway's Helm chart, with all that it needs in the cluster.
+
+use anyhow::{Context, Result};
+use sandbox_harness_core::clients::settings::{DISPOSABLE_VARIABLE, TOPOLOGY_VARIABLE};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::store::lease::Lease;
+
+use super::chart::Chart;
+use super::{chart_install, connect, database, mutual_tls, openshift, test_fixtures};
+use crate::cluster::{agent_sandbox, host_address, kubeconfig, namespace};
+use crate::helm::Helm;
+use crate::rendered::{ChartInstall, Database, ReleaseFacts};
+use crate::state::{Release, in_cluster};
+use crate::{ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, control, diagnosis};
+use sandbox_e2e_host::ui;
+
+pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
+    let (cluster, settings, version) = (lane.cluster()?, lane.settings()?, lane.cli()?.version()?);
+    let helm = Helm::of(lane, &settings.namespace)?;
+    let mut charts = Chart::with_upgrade(&lane.environment, &version)?;
+    if let ClusterSource::Created(provider) = plan.cluster {
+        let database = plan.replicas.map(|_| database::image(&lane.environment));
+        let images = charts.iter().flat_map(Chart::images).chain(settings.image).chain(database);
+        provider.load_images(lane, &Vec::from_iter(images))?;
+        let address = charts[0].host_address.map_or_else(|| host_address::find(lane, provider), |set| Ok(Some(set)))?;
+        charts.iter_mut().for_each(|chart| chart.host_address = address);
+    }
+    let chart = &charts[0];
+    chart
+        .host_address
+        .iter()
+        .for_each(|address| lane.environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", address.to_string()));
+
+    // The namespace comes first, because it holds the record of everything that follows.
+    namespace::ensure(lane, &helm.namespace)?;
+    if !lane.is_disposable() {
+        // The lane outlasts the Lease of the run that sets it up, so it has one under another id.
+        let (lease, duration) = (RunId::random(), Lease::configured_duration(&lane.environment)?);
+        lane.will_undo(TeardownStep::ClusterRecord { lease: lease.clone() })?;
+        lane.renewal = in_cluster::create(cluster.clone(), &lane.record(), &lease, duration)?;
+    }
+    agent_sandbox::ensure(lane, plan.api)?;
+
+    let is_openshift = openshift::is_openshift(&cluster)?;
+    if is_openshift {
+        ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
+    }
+    let step = format!("install the chart {}", chart.reference[0]);
+    let mut installed = chart_install::settle(lane, &helm, chart, "values", is_openshift)
+        .with_context(|| format!("could not {step}"))?;
+    let upgrade = charts.get(1).map(|to| settle_upgrade(lane, &helm, to, &mut installed, is_openshift)).transpose()?;
+    let ReleaseFacts { layout, client_secret: secret, database } = &installed.facts;
+    let has_own_database = *database == Database::InSecret(database::name(&lane.run));
+    let has_users_database = !has_own_database && *database != Database::Embedded;
+    lane.update(|record| (record.client_secret, record.has_users_database) = (secret.clone(), has_users_database))?;
+    if has_users_database {
+        lane.environment.unset(DISPOSABLE_VARIABLE);
+    }
+    if layout.sandbox_namespace != layout.namespace {
+        namespace::ensure(lane, &layout.sandbox_namespace)?;
+    }
+    if is_openshift && installed.needs_privileged_scc {
+        openshift::grant(lane, layout)?;
+    }
+    if has_own_database {
+        ui::step("start PostgreSQL", || database::start(lane, &helm, is_openshift))?;
+    }
+
+    ui::step(&step, || {
+        lane.will_undo(TeardownStep::Release(Release::before_install(&cluster, layout.clone())?))?;
+        // `install` refuses a name that is in use, and the label says whose the release is.
+        let install = helm.waiting(&["install", RELEASE]).args(&installed.arguments);
+        let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
+        diagnosis::run_watching_pods(install, &helm)?;
+        test_fixtures::create_pull_secret(lane, layout)?;
+        let secret = secret.as_ref().filter(|_| layout.sandbox_namespace != layout.namespace);
+        secret.map_or(Ok(()), |secret| mutual_tls::share_with_sandboxes(lane, secret, layout))
+    })?;
+
+    lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
+    kubeconfig::use_namespace(lane, &layout.sandbox_namespace)?;
+    lane.environment.set(TOPOLOGY_VARIABLE, installed.topology.as_deref().unwrap_or_default());
+    test_fixtures::export(&mut lane.environment, chart, layout);
+    control::start_for_chart(lane, &helm, chart.host_address, &installed, upgrade.as_ref())
+        .map_err(|error| diagnosis::add(error, &helm))?;
+    ui::step("reach the gateway", || {
+        connect::connect(lane)?;
+        connect::await_answer(lane).map_err(|error| diagnosis::add(error, &helm))
+    })?;
+    if secret.is_some() {
+        ui::step("confirm that the gateway is closed", || {
+            // The second call shows that the first did not fail for some other reason.
+            mutual_tls::check_refusal(lane).and_then(|()| connect::await_answer(lane))
+        })?;
+    }
+    if has_users_database { Ok(()) } else { test_fixtures::import_profiles(lane, chart) }
+}
+
+/// Whatever is wrong with an upgrade shows now, and not in a test. What its hooks generate goes with the release too.
+fn settle_upgrade(
+    lane: &LaneHandle,
+    helm: &Helm,
+    to: &Chart,
+    from: &mut ChartInstall,
+    is_openshift: bool,
+) -> Result<ChartInstall> {
+    let settled = chart_install::settle(lane, helm, to, "upgrade-values", is_openshift).and_then(|mut upgrade| {
+        from.facts.layout.generated_secrets.append(&mut upgrade.facts.layout.generated_secrets);
+        from.facts.check_holds(&upgrade.facts)?;
+        Ok(ChartInstall { facts: from.facts.clone(), ..upgrade })
+    });
+    settled.with_context(|| format!("the gateway could not be upgraded to the chart {}", to.reference[0]))
+}

@@ -1,0 +1,153 @@
+//! The copy of a lane's record in its cluster: a ConfigMap, with a Lease that shows that the lane is alive.
+//!
+//! The Lease is created first and deleted last. So a ConfigMap without its Lease belongs to a lane
+//! that a sweep has already found dead.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::policy::lane::{LaneOwnership, RECORD_LABEL as LABEL};
+use sandbox_harness_core::store::lease::Lease;
+use sandbox_harness_core::util::deadline::Deadline;
+use serde_json::{Value, json};
+
+use super::{LaneRecord, TeardownStep};
+use crate::CONFIG_MAP;
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::ui;
+
+const KEY: &str = "lane.json";
+const RENEWALS_PER_DURATION: u32 = 6;
+
+/// Creates the Lease and the ConfigMap. A user who may not do that gets a warning.
+pub fn create(cluster: Cluster, record: &LaneRecord, id: &RunId, duration: Duration) -> Result<Option<Renewal>> {
+    let config_map = json!({
+        "metadata": { "name": name(record), "namespace": record.namespace, "labels": { LABEL: record.run } },
+        "data": data(record)?,
+    });
+    let created = Lease::create(&cluster, &record.namespace, id, duration)
+        .and_then(|lease| cluster.create(CONFIG_MAP, config_map).map(|_| lease));
+    match created {
+        Err(error) if error.is_forbidden() => {
+            ui::warn(format_args!("if this machine vanishes, no other run can remove this lane: {error}"));
+            Ok(None)
+        }
+        lease => Ok(Some(Renewal::start(cluster, lease?))),
+    }
+}
+
+/// Renews the Lease `id`, if that is still held.
+pub fn resume(cluster: Cluster, namespace: &str, id: &RunId) -> Result<Option<Renewal>> {
+    match find_lease(&cluster, namespace, id) {
+        Err(error) if error.is_forbidden() => {
+            ui::warn(format_args!("the lane has no Lease: {error}"));
+            Ok(None)
+        }
+        lease => Ok(lease?.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease))),
+    }
+}
+
+pub fn save(cluster: &Cluster, record: &LaneRecord) -> Result<()> {
+    let patch = json!({ "data": data(record)? });
+    Ok(cluster.patch(CONFIG_MAP, Some(&record.namespace), &name(record), patch).map(drop)?)
+}
+
+/// The lanes that are recorded in `namespace`.
+pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<LaneRecord>> {
+    let read = |config_map: &Value| {
+        let stored = serde_json::from_str(config_map["data"][KEY].as_str().unwrap_or_default());
+        let record = stored.map_err(Into::into).and_then(LaneRecord::parse);
+        let mut record = record.with_context(|| format!("could not read {}", Object::of(CONFIG_MAP, config_map)))?;
+        // Whoever can write to the cluster must not direct what happens on this machine.
+        record.local = Default::default();
+        record.undo.retain(|step| !matches!(step, TeardownStep::Cluster { .. }));
+        record.namespace = namespace.into();
+        // Otherwise a second ConfigMap could speak for a lane that has one of its own.
+        Ok((config_map["metadata"]["name"] == name(&record)).then_some(record))
+    };
+    cluster
+        .list_whole(CONFIG_MAP, &Select::within(namespace).labelled(LABEL))?
+        .iter()
+        .map(read)
+        .filter_map(Result::transpose)
+        .collect()
+}
+
+/// Deletes the ConfigMap, and then the Lease.
+pub fn remove(cluster: &Cluster, record: &LaneRecord, ownership: &LaneOwnership, id: &RunId) -> Result<()> {
+    for config_map in cluster.list(CONFIG_MAP, &Select::within(&record.namespace).named(&name(record)))? {
+        cluster.delete(&ownership.for_object(&config_map)?)?;
+    }
+    match find_lease(cluster, &record.namespace, id) {
+        // Then `create` could not make one either, and has warned.
+        Err(error) if error.is_forbidden() => Ok(()),
+        lease => Ok(lease?.map_or(Ok(()), |lease| lease.delete(cluster))?),
+    }
+}
+
+/// Marks the lane as over, so that the next run or sweep retries its remaining steps without waiting.
+pub fn release_lease(cluster: &Cluster, record: &LaneRecord, id: &RunId) -> Result<()> {
+    let lease = find_lease(cluster, &record.namespace, id)?;
+    Ok(lease.map(|lease| lease.release(cluster)).transpose().map(drop)?)
+}
+
+pub fn lease_id(record: &LaneRecord) -> Option<&RunId> {
+    record
+        .undo
+        .iter()
+        .find_map(|step| if let TeardownStep::ClusterRecord { lease } = step { Some(lease) } else { None })
+}
+
+/// The arguments of `kubectl delete` for both objects.
+pub fn object_names(record: &LaneRecord, id: &RunId) -> [String; 2] {
+    [format!("configmap/{}", name(record)), format!("{}/sandbox-e2e-{id}", Kind::LEASE.plural)]
+}
+
+fn find_lease(cluster: &Cluster, namespace: &str, id: &RunId) -> sandbox_harness_core::Result<Option<Lease>> {
+    Ok(Lease::list(cluster, namespace)?.into_iter().find(|lease| lease.run == *id))
+}
+
+fn name(record: &LaneRecord) -> String {
+    format!("{LABEL}-{}", record.run)
+}
+
+fn data(record: &LaneRecord) -> Result<Value> {
+    let mut shared = record.clone();
+    shared.local = Default::default();
+    Ok(json!({ KEY: serde_json::to_string(&shared)? }))
+}
+
+/// Renews the lane's Lease until this is dropped.
+pub struct Renewal(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Renewal {
+    /// An outage does not end the lane, because no sweep can judge the Lease meanwhile either.
+    fn start(cluster: Cluster, lease: Lease) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let renew = move || {
+            while stopped.recv_timeout(lease.duration / RENEWALS_PER_DURATION) == Err(RecvTimeoutError::Timeout) {
+                let renewed = lease.renew(&cluster.by(Deadline::after(lease.duration / 2)));
+                if renewed.map_or_else(|error| error.http_status() == Some(404), |fresh| !fresh.held) {
+                    let why = format!("the lane lost its Lease {}, as when a machine sleeps", lease.object.name);
+                    return interrupt::stop(Interrupted::Because(why));
+                }
+            }
+        };
+        Self(Some((stop, thread::spawn(renew))))
+    }
+}
+
+impl Drop for Renewal {
+    /// Waits for a renewal in flight, which would take the Lease's deletion for its loss.
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
