@@ -7,8 +7,12 @@ use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::faults::protocol::Order;
-use sandbox_harness_core::model::timeline::What;
+use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::timeline::{Life, What};
+use sandbox_harness_core::policy::ownership::for_eviction;
 use sandbox_harness_core::util::deadline::Deadline;
 
 use crate::case::{Case, Disruption};
@@ -79,7 +83,7 @@ fn restart(probes: &ProbeSet, replica: Option<usize>, members: &[Member<'_>]) ->
         let restarted = scope.spawn(|| probes.restart_gateway(replica));
         while !restarted.is_finished() {
             // If this fails, the restart only takes longer.
-            members.iter().for_each(|member| drop(member.trial.probe.hurry()));
+            members.iter().for_each(|member| drop(hurry(&member.trial.probe)));
             std::thread::sleep(HURRY_INTERVAL);
         }
         restarted.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -127,6 +131,19 @@ impl Member<'_> {
             }
         }
     }
+}
+
+/// Removes the sandbox's Pods that are terminating, so that they do not wait out their grace period. A kubelet ignores a
+/// shorter one.
+fn hurry(probe: &Probe) -> Result<()> {
+    let history = probe.history();
+    let last = history.events().iter().rfind(|event| matches!(event.what, What::Pod { .. }));
+    if !last.is_some_and(|event| matches!(event.what, What::Pod { life: Life::Terminating, .. })) {
+        return Ok(());
+    }
+    let (cluster, Some(resource)) = (probe.sandbox.shared.cluster()?, probe.permit()?) else { return Ok(()) };
+    let going = cluster.list(Kind::POD, &Select::beside(&resource))?.into_iter().filter(Object::is_terminating);
+    Ok(going.filter_map(|pod| for_eviction(&resource, pod)).try_for_each(|pod| cluster.force_delete(&pod))?)
 }
 
 #[cfg(test)]

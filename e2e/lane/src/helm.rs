@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use sandbox_e2e_host::tool::Tool;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::Permit;
-use sandbox_harness_core::policy::lane::LaneOwnership;
+use sandbox_harness_core::policy::lane::{HelmRelease, LaneOwnership};
 use sandbox_harness_core::util::process::shell_line;
 
 use crate::rendered::Rendered;
 use crate::{CONFIG_MAP, LaneHandle, RELEASE, install_timeout, is_labelled};
-use sandbox_e2e_host::tool::Tool;
 
 /// The variables that override the kubeconfig's context.
 pub const TARGET_VARIABLES: [&str; 9] = [
@@ -100,24 +100,24 @@ impl Helm {
 
     /// The permit for the gateway's release, if the lane installed it. It is that of the first revision
     /// that Helm still has, which is no younger than any part of the release.
-    pub fn own_gateway(&self, ownership: &LaneOwnership) -> Result<Option<Permit<Object>>> {
-        let Some(latest) = self.gateway()?.and_then(|stored| ownership.for_object(&stored).ok()) else {
+    pub fn own_gateway(&self, ownership: &LaneOwnership) -> Result<Option<Permit<HelmRelease>>> {
+        let Some(latest) = self.gateway()?.and_then(|stored| ownership.for_release(&stored).ok()) else {
             return Ok(None);
         };
         let revisions =
             self.cluster.list(latest.kind, &Select::beside(&latest).labelled(&format!("owner=helm,name={RELEASE}")))?;
         Ok(revisions
             .iter()
-            .filter_map(|stored| ownership.for_object(stored).ok())
+            .filter_map(|stored| ownership.for_release(stored).ok())
             .min_by_key(|stored| revision(stored)))
     }
 
     /// Like [`own_gateway`](Self::own_gateway), for a step that must not go on without it.
-    pub fn require_own_gateway(&self, ownership: &LaneOwnership) -> Result<Permit<Object>> {
+    pub fn require_own_gateway(&self, ownership: &LaneOwnership) -> Result<Permit<HelmRelease>> {
         self.own_gateway(ownership)?.context("the gateway there is not this lane's")
     }
 
-    pub fn uninstall(&self, release: &Permit<Object>) -> Result<()> {
+    pub fn uninstall(&self, release: &Permit<HelmRelease>) -> Result<()> {
         self.waiting(&["uninstall", release.label("name").unwrap_or(RELEASE)]).run().map(drop)
     }
 

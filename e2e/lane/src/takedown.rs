@@ -5,17 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sandbox_e2e_host::tool::until;
 use sandbox_e2e_host::{background, ui};
 use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::row::RowVerdict;
 use sandbox_harness_core::cleanup::sweep::{Sweep, Swept};
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
+use sandbox_harness_core::clients::settings::{DISPOSABLE_VARIABLE, Settings};
 use sandbox_harness_core::util::deadline::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::helm::Helm;
 use crate::leftovers::Spared;
 use crate::state::{LaneFolder, LaneRecord, in_cluster};
 use crate::{LaneHandle, Unfinished, other_runs, reconnect};
@@ -94,12 +95,15 @@ pub fn take_down(
 fn remove_sandboxes(lane: &LaneHandle) -> Result<()> {
     let (record, mut environment) = (lane.record(), lane.environment.clone());
     environment.set(DISPOSABLE_VARIABLE, if record.has_users_database { "0" } else { "1" });
-    let inventory = Inventory::new(environment)?;
+    let inventory = Inventory::new(Settings::read(environment)?)?;
     // A create may still be in flight.
     inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;
     let only = record.idle.is_none().then_some(&record.run);
     if only.is_none() && !record.has_users_database {
-        Sweep::empty_gateway(&inventory, &record.run)?;
+        let (ownership, helm) = (lane.ownership()?, Helm::of(lane, &record.namespace)?);
+        let in_use = inventory.settings().gateway.get().and_then(|gateway| gateway.name.as_deref());
+        let permit = ownership.for_gateway(&helm.require_own_gateway(&ownership)?, in_use, record.has_users_database);
+        Sweep::empty_gateway(&inventory, &record.run, &permit.context("the gateway in use is not the lane's")?)?;
     }
 
     // The sweep also deletes the Leases of the runs that are over.

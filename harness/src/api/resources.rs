@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::undo::TrackedUndo;
+use sandbox_harness_core::attempt::undo::TrackedThing;
 use sandbox_harness_core::attempt::{Attempt, process_state};
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::model::error::Complaint;
-use sandbox_harness_core::model::undo::Action;
+use sandbox_harness_core::model::item::{Item, Noun};
 use sandbox_harness_core::util::deadline::Deadline;
 
 use super::fixture::Fixture;
@@ -102,7 +102,7 @@ impl WorkspaceBuilder {
     pub async fn create(self) -> Result<ResourceHandle> {
         let name = process_state::run().new_name();
         let arguments = [words(["workspace", "create", "--name", &name]), self.flags].concat();
-        ResourceHandle::create(self.attempt, name, arguments, |name| Action::DeleteWorkspace { name }).await
+        ResourceHandle::create(self.attempt, Item::named(Noun::Workspace, &name, &name), arguments).await
     }
 }
 
@@ -126,12 +126,7 @@ impl ProfileBuilder {
         let lines = yaml.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with("id:"));
         let file = yaml_file("profile", &format!("{}\nid: {name}\n", Vec::from_iter(lines).join("\n")))?;
         let arguments = [words(["provider", "profile", "import", "--file"]), words([&file])].concat();
-        ResourceHandle::create(attempt, name, arguments, |name| Action::DeleteProfile {
-            workspace,
-            name,
-            global: false,
-        })
-        .await
+        ResourceHandle::create(attempt, Item::named(Noun::Profile, &workspace, &name), arguments).await
     }
 }
 
@@ -166,7 +161,7 @@ impl ProviderBuilder {
         let (Self { attempt, workspace, flags }, name) = (self, process_state::run().new_name());
         let arguments = [words(["provider", "create", "--name", &name]), flags].concat();
         let mut created =
-            ResourceHandle::create(attempt, name, arguments, |name| Action::DeleteProvider { workspace, name }).await;
+            ResourceHandle::create(attempt, Item::named(Noun::Provider, &workspace, &name), arguments).await;
         if let Err(Error::Command { message, complaint: Complaint::NoProfile, .. }) = &mut created {
             message.push_str("\n  this gateway has no built-in profiles; make one with `Fixture::profile`");
         }
@@ -180,21 +175,14 @@ impl ProviderBuilder {
 /// to remove it early. It stays for as long as a kept sandbox needs it.
 pub struct ResourceHandle {
     name: String,
-    undo: Arc<TrackedUndo>,
-    timeout: Duration,
+    thing: Arc<TrackedThing>,
 }
 
 impl ResourceHandle {
-    async fn create(
-        attempt: Arc<Attempt>,
-        name: String,
-        arguments: Vec<OsString>,
-        undo: impl FnOnce(String) -> Action,
-    ) -> Result<Self> {
-        let (action, shared, timeout) =
-            (undo(name.clone()), Arc::clone(&attempt.shared), attempt.settings().delete_timeout);
-        let undo = shared.step(move |_| attempt.create_with_undo(action, arguments)).await?;
-        Ok(Self { name, undo: Arc::new(undo), timeout })
+    async fn create(attempt: Arc<Attempt>, item: Item, arguments: Vec<OsString>) -> Result<Self> {
+        let (name, shared) = (item.name.clone(), Arc::clone(&attempt.shared));
+        let thing = shared.step(move |_| attempt.create_thing(&item, arguments)).await?;
+        Ok(Self { name, thing: Arc::new(thing) })
     }
 
     /// Its generated name.
@@ -204,8 +192,8 @@ impl ResourceHandle {
 
     /// Removes it now, and confirms that it is gone. After a failure, the test's end tries again.
     pub async fn delete(&self) -> Result<()> {
-        let (undo, deadline) = (Arc::clone(&self.undo), Deadline::after(self.timeout));
-        self.undo.shared.step(move |_| undo.carry_out(deadline)).await
+        let thing = Arc::clone(&self.thing);
+        self.thing.context().step(move |_| thing.remove()).await
     }
 }
 

@@ -1,14 +1,16 @@
 //! The one node of a Kind or k3d cluster, and the container that it runs in.
 
 use anyhow::{Result, anyhow};
+use sandbox_e2e_host::interrupt::Interrupted;
+use sandbox_e2e_host::tool::{last_lines, until};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::fields::{condition, is_ready, reason_and_message};
 use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::policy::Permit;
+use sandbox_harness_core::policy::lane::DockerCluster;
 use serde_json::Value;
 
 use crate::{LaneHandle, install_timeout};
-use sandbox_e2e_host::interrupt::Interrupted;
-use sandbox_e2e_host::tool::{last_lines, until};
 
 /// By this label, kind finds a cluster's containers.
 const KIND_LABEL: &str = "io.x-k8s.kind.cluster";
@@ -46,7 +48,8 @@ pub fn add_log(error: anyhow::Error, lane: &LaneHandle, node: &str) -> anyhow::E
 ///
 /// Docker finishes a create whose client has been killed. That takes seconds for a node, whose `/var` is copied to a
 /// volume, and meanwhile the only sign of it is that the name is taken. So this asks for the name.
-pub fn await_creation(lane: &LaneHandle, node: &str, cluster: &str) -> Result<()> {
+pub fn await_creation(lane: &LaneHandle, node: &str, cluster: &Permit<DockerCluster>) -> Result<()> {
+    let DockerCluster(cluster) = &**cluster;
     let docker = |arguments: &[&str]| lane.tool("docker").args(arguments).run();
     until(&format!("Docker to finish creating {node}"), install_timeout(&lane.environment)?, || {
         if docker(&["container", "inspect", "--format", "{{.Id}}", node]).is_ok() {

@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_e2e_host::tool::{Tool, free_port};
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::cleanup::backends::Backends;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::policy::lane::DockerCluster;
 use sandbox_harness_core::util::process::shell_line;
 
 use super::node;
 use crate::{LaneHandle, Provider, TeardownStep};
-use sandbox_e2e_host::tool::{Tool, free_port};
-use sandbox_e2e_host::ui;
 
 /// Includes pulling the node image.
 pub const SLOW: Duration = Duration::from_secs(15 * 60);
@@ -63,15 +64,15 @@ impl Provider {
 
     /// Both programs succeed if there is no such cluster.
     pub fn delete(self, lane: &LaneHandle) -> Result<()> {
-        let name = lane.ownership()?.for_cluster()?;
+        let permit = lane.ownership()?.for_cluster()?;
         // What is there already goes even if this fails.
         let created =
-            if self == Self::Kind { node::await_creation(lane, &self.node(&lane.run), &name) } else { Ok(()) };
+            if self == Self::Kind { node::await_creation(lane, &self.node(&lane.run), &permit) } else { Ok(()) };
         // kind fails if a create that was killed has left its lock on the lane's own kubeconfig.
         let mut environment = lane.environment.clone();
         environment.set("KUBECONFIG", lane.path("unused.kubeconfig"));
         let backends = lane.settings().and_then(|settings| Ok(Backends::new(settings)?));
-        self.tool(&environment).args(self.delete_arguments(&name)).run()?;
+        self.tool(&environment).args(self.delete_arguments(&DockerCluster::clone(&permit).0)).run()?;
         // Whatever they list has gone with the cluster.
         backends.iter().filter(|backends| backends.cluster.is_some()).for_each(|backends| backends.ledgers.discard());
         created

@@ -6,7 +6,10 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use sandbox_harness_core::cleanup::eviction::{evict_pods, pods_of};
+use sandbox_e2e_host::tool::own_program;
+use sandbox_e2e_proxy::interposer::{Actions, Endpoint};
+use sandbox_harness_core::cleanup::backends::Backends;
+use sandbox_harness_core::cleanup::eviction::{self, evict_pods, pods_of};
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
@@ -18,8 +21,6 @@ use serde_json::{Value, json};
 
 use super::chart::ChartGateway;
 use crate::Helm;
-use sandbox_e2e_host::tool::own_program;
-use sandbox_e2e_proxy::interposer::{Actions, Endpoint};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const TOUCHED: &str = "sandbox-e2e/touched";
@@ -154,7 +155,7 @@ impl Actions for Gateway {
     }
 
     fn evict(&self, resource: &Object) -> Result<bool> {
-        let pods = pods_of(&self.cluster, resource)?;
+        let pods = pods_of(&self.cluster, &eviction::claimed(&Backends::new(self.settings.clone())?, resource)?)?;
         evict_pods(&self.cluster, &pods)?;
         Ok(!pods.is_empty())
     }

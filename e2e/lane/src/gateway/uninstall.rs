@@ -11,15 +11,14 @@ use sandbox_harness_core::cleanup::volumes;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::model::upstream::is_spare;
-use sandbox_harness_core::policy::lane::{LaneOwnership, looks_like_part};
+use sandbox_harness_core::policy::lane::{HelmRelease, LaneOwnership, looks_like_part};
 use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
-use crate::ROLE;
 use crate::state::Release;
 use crate::state::layout::{Layout, admitted_by};
-use crate::{CONFIG_MAP, Helm, LaneHandle, ROLE_BINDING, SERVICE_ACCOUNT, TeardownStep, leftovers};
+use crate::{CONFIG_MAP, Helm, LaneHandle, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, TeardownStep, leftovers};
 
 const KINDS: [Kind; 9] = [
     Kind::JOB,
@@ -88,7 +87,12 @@ impl Release {
         if had_job { remove(parts()?) } else { Ok(()) }
     }
 
-    fn parts(&self, cluster: &Cluster, ownership: &LaneOwnership, release: Option<&Permit<Object>>) -> Result<Parts> {
+    fn parts(
+        &self,
+        cluster: &Cluster,
+        ownership: &LaneOwnership,
+        release: Option<&Permit<HelmRelease>>,
+    ) -> Result<Parts> {
         let mut parts = Vec::new();
         for part in
             list_marked(cluster, &self.layout)?.into_iter().filter(|part| !self.there_before.contains(&part.uid))

@@ -2,18 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use sandbox_e2e_host::ui;
 use sandbox_harness::Result;
 use sandbox_harness_core::cleanup::dependents;
+use sandbox_harness_core::cleanup::inventory::{Found, Inventory, Listing};
+use sandbox_harness_core::cleanup::row::{Row, RowVerdict};
 use sandbox_harness_core::cleanup::runs::Runs;
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::policy::owners::OwnerStatus;
 use sandbox_harness_core::policy::sweep::{Scope, is_leak};
 use sandbox_harness_core::util::deadline::Deadline;
-
-use super::inventory::{Found, Inventory, Listing};
-use super::row::{Row, RowVerdict};
-use sandbox_e2e_host::ui;
 
 /// What an audit of the namespace found.
 pub struct NamespaceAudit {

@@ -1,13 +1,15 @@
 //! `sandbox-e2e audit`: what is in the namespace, and which of it is a leak. It changes nothing.
 
 use anyhow::Result;
+use sandbox_e2e_host::{status, ui};
+use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::object::Object;
 use serde_json::json;
 
 use super::sandbox_table;
-use crate::audit::{Inventory, NamespaceAudit};
-use sandbox_e2e_host::{status, ui};
+use crate::audit::NamespaceAudit;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,7 +19,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
-    let inventory = Inventory::new(Environment::default())?;
+    let inventory = Inventory::new(Settings::read(Environment::default())?)?;
     let mut runs = inventory.runs()?;
     let undecided = inventory.undecided_owners(&mut runs)?;
     sandbox_table::watch(&mut runs, &undecided)?;

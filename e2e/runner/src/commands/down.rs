@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
-use sandbox_harness_core::clients::environment::Environment;
-
-use crate::run::{report_unfinished, takedown};
 use sandbox_e2e_host::{interrupt, status, ui};
 use sandbox_e2e_lane::state::LaneFolder;
-use sandbox_e2e_lane::{Choice, StandingLane, holder, refuse_if_used};
+use sandbox_e2e_lane::{Choice, StandingLane, holder, refuse_if_used, takedown};
+use sandbox_harness_core::clients::environment::Environment;
+
+use crate::run::report_unfinished;
 
 #[derive(clap::Args)]
 pub struct Arguments {

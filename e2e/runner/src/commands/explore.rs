@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use sandbox_harness::timeline::Timeline;
-use sandbox_harness_core::clients::environment::Environment;
-
-use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
-
-use crate::run::Tests;
 use sandbox_e2e_explore::{self, Only, Replay, Task};
 use sandbox_e2e_host::tool::own_command;
 use sandbox_e2e_host::{status, ui};
 use sandbox_e2e_lane::{Lane, LaneFlags};
 use sandbox_e2e_report::findings::{Finding, Findings};
+use sandbox_harness::timeline::Timeline;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
+
+use crate::run::Tests;
 
 /// Two passes of the real gateway's reconciler, which runs once a minute.
 const REAL_SETTLE: Duration = Duration::from_secs(125);
@@ -108,11 +107,16 @@ pub fn search(SearchArguments { options, simulated }: SearchArguments) -> Result
     let task = replay.map_or(Task::Search(options.duration), Task::Replay);
     let (only, command) = (options.only.unwrap_or_default(), options.command);
     let on_lane = on_lane(task, options.seed, options.settle, simulated)?;
-    perform(explore::Options { known, only, command, ..on_lane }, options.json)
+    perform(sandbox_e2e_explore::Options { known, only, command, ..on_lane }, options.json)
 }
 
-pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulated: bool) -> Result<explore::Options> {
-    Ok(explore::Options {
+pub fn on_lane(
+    task: Task,
+    seed: Option<u64>,
+    settle: Option<Duration>,
+    simulated: bool,
+) -> Result<sandbox_e2e_explore::Options> {
+    Ok(sandbox_e2e_explore::Options {
         task,
         seed: seed.unwrap_or_default(),
         settle: settle.unwrap_or(if simulated { SIMULATED_SETTLE } else { REAL_SETTLE }),
@@ -125,8 +129,8 @@ pub fn on_lane(task: Task, seed: Option<u64>, settle: Option<Duration>, simulate
 }
 
 /// Runs the explorer, prints its result, and returns the exit status.
-pub fn perform(options: explore::Options, json: bool) -> Result<u8> {
-    let findings = explore::run(options, |findings| match json {
+pub fn perform(options: sandbox_e2e_explore::Options, json: bool) -> Result<u8> {
+    let findings = sandbox_e2e_explore::run(options, |findings| match json {
         true => ui::result(serde_json::to_string_pretty(findings).unwrap_or_default()),
         false => ui::result(describe(findings)),
     })?;
@@ -139,7 +143,7 @@ pub fn perform(options: explore::Options, json: bool) -> Result<u8> {
 
 impl Options {
     fn files(&self) -> Result<(Vec<Finding>, Option<Replay>)> {
-        let known = self.known.as_deref().map(explore::read_known).transpose().context("--known")?;
+        let known = self.known.as_deref().map(sandbox_e2e_explore::read_known).transpose().context("--known")?;
         Ok((known.unwrap_or_default(), self.replay.as_deref().map(Replay::read).transpose().context("--replay")?))
     }
 

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_e2e_host::ui;
+use sandbox_harness_core::cleanup::row::Row;
 use sandbox_harness_core::cleanup::runs::Runs;
 use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::deadline::brief;
-
-use crate::audit::Row;
-use sandbox_e2e_host::ui;
 
 /// Watches the Leases of the `undecided` runs, and says so, as that can take a Lease's whole duration.
 pub fn watch(runs: &mut Runs, undecided: &BTreeSet<RunId>) -> Result<()> {

@@ -1,6 +1,12 @@
 //! `sandbox-e2e sweep`.
 
 use anyhow::Result;
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::dead_lanes::{LaneRow, LaneSweep};
+use sandbox_e2e_lane::leftovers;
+use sandbox_harness_core::cleanup::inventory::Inventory;
+use sandbox_harness_core::cleanup::row::RowVerdict;
+use sandbox_harness_core::cleanup::sweep::{Sweep, Swept};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
@@ -9,10 +15,6 @@ use sandbox_harness_core::policy::owners::OwnerStatus;
 use serde_json::json;
 
 use super::sandbox_table;
-use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
-use crate::run::dead_lanes::{LaneRow, LaneSweep};
-use sandbox_e2e_host::{status, ui};
-use sandbox_e2e_lane::leftovers;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -74,7 +76,7 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
 }
 
 fn sweep_sandboxes(dry_run: bool, only: Option<&RunId>) -> Result<Swept> {
-    let inventory = Inventory::new(Environment::default())?;
+    let inventory = Inventory::new(Settings::read(Environment::default())?)?;
     inventory.cluster().sandbox_kind()?;
     inventory.check_namespace()?;
     let mut runs = inventory.runs()?;

@@ -5,15 +5,16 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::ui;
+use sandbox_e2e_report::summary::Summary;
+use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 
-use crate::audit::{FinalAudit, Inventory};
-use sandbox_e2e_host::interrupt::{self, Interrupted};
-use sandbox_e2e_host::ui;
-use sandbox_e2e_report::summary::Summary;
+use crate::audit::FinalAudit;
 
 const RENEWALS_PER_DURATION: u32 = 6;
 

@@ -4,6 +4,9 @@ use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use sandbox_e2e_lane::{CONTROLLER_NAMESPACE, control, gateway_pods};
+use sandbox_e2e_report::summary::Summary;
+use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::snapshot::save_logs;
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
@@ -13,10 +16,6 @@ use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::store::run_folder::save_log;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::text::strip_ansi;
-
-use crate::audit::Inventory;
-use sandbox_e2e_lane::{CONTROLLER_NAMESPACE, control, gateway_pods};
-use sandbox_e2e_report::summary::Summary;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -16,23 +16,25 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
-use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::util::process::shell_line;
-use sandbox_harness_core::util::redact::redact_arguments;
-
-pub use self::ending::report_unfinished;
-use self::ending::{list_by_hand, report_and_summarise};
-use self::heartbeat::Heartbeat;
-use self::relay::Relay;
-use self::sweeper::Sweeper;
-use crate::audit::{FinalAudit, Inventory};
 use sandbox_e2e_host::interrupt::{self, Interrupted};
 use sandbox_e2e_host::ui;
 use sandbox_e2e_lane::{GatewaySource, LaneFlags, LaneHandle, Plan, StandingLane, control, holder, other_runs};
 use sandbox_e2e_report::rerun::Invocation;
 use sandbox_e2e_report::summary::Summary;
+use sandbox_harness_core::cleanup::inventory::Inventory;
+use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::{DISPOSABLE_VARIABLE, Settings};
+use sandbox_harness_core::model::names::RunId;
+use sandbox_harness_core::util::process::shell_line;
+use sandbox_harness_core::util::redact::redact_arguments;
+
+use self::ending::{list_by_hand, report_and_summarise};
+use self::heartbeat::Heartbeat;
+use self::relay::Relay;
+use self::sweeper::Sweeper;
+use crate::audit::FinalAudit;
+
+pub use self::ending::report_unfinished;
 
 /// The idle time of a lane that stays up only because other runs have attached to it.
 const AFTER_OTHER_RUNS: Duration = Duration::from_secs(5);
@@ -139,7 +141,7 @@ impl Run {
     /// Runs the command under a Lease, and then audits its sandboxes while the gateway is still there.
     fn perform(&mut self, environment: &Environment, check_lane: impl FnMut() -> Result<()>) -> Result<()> {
         let (summary, began) = (&mut self.summary, SystemTime::now());
-        let inventory = Inventory::new(environment.clone())?;
+        let inventory = Inventory::new(Settings::read(environment.clone())?)?;
         let mut audit = FinalAudit::begin(&inventory, &self.id)?;
         let relay = Relay::start(&inventory.private_folder()).context("could not listen to the tests")?;
         let heartbeat = Heartbeat::start(&inventory, &self.id)?;

@@ -1,14 +1,13 @@
 //! The beginning of a new lane, which `run` and `up` share.
 
 use anyhow::Result;
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::{LaneHandle, Plan, checks, dead_lanes};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 
-use super::dead_lanes;
 use super::ending::list_by_hand;
-use sandbox_e2e_host::interrupt::{self, Interrupted};
-use sandbox_e2e_host::{status, ui};
-use sandbox_e2e_lane::{LaneHandle, Plan, checks};
 
 /// Checks that the lane can be set up, after removing any dead lane that is in its way.
 pub fn prepare(plan: &Plan, environment: &Environment) -> Result<()> {

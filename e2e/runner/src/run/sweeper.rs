@@ -5,11 +5,12 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness_core::policy::owners::OwnerStatus;
-
-use crate::audit::{Inventory, RowVerdict, Sweep, Swept};
 use sandbox_e2e_host::interrupt;
 use sandbox_e2e_report::summary::Summary;
+use sandbox_harness_core::cleanup::inventory::Inventory;
+use sandbox_harness_core::cleanup::row::RowVerdict;
+use sandbox_harness_core::cleanup::sweep::{Sweep, Swept};
+use sandbox_harness_core::policy::owners::OwnerStatus;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 

@@ -44,7 +44,7 @@ impl Attachment {
         }
         let cancel = Cancel::default();
         let cli = cli.by(Deadline::after(AS_LONG_AS_NEEDED)).until(cancel.clone());
-        let mut call = cli.prepare(["sandbox", "connect", sandbox]).spawn()?;
+        let mut call = cli.prepare(["sandbox", "connect", sandbox])?.spawn()?;
         let job = jobs.add(call.line.clone(), call.process.files(), cancel, move || call.finish());
         Ok(Arc::clone(latest.insert(job)))
     }

@@ -19,7 +19,7 @@ use crate::model::timeline::What;
 use crate::model::upstream::is_spare;
 use crate::policy::owners::Owners;
 use crate::policy::sweep::Scope;
-use crate::store::ledger::Entry;
+use crate::store::ledger::Line;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember_name;
@@ -64,11 +64,7 @@ impl Auditor {
         if !self.looks_for_strays() {
             return Ok(());
         }
-        self.process.ledger.append(&Entry::Baseline {
-            attempt: self.attempt.clone(),
-            namespace: namespace.into(),
-            uids,
-        })
+        self.process.ledger.append(&Line::Baseline { attempt: self.attempt.clone(), namespace: namespace.into(), uids })
     }
 
     /// Whether `resource` has appeared since the test began, if the audit has a baseline that tells.
@@ -117,7 +113,7 @@ impl Auditor {
         }
         let ProcessState { backends, ledger, .. } = &*self.process;
         // This comes before looking, so that two tests that end together cannot each leave a stray to the other.
-        ledger.append(&Entry::Ended { attempt: self.attempt.clone() })?;
+        ledger.append(&Line::Ended { attempt: self.attempt.clone() })?;
 
         // A claim is written before its sandbox exists, so the claims are read after the sandboxes.
         // Each source is slower than the one before, and is read only if suspects remain.
@@ -144,7 +140,7 @@ impl Auditor {
             return Ok(Vec::new());
         }
         let uids = suspects.iter().map(|found| found.uid.clone()).collect();
-        ledger.append(&Entry::Saw { attempt: self.attempt.clone(), uids })?;
+        ledger.append(&Line::Saw { attempt: self.attempt.clone(), uids })?;
         let ledgers = backends.ledgers.read_all(None)?;
         let leak = |stray: &Object| {
             let Blame::Tests(tests) = blame(stray, &ledgers) else { return None };

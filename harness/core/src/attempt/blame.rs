@@ -18,7 +18,7 @@ pub(super) enum Blame {
 }
 
 pub(super) fn blame(stray: &Object, ledgers: &[LedgerContents]) -> Blame {
-    if ledgers.iter().any(|ledger| ledger.claims.iter().any(|claim| claim.accounts_for(stray, ledger.locked))) {
+    if ledgers.iter().any(|ledger| ledger.sandboxes().any(|claim| claim.accounts_for(stray, ledger.locked))) {
         return Blame::Claimed;
     }
     let began_before_it = |attempt: &&AttemptRecord| {
@@ -69,7 +69,6 @@ mod tests {
             retried_by: None,
             process: None,
             claims: Vec::new(),
-            undos: Vec::new(),
             gateway: None,
             share: None,
             attempts: attempts.into_iter().map(|attempt| (attempt.test.clone(), attempt)).collect(),

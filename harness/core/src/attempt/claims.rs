@@ -12,7 +12,7 @@ use crate::model::claim::{Claim, Proof};
 use crate::model::faults::exploring::Report;
 use crate::model::names::{self, RunId};
 use crate::model::object::Object;
-use crate::store::ledger::{Entry, LedgerContents, await_unlocked};
+use crate::store::ledger::{LedgerContents, Line, await_unlocked};
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember_name;
 use crate::util::threads::lock;
@@ -42,7 +42,7 @@ impl Attempt {
             Claim { token: run.new_token(), test: share.owner(), attempt: self.id.clone(), creating: true, ..claim };
         remember_name(&claim.name);
         self.shared.observer.expect(&claim);
-        share.ledger.append(&Entry::Claim(claim.clone()))?;
+        share.ledger.append(&Line::Claim(claim.clone()))?;
         self.hold(claim, Some(share))
     }
 
@@ -101,7 +101,7 @@ impl Attempt {
             self.shared.spare_shared("claim", |claim| claim.name == name)?;
         }
         let has_name = |claim: &Claim| claim.is_open() && claim.name == name && claim.workspace == workspace;
-        self.await_watchdogs(&format!("sandbox {name}"), |ledger| ledger.claims.iter().any(has_name))
+        self.await_watchdogs(&format!("sandbox {name}"), |ledger| ledger.sandboxes().any(has_name))
     }
 
     /// Waits for the watchdogs of dead tests whose ledgers are `relevant`, because they may still
@@ -117,22 +117,25 @@ impl Attempt {
         Err(deadline.missed(format!("an earlier attempt's watchdog to remove {what}")).into())
     }
 
-    /// Writes `claim` to the ledger. From here on the sandbox is removed, however the process ends.
     fn track(&self, claim: Claim) -> Result<Arc<TrackedSandbox>> {
+        self.shared.process.check_can_be_audited()?;
+        self.shared.observer.expect(&claim);
+        self.hold(self.record_claim(claim)?, None)
+    }
+
+    /// Makes `claim` this test's, and writes it to the ledger. From here on the thing is removed, however the process ends.
+    pub(super) fn record_claim(&self, claim: Claim) -> Result<Claim> {
         let token = process_state::run().new_token();
         let claim = Claim { token, test: self.test.clone(), attempt: self.id.clone(), ..claim };
-        self.shared.process.check_can_be_audited()?;
         self.shared.process.prepare_to_own()?;
-        remember_name(&claim.name);
-        self.shared.observer.expect(&claim);
-        self.shared.cleaner().save(&claim)?;
-        self.hold(claim, None)
+        claim.item().inspect(|item| remember_name(&item.name));
+        self.shared.cleaner().save(&claim).map(|()| claim)
     }
 
     /// Adds a sandbox to those that the end of the test sees to.
     pub(super) fn hold(&self, claim: Claim, share: Option<Arc<TrackedShare>>) -> Result<Arc<TrackedSandbox>> {
         if let Some(share) = &share {
-            let uses = Entry::Uses { attempt: self.id.clone(), ledger: share.ledger.path.clone() };
+            let uses = Line::Uses { attempt: self.id.clone(), ledger: share.ledger.path.clone() };
             self.shared.process.ledger.append(&uses)?;
         }
         let (shared, mut tracked) = (Arc::clone(&self.shared), lock(&self.tracked));

@@ -16,6 +16,8 @@ use super::shared::TestContext;
 use crate::clients::cli::{Launch, Reply, env_flag, lossy, not_a_flag, words};
 use crate::model::command_line::CommandLine;
 use crate::model::item::Noun;
+use crate::policy::Permit;
+use crate::policy::test_command::TestCommand;
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::deadline::Deadline;
 use crate::util::process::{quote_under, unnamed_file};
@@ -74,8 +76,8 @@ impl Request {
             return self.judge(job.wait().clone()?);
         }
         let run = || {
-            let (raw, vetted) = self.look_first()?;
-            let (call, _open_input) = vetted.start(cancel)?;
+            let (raw, permit) = self.look_first()?;
+            let (call, _open_input) = self.start(&permit, cancel)?;
             self.judge(raw.end(call.finish())?)
         };
         match self.sandbox() {
@@ -95,8 +97,8 @@ impl Request {
     }
 
     /// Sees to it that the call reaches no successor of the sandbox, and that what it makes is followed.
-    /// Returns the request to start, whose deletes take only what is the test's.
-    fn look_first(&self) -> Result<(RawCall, Self)> {
+    /// Returns the permit for the call too, whose deletes take only what is the test's.
+    fn look_first(&self) -> Result<(RawCall, Permit<TestCommand>)> {
         if let Some(sandbox) = self.sandbox() {
             sandbox.during_its_test(|| sandbox.check_name(Deadline::after(self.timeout)))?;
         }
@@ -110,18 +112,17 @@ impl Request {
             self.shared().process.check_can_be_audited()?;
         }
         let raw = RawCall::begin(self.shared(), &self.words_for_the_cli(), &workspace)?;
-        let mut vetted = self.clone();
-        // What another gateway has, the harness cannot see.
-        if !matches!(self.target, Recipient::Exec(_)) && !self.launch.names_a_gateway() {
-            vetted.arguments = self.shared().vet_delete(&self.arguments, &workspace)?;
-        }
-        Ok((raw, vetted))
+        let arguments = match &self.target {
+            Recipient::Exec(sandbox) => self.exec_arguments(&sandbox.name)?,
+            _ => self.arguments.clone(),
+        };
+        Ok((raw, self.shared().vet(&arguments, &workspace, &self.launch)?))
     }
 
     /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
     pub fn spawn(&self) -> Result<(Arc<Job>, Option<PipeWriter>)> {
-        let (cancel, (raw, vetted)) = (Cancel::default(), self.look_first()?);
-        let (mut call, input) = vetted.start(cancel.clone())?;
+        let (cancel, (raw, permit)) = (Cancel::default(), self.look_first()?);
+        let (mut call, input) = self.start(&permit, cancel.clone())?;
         let (line, files) = (call.line().to_owned(), call.process().files());
         Ok((self.shared().jobs.add(line, files, cancel, move || raw.end(call.finish())), input))
     }
@@ -166,18 +167,18 @@ impl Request {
         matches!(output.status(), Some(126 | 127)) || lacks_folder
     }
 
-    fn start(&self, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
+    fn start(&self, permit: &Permit<TestCommand>, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
         let cli = self.sandbox().map_or_else(|| self.shared().cli.clone(), TrackedSandbox::cli);
         let cli = cli.on_replica(self.replica)?.by(Deadline::after(self.timeout)).until(cancel);
         let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
         let call = match &self.target {
-            Recipient::Exec(sandbox) => cli.start(self.exec_arguments(&sandbox.name)?, stdin)?,
+            Recipient::Exec(_) => cli.start_permitted(permit, stdin)?,
             _ if self.launch.tty && !matches!(self.input, Input::None) => {
                 return Err(Error::Invalid("the CLI cannot have both `tty` and input".into()));
             }
             _ => {
                 self.mask_variables();
-                cli.with(|client| client.launched(self.launch.clone())).start(&self.arguments, stdin)?
+                cli.with(|client| client.launched(self.launch.clone())).start_permitted(permit, stdin)?
             }
         };
         Ok((call, pipe))

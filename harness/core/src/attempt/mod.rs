@@ -46,7 +46,7 @@ use crate::clients::settings::{Overrides, Settings};
 use crate::model::claim::{Claim, until};
 use crate::model::names;
 use crate::model::timeline::{Outcome, Timeline, What};
-use crate::store::ledger::{Entry, LedgerContents};
+use crate::store::ledger::{LedgerContents, Line};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{Header, discard_evidence};
@@ -92,7 +92,7 @@ impl Attempt {
         let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
         exit::watch(recorder.folder());
         let evidence = recorder.folder().map(Into::into);
-        process.ledger.append(&Entry::Began {
+        process.ledger.append(&Line::Began {
             attempt: id.clone(),
             test: test.clone(),
             program: header.program.clone(),
@@ -106,7 +106,7 @@ impl Attempt {
             attempt: id.clone(),
             began: if has_fixture { header.began } else { *PROCESS_BEGAN },
             jobs: Default::default(),
-            undos: Mutex::default(),
+            others: Mutex::default(),
             unguarded: Mutex::default(),
             put_off: Mutex::default(),
             lane,
@@ -169,14 +169,14 @@ impl Attempt {
     pub fn end(&self, outcome: Outcome, failure: Option<Error>) -> Result<()> {
         let Tracked { sandboxes, cleanups, .. } = std::mem::take(&mut *lock(&self.tracked));
         lock(&self.shared.put_off).clear();
-        let (settings, passed) = (self.settings(), outcome == Outcome::Passed);
+        let passed = outcome == Outcome::Passed;
         let mut leaks = Vec::from_iter(
             parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err),
         );
         self.shared.jobs.stop_all();
 
         let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
-        let [failures, more_leaks] = self.run_cleanups(cleanups, &claims, settings.keep_failed && !passed);
+        let [failures, more_leaks] = self.run_cleanups(cleanups, &claims, !passed);
         sandboxes.iter().for_each(|sandbox| sandbox.cleanups_ended());
         leaks.extend(more_leaks.into_iter().chain(self.audit(&claims)));
         leaks.iter().for_each(|leak| self.shared.note_leak(&self.id, leak));
@@ -218,7 +218,7 @@ impl Attempt {
         if outcome == Outcome::Passed && self.settings().leased_run.is_none() {
             self.cli().recorder.folder().into_iter().for_each(discard_evidence);
         }
-        self.shared.process.ledger.append(&Entry::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
+        self.shared.process.ledger.append(&Line::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
     }
 }
 

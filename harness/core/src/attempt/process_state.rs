@@ -16,7 +16,7 @@ use crate::clients::settings::{Overrides, Settings};
 use crate::model::error::Complaint;
 use crate::model::names::RunId;
 use crate::store::ledger::LedgerContents;
-use crate::store::ledger::{Entry, Ledger};
+use crate::store::ledger::{Ledger, Line};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::announce;
 use crate::util::deadline::Deadline;
@@ -113,9 +113,9 @@ impl ProcessState {
     }
 
     /// An endpoint may hold a password, which must not reach the disk.
-    fn gateway_entry(&self) -> Option<Entry> {
+    fn gateway_entry(&self) -> Option<Line> {
         let gateway = self.backends.settings.gateway.get()?;
-        (!gateway.endpoint.iter().any(|url| url.contains('@'))).then(|| Entry::Gateway(gateway.clone()))
+        (!gateway.endpoint.iter().any(|url| url.contains('@'))).then(|| Line::Gateway(gateway.clone()))
     }
 }
 

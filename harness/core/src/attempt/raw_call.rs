@@ -13,7 +13,6 @@ use crate::model::claim::{Claim, State};
 use crate::model::command_line::CommandLine;
 use crate::model::item::{Item, Noun};
 use crate::model::names::RunId;
-use crate::model::undo::Undo;
 use crate::util::deadline::Deadline;
 use crate::util::threads::lock;
 use crate::{Error, Result};
@@ -24,9 +23,9 @@ const READS: [&str; 5] = ["get", "list", "list-profiles", "export", "lint"];
 /// A call that is under way.
 pub(super) struct RawCall {
     shared: Arc<TestContext>,
-    /// The undos whose thing is the test's, or will be if the call makes it.
-    concerned: Vec<Arc<Mutex<Undo>>>,
-    /// What it creates with no undo.
+    /// The claims whose thing is the test's, or will be if the call makes it.
+    concerned: Vec<Arc<Mutex<Claim>>>,
+    /// What it creates with no claim.
     unguarded: Option<Item>,
 }
 
@@ -47,20 +46,19 @@ impl RawCall {
         if noun == Noun::Sandbox || READS.contains(&verb) {
             return Ok(call);
         }
-        let holder = |name| if noun == Noun::Workspace { name } else { workspace };
-        call.unguarded = line.created_name().map(|name| Item::named(noun, holder(name), name));
+        call.unguarded = line.created_name().map(|name| Item::named(noun, workspace, name));
 
-        for slot in lock(&shared.undos).clone() {
-            let mut undo = lock(&slot);
+        for slot in lock(&shared.others).clone() {
+            let mut claim = lock(&slot);
             // A profile's name may be in the file that is imported.
             let is_concerned = |item: &Item| {
                 let is_here = item.workspace == workspace || matches!(noun, Noun::Workspace | Noun::GlobalProfile);
                 item.noun == noun && is_here && (verb == "import" || line.mentions(&item.name))
             };
-            let Some(item) = undo.action.target().filter(is_concerned) else { continue };
+            let Some(item) = claim.item().filter(is_concerned) else { continue };
             call.unguarded = None;
-            let is_ours = note_before(&mut undo, shared.look_for(&item)?, matches!(verb, "create" | "import"));
-            shared.cleaner().save_undo(&undo)?;
+            let is_ours = note_before(&mut claim, shared.look_for(&item)?, matches!(verb, "create" | "import"));
+            shared.cleaner().save(&claim)?;
             call.concerned.extend(is_ours.then(|| Arc::clone(&slot)));
         }
         Ok(call)
@@ -70,11 +68,11 @@ impl RawCall {
     pub(super) fn end(self, reply: Result<Reply>) -> Result<Reply> {
         let (reply, shared) = (reply?, &self.shared);
         for slot in &self.concerned {
-            let mut undo = lock(slot);
+            let mut claim = lock(slot);
             // If the gateway cannot be asked, the removal will ask again.
-            let Some(Ok(found)) = undo.action.target().map(|item| shared.look_for(&item)) else { continue };
-            note_after(&mut undo, found, &reply);
-            shared.cleaner().save_undo(&undo)?;
+            let Some(Ok(found)) = claim.item().map(|item| shared.look_for(&item)) else { continue };
+            note_after(&mut claim, found, &reply);
+            shared.cleaner().save(&claim)?;
         }
         if let Some(item) = self.unguarded.filter(|_| reply.output.success()) {
             let made = shared.look_for(&item)?;
@@ -84,33 +82,33 @@ impl RawCall {
     }
 }
 
-/// Updates `undo` with what has its name before a call, and says whether that call's result is the test's.
-fn note_before(undo: &mut Undo, found: Option<Item>, creates: bool) -> bool {
+/// Updates `claim` with what has its name before a call, and says whether that call's result is the test's.
+fn note_before(claim: &mut Claim, found: Option<Item>, creates: bool) -> bool {
     match found {
-        None if creates => (undo.state, undo.id, undo.creating) = (State::Open, None, true),
-        None if undo.id.is_some() => undo.state = State::gone(),
+        None if creates => (claim.state, claim.id, claim.creating) = (State::Open, None, true),
+        None if claim.id.is_some() => claim.state = State::gone(),
         None => {}
-        Some(found) if undo.is_open() && undo.id.as_ref().map_or(!creates, |id| *id == found.id) => {
-            undo.id = Some(found.id)
+        Some(found) if claim.is_open() && claim.id.as_ref().map_or(!creates, |id| *id == found.id) => {
+            claim.id = Some(found.id)
         }
-        Some(_) => undo.state = State::gone(),
+        Some(_) => claim.state = State::gone(),
     }
-    undo.is_open()
+    claim.is_open()
 }
 
-pub(super) fn note_after(undo: &mut Undo, found: Option<Item>, reply: &Reply) {
-    let has_tried = undo.creating;
+pub(super) fn note_after(claim: &mut Claim, found: Option<Item>, reply: &Reply) {
+    let has_tried = claim.creating;
     // Only a CLI that lost its connection leaves a create in doubt.
-    undo.creating &= found.is_none() && reply.complains_of(&["transport error"]);
+    claim.creating &= found.is_none() && reply.complains_of(&["transport error"]);
     match found {
-        Some(_) if undo.id.is_none() && reply.complains_of(&["already exists"]) => undo.state = State::gone(),
+        Some(_) if claim.id.is_none() && reply.complains_of(&["already exists"]) => claim.state = State::gone(),
         // A profile has no id but its contents, which the call may have changed.
-        Some(found) if undo.id.as_ref().is_none_or(|id| *id == found.id) || found.noun.is_profile() => {
-            undo.id = Some(found.id)
+        Some(found) if claim.id.as_ref().is_none_or(|id| *id == found.id) || found.noun.is_profile() => {
+            claim.id = Some(found.id)
         }
         // After a create that made nothing, the name is free for others until the test tries again.
-        None if undo.id.is_none() && (!has_tried || undo.creating) => {}
-        _ => undo.state = State::gone(),
+        None if claim.id.is_none() && (!has_tried || claim.creating) => {}
+        _ => claim.state = State::gone(),
     }
 }
 

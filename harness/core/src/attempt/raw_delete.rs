@@ -4,57 +4,52 @@ use std::ffi::OsString;
 
 use super::process_state::run;
 use super::shared::TestContext;
-use crate::clients::cli::{items, lossy};
+use crate::clients::cli::{Launch, items, lossy};
 use crate::model::command_line::CommandLine;
 use crate::model::error::Complaint;
 use crate::model::item::{Item, Noun};
 use crate::model::names::{self, RunId};
 use crate::model::timeline::{Verb, What};
-use crate::policy::raw_delete::{Ruling, Taken};
+use crate::policy::Permit;
+use crate::policy::test_command::{self, ALL, Ruling, Taken, TestCommand, Victim};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember_name;
 use crate::util::threads::lock;
 use crate::{Error, Record, Result};
 
-const ALL: &str = "--all";
-
 impl TestContext {
-    /// The `arguments` to run in `workspace`, or an error if they would delete what is not the test's.
-    ///
-    /// `--all` becomes the names that were checked, so that it cannot take a sandbox that appears meanwhile.
-    pub(super) fn vet_delete(&self, arguments: &[OsString], workspace: &str) -> Result<Vec<OsString>> {
-        let words = lossy(arguments);
-        let line = CommandLine::parse(&words);
+    /// The permit to run `arguments` in `workspace`, or an error if they would delete what is not the test's.
+    pub(super) fn vet(&self, arguments: &[OsString], workspace: &str, launch: &Launch) -> Result<Permit<TestCommand>> {
+        // What another gateway has, the harness cannot see.
+        let victims = if launch.names_a_gateway() { Vec::new() } else { self.victims(&lossy(arguments), workspace)? };
+        test_command::permit(arguments, &victims).map_err(Error::Invalid)
+    }
+
+    fn victims(&self, arguments: &[String], workspace: &str) -> Result<Vec<Victim>> {
+        let line = CommandLine::parse(arguments);
         let Some((noun, "delete", names)) = line.subject().filter(|_| !line.names_a_gateway()) else {
-            return Ok(arguments.into());
+            return Ok(Vec::new());
         };
         let cli = self.cli.unrecorded().in_workspace(line.workspace.unwrap_or(workspace));
         let cli = cli.by(Deadline::after(self.settings().delete_timeout));
         match noun {
             Noun::Sandbox if names.is_empty() && line.flags.contains(&ALL) => {
-                let records = or_none(cli.list(&[]))?;
-                records.iter().try_for_each(|record| self.vet_sandbox(record, false))?;
-                let replace = |word: &OsString| match word == ALL && !records.is_empty() {
-                    true => records.iter().map(|record| record.name.clone().into()).collect(),
-                    false => vec![word.clone()],
-                };
-                return Ok(arguments.iter().flat_map(replace).collect());
+                or_none(cli.list(&[]))?.iter().map(|record| self.sandbox_victim(record, false)).collect()
             }
-            // The CLI has its own words for a name that is not valid.
             Noun::Sandbox => {
-                for name in names.iter().filter(|name| names::check(name).is_ok() && !is_this_runs(name)) {
-                    or_none(cli.get(name))?.map_or(Ok(()), |record| self.vet_sandbox(&record, true))?;
-                }
+                // The CLI has its own words for a name that is not valid.
+                let names = names.iter().filter(|name| names::check(name).is_ok() && !is_this_runs(name));
+                let records = names.filter_map(|name| or_none(cli.get(name)).transpose());
+                records.map(|record| self.sandbox_victim(&record?, true)).collect()
             }
-            Noun::Provider | Noun::Workspace => self.vet_others(&cli, noun, names)?,
+            Noun::Provider | Noun::Workspace => self.other_victims(&cli, noun, names),
             // A profile shows neither its age nor its maker.
-            Noun::Profile | Noun::GlobalProfile => {}
+            _ => Ok(Vec::new()),
         }
-        Ok(arguments.into())
     }
 
-    fn vet_sandbox(&self, record: &Record, is_named: bool) -> Result<()> {
+    fn sandbox_victim(&self, record: &Record, is_named: bool) -> Result<Victim> {
         let Record { name, workspace, .. } = record;
         let is_created = |what: &What| matches!(what, What::Returned { verb: Verb::Create, status: Some(0), .. });
         let has_created = self.cli.recorder.history(name).events().iter().any(|event| is_created(&event.what));
@@ -71,26 +66,25 @@ impl TestContext {
                 "is not this test's; name the sandboxes, or use {ALL} in a workspace from `fixture.workspace()`"
             )),
         };
-        objection.map_or(Ok(()), |objection| {
-            Err(Error::Invalid(format!("the delete was refused: sandbox {name} {objection}")))
-        })
+        Ok(Victim { item: record.into(), objection })
     }
 
     /// A provider or a workspace carries no mark, so only its name and its age tell whose it is. 0.0.111 does not give
     /// a provider's age.
-    fn vet_others(&self, cli: &RecordingCli, noun: Noun, names: &[&str]) -> Result<()> {
+    fn other_victims(&self, cli: &RecordingCli, noun: Noun, names: &[&str]) -> Result<Vec<Victim>> {
         let mut made = lock(&self.unguarded).clone();
-        for undo in lock(&self.undos).clone() {
-            let undo = lock(&undo);
-            made.extend(undo.action.target().zip(undo.id.clone()).map(|(item, id)| Item { id, ..item }));
+        for claim in lock(&self.others).clone() {
+            let claim = lock(&claim);
+            made.extend(claim.item().zip(claim.id.clone()).map(|(item, id)| Item { id, ..item }));
         }
         if names.iter().all(|name| is_this_runs(name)) {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let listed = or_none(items::list(noun, &[], |arguments| cli.call(arguments)))?.unwrap_or_default();
         // The gateway itself refuses to delete its default workspace.
         let is_meant =
             |item: &&Item| names.contains(&&*item.name) && (noun, &*item.name) != (Noun::Workspace, "default");
+        let mut victims = Vec::new();
         for item in listed.iter().filter(is_meant).filter(|item| made.iter().all(|own| own.id != item.id)) {
             let objection = match (RunId::of(&item.name), item.created) {
                 (Some(other), _) if other != *run() => format!("belongs to run {other}"),
@@ -100,9 +94,9 @@ impl TestContext {
                 }
                 _ => continue,
             };
-            return Err(Error::Invalid(format!("the delete was refused: {item} {objection}")));
+            victims.push(Victim { item: item.clone(), objection: Some(objection) });
         }
-        Ok(())
+        Ok(victims)
     }
 }
 

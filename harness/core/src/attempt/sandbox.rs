@@ -16,6 +16,7 @@ use crate::model::faults::protocol::SandboxKey;
 use crate::model::item::{Item, Noun};
 use crate::model::look::Look;
 use crate::model::object::Object;
+use crate::policy::plan::Step;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{Cancel, lock};
@@ -283,16 +284,15 @@ impl TrackedSandbox {
             return Ok(());
         }
         self.shared.lane.lift_for_removal(self.key());
-        if failed && self.shared.settings().keep_failed && inner.claim.state == State::Open {
-            self.preserve(&inner.claim);
-            self.keep_claim(&mut inner.claim, Some(self.shared.cleaner().expiry()));
-            return Ok(());
+        match self.shared.plan(&inner.claim, &[], failed) {
+            Step::Keep(expires) => {
+                self.preserve(&inner.claim);
+                self.keep_claim(&mut inner.claim, expires);
+            }
+            _ if stays => self.preserve(&inner.claim),
+            _ => return self.remove(&mut inner.claim, passed),
         }
-        if stays {
-            self.preserve(&inner.claim);
-            return Ok(());
-        }
-        self.remove(&mut inner.claim, passed)
+        Ok(())
     }
 
     fn preserve(&self, claim: &Claim) {
@@ -301,8 +301,8 @@ impl TrackedSandbox {
 
     fn keep_claim(&self, claim: &mut Claim, expires: Option<SystemTime>) {
         if claim.is_open() {
-            self.cleaner().keep(claim, expires);
-            let remove = Item::named(Noun::Sandbox, &claim.workspace, &claim.name).command_line("delete");
+            self.cleaner().carry_out(claim, &Step::Keep(expires)).unwrap_or_else(warn);
+            let remove = claim.by_hand();
             warn(format_args!(
                 "kept sandbox {} (test {}){}\n  remove: {remove}",
                 claim.name,
@@ -314,15 +314,14 @@ impl TrackedSandbox {
 
     fn remove(&self, claim: &mut Claim, passed: bool) -> Result<()> {
         let (cleaner, settings) = (self.cleaner(), self.shared.settings());
-        let deadline = Deadline::after(settings.delete_timeout);
         self.shared.observer.place(claim);
         if !passed {
             self.preserve(claim);
         }
         if self.has_fixture && claim.resource.is_none() {
-            self.check_for_mismatch(claim, deadline.step(settings.step_timeout() / 2));
+            self.check_for_mismatch(claim, Deadline::after(settings.step_timeout() / 2));
         }
-        let result = cleaner.remove(claim, deadline);
+        let result = cleaner.carry_out(claim, &Step::Remove);
         self.background.cancel();
         if passed && claim.is_open() {
             self.preserve(claim);

@@ -12,7 +12,7 @@ use crate::cleanup::recovery::recover;
 use crate::model::claim::{Claim, State};
 use crate::model::look::Unchecked;
 use crate::model::share::{RunEnd, SetUp, Share};
-use crate::store::ledger::{Entry, Ledger};
+use crate::store::ledger::{Ledger, Line};
 use crate::util::redact::redact;
 use crate::util::threads::lock;
 use crate::util::warn;
@@ -43,7 +43,7 @@ impl TrackedShare {
     fn conclude(&self, set_up: SetUp) -> Result<()> {
         let mut share = lock(&self.share);
         if share.set_up == SetUp::Running {
-            self.ledger.append(&Entry::Share(Share { set_up: set_up.clone(), ..share.clone() }))?;
+            self.ledger.append(&Line::Share(Share { set_up: set_up.clone(), ..share.clone() }))?;
             share.set_up = set_up;
         }
         Ok(())

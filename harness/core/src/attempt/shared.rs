@@ -19,9 +19,9 @@ use crate::model::faults::protocol::Order;
 use crate::model::item::Item;
 use crate::model::share::Share;
 use crate::model::timeline::What;
-use crate::model::undo::Undo;
 use crate::policy::ownership::Provenance;
-use crate::store::ledger::{Entry, LedgerContents};
+use crate::policy::plan::{self, Asker, Entry, Step};
+use crate::store::ledger::{LedgerContents, Line};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::redact::redact;
@@ -41,9 +41,9 @@ pub struct TestContext {
     /// When the test began, as far as that is known: a guard without a fixture may come long after.
     pub(super) began: SystemTime,
     pub(crate) jobs: Jobs,
-    /// The test's undos, oldest first. Each is locked while its thing is being created or removed.
-    pub(super) undos: Mutex<Vec<Arc<Mutex<Undo>>>>,
-    /// The providers and workspaces that the test has made with no undo.
+    /// The test's claims to anything but a sandbox, oldest first. Each is locked while its thing is being created or removed.
+    pub(super) others: Mutex<Vec<Arc<Mutex<Claim>>>>,
+    /// The providers and workspaces that the test has made with no claim.
     pub(super) unguarded: Mutex<Vec<Item>>,
     /// The removals of dropped guards that wait to see whether the test goes on.
     pub(super) put_off: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
@@ -133,7 +133,7 @@ impl TestContext {
     /// Makes sure that `leak` fails this process and any retry, whatever the test does with its error.
     pub(super) fn note_leak(&self, attempt: &str, leak: &Error) {
         let why = redact(&leak.to_string());
-        self.process.ledger.append(&Entry::Leaked { attempt: attempt.into(), why: why.clone() }).unwrap_or_else(warn);
+        self.process.ledger.append(&Line::Leaked { attempt: attempt.into(), why: why.clone() }).unwrap_or_else(warn);
         exit::note_leak(why);
     }
 
@@ -156,8 +156,21 @@ impl TestContext {
         Ok(())
     }
 
+    /// The step for one of the test's claims. `all` are the test's claims, as far as they have had their turn.
+    pub(crate) fn plan(&self, claim: &Claim, all: &[Claim], has_failed: bool) -> Step {
+        let asker = Asker::Test { keep_until: self.settings().keep_until(has_failed) };
+        let entry = |claim: &Claim| Entry::new(claim.clone(), process_state::run(), asker.clone());
+        plan::step(&entry(claim), &Vec::from_iter(all.iter().map(entry)), SystemTime::now())
+    }
+
     pub(crate) fn cleaner(&self) -> Cleaner<'_> {
         let ProcessState { backends, ledger, .. } = &*self.process;
-        Cleaner { backends, cli: &self.cli, ledger: Some(ledger), run: process_state::run(), source: Provenance::Run }
+        Cleaner {
+            backends,
+            cli: self.cli.clone(),
+            ledger: Some(ledger),
+            run: process_state::run().clone(),
+            source: Provenance::Run,
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::share::{FirstUse, TrackedShare};
 use super::{Attempt, process_state};
 use crate::model::claim::{Claim, State};
 use crate::model::share::{Fingerprint, RunEnd, SetUp, Share};
-use crate::store::ledger::{Entry, Ledger, LedgerContents};
+use crate::store::ledger::{Ledger, LedgerContents, Line};
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember_name;
 use crate::util::threads::{Cancel, lock};
@@ -67,8 +67,8 @@ impl Attempt {
 
     /// Fails if a builder `names` a workspace or a provider that goes when this test ends.
     pub fn check_is_shareable(&self, names: impl Fn(&str) -> bool) -> Result<()> {
-        let undos = lock(&self.shared.undos).clone();
-        match undos.iter().filter_map(|undo| lock(undo).action.target()).find(|item| names(&item.name)) {
+        let others = lock(&self.shared.others).clone();
+        match others.iter().filter_map(|claim| lock(claim).item()).find(|item| names(&item.name)) {
             Some(item) => Err(Error::Invalid(format!("a shared sandbox cannot use {item}, which goes with this test"))),
             None => Ok(()),
         }
@@ -89,14 +89,14 @@ impl Attempt {
         let first = FirstUse { share: tracked, process };
         // A leak is put down to this attempt. How the attempt ends is for its own ledger to say.
         let (attempt, evidence) = (self.id.clone(), self.cli().recorder.folder().map(Into::into));
-        let began = Entry::Began {
+        let began = Line::Began {
             program: String::new(),
             attempt: attempt.clone(),
             test: first.share.owner(),
             fixture: false,
             evidence,
         };
-        [began, Entry::Ended { attempt }, Entry::Share(share.clone())]
+        [began, Line::Ended { attempt }, Line::Share(share.clone())]
             .iter()
             .try_for_each(|entry| first.share.ledger.append(entry))?;
         first.process.watch_over(&first.share.ledger)?;

@@ -1,4 +1,4 @@
-//! What a test cleans up besides its sandboxes: workspaces, providers and deferred commands.
+//! What a test owns besides its sandboxes: workspaces, providers, profiles and deferred commands.
 
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,9 @@ use super::raw_call::note_after;
 use super::shared::TestContext;
 use super::{Attempt, process_state};
 use crate::model::claim::{Claim, State, until};
-use crate::model::undo::{Action, Undo};
+use crate::model::deferred::parse_deferred;
+use crate::model::item::Item;
+use crate::policy::plan::Step;
 use crate::store::ledger::LedgerContents;
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember_name;
@@ -19,70 +21,74 @@ use crate::{Error, Result};
 /// One step that follows the removal of a test's sandboxes.
 pub(super) enum Cleanup {
     Future(Deferred),
-    Stored(Arc<Mutex<Undo>>),
+    Claimed(Arc<Mutex<Claim>>),
 }
 
-/// An undo of a running test.
-pub struct TrackedUndo {
-    pub shared: Arc<TestContext>,
-    undo: Arc<Mutex<Undo>>,
+/// A workspace, a provider or a profile of a running test.
+pub struct TrackedThing {
+    shared: Arc<TestContext>,
+    claim: Arc<Mutex<Claim>>,
 }
 
-impl TrackedUndo {
-    /// Carries it out now. After success, further calls do nothing.
-    pub fn carry_out(&self, deadline: Deadline) -> Result<()> {
-        let undo = &mut lock(&self.undo);
-        if undo.is_open() { self.shared.cleaner().carry_out(undo, deadline) } else { Ok(()) }
+impl TrackedThing {
+    pub fn context(&self) -> &Arc<TestContext> {
+        &self.shared
+    }
+
+    /// Removes it now. After success, further calls do nothing.
+    pub fn remove(&self) -> Result<()> {
+        let claim = &mut lock(&self.claim);
+        if claim.is_open() { self.shared.cleaner().carry_out(claim, &Step::Remove) } else { Ok(()) }
     }
 }
 
 impl Attempt {
-    /// Stores `action`, and then runs the CLI with `arguments` to create what that deletes. Its name
-    /// must be a generated one, which is what shows that it is the test's.
-    pub fn create_with_undo(&self, action: Action, arguments: Vec<OsString>) -> Result<TrackedUndo> {
-        let item = action.target().ok_or_else(|| Error::Invalid(format!("{action} deletes nothing")))?;
-        let tracked = self.store_undo(action, true)?;
-        let mut undo = lock(&tracked.undo);
-        if !undo.is_open() {
+    /// Claims `item`, and then runs the CLI with `arguments` to create it. Its name must be a generated one, which is
+    /// what shows that it is the test's.
+    pub fn create_thing(&self, item: &Item, arguments: Vec<OsString>) -> Result<TrackedThing> {
+        let tracked = self.track_thing(Claim { creating: true, ..Claim::to(item) })?;
+        let mut claim = lock(&tracked.claim);
+        if !claim.is_open() {
             return Err(Error::Invalid(format!("the test ended before {item} could be created")));
         }
-        let reply = self.cli().around(&item).call(arguments)?;
+        let reply = self.cli().around(item).call(arguments)?;
         // If the gateway cannot be asked, the removal will ask again.
-        self.shared.look_for(&item).into_iter().for_each(|found| note_after(&mut undo, found, &reply));
-        self.shared.cleaner().save_undo(&undo)?;
-        drop(undo);
+        self.shared.look_for(item).into_iter().for_each(|found| note_after(&mut claim, found, &reply));
+        self.shared.cleaner().save(&claim)?;
+        drop(claim);
         reply.checked().map(|_| tracked)
     }
 
     /// Stores a CLI command to run when the test ends, however it ends.
     pub fn defer_command(&self, arguments: Vec<String>) -> Result<()> {
-        let actions = Action::parse(arguments, &self.settings().workspace)?;
-        let deletes = || actions.iter().filter(|action| action.target().is_some());
-        for action in deletes() {
-            self.await_watchdogs(&action.to_string(), |ledger| self.rival_in(ledger, action).is_some())?;
+        let claims = parse_deferred(arguments, &self.settings().workspace)?;
+        let items = Vec::from_iter(claims.iter().filter_map(Claim::item));
+        for item in &items {
+            self.await_watchdogs(&item.to_string(), |ledger| self.rival_in(ledger, item).is_some())?;
         }
         let (ledgers, deadline) = (&self.shared.backends().ledgers, Deadline::after(self.settings().delete_timeout));
         ledgers.one_at_a_time(deadline, || {
-            deletes().try_for_each(|action| self.check_is_free(action))?;
-            actions.iter().try_for_each(|action| self.store_undo(action.clone(), false).map(drop))
+            items.iter().try_for_each(|item| self.check_is_free(item))?;
+            claims.into_iter().try_for_each(|claim| self.track_thing(claim).map(drop))
         })
     }
 
-    /// The name of another test in `ledger` that has yet to carry out `action`.
-    fn rival_in<'a>(&self, ledger: &'a LedgerContents, action: &Action) -> Option<&'a str> {
-        let is_rival = |undo: &&Undo| undo.is_open() && undo.action == *action && undo.attempt != self.id;
-        ledger.undos.iter().find(is_rival).map(|undo| undo.test.as_str())
+    /// The name of another test in `ledger` that has yet to delete `item`.
+    fn rival_in<'a>(&self, ledger: &'a LedgerContents, item: &Item) -> Option<&'a str> {
+        let is_rival =
+            |claim: &&Claim| claim.is_open() && claim.item().as_ref() == Some(item) && claim.attempt != self.id;
+        ledger.claims.iter().find(is_rival).map(|claim| claim.test.as_str())
     }
 
     /// A chosen name becomes the test's only if nothing has it yet, and no other test is about to take it.
-    fn check_is_free(&self, action: &Action) -> Result<()> {
-        let refuse = |why: String| Err(Error::Invalid(format!("cannot defer the delete of {action}: {why}")));
+    fn check_is_free(&self, item: &Item) -> Result<()> {
+        let refuse = |why: String| Err(Error::Invalid(format!("cannot defer the delete of {item}: {why}")));
         for ledger in self.shared.backends().ledgers.read_open(None)?.iter().filter(|ledger| ledger.locked) {
-            if let Some(test) = self.rival_in(ledger, action) {
+            if let Some(test) = self.rival_in(ledger, item) {
                 return refuse(format!("test {test} of run {} is using that name", ledger.run));
             }
         }
-        match action.target().map_or(Ok(None), |item| self.shared.look_for(&item))? {
+        match self.shared.look_for(item)? {
             Some(_) => {
                 refuse("it exists already, so it may be somebody else's; defer the delete before the create".into())
             }
@@ -90,48 +96,49 @@ impl Attempt {
         }
     }
 
-    fn store_undo(&self, action: Action, creating: bool) -> Result<TrackedUndo> {
-        self.shared.process.prepare_to_own()?;
-        action.target().inspect(|item| remember_name(&item.name));
-        let (token, test, attempt) = (process_state::run().new_token(), self.test.clone(), self.id.clone());
-        let undo = Undo { token, test, attempt, creating, ..Undo::new(action) };
-        self.shared.cleaner().save_undo(&undo)?;
-        let (undo, mut undos) = (Arc::new(Mutex::new(undo)), lock(&self.shared.undos));
-        lock(&self.tracked).cleanups.push(Cleanup::Stored(Arc::clone(&undo)));
-        undos.push(Arc::clone(&undo));
-        Ok(TrackedUndo { shared: Arc::clone(&self.shared), undo })
+    fn track_thing(&self, claim: Claim) -> Result<TrackedThing> {
+        let (claim, mut others) = (Arc::new(Mutex::new(self.record_claim(claim)?)), lock(&self.shared.others));
+        lock(&self.tracked).cleanups.push(Cleanup::Claimed(Arc::clone(&claim)));
+        others.push(Arc::clone(&claim));
+        Ok(TrackedThing { shared: Arc::clone(&self.shared), claim })
     }
 
-    /// Runs `cleanups`, latest first. `claims` are the test's sandboxes. It returns the failures of the
-    /// test's own futures, and then the leaks.
-    pub(super) fn run_cleanups(&self, cleanups: Vec<Cleanup>, claims: &[Claim], keep_failed: bool) -> [Vec<Error>; 2] {
+    /// Runs `cleanups`, latest first. It returns the failures of the test's own futures, and then the leaks.
+    pub(super) fn run_cleanups(
+        &self,
+        cleanups: Vec<Cleanup>,
+        sandboxes: &[Claim],
+        has_failed: bool,
+    ) -> [Vec<Error>; 2] {
         let [mut failures, mut leaks] = [Vec::new(), Vec::new()];
+        let keeps = has_failed && self.settings().keep_failed;
         for cleanup in cleanups.into_iter().rev() {
-            let deadline = Deadline::after(self.settings().delete_timeout);
             match cleanup {
-                Cleanup::Future(future) if keep_failed => {
+                Cleanup::Future(future) if keeps => {
                     warn(format_args!("did not {}, as the failed test's sandboxes are kept", future.what));
                 }
-                Cleanup::Future(future) => failures.extend(future.run(deadline).err()),
-                Cleanup::Stored(undo) => leaks.extend(self.conclude(&undo, claims, keep_failed, deadline).err()),
+                Cleanup::Future(future) => {
+                    failures.extend(future.run(Deadline::after(self.settings().delete_timeout)).err());
+                }
+                Cleanup::Claimed(claim) => leaks.extend(self.conclude(&claim, sandboxes, has_failed).err()),
             }
         }
-        lock(&self.shared.undos).clear();
-        if !keep_failed {
+        lock(&self.shared.others).clear();
+        if !keeps {
             leaks.extend(self.shared.unguarded_leaks(&self.test));
         }
         [failures, leaks]
     }
 
-    fn conclude(&self, undo: &Mutex<Undo>, claims: &[Claim], keep_failed: bool, deadline: Deadline) -> Result<()> {
-        let slots = lock(&self.shared.undos).clone();
-        let undos: Vec<_> = slots.iter().map(|undo| lock(undo).clone()).collect();
-        let mut undo = lock(undo);
-        let result = self.shared.cleaner().conclude(&mut undo, &undos, claims, keep_failed, deadline);
-        if undo.state == State::Kept {
-            let expiry = until(undo.expires.filter(|_| undo.action.target().is_some()));
-            warn(format_args!("kept{expiry}; once you are done with it, run: {}", undo.action.command_line()));
+    fn conclude(&self, claim: &Mutex<Claim>, sandboxes: &[Claim], has_failed: bool) -> Result<()> {
+        let others = lock(&self.shared.others).clone();
+        let all = Vec::from_iter(others.iter().map(|other| lock(other).clone()).chain(sandboxes.iter().cloned()));
+        let mut claim = lock(claim);
+        let step = self.shared.plan(&claim, &all, has_failed);
+        if let Step::Keep(expires) = step {
+            let expiry = until(expires.filter(|_| claim.noun().is_some()));
+            warn(format_args!("kept{expiry}; once you are done with it, run: {}", claim.by_hand()));
         }
-        result
+        self.shared.cleaner().carry_out(&mut claim, &step)
     }
 }

@@ -1,25 +1,25 @@
 //! Finishing what earlier runs on this machine have left in their ledgers: after a kill that took the
 //! watchdog too, a removal that the watchdog could not finish, or a failed test's keep that has expired.
 
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use super::backends::Backends;
-use super::cleaner::Cleaner;
-use super::recovery::{SECOND_TRY, end_attempts};
+use super::cleaner::{Cleaner, execute};
+use super::recovery::end_attempts;
 use super::runs::{Runs, owners};
 use crate::model::claim::{Claim, State};
 use crate::model::item::{Item, Noun};
 use crate::model::names::RunId;
 use crate::model::object::Object;
-use crate::model::undo::Undo;
 use crate::policy::Refusal;
 use crate::policy::owners::Owners;
 use crate::policy::ownership::Provenance;
-use crate::policy::removal::needed_by;
-use crate::store::ledger::{Entry, Ledger, LedgerContents};
+use crate::policy::plan::{Asker, Entry, Step};
+use crate::store::ledger::{Ledger, LedgerContents, Line};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
-use crate::util::threads::parallel;
+use crate::util::threads::{lock, parallel};
 use crate::{Error, Result};
 
 /// What became of one thing that an earlier run left: `Ok` with its name if it was removed.
@@ -32,7 +32,7 @@ pub fn find(backends: &Backends, own: Option<&RunId>) -> Result<Vec<LedgerConten
     ledgers.retain(|ledger| {
         let is_over = !ledger.locked && !running.contains(&ledger.run) && Some(&ledger.run) != own;
         let is_here = ledger.gateway.as_ref().zip(gateway).is_none_or(|(used, own)| used.is_same_as(own));
-        let has_work = ledger.has_open_entries() || ledger.all_claims().any(|claim| is_due(&claim, now));
+        let has_work = ledger.claims.iter().any(|claim| is_due(claim, now));
         is_over && is_here && has_work && (own.is_none() || ledger.retried_by.as_ref() != own)
     });
     Ok(ledgers)
@@ -57,8 +57,8 @@ pub fn finish(
 
     let finish = |LedgerContents { path, run, .. }| {
         let Some(ledger) = Ledger::take_over(&backends.ledgers, &path) else { return Ok(Vec::new()) };
-        own.iter().try_for_each(|own| ledger.append(&Entry::Retried { by: (*own).clone() }))?;
-        let cleaner = Cleaner { backends, cli, ledger: Some(&ledger), run: &run, source: Provenance::Ledger };
+        own.iter().try_for_each(|own| ledger.append(&Line::Retried { by: (*own).clone() }))?;
+        let cleaner = Cleaner { backends, cli: cli.clone(), ledger: Some(&ledger), run, source: Provenance::Ledger };
         let outcomes = ledger.contents()?.map(|contents| finish_ledger(&cleaner, &ledger, contents, &owners));
         Ok(outcomes.unwrap_or_default())
     };
@@ -82,57 +82,46 @@ fn finish_ledger(
             ..Item::named(Noun::Sandbox, &claim.workspace, &claim.name)
         };
         let owner = owners.of(&Object::from(&item));
-        owner.run.as_ref() != Some(cleaner.run)
+        owner.run.as_ref() != Some(&cleaner.run)
             && owner.claim.is_some_and(|other| owner.run_status.seems_alive() || other.is_kept_at(now))
     };
-    let due = contents.claims.iter_mut().filter(|claim| is_due(claim, now) && !is_taken(claim));
-    let mut outcomes = parallel(due, |claim| finish_sandbox(cleaner, claim));
-    for undo in contents.undos.iter_mut().rev() {
-        let is_needed = needed_by(undo, &contents.claims).next().is_some();
-        if undo.as_claim().map_or(undo.is_open(), |claim| is_due(&claim, now)) && !is_needed {
-            outcomes.push(finish_undo(cleaner, undo));
-        }
-    }
+    let entry = |claim: &Claim| {
+        let asker = (!claim.kind.is_sandbox() || !is_taken(claim)).then_some(Asker::LaterRun);
+        Entry { claim: Claim { creating: false, ..claim.clone() }, run: Some(cleaner.run.clone()), asker }
+    };
+    let (mut entries, outcomes) = (Vec::from_iter(contents.claims.iter().map(entry)), Mutex::new(Vec::new()));
+    execute(&mut entries, |Entry { claim, .. }, step| {
+        let outcome = finish_claim(cleaner, claim, step);
+        let whose = |error| Error::Failed(format!("left by run {}: {error}", cleaner.run));
+        lock(&outcomes).extend(outcome.map_err(whose).transpose());
+        Ok(())
+    });
+    contents.claims = entries.into_iter().map(|entry| entry.claim).collect();
     cleaner.backends.ledgers.close(&contents);
-    let whose = |error| Error::Failed(format!("left by run {}: {error}", cleaner.run));
-    outcomes.into_iter().filter_map(|outcome| outcome.map_err(whose).transpose()).collect()
+    std::mem::take(&mut lock(&outcomes))
 }
 
 fn is_due(claim: &Claim, now: SystemTime) -> bool {
-    !claim.is_gone() && !claim.is_kept_at(now)
+    claim.is_open() || claim.noun().is_some() && !claim.is_gone() && !claim.is_kept_at(now)
 }
 
-fn deadline(cleaner: &Cleaner<'_>) -> Deadline {
-    Deadline::after(SECOND_TRY.min(cleaner.backends.settings.delete_timeout))
-}
-
-/// Returns the sandbox's name if it was still there to be removed.
-fn finish_sandbox(cleaner: &Cleaner<'_>, claim: &mut Claim) -> Result<Option<String>> {
-    let (deadline, item) = (deadline(cleaner), Item::named(Noun::Sandbox, &claim.workspace, &claim.name));
-    let was_there = !matches!(cleaner.cli.by(deadline).record(&mut claim.clone()), Ok(None));
-    if !cleaner.ownership(claim).identifies_anything() {
-        claim.state = State::gone();
-        return cleaner.save(claim).and(if was_there { Err(spared(&item, &claim.test)) } else { Ok(None) });
-    }
-    claim.creating = false;
-    cleaner.remove(claim, deadline).map(|()| was_there.then(|| claim.name.clone()))
-}
-
-/// What cannot be shown to be that run's is told once, and then forgotten.
-fn finish_undo(cleaner: &Cleaner<'_>, undo: &mut Undo) -> Result<Option<String>> {
-    let told = match undo.action.target().zip(undo.as_claim()) {
-        None => Err(Error::Failed(undo.leak("it was not run, as what it is about may be somebody else's by now"))),
-        Some((item, claim)) => match cleaner.cli.by(deadline(cleaner)).get_item(&item)? {
-            Some(found) => match cleaner.ownership(&claim).for_item(found) {
-                Ok(_) => return cleaner.carry_out(undo, deadline(cleaner)).map(|()| Some(item.to_string())),
-                Err(Refusal::Successor) => Ok(None),
-                Err(_) => Err(spared(&item, &undo.test)),
-            },
-            None => Ok(None),
-        },
+/// Returns the thing's name if it was still there to be removed. What cannot be shown to be that run's is told once.
+fn finish_claim(cleaner: &Cleaner<'_>, claim: &mut Claim, step: &Step) -> Result<Option<String>> {
+    let cli = cleaner.cli.by(Deadline::after(cleaner.backends.settings.step_timeout()));
+    let was_there = match claim.item() {
+        Some(item) if item.noun == Noun::Sandbox => !matches!(cli.record(&mut claim.clone()), Ok(None)),
+        Some(item) => cli.get_item(&item)?.is_some_and(|found| claim.id.as_ref().is_none_or(|id| *id == found.id)),
+        None => true,
     };
-    undo.state = State::gone();
-    cleaner.save_undo(undo).and(told)
+    cleaner.carry_out(claim, step)?;
+    match (claim.item(), step) {
+        _ if !was_there => Ok(None),
+        (None, _) => {
+            Err(Error::Failed(claim.failure("it was not run, as what it is about may be somebody else's by now")))
+        }
+        (Some(item), Step::Forget) => Err(spared(&item, &claim.test)),
+        (Some(item), _) => Ok(Some(if item.noun == Noun::Sandbox { item.name } else { item.to_string() })),
+    }
 }
 
 fn spared(item: &Item, test: &str) -> Error {

@@ -56,9 +56,9 @@ pub struct Listing {
 }
 
 impl Inventory {
-    /// Reads the settings, which must name a cluster. Nothing is contacted yet.
-    pub fn new(environment: Environment) -> Result<Self> {
-        let backends = Backends::new(Settings::read(environment)?)?;
+    /// The `settings` must name a cluster. Nothing is contacted yet.
+    pub fn new(settings: Settings) -> Result<Self> {
+        let backends = Backends::new(settings)?;
         let cluster = backends.cluster.clone().ok_or_else(|| {
             Error::setting("OPENSHELL_E2E_KUBE_CONTEXT", "not set; the current context is never used unasked")
         })?;
@@ -274,17 +274,6 @@ impl Inventory {
                 Some(all) => Ok(Some(all)),
                 None => Ok(Some(parallel(workspaces, in_one).into_iter().collect::<Result<Vec<_>>>()?.concat())),
             }
-        })
-    }
-
-    /// A cleaner for things of `run` that are in no ledger of this process.
-    pub fn cleaner<'a>(&'a self, run: &'a RunId, source: Provenance) -> Result<Cleaner<'a>> {
-        Ok(Cleaner {
-            backends: &self.backends,
-            cli: self.cli.as_ref().map_err(Error::clone)?,
-            ledger: None,
-            run,
-            source,
         })
     }
 }

@@ -8,7 +8,6 @@ use crate::model::claim::Claim;
 use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
-use crate::model::undo::Undo;
 use crate::policy::owners::{OwnerStatus, Owners};
 use crate::store::lease::Lease;
 use crate::store::ledger::{LedgerContents, LedgerFolder};
@@ -36,7 +35,7 @@ impl Runs {
     pub fn refresh(&mut self) -> Result<()> {
         for lease in self.list()? {
             match self.leases.get_mut(&lease.run) {
-                Some((known, _)) => (known.claims, known.undos) = (lease.claims, lease.undos),
+                Some((known, _)) => known.claims = lease.claims,
                 None => {
                     let status = match lease.held {
                         _ if !lease.understood || lease.duration > Lease::LONGEST => OwnerStatus::UnreadableLease,
@@ -133,23 +132,16 @@ pub fn owners(
     runs: Option<&Runs>,
     own_run: Option<&RunId>,
 ) -> Result<Owners> {
-    let of_this_kind = |claims: &[Claim], undos: &[Undo]| match noun {
-        Noun::Sandbox => claims.to_vec(),
-        _ => undos
-            .iter()
-            .filter(|undo| undo.action.target().is_some_and(|item| item.noun == noun))
-            .filter_map(Undo::as_claim)
-            .collect(),
-    };
+    let of_this_kind = |claims: &[Claim]| claims.iter().filter(|claim| claim.noun() == Some(noun)).cloned().collect();
     let mut owners = Owners::at(SystemTime::now());
     owners.own_run = own_run.cloned();
     owners.running = folder.running(open)?;
     owners.leases_are_unreadable = runs.is_some_and(|runs| runs.forbidden.is_some());
     for ledger in open {
-        owners.add_ledger(&ledger.run, of_this_kind(&ledger.claims, &ledger.undos), ledger.locked);
+        owners.add_ledger(&ledger.run, of_this_kind(&ledger.claims), ledger.locked);
     }
     for (run, (lease, status)) in runs.iter().flat_map(|runs| &runs.leases) {
-        owners.add_lease(run, of_this_kind(&lease.claims, &lease.undos), *status);
+        owners.add_lease(run, of_this_kind(&lease.claims), *status);
     }
     Ok(owners)
 }

@@ -41,12 +41,12 @@ pub(crate) fn save(cli: &RecordingCli, claim: &Claim, log: &Result<String>) {
 }
 
 /// Saves the snapshot and the log of a sandbox whose test has died.
-pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &mut Claim) {
+pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &Claim) {
     cleaner.preserve(claim);
     let deadline = Deadline::after(cleaner.backends.settings.step_timeout() / 2);
-    let is_wanted = snapshot::folder(cleaner.cli, claim).is_some_and(|folder| !folder.join(LOG_FILE).exists());
-    if is_wanted && cleaner.backends.holds_its_name(cleaner.cli, claim, deadline) {
-        save(cleaner.cli, claim, &fetch(&cleaner.cli.client, claim, deadline));
+    let is_wanted = snapshot::folder(&cleaner.cli, claim).is_some_and(|folder| !folder.join(LOG_FILE).exists());
+    if is_wanted && cleaner.backends.holds_its_name(&cleaner.cli, claim, deadline) {
+        save(&cleaner.cli, claim, &fetch(&cleaner.cli.client, claim, deadline));
     }
 }
 

@@ -2,21 +2,23 @@
 
 use std::collections::HashSet;
 
+use super::inventory::{Found, Inventory, Listing};
+use super::leftover::{Fate, Grounds};
+use super::row::{Row, RowVerdict};
 use crate::cleanup::abandoned;
 use crate::cleanup::runs::Runs;
 use crate::model::claim::{Claim, Proof};
 use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
+use crate::policy::Permit;
+use crate::policy::lane::OwnGateway;
 use crate::policy::owners::OwnerStatus;
 use crate::policy::ownership::Provenance;
 use crate::policy::sweep::{claim_of, reason_to_sweep};
 use crate::store::lease::Lease;
 use crate::util::threads::parallel;
 use crate::{Error, Result};
-
-use super::inventory::{Found, Inventory, Listing};
-use super::row::{Row, RowVerdict};
 
 /// A request to sweep.
 pub struct Sweep<'a> {
@@ -58,21 +60,18 @@ impl Sweep<'_> {
         // A Lease stays for as long as a later sweep may need it to know what is whose.
         let mut unfinished = HashSet::new();
         runs.note_if_forbidden(&mut unchecked);
-        let mut rows = parallel(&sandboxes, |found| self.sweep_one(found, &[]));
-        for noun in [Noun::Provider, Noun::Profile, Noun::Workspace] {
-            let staying = Vec::from_iter(
-                rows.iter().filter(|row| matches!(row.verdict, RowVerdict::Spared | RowVerdict::Failed)),
-            );
-            let theirs = others.iter().filter(|found| found.item.noun == noun && found.owner.run.is_some());
-            let needed = theirs.clone().filter(|found| user_of(found, &staying).is_some());
-            unfinished.extend(needed.flat_map(|found| found.owner.run.clone()));
-            let swept = parallel(theirs, |found| self.sweep_one(found, &staying));
-            rows.extend(swept);
+        let theirs = others.iter().filter(|found| found.owner.run.is_some());
+        let found = Vec::from_iter(sandboxes.iter().chain(theirs));
+        let fates = self.inventory.remove(&found, |found| self.grounds(found), self.dry_run);
+        let mut rows = Vec::new();
+        for (found, (_, fate)) in found.into_iter().zip(fates) {
+            if matches!(fate, Fate::Needed(_) | Fate::Failed(_)) || found.owner.status == OwnerStatus::Kept {
+                unfinished.extend(found.owner.run.clone());
+            }
+            rows.push(self.row(found, fate));
         }
         let (also_removed, mut also_left) = self.finish_ledgers(&rows)?;
         also_left.extend(not_permitted.lines().filter(|_| !dead.is_empty()).cloned());
-        let is_left = |row: &&Row| row.verdict == RowVerdict::Failed || row.standing == OwnerStatus::Kept;
-        unfinished.extend(rows.iter().filter(is_left).flat_map(|row| row.run.clone()));
         for (run, (lease, status)) in &runs.leases {
             if self.acts_on(run, *status) && unchecked.is_empty() && !unfinished.contains(run) {
                 lease.delete(cluster)?;
@@ -98,23 +97,17 @@ impl Sweep<'_> {
         Ok((removed, left))
     }
 
-    /// Removes every sandbox that the gateway of `lane` has a record of, kept ones too, because that
-    /// gateway is about to be uninstalled. It refuses any gateway but the one that the lane registered.
-    pub fn empty_gateway(inventory: &Inventory, lane: &RunId) -> Result<()> {
-        let own = lane.resource_name();
-        if inventory.settings().gateway.get().is_none_or(|gateway| gateway.name.as_ref() != Some(&own)) {
-            return Err(Error::Invalid(format!(
-                "the gateway in use is not {own}, so its sandboxes are not the lane's"
-            )));
-        }
+    /// Removes every sandbox that the gateway of `lane` has a record of, kept ones too, because that gateway is about to
+    /// be uninstalled.
+    pub fn empty_gateway(inventory: &Inventory, lane: &RunId, permit: &Permit<OwnGateway>) -> Result<()> {
         let Listing { sandboxes, unchecked, .. } = inventory.list(&mut inventory.runs()?)?;
-        let cleaner = inventory.cleaner(lane, Provenance::Gateway)?;
-        let results = parallel(&sandboxes, |found| {
-            let mut claim = Claim::new(&found.item.name, &found.item.workspace, Proof::Vouched);
-            found.prove(&cleaner, &mut claim)?.map_or(Ok(()), |()| found.remove(&cleaner, &mut claim))
-        });
-        let unchecked = unchecked.lines().cloned().map(Error::Failed);
-        Error::none_of(results.into_iter().filter_map(Result::err).chain(unchecked).collect())
+        let grounds = |found: &Found| {
+            let provenance = Provenance::Gateway(permit.clone());
+            Some(Grounds { run: lane.clone(), claim: Claim::to(&found.item), provenance })
+        };
+        let fates = inventory.remove(&Vec::from_iter(&sandboxes), grounds, false).into_iter();
+        let failures = fates.filter_map(|(_, fate)| if let Fate::Failed(error) = fate { Some(error) } else { None });
+        Error::none_of(failures.chain(unchecked.lines().cloned().map(Error::Failed)).collect())
     }
 
     /// A run whose Lease is in another namespace would look as if it had none, and be swept alive.
@@ -134,41 +127,30 @@ impl Sweep<'_> {
         !self.dry_run && status == OwnerStatus::Dead && self.only.is_none_or(|only| only == run)
     }
 
-    /// `staying` is what has had its turn and is still there.
-    fn sweep_one(&self, found: &Found, staying: &[&Row]) -> Row {
-        let (verdict, why) = match (reason_to_sweep(&found.owner, self.only), &found.owner.run, user_of(found, staying))
-        {
-            (Ok(_), run, _) if *run == self.inventory.settings().leased_run => {
-                (RowVerdict::Spared, OwnerStatus::Live.to_string())
-            }
-            (Ok(_), _, Some(user)) => {
-                (RowVerdict::Spared, format!("{} {} stays, and may need it", user.kind, user.name))
-            }
-            (Ok(why), Some(run), None) => {
-                self.remove(found, run, why).unwrap_or_else(|error| (RowVerdict::Failed, error.to_string()))
-            }
-            (Ok(why) | Err(why), ..) => (RowVerdict::Spared, why),
+    /// Why `found` is to be removed, or else why it is spared.
+    fn reason(&self, found: &Found) -> Result<String, String> {
+        let reason = reason_to_sweep(&found.owner, self.only)?;
+        let is_this_runs = found.owner.run == self.inventory.settings().leased_run;
+        if is_this_runs { Err(OwnerStatus::Live.to_string()) } else { Ok(reason) }
+    }
+
+    fn grounds(&self, found: &Found) -> Option<Grounds> {
+        self.reason(found).ok()?;
+        let namespace = &self.inventory.settings().namespace;
+        let (claim, provenance) = claim_of(&found.owner, &found.item, namespace, self.only.is_some());
+        Some(Grounds { run: found.owner.run.clone()?, claim, provenance })
+    }
+
+    fn row(&self, found: &Found, fate: Fate) -> Row {
+        let (Ok(why) | Err(why)) = self.reason(found);
+        let (verdict, why) = match fate {
+            Fate::Removed if self.dry_run => (RowVerdict::WouldRemove, why),
+            Fate::Removed => (RowVerdict::Removed, why),
+            Fate::Left => (RowVerdict::Spared, why),
+            Fate::Refused(refusal) => (RowVerdict::Spared, format!("{why}, but {refusal}")),
+            Fate::Needed(user) => (RowVerdict::Spared, format!("{user} stays, and may need it")),
+            Fate::Failed(error) => (RowVerdict::Failed, error.to_string()),
         };
         Row::new(found, verdict, why)
     }
-
-    fn remove(&self, found: &Found, run: &RunId, why: String) -> Result<(RowVerdict, String)> {
-        let (mut claim, source) =
-            claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, self.only.is_some());
-        let cleaner = self.inventory.cleaner(run, source)?;
-        match found.prove(&cleaner, &mut claim)? {
-            Err(refusal) => Ok((RowVerdict::Spared, format!("{why}, but {refusal}"))),
-            Ok(()) if self.dry_run => Ok((RowVerdict::WouldRemove, why)),
-            Ok(()) => found.remove(&cleaner, &mut claim).map(|()| (RowVerdict::Removed, why)),
-        }
-    }
-}
-
-/// One of those `staying` that may need the provider or workspace that was `found`.
-fn user_of<'a>(found: &Found, staying: &[&'a Row]) -> Option<&'a Row> {
-    let is_workspace = found.item.noun == Noun::Workspace;
-    staying
-        .iter()
-        .copied()
-        .find(|row| row.workspace == found.item.workspace && (is_workspace || row.run == found.owner.run))
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -158,6 +158,11 @@ impl Settings {
     /// Finds the OpenShell CLI.
     pub fn cli(&self) -> Result<PathBuf> {
         find_cli(&self.environment)
+    }
+
+    /// Until when the things of a test that `has_failed` stay, if they do.
+    pub fn keep_until(&self, has_failed: bool) -> Option<SystemTime> {
+        (has_failed && self.keep_failed).then(|| SystemTime::now() + self.keep_for)
     }
 
     /// The longest that one step of a removal may take, so that later steps still get their turn.

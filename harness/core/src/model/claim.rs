@@ -1,48 +1,85 @@
-//! A claim is a test's record that one sandbox is its own. It is written before the sandbox is
-//! created, and only a claimed sandbox is ever deleted.
+//! A claim is a test's record that one thing is its own: a sandbox, a provider, a profile or a workspace. It is
+//! written before the thing is created, and only a claimed thing is ever deleted.
 
+use std::fmt;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::item::{Item, Noun};
 use crate::model::leak::{Leak, Trouble};
 use crate::model::names::{self, RunId};
 use crate::model::object::Object;
 use crate::model::record::Record;
+use crate::util::process::shell_line;
 
-/// Which sandbox a test owns, and what became of it. It goes into the ledger before the create, and
+/// Which thing a test owns, and what became of it. It goes into the ledger before the create, and
 /// again whenever it changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     /// Identifies the claim: its run's id, then random characters.
     pub token: String,
-    /// The sandbox's name.
+    /// What kind of thing it is.
+    #[serde(default, skip_serializing_if = "Subject::is_sandbox")]
+    pub kind: Subject,
+    /// The thing's name.
     pub name: String,
-    /// The sandbox's workspace.
+    /// The workspace that it is in, or that it is.
     pub workspace: String,
     /// The name of the test.
     pub test: String,
     /// The id of the attempt, which is one run of that test.
     pub attempt: String,
-    /// How to recognise the sandbox until its id is known.
+    /// How to recognise the thing until its id is known.
     pub proof: Proof,
     /// When it was made.
     #[serde(with = "humantime_serde")]
     pub at: SystemTime,
-    /// Whether a create may be in flight, so that the sandbox could still appear.
+    /// Whether a create may be in flight, so that the thing could still appear.
     pub creating: bool,
-    /// The gateway's id for the sandbox, once its record has been seen.
+    /// The gateway's id for the thing, once that has been seen.
     pub id: Option<String>,
-    /// Where its Sandbox resource is, once that has been seen.
+    /// Where a sandbox's resource is, once that has been seen.
     pub resource: Option<Place>,
     /// What became of it.
     pub state: State,
-    /// When a sandbox that is kept may be swept. With `None`, it stays for good.
+    /// When a thing that is kept may be swept. With `None`, it stays for good.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub expires: Option<SystemTime>,
 }
 
-/// What shows that a sandbox of the claimed name is the claimed one.
+/// What a claim is to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Subject {
+    /// Something that the gateway stores under a name.
+    Thing(Noun),
+    /// Whatever a test's deferred command undoes. Running that command removes it.
+    Command(DeferredCommand),
+}
+
+impl Default for Subject {
+    fn default() -> Self {
+        Self::Thing(Noun::Sandbox)
+    }
+}
+
+impl Subject {
+    pub fn is_sandbox(&self) -> bool {
+        *self == Self::Thing(Noun::Sandbox)
+    }
+}
+
+/// A CLI command that a test has stored for its end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeferredCommand {
+    pub(crate) arguments: Vec<String>,
+    /// The working folder of the test.
+    pub(crate) folder: Option<PathBuf>,
+}
+
+/// What shows that a thing of the claimed name is the claimed one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Proof {
@@ -98,10 +135,11 @@ impl State {
 }
 
 impl Claim {
-    /// An open claim that belongs to no test yet.
+    /// An open claim to a sandbox, which belongs to no test yet.
     pub fn new(name: &str, workspace: &str, proof: Proof) -> Self {
         Self {
             token: names::random(12),
+            kind: Subject::default(),
             name: name.into(),
             workspace: workspace.into(),
             test: "unknown".into(),
@@ -116,17 +154,56 @@ impl Claim {
         }
     }
 
-    /// Whether the sandbox still has to be removed.
+    /// An open claim to `item`, which carries no label. So only a generated name, or else its id, shows whose it is.
+    pub fn to(item: &Item) -> Self {
+        let proof = if RunId::of(&item.name).is_some() { Proof::Generated } else { Proof::Vouched };
+        Self { kind: Subject::Thing(item.noun), ..Self::new(&item.name, &item.workspace, proof) }
+    }
+
+    /// The claim whose removal is to run `command` in `workspace`.
+    pub(crate) fn deferring(command: DeferredCommand, workspace: &str) -> Self {
+        Self { kind: Subject::Command(command), ..Self::new("", workspace, Proof::Vouched) }
+    }
+
+    /// `None` for a deferred command.
+    pub fn noun(&self) -> Option<Noun> {
+        match self.kind {
+            Subject::Thing(noun) => Some(noun),
+            Subject::Command(_) => None,
+        }
+    }
+
+    /// The claimed thing, as far as its name goes. `None` for a deferred command.
+    pub fn item(&self) -> Option<Item> {
+        self.noun().map(|noun| Item::named(noun, &self.workspace, &self.name))
+    }
+
+    /// The command line with which a user can remove the thing.
+    pub fn by_hand(&self) -> String {
+        match &self.kind {
+            Subject::Thing(noun) => Item::named(*noun, &self.workspace, &self.name).command_line("delete"),
+            Subject::Command(command) => format!("openshell {}", shell_line(&command.arguments)),
+        }
+    }
+
+    /// The message for a thing that stays because of `cause`. A sandbox's removal has more to say, in a [`Leak`].
+    pub fn failure(&self, cause: impl fmt::Display) -> String {
+        let verdict = if self.noun().is_some() { "was not removed" } else { "failed" };
+        let cause = cause.to_string().replace('\n', "\n  ");
+        format!("{self} {verdict} (test {})\n  {cause}\n  by hand: {}", self.test, self.by_hand())
+    }
+
+    /// Whether the thing still has to be removed.
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open | State::Stuck { .. })
     }
 
-    /// Whether the sandbox is confirmed gone, or was never created.
+    /// Whether the thing is confirmed gone, or was never created.
     pub fn is_gone(&self) -> bool {
         matches!(self.state, State::Gone { .. })
     }
 
-    /// Whether the sandbox still stays on purpose at the time `now`.
+    /// Whether the thing still stays on purpose at the time `now`.
     pub fn is_kept_at(&self, now: SystemTime) -> bool {
         self.state == State::Kept && self.expires.is_none_or(|expires| now < expires)
     }
@@ -173,6 +250,15 @@ impl Claim {
             name: resource.name.clone(),
             uid: resource.uid.clone(),
         });
+    }
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.item() {
+            Some(item) => item.fmt(f),
+            None => write!(f, "the deferred command `{}`", self.by_hand()),
+        }
     }
 }
 

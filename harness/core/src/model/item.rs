@@ -3,14 +3,15 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::object::Object;
 use super::record::Record;
 use crate::util::process::shell_line;
 
-/// A kind of thing that the CLI creates and deletes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// A kind of thing that the CLI creates and deletes. A thing may need those of a later kind, so a sweep removes them
+/// in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the names are OpenShell's")]
 pub enum Noun {
@@ -60,7 +61,8 @@ pub struct Item {
 
 impl Item {
     /// A thing of which only the name is known.
-    pub(crate) fn named(noun: Noun, workspace: &str, name: &str) -> Self {
+    pub fn named(noun: Noun, workspace: &str, name: &str) -> Self {
+        let workspace = if noun == Noun::Workspace { name } else { workspace };
         Self { noun, workspace: workspace.into(), name: name.into(), id: String::new(), mark: None, created: None }
     }
 

@@ -3,6 +3,7 @@
 pub mod agreement;
 pub mod claim;
 pub mod command_line;
+pub(crate) mod deferred;
 pub mod error;
 pub mod faults;
 pub mod fields;
@@ -15,5 +16,4 @@ pub mod object;
 pub mod record;
 pub mod share;
 pub mod timeline;
-pub mod undo;
 pub mod upstream;

@@ -3,6 +3,7 @@
 //! A lane's record only says where to look. The permit comes from the run's label on the object.
 
 use std::collections::BTreeSet;
+use std::ops::Deref;
 
 use serde_json::{Value, json};
 
@@ -31,6 +32,26 @@ pub fn lease(run: &RunId, lease: &Object) -> Result<Permit<Object>, Refusal> {
     let is_marked = lease.name == run.resource_name() && lease.label(LEASE_LABEL) == Some(run.as_str());
     if lease.kind == Kind::LEASE && is_marked { Ok(Permit(lease.clone())) } else { Err(Refusal::Unmarked) }
 }
+
+/// A Helm release, by the object in which Helm stores its oldest revision.
+#[derive(Clone, Debug)]
+pub struct HelmRelease(Object);
+
+impl Deref for HelmRelease {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.0
+    }
+}
+
+/// A Kind or k3d cluster, by its name.
+#[derive(Clone, Debug)]
+pub struct DockerCluster(pub String);
+
+/// All that a lane's own gateway has a record of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnGateway;
 
 /// One lane's claim to what it has made.
 #[derive(Clone, Debug)]
@@ -94,12 +115,32 @@ impl LaneOwnership {
         }
     }
 
-    /// Leave to delete a part of `release`, which is the object that Helm stores it in. The chart's
+    /// Leave to uninstall the release that Helm has `stored` in this object.
+    pub fn for_release(&self, stored: &Object) -> Result<Permit<HelmRelease>, Refusal> {
+        self.for_object(stored).map(|Permit(stored)| Permit(HelmRelease(stored)))
+    }
+
+    /// Leave to empty the gateway of `release` before that is uninstalled. `in_use` is the name of the gateway that the
+    /// CLI would ask. A database of the user's may have records of anybody's.
+    pub fn for_gateway(
+        &self,
+        _release: &Permit<HelmRelease>,
+        in_use: Option<&str>,
+        has_users_database: bool,
+    ) -> Result<Permit<OwnGateway>, Refusal> {
+        match in_use {
+            _ if has_users_database => Err(Refusal::InUse),
+            Some(name) if name == self.run.resource_name() => Ok(Permit(OwnGateway)),
+            _ => Err(Refusal::Unmarked),
+        }
+    }
+
+    /// Leave to delete a part of `release`. The chart's
     /// objects cannot carry our label, so they must be marked as the release's and be no older than it.
     /// `generated` names the Secrets that its hooks make, which have no mark at all.
     pub fn for_part(
         &self,
-        release: &Permit<Object>,
+        release: &Permit<HelmRelease>,
         part: &Object,
         generated: &[String],
     ) -> Result<Permit<Object>, Refusal> {
@@ -120,7 +161,7 @@ impl LaneOwnership {
     /// Leave to delete a namespace that the gateway of `release` made for a workspace.
     pub fn for_workspace(
         &self,
-        release: &Permit<Object>,
+        release: &Permit<HelmRelease>,
         namespace: &Object,
         admits: Option<&str>,
     ) -> Result<Permit<Object>, Refusal> {
@@ -144,8 +185,8 @@ impl LaneOwnership {
     }
 
     /// Leave to delete the Kind or k3d cluster that has the run's id in its name.
-    pub fn for_cluster(&self) -> Result<Permit<String>, Refusal> {
-        if self.is_private { Ok(Permit(self.run.resource_name())) } else { Err(Refusal::OutOfReach) }
+    pub fn for_cluster(&self) -> Result<Permit<DockerCluster>, Refusal> {
+        if self.is_private { Ok(Permit(DockerCluster(self.run.resource_name()))) } else { Err(Refusal::OutOfReach) }
     }
 }
 
@@ -204,7 +245,8 @@ mod tests {
     #[test]
     fn whatever_a_record_in_the_cluster_says_an_unmarked_object_gets_no_permit() {
         let ownership = forged();
-        let release = ownership.for_object(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
+        let release =
+            ownership.for_release(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
         let labels = [
             (RUN_LABEL, "bbbbbb"),
             (RECORD_LABEL, "bbbbbb"),
@@ -246,7 +288,8 @@ mod tests {
     #[test]
     fn a_part_is_the_releases_only_if_it_is_no_older() {
         let ownership = forged();
-        let release = ownership.for_object(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
+        let release =
+            ownership.for_release(&object(Kind::SECRET, "home/release", &[(RUN_LABEL, "aaaaaa")], 5)).unwrap();
         let volume = |second| object(Kind::PVC, "home/data", &[("app.kubernetes.io/instance", RELEASE)], second);
         assert_eq!([4, 5].map(|second| ownership.for_part(&release, &volume(second), &[]).is_ok()), [false, true]);
     }

@@ -7,14 +7,23 @@ pub mod contents;
 pub mod lane;
 pub mod owners;
 pub mod ownership;
-pub(crate) mod raw_delete;
+pub mod plan;
 pub mod removal;
 pub mod sweep;
+pub mod test_command;
 
 use std::ops::Deref;
 
-/// Leave to delete one thing.
-#[derive(Clone, Debug)]
+/// Leave to delete one thing. Its type says what, and so which client takes it:
+///
+/// | `T` | Deleted by |
+/// |---|---|
+/// | [`Item`](crate::model::item::Item) | the CLI |
+/// | [`TestCommand`](test_command::TestCommand) | the CLI, in a test's own words |
+/// | [`Object`](crate::model::object::Object) | the API server |
+/// | [`HelmRelease`](lane::HelmRelease) | Helm |
+/// | [`DockerCluster`](lane::DockerCluster) | kind, k3d and Docker |
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permit<T>(T);
 
 impl<T> Deref for Permit<T> {

@@ -3,6 +3,7 @@
 //! A ledger or a Lease only says where to look. The permit comes from the thing itself: a generated
 //! name that checks out, the claim's label, or the id that this user's own process saw made.
 
+use super::lane::OwnGateway;
 use super::{Permit, Refusal};
 use crate::model::claim::{Claim, Proof, State};
 use crate::model::item::Item;
@@ -23,7 +24,7 @@ pub enum Provenance {
         is_named: bool,
     },
     /// The gateway is a lane's own and is about to go, with all that it has a record of.
-    Gateway,
+    Gateway(Permit<OwnGateway>),
 }
 
 /// One run's claim to one thing.
@@ -35,7 +36,7 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    pub(crate) fn new(run: &RunId, source: &Provenance, claim: &Claim) -> Self {
+    pub fn new(run: &RunId, source: &Provenance, claim: &Claim) -> Self {
         Self { run: run.clone(), source: source.clone(), claim: claim.clone() }
     }
 
@@ -49,7 +50,7 @@ impl Ownership {
     pub fn for_resource(&self, resource: &Object, record: Option<&Permit<Item>>) -> Result<Permit<Object>, Refusal> {
         match &self.source {
             _ if record.is_some_and(|record| resource.sandbox_id() == Some(&record.id)) => {}
-            Provenance::Gateway => return Err(Refusal::Unmarked),
+            Provenance::Gateway(_) => return Err(Refusal::Unmarked),
             Provenance::Cluster { namespace, .. } if resource.namespace.as_ref() != Some(namespace) => {
                 return Err(Refusal::OutOfReach);
             }
@@ -71,7 +72,7 @@ impl Ownership {
         }
         let is_private = matches!(self.source, Provenance::Run | Provenance::Ledger);
         let marked_by = item.mark.as_deref().and_then(RunId::of_token);
-        let is_ours = self.source == Provenance::Gateway
+        let is_ours = matches!(self.source, Provenance::Gateway(_))
             || self.generated(&item.name)
             || is_private && claim.id.is_some()
             || item.mark.as_ref() == Some(&claim.token) && (is_private || marked_by.as_ref() == Some(&self.run))
@@ -101,8 +102,8 @@ impl Permit<Object> {
     }
 }
 
-/// Leave to evict `pod`, if it is one of the Sandbox `resource` that a test has asked to disturb.
-pub(crate) fn for_eviction(resource: &Object, pod: Object) -> Option<Permit<Object>> {
+/// Leave to evict `pod`, if it belongs to the Sandbox `resource`, which the run may delete.
+pub fn for_eviction(resource: &Permit<Object>, pod: Object) -> Option<Permit<Object>> {
     pod.owner_references.iter().any(|owner| owner.uid == resource.uid).then_some(Permit(pod))
 }
 
@@ -167,7 +168,9 @@ mod tests {
         for seed in 0..500 {
             let mut rng = Rng::with_seed(seed);
             let claim = Claim { id: Some("0".into()), ..forged(&item, &mut rng) };
-            let source = rng.choice([Provenance::Run, Provenance::Ledger, lease(), Provenance::Gateway]).unwrap();
+            let source = rng
+                .choice([Provenance::Run, Provenance::Ledger, lease(), Provenance::Gateway(Permit(OwnGateway))])
+                .unwrap();
             let permit = Ownership::new(&run(), &source, &claim).for_item(item.clone());
             assert_eq!(permit.err(), Some(Refusal::Successor), "seed {seed}");
         }

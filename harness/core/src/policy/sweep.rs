@@ -36,7 +36,7 @@ pub fn reason_to_sweep(owner: &Owner, only: Option<&RunId>) -> Result<String, St
 
 /// The claim of `owner` to `item`, and how far it can be believed. A name alone stands for a claim too.
 pub fn claim_of(owner: &Owner, item: &Item, namespace: &str, is_named: bool) -> (Claim, Provenance) {
-    let claim = owner.claim.clone().unwrap_or_else(|| Claim::new(&item.name, &item.workspace, Proof::Generated));
+    let claim = owner.claim.clone().unwrap_or_else(|| Claim { proof: Proof::Generated, ..Claim::to(item) });
     let in_cluster = Provenance::Cluster { namespace: namespace.into(), is_named };
     (Claim { creating: false, ..claim }, if owner.is_from_ledger { Provenance::Ledger } else { in_cluster })
 }

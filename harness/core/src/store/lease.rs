@@ -5,18 +5,20 @@ use std::time::{Duration, SystemTime};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::format_1::Undo;
 use crate::clients::environment::Environment;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::{Claim, State};
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
-use crate::model::undo::Undo;
 use crate::policy::lane::{self, LEASE_LABEL};
 use crate::{Error, Result};
 
-const FORMAT: &str = "1";
+/// The formats that can be read. The last is written.
+const FORMATS: [&str; 2] = ["1", "2"];
 const FORMAT_ANNOTATION: &str = "sandbox-harness/format";
 const CLAIM_PREFIX: &str = "claim.sandbox-harness/";
+/// Only format 1 has these.
 const UNDO_PREFIX: &str = "undo.sandbox-harness/";
 
 /// One run's Lease, as it was read.
@@ -30,10 +32,8 @@ pub struct Lease {
     pub duration: Duration,
     /// Whether the run still holds it. A run that ends, or a sweep that finds it dead, releases it.
     pub held: bool,
-    /// The run's chosen names and kept sandboxes. A generated name needs no entry, as it names its run.
+    /// The run's chosen names and what it has kept. A generated name needs no entry, as it names its run.
     pub claims: Vec<Claim>,
-    /// The same for its workspaces, providers and profiles.
-    pub(crate) undos: Vec<Undo>,
     /// Whether this release can read all of it. If not, the run's sandboxes must be spared.
     pub understood: bool,
 }
@@ -70,7 +70,7 @@ impl Lease {
                 "name": run.resource_name(),
                 "namespace": namespace,
                 "labels": { LEASE_LABEL: run },
-                "annotations": { FORMAT_ANNOTATION: FORMAT },
+                "annotations": { FORMAT_ANNOTATION: FORMATS.last() },
             },
             "spec": { "holderIdentity": run, "leaseDurationSeconds": duration.as_secs().max(1), "renewTime": now() },
         });
@@ -99,12 +99,6 @@ impl Lease {
         annotate(cluster, namespace, run, CLAIM_PREFIX.to_owned() + &claim.token, entry)
     }
 
-    /// Like [`publish`](Self::publish), for an undo.
-    pub fn publish_undo(cluster: &Cluster, namespace: &str, run: &RunId, undo: &Undo) -> Result<()> {
-        let is_gone = matches!(undo.state, State::Gone { .. });
-        annotate(cluster, namespace, run, UNDO_PREFIX.to_owned() + &undo.token, (!is_gone).then(|| json!(undo)))
-    }
-
     fn patch(&self, cluster: &Cluster, patch: Value) -> Result<Self> {
         Self::answer(&cluster.patch(Kind::LEASE, self.object.namespace.as_deref(), &self.object.name, patch)?)
     }
@@ -119,16 +113,16 @@ impl Lease {
         // Otherwise a second Lease could speak for a run that has one of its own.
         lane::lease(&run, &object).ok()?;
         let annotations = &whole["metadata"]["annotations"];
-        let (claims, undos) = (entries(annotations, CLAIM_PREFIX), entries(annotations, UNDO_PREFIX));
+        let mut claims = entries(annotations, CLAIM_PREFIX);
+        claims.extend(entries::<Undo>(annotations, UNDO_PREFIX).into_iter().map(|undo| undo.map(Claim::from)));
         let seconds = whole["spec"]["leaseDurationSeconds"].as_u64();
         Some(Self {
             duration: Duration::from_secs(seconds.unwrap_or_default()),
             held: whole["spec"]["holderIdentity"] == run.to_string(),
-            understood: annotations[FORMAT_ANNOTATION] == FORMAT
+            understood: FORMATS.iter().any(|format| annotations[FORMAT_ANNOTATION] == *format)
                 && seconds.is_some()
-                && claims.iter().all(Option::is_some)
-                && undos.iter().all(Option::is_some),
-            undos: undos.into_iter().flatten().collect(),
+                && claims.iter().all(Option::is_some),
+
             claims: claims.into_iter().flatten().collect(),
             object,
             run,
@@ -171,7 +165,7 @@ mod tests {
     #[test]
     fn a_later_format_is_not_understood() {
         let mut later = stored();
-        later["metadata"]["annotations"][FORMAT_ANNOTATION] = "2".into();
+        later["metadata"]["annotations"][FORMAT_ANNOTATION] = "3".into();
         assert!(!Lease::parse(&later).unwrap().understood);
     }
 }

@@ -10,15 +10,15 @@ use std::time::Duration;
 
 use sandbox_harness::{Error, Result};
 use sandbox_harness_core::cleanup::dependents::{self, Lineage};
+use sandbox_harness_core::cleanup::inventory::{Found, Inventory, Listing};
+use sandbox_harness_core::cleanup::leftover::{Fate, Grounds};
 use sandbox_harness_core::cleanup::recovery::recover;
-use sandbox_harness_core::cleanup::snapshot;
-use sandbox_harness_core::cleanup::volumes;
+use sandbox_harness_core::cleanup::{snapshot, volumes};
 use sandbox_harness_core::model::claim::{Claim, State};
 use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::Object;
-use sandbox_harness_core::model::undo::Undo;
 use sandbox_harness_core::policy::owners::OwnerStatus;
 use sandbox_harness_core::policy::ownership::Provenance;
 use sandbox_harness_core::policy::sweep::{Scope, claim_of};
@@ -29,9 +29,6 @@ use sandbox_harness_core::util::threads::{both, parallel};
 use tempfile::NamedTempFile;
 
 use self::result::AuditResult;
-use super::inventory::{Found, Inventory, Listing};
-
-const STAYED: &str = "it stayed until the run ended";
 
 /// Begins before a run's command, and finishes after it.
 pub struct FinalAudit<'a> {
@@ -43,8 +40,8 @@ pub struct FinalAudit<'a> {
     first_records: Option<HashSet<String>>,
     /// The same for providers and workspaces.
     first_others: Option<HashSet<String>>,
-    /// Every undo of the run, in its last state.
-    undos: Vec<Undo>,
+    /// The run's claims to anything but a sandbox, in their last state.
+    others: Vec<Claim>,
     marker: NamedTempFile,
     /// By attempt, the folder of its evidence.
     evidence: HashMap<String, PathBuf>,
@@ -63,7 +60,7 @@ impl<'a> FinalAudit<'a> {
             baseline: inventory.resources()?.0.into_iter().map(|resource| resource.uid).collect(),
             first_records: records.ok().map(|records| records.into_iter().map(|record| record.id).collect()),
             first_others: others.map(|others| others.into_iter().map(|item| item.id).collect()),
-            undos: Vec::new(),
+            others: Vec::new(),
             marker: inventory.backends.ledgers.place_marker(run)?,
             evidence: HashMap::new(),
             result: AuditResult::default(),
@@ -126,12 +123,13 @@ impl<'a> FinalAudit<'a> {
         Ok(())
     }
 
-    /// Notes where the ledger's evidence is, reports its undos, and returns its claims.
+    /// Notes where the ledger's evidence is, reports its other claims, and returns those to sandboxes.
     fn take_in(&mut self, ledger: LedgerContents) -> Vec<Claim> {
         self.evidence.extend(ledger.attempts.into_iter().filter_map(|(id, attempt)| Some((id, attempt.evidence?))));
-        ledger.undos.iter().for_each(|undo| self.report_undo(undo));
-        self.undos.extend(ledger.undos);
-        ledger.claims
+        let (sandboxes, others): (_, Vec<_>) = ledger.claims.into_iter().partition(|claim| claim.kind.is_sandbox());
+        others.iter().for_each(|claim| self.report_other(claim));
+        self.others.extend(others);
+        sandboxes
     }
 
     /// Looks for what no ledger shows: sandboxes without a claim, and dependents that stayed.
@@ -149,9 +147,7 @@ impl<'a> FinalAudit<'a> {
 
         let is_ours = |found: &mut Found| found.owner.run.as_ref() == Some(&self.run);
         let ours: Vec<_> = sandboxes.extract_if(.., is_ours).chain(others.extract_if(.., is_ours)).collect();
-        for noun in [Noun::Sandbox, Noun::Provider, Noun::Profile, Noun::Workspace] {
-            self.remove_unclaimed(ours.iter().filter(|found| found.item.noun == noun))?;
-        }
+        self.remove_unclaimed(&ours);
         self.check_dependents()?;
         self.check_volumes();
         if self.inventory.settings().scope == Scope::Owned {
@@ -176,28 +172,29 @@ impl<'a> FinalAudit<'a> {
     }
 
     /// Removes this run's things that no ledger here has open, unless the Lease lists them as kept.
-    fn remove_unclaimed<'f>(&mut self, unclaimed: impl Iterator<Item = &'f Found>) -> Result<()> {
-        let outcomes = parallel(unclaimed, |found| {
-            let (mut claim, source) = claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, true);
+    fn remove_unclaimed(&mut self, unclaimed: &[Found]) {
+        let grounds = |found: &Found| {
+            let (claim, provenance) = claim_of(&found.owner, &found.item, &self.inventory.settings().namespace, true);
+            if found.item.noun == Noun::Sandbox && found.owner.status != OwnerStatus::Kept {
+                self.save_stray(&found.resource);
+            }
             // A name that this very run generated is its own in any namespace.
             let is_generated = RunId::of(&found.item.name).as_ref() == Some(&self.run);
-            let cleaner = self.inventory.cleaner(&self.run, if is_generated { Provenance::Run } else { source })?;
-            let trouble = match found.prove(&cleaner, &mut claim)? {
-                _ if found.owner.status == OwnerStatus::Kept => None,
-                Err(refusal) => Some(format!("it was left alone, because {refusal}")),
-                Ok(()) if found.item.noun == Noun::Sandbox => {
-                    self.save_stray(&found.resource);
-                    // A failure stays in the claim, and is reported with the others.
-                    found.remove(&cleaner, &mut claim).ok().map(|()| STAYED.into())
-                }
-                Ok(()) => {
-                    Some(found.remove(&cleaner, &mut claim).map_or_else(|error| error.to_string(), |()| STAYED.into()))
-                }
+            let provenance = if is_generated { Provenance::Run } else { provenance };
+            Some(Grounds { run: self.run.clone(), claim, provenance })
+        };
+        let fates = self.inventory.remove(&Vec::from_iter(unclaimed), grounds, false);
+        for (Found { item, owner, .. }, (claim, fate)) in unclaimed.iter().zip(fates) {
+            let trouble = match fate {
+                _ if owner.status == OwnerStatus::Kept => None,
+                Fate::Removed => Some("it stayed until the run ended".into()),
+                Fate::Left => None,
+                Fate::Refused(refusal) => Some(format!("it was left alone, because {refusal}")),
+                Fate::Needed(user) => Some(format!("it stays with {user}")),
+                // That failure is in the claim, and is reported with the others.
+                Fate::Failed(_) if item.noun == Noun::Sandbox => None,
+                Fate::Failed(error) => Some(error.to_string()),
             };
-            Ok::<_, Error>((found, claim, trouble))
-        });
-        for outcome in outcomes {
-            let (Found { item, .. }, claim, trouble) = outcome?;
             if let Some(trouble) = &trouble {
                 self.report_stray(&item.name, format!("{item} is this run's, but no guard held it, so {trouble}"));
             }
@@ -206,7 +203,6 @@ impl<'a> FinalAudit<'a> {
                 false => self.result.other_leaks += usize::from(trouble.is_some()),
             }
         }
-        Ok(())
     }
 
     fn check_dependents(&mut self) -> Result<()> {
@@ -247,16 +243,11 @@ impl<'a> FinalAudit<'a> {
     pub fn close_lease(&self, lease: &Lease) -> Result<()> {
         let (cluster, namespace) = (&self.inventory.cluster, &self.inventory.settings().namespace);
         let remains = |claim: &&Claim| claim.is_open() || claim.state == State::Kept && claim.id.is_some();
-        let left: Vec<_> = self.result.claims.iter().filter(remains).collect();
-        let is_left = |undo: &&Undo| undo.as_claim().is_some_and(|claim| !claim.is_gone());
-        let undos: Vec<_> = self.undos.iter().filter(is_left).collect();
-
+        let others = self.others.iter().filter(|claim| claim.noun().is_some() && !claim.is_gone());
+        let left: Vec<_> = self.result.claims.iter().filter(remains).chain(others).collect();
         // A test may have failed to list what it kept. No Lease at all is safer than one without that.
-        let listed = left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &self.run, claim));
-        match listed
-            .and_then(|()| undos.iter().try_for_each(|undo| Lease::publish_undo(cluster, namespace, &self.run, undo)))
-        {
-            Ok(()) if !self.result.errors.is_empty() || !left.is_empty() || !undos.is_empty() => {
+        match left.iter().try_for_each(|claim| Lease::publish(cluster, namespace, &self.run, claim)) {
+            Ok(()) if !self.result.errors.is_empty() || !left.is_empty() => {
                 lease.renew(cluster)?.release(cluster).map(drop)
             }
             listed => lease.delete(cluster).and(listed),

@@ -9,7 +9,6 @@ use sandbox_harness_core::model::claim::{Claim, State, until};
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::model::timeline::What;
-use sandbox_harness_core::model::undo::Undo;
 use sandbox_harness_core::store::run_folder::read_timeline;
 use sandbox_harness_core::store::run_folder::recorder::Recorder;
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
@@ -24,7 +23,7 @@ pub struct AuditResult {
     pub claims: Vec<Claim>,
     /// A message for each leak.
     pub leaks: Vec<String>,
-    /// How many things leaked that `claims` does not show as open: strays, dependents and undos.
+    /// How many things leaked that `claims` does not show as open: strays, dependents and other things.
     pub other_leaks: usize,
     /// What stays on purpose, each with its test.
     pub kept: Vec<String>,
@@ -60,16 +59,16 @@ impl FinalAudit<'_> {
         }
     }
 
-    pub(super) fn report_undo(&mut self, undo: &Undo) {
-        let why = match &undo.state {
+    pub(super) fn report_other(&mut self, claim: &Claim) {
+        let why = match &claim.state {
             State::Stuck { why } => why.clone(),
-            State::Open => undo.leak("there was no time left for it"),
+            State::Open => claim.failure("there was no time left for it"),
             State::Kept => {
-                return self.result.kept.push(format!("{} (test {}){}", undo.action, undo.test, until(undo.expires)));
+                return self.result.kept.push(format!("{claim} (test {}){}", claim.test, until(claim.expires)));
             }
             State::Gone { .. } => return,
         };
-        self.report_leak(&undo.attempt, None, why);
+        self.report_leak(&claim.attempt, None, why);
         self.result.other_leaks += 1;
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sandbox_harness::{Phase, Result};
+use sandbox_harness_core::cleanup::inventory::Found;
 use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::policy::owners::OwnerStatus;
@@ -10,7 +11,6 @@ use sandbox_harness_core::util::deadline::{Deadline, brief};
 use sandbox_harness_core::util::process::shell_line;
 
 use super::FinalAudit;
-use crate::audit::inventory::Found;
 
 impl FinalAudit<'_> {
     /// Reports the providers and workspaces that are new and nobody's.

@@ -2,18 +2,21 @@
 
 mod settle;
 
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::create;
 use super::sandbox::TrackedSandbox;
-use crate::cleanup::eviction::{evict_pods, hurry_pods, pods_of};
+use crate::cleanup::eviction::{evict_pods, pods_of};
 use crate::clients::cli::Launch;
 use crate::model::claim::Proof;
 use crate::model::faults::protocol::{Order, SandboxKey};
 use crate::model::faults::{Fault, Point};
 use crate::model::object::Object;
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
+use crate::policy::Permit;
+use crate::policy::test_command;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{Cancel, lock};
@@ -104,7 +107,7 @@ impl Probe {
         if self.sandbox.claim().proof != Proof::Generated {
             self.sandbox.check_name(Deadline::after(LOOK_TIMEOUT))?;
         }
-        let cli = self.cli(timeout).on_replica(replica)?.with(|client| client.launched(Launch::default()));
+        let cli = self.cli(timeout).on_replica(replica)?;
         let (name, image) = (self.sandbox.name.as_str(), self.sandbox.shared.settings().image.as_deref());
         let main_process = create::main_process(self.sandbox.shared.settings(), &[], &[]);
         let mut arguments = vec!["sandbox"];
@@ -123,7 +126,11 @@ impl Probe {
             }
             Verb::Stop => arguments.extend(["stop", name]),
             Verb::Start => arguments.extend(["start", name]),
-            Verb::Delete => arguments.extend(["delete", name]),
+            Verb::Delete => {
+                let permit = test_command::permit_for_own(&self.sandbox.claim());
+                let permit = permit.map_err(|_| Error::NotFound(name.into()))?;
+                return Ok(cli.start_permitted(&permit, Stdio::null()).and_then(|call| call.finish()?.check()));
+            }
             _ => return Err(Error::Invalid(format!("{verb} is not one of create, stop, start, delete"))),
         }
         let result = cli.run(arguments).map(drop);
@@ -155,7 +162,7 @@ impl Probe {
     pub fn evict(&self) -> Result<Vec<Object>> {
         self.check_present()?;
         let cluster = self.sandbox.shared.cluster()?;
-        let pods = self.resource()?.map(|resource| pods_of(cluster, &resource)).transpose()?.unwrap_or_default();
+        let pods = self.permit()?.map(|resource| pods_of(cluster, &resource)).transpose()?.unwrap_or_default();
         if !pods.is_empty() {
             // Invariants rely on the cause being on the timeline before its effects.
             self.note(Fault::Evict, "the Pod is evicted");
@@ -164,15 +171,11 @@ impl Probe {
         Ok(pods.iter().map(|pod| Object::clone(pod)).collect())
     }
 
-    /// Does not let a Pod of the sandbox that is terminating wait out its grace period.
-    pub fn hurry(&self) -> Result<()> {
-        let history = self.history();
-        match history.events().iter().rfind(|event| matches!(event.what, What::Pod { .. })) {
-            Some(Event { what: What::Pod { life: Life::Terminating, .. }, .. }) => {
-                self.resource()?.map_or(Ok(()), |resource| hurry_pods(self.sandbox.shared.cluster()?, &resource))
-            }
-            _ => Ok(()),
-        }
+    /// The permit for the sandbox's resource, if it has one now.
+    pub fn permit(&self) -> Result<Option<Permit<Object>>> {
+        let Some(resource) = self.resource()? else { return Ok(None) };
+        let permit = self.sandbox.shared.cleaner().ownership(&self.sandbox.claim()).for_resource(&resource, None);
+        permit.map(Some).map_err(|refusal| Error::Invalid(format!("{resource} was left alone, because {refusal}")))
     }
 
     /// Removes the sandbox as the end of a passed test does. After a failure it may be called again.

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-pub use self::reply::Reply;
 use crate::clients::environment::Environment;
 use crate::clients::explorer::Explorer;
 use crate::clients::gateway::{self, PinnedGateway, Replicas};
@@ -18,12 +17,15 @@ use crate::clients::settings::Settings;
 use crate::model::command_line::CommandLine;
 use crate::model::item::Item;
 use crate::policy::Permit;
+use crate::policy::test_command::TestCommand;
 use crate::util::deadline::Deadline;
 use crate::util::notices::RunningCall;
 use crate::util::process::{Process, quote_under, shell_line};
 use crate::util::redact::redact_arguments;
 use crate::util::threads::Cancel;
 use crate::{Error, Output, Result};
+
+pub use self::reply::Reply;
 
 /// The CLI, set up for one workspace and one deadline.
 #[derive(Clone)]
@@ -35,8 +37,6 @@ pub struct Cli {
     /// The one that its calls go to, if they do not go to any.
     pub(crate) replica: Option<usize>,
     launch: Launch,
-    /// Whether a call has a permit, or is in a test's own words.
-    may_delete: bool,
     timeout: Duration,
     deadline: Option<Deadline>,
     pub cancel: Cancel,
@@ -59,6 +59,23 @@ impl Launch {
     }
 }
 
+/// A permit for a call of the CLI, which says what that call is.
+pub(crate) trait PermittedCall {
+    fn arguments(&self) -> Vec<OsString>;
+}
+
+impl PermittedCall for Permit<Item> {
+    fn arguments(&self) -> Vec<OsString> {
+        words(self.noun.arguments("delete", &self.name))
+    }
+}
+
+impl PermittedCall for Permit<TestCommand> {
+    fn arguments(&self) -> Vec<OsString> {
+        TestCommand::clone(self).0
+    }
+}
+
 impl Cli {
     /// Finds the CLI that `settings` name.
     pub fn new(settings: &Settings) -> Result<Self> {
@@ -72,7 +89,6 @@ impl Cli {
             replicas: settings.replicas.clone(),
             replica: None,
             launch: Launch::default(),
-            may_delete: false,
             timeout: settings.operation_timeout,
             deadline: None,
             cancel: Cancel::default(),
@@ -102,12 +118,7 @@ impl Cli {
 
     /// The same CLI, for a call that a test has worded itself.
     pub fn launched(&self, launch: Launch) -> Self {
-        Self { launch, may_delete: true, ..self.clone() }
-    }
-
-    /// The same CLI, for the delete of what has this permit.
-    pub(crate) fn permitted(&self, _: &Permit<Item>) -> Self {
-        Self { may_delete: true, ..self.clone() }
+        Self { launch, ..self.clone() }
     }
 
     /// The same CLI, whose calls are killed once `cancel` is raised.
@@ -121,7 +132,7 @@ impl Cli {
 
     /// Runs the CLI, and fails unless it exits with status 0.
     pub fn run(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
-        self.prepare(args).spawn()?.finish()?.checked()
+        self.prepare(args)?.spawn()?.finish()?.checked()
     }
 
     /// The CLI's version, such as `0.0.111`.
@@ -148,9 +159,21 @@ impl Cli {
         command
     }
 
-    /// A call that has not started yet, so that the caller can record it first.
-    pub(crate) fn prepare(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Invocation {
-        let mut arguments = words(args);
+    /// A call that has not started yet, so that the caller can record it first. It cannot be a delete.
+    pub(crate) fn prepare(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Invocation> {
+        let arguments = words(args);
+        match CommandLine::parse(&lossy(&arguments)).subject() {
+            Some((noun, "delete", _)) => Err(Error::Invalid(format!("the delete of a {noun} needs a permit"))),
+            _ => Ok(self.invocation(arguments)),
+        }
+    }
+
+    /// Like [`prepare`](Self::prepare), for the call that has this `permit`.
+    pub(crate) fn prepare_permitted(&self, permit: &impl PermittedCall) -> Invocation {
+        self.invocation(permit.arguments())
+    }
+
+    fn invocation(&self, mut arguments: Vec<OsString>) -> Invocation {
         let line = format!("openshell {}", shell_line(redact_arguments(arguments.iter())));
         let credentials = take_credentials(&mut arguments);
         let mut command = self.command(&arguments);
@@ -195,11 +218,7 @@ pub struct Invocation {
 impl Invocation {
     pub(crate) fn spawn(self) -> Result<Call> {
         let Self { command, line, cli, words } = self;
-        let parsed = CommandLine::parse(&words);
-        if matches!(parsed.subject(), Some((_, "delete", _))) && !cli.may_delete {
-            return Err(Error::Invalid(format!("`{line}` has no permit")));
-        }
-        let creates = parsed.created_name().map(String::from);
+        let creates = CommandLine::parse(&words).created_name().map(String::from);
         let place = cli.launch.folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         let process = if cli.launch.tty { Process::spawn_on_terminal(command) } else { Process::spawn(command) };
         let process = process.map_err(Error::io(format!("run {}{place}", cli.program.display())))?;

@@ -58,7 +58,7 @@ impl Cluster {
     }
 
     /// Removes a Pod that is terminating from the API at once. Its kubelet still ends its processes.
-    pub(crate) fn force_delete(&self, pod: &Permit<Object>) -> Result<()> {
+    pub fn force_delete(&self, pod: &Permit<Object>) -> Result<()> {
         unless_gone(self.send_delete(pod, only(pod).grace_period(0)))
     }
 

@@ -1,6 +1,6 @@
 //! Reading a ledger.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, test_kill_process};
 use serde_json::Value;
 
-use super::{Entry, FORMAT};
+use super::{FORMAT, Line};
 use crate::clients::gateway::Gateway;
 use crate::model::claim::{Claim, State};
 use crate::model::names::RunId;
 use crate::model::share::Share;
-use crate::model::undo::Undo;
 use crate::{Error, Result};
 
 /// What one test process recorded.
@@ -26,10 +25,8 @@ pub struct LedgerContents {
     pub run: RunId,
     /// Whether the process or its watchdog was alive just before the ledger was read.
     pub locked: bool,
-    /// The latest state of each claim.
+    /// The latest state of each claim, oldest first.
     pub claims: Vec<Claim>,
-    /// The latest state of each undo, oldest first.
-    pub undos: Vec<Undo>,
     pub(crate) gateway: Option<Gateway>,
     /// Set if this is the ledger of a shared sandbox.
     pub(crate) share: Option<Share>,
@@ -79,47 +76,46 @@ impl LedgerContents {
             let cause = format!("it has format {format}, from a later sandbox-harness; upgrade this one");
             return Err(failed()(std::io::Error::other(cause)));
         }
-        let Ok(Entry::Opened { run, pid, .. }) = serde_json::from_value(first) else { return Ok(None) };
+        let Ok(Line::Opened { run, pid, .. }) = serde_json::from_value(first) else { return Ok(None) };
 
-        let (mut claims, mut attempts) = (BTreeMap::new(), BTreeMap::<String, AttemptRecord>::new());
-        // By token: the number of the undo's first line, and its latest state.
-        let (mut undos, mut gateway, mut retried_by) = (BTreeMap::<String, (usize, Undo)>::new(), None, None);
-        let mut share = None;
-        for (number, entry) in lines.filter_map(|line| serde_json::from_slice(line).ok()).enumerate() {
+        let mut attempts = BTreeMap::<String, AttemptRecord>::new();
+        let (mut gateway, mut retried_by, mut share) = (None, None, None);
+        let (mut claims, mut positions) = (Vec::new(), HashMap::new());
+        let mut replace = |claim: Claim| match *positions.entry(claim.token.clone()).or_insert(claims.len()) {
+            position if position < claims.len() => claims[position] = claim,
+            _ => claims.push(claim),
+        };
+        for entry in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
             match entry {
-                Entry::Opened { .. } => {}
-                Entry::Gateway(used) => gateway = Some(used),
-                Entry::Undo(undo) => {
-                    let first = undos.get(&undo.token).map_or(number, |(first, _)| *first);
-                    undos.insert(undo.token.clone(), (first, undo));
-                }
-                Entry::Began { attempt, test, program, fixture, evidence } => {
+                Line::Opened { .. } => {}
+                Line::Gateway(used) => gateway = Some(used),
+                Line::Undo(undo) => replace(undo.into()),
+                Line::Began { attempt, test, program, fixture, evidence } => {
                     drop(attempts.insert(
                         attempt,
                         AttemptRecord { test, program, fixture, evidence, ..AttemptRecord::default() },
                     ))
                 }
-                Entry::Baseline { attempt, namespace, uids } => {
+                Line::Baseline { attempt, namespace, uids } => {
                     attempts.entry(attempt).or_default().baselines.insert(namespace, uids.into_iter().collect());
                 }
-                Entry::Claim(claim) => drop(claims.insert(claim.token.clone(), claim)),
-                Entry::Share(latest) => share = Some(latest),
-                Entry::Uses { attempt, ledger } => drop(attempts.entry(attempt).or_default().uses.insert(ledger)),
-                Entry::Ended { attempt } => attempts.entry(attempt).or_default().ended = true,
-                Entry::Leaked { attempt, why } => attempts.entry(attempt).or_default().leak = Some(why),
-                Entry::Retried { by } => retried_by = Some(by),
-                Entry::Saw { attempt, uids } => attempts.entry(attempt).or_default().saw.extend(uids),
+                Line::Claim(claim) => replace(claim),
+                Line::Share(latest) => share = Some(latest),
+                Line::Uses { attempt, ledger } => drop(attempts.entry(attempt).or_default().uses.insert(ledger)),
+                Line::Ended { attempt } => attempts.entry(attempt).or_default().ended = true,
+                Line::Leaked { attempt, why } => attempts.entry(attempt).or_default().leak = Some(why),
+                Line::Retried { by } => retried_by = Some(by),
+                Line::Saw { attempt, uids } => attempts.entry(attempt).or_default().saw.extend(uids),
             }
         }
         let process = pid.try_into().ok().and_then(Pid::from_raw);
         let is_orphaned = process.is_none_or(|pid| test_kill_process(pid).is_err());
-        let undos = undos.into_values().collect::<BTreeMap<_, _>>().into_values().collect();
+
         Ok(Some(Self {
             path: path.into(),
             run,
             locked,
-            claims: claims.into_values().collect(),
-            undos,
+            claims,
             gateway,
             share,
             attempts,
@@ -131,26 +127,29 @@ impl LedgerContents {
 
     /// Whether anything in it still has to be removed.
     pub fn has_open_entries(&self) -> bool {
-        self.claims.iter().any(Claim::is_open) || self.undos.iter().any(Undo::is_open)
+        self.claims.iter().any(Claim::is_open)
     }
 
     /// A leak that one of its tests or its watchdog has reported.
     pub(crate) fn first_leak(&self) -> Option<String> {
-        let states = self.claims.iter().map(|claim| &claim.state).chain(self.undos.iter().map(|undo| &undo.state));
+        let states = self.claims.iter().map(|claim| &claim.state);
         let stuck = states.filter_map(|state| if let State::Stuck { why } = state { Some(why) } else { None });
         self.attempts.values().flat_map(|attempt| &attempt.leak).chain(stuck).next().cloned()
     }
 
-    /// Its claims, and those that its deletes of other things amount to.
-    pub(crate) fn all_claims(&self) -> impl Iterator<Item = Claim> {
-        self.claims.iter().cloned().chain(self.undos.iter().filter_map(Undo::as_claim))
+    /// Its claims to sandboxes.
+    pub fn sandboxes(&self) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().filter(|claim| claim.kind.is_sandbox())
+    }
+
+    /// Whether anything in it is still there, on purpose or not. A deferred command that was kept is never run.
+    pub(crate) fn owns_anything(&self) -> bool {
+        self.claims.iter().any(|claim| claim.is_open() || claim.noun().is_some() && !claim.is_gone())
     }
 
     /// Whether every test has ended and left nothing, not even something that it kept.
     pub(crate) fn is_settled(&self) -> bool {
-        self.all_claims().all(|claim| claim.is_gone())
-            && !self.has_open_entries()
-            && self.attempts.values().all(|attempt| attempt.ended)
+        !self.owns_anything() && self.attempts.values().all(|attempt| attempt.ended)
     }
 }
 
@@ -175,12 +174,20 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        for line in STORED.lines() {
-            let entry: Entry = serde_json::from_str(line).unwrap();
+        for line in STORED.lines().filter(|line| !line.contains(r#""entry":"undo""#)) {
+            let entry: Line = serde_json::from_str(line).unwrap();
             assert_eq!(serde_json::json!(entry), serde_json::from_str::<Value>(line).unwrap());
         }
         let contents = LedgerContents::read(stored(STORED).path()).unwrap().unwrap();
-        let open: Vec<_> = contents.claims.iter().map(|claim| (claim.name.as_str(), claim.is_open())).collect();
+        let others = Vec::from_iter(contents.claims[3..].iter().map(|claim| (claim.by_hand(), claim.is_open())));
+        let expected = [
+            ("openshell workspace delete team", true),
+            ("openshell --workspace team provider delete p", false),
+            ("openshell --workspace team provider profile delete mine --global", true),
+            ("openshell settings delete --key k", true),
+        ];
+        assert_eq!(others, expected.map(|(line, is_open)| (line.to_owned(), is_open)));
+        let open: Vec<_> = contents.sandboxes().map(|claim| (claim.name.as_str(), claim.is_open())).collect();
         assert_eq!(open, [("e2e-4k2p9x-7fq1a0zz", false), ("db", false), ("held", true)]);
         assert!(contents.attempts["a1"].ended && contents.attempts["a1"].saw.contains("u9"));
     }
@@ -194,14 +201,14 @@ mod tests {
             let file = stored(&STORED[..length]);
             let claim =
                 Claim { state: State::Kept, ..Claim::new("later", "default", crate::model::claim::Proof::Vouched) };
-            Ledger::resume(&folder, file.path()).unwrap().append(&Entry::Claim(claim.clone())).unwrap();
+            Ledger::resume(&folder, file.path()).unwrap().append(&Line::Claim(claim.clone())).unwrap();
             assert!(LedgerContents::read(file.path()).unwrap().unwrap().claims.contains(&claim), "torn at {length}");
         }
     }
 
     #[test]
     fn a_later_format_is_refused() {
-        let error = LedgerContents::read(stored(r#"{"entry":"opened","format":2}"#).path()).unwrap_err().to_string();
-        assert!(error.ends_with("it has format 2, from a later sandbox-harness; upgrade this one"), "{error}");
+        let error = LedgerContents::read(stored(r#"{"entry":"opened","format":3}"#).path()).unwrap_err().to_string();
+        assert!(error.ends_with("it has format 3, from a later sandbox-harness; upgrade this one"), "{error}");
     }
 }

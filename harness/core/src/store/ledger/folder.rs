@@ -209,7 +209,7 @@ mod tests {
 
     use super::*;
     use crate::model::claim::Proof;
-    use crate::store::ledger::{Entry, Ledger};
+    use crate::store::ledger::{Ledger, Line};
 
     #[test]
     fn only_settled_ledgers_of_dead_processes_leave_the_open_folder() {
@@ -217,7 +217,7 @@ mod tests {
         let folder = LedgerFolder::new(&root.path().join("state"), Some("https://127.0.0.1:6443")).unwrap();
         let run = RunId::random();
         let [live, settled, leaky] = [(); 3].map(|()| Ledger::create(&folder, &run).unwrap());
-        leaky.append(&Entry::Claim(Claim::new("db", "default", Proof::Labelled))).unwrap();
+        leaky.append(&Line::Claim(Claim::new("db", "default", Proof::Labelled))).unwrap();
         let mut expected = [&live, &leaky].map(|ledger| ledger.path.clone());
         for dead in [settled, leaky] {
             dead.unlock();
@@ -236,7 +236,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let folder = LedgerFolder::new(&root.path().join("state"), None).unwrap();
         let ledger = Ledger::create(&folder, &RunId::random()).unwrap();
-        let claim = |name| ledger.append(&Entry::Claim(Claim::new(name, "default", Proof::Labelled)));
+        let claim = |name| ledger.append(&Line::Claim(Claim::new(name, "default", Proof::Labelled)));
         claim("before").unwrap();
         fs::remove_dir_all(root.path().join("state")).unwrap();
         claim("after").and(claim("later")).unwrap();

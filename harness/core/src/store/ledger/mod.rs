@@ -17,25 +17,26 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::contents::AttemptRecord;
-pub use self::contents::LedgerContents;
-pub use self::folder::LedgerFolder;
-pub(crate) use self::folder::{await_unlocked, is_locked};
+use super::format_1::Undo;
 use crate::clients::gateway::Gateway;
 use crate::model::claim::Claim;
 use crate::model::names::{self, RunId};
 use crate::model::object::Object;
 use crate::model::share::Share;
-use crate::model::undo::Undo;
 use crate::util::threads::lock;
 use crate::{Error, Record, Result};
 
-const FORMAT: u32 = 1;
+pub(crate) use self::contents::AttemptRecord;
+pub use self::contents::LedgerContents;
+pub use self::folder::LedgerFolder;
+pub(crate) use self::folder::{await_unlocked, is_locked};
+
+const FORMAT: u32 = 2;
 
 /// One line of a ledger. A reader skips lines that it does not know.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
-pub(crate) enum Entry {
+pub(crate) enum Line {
     /// The first line.
     Opened {
         format: u32,
@@ -61,7 +62,8 @@ pub(crate) enum Entry {
     },
     /// Replaces any earlier line with the same token.
     Claim(Claim),
-    /// Replaces any earlier line with the same token.
+    /// A claim as format 1 stored it, if it was not to a sandbox.
+    #[serde(skip_serializing)]
     Undo(Undo),
     /// Makes this the ledger of one shared sandbox. Replaces any earlier such line.
     Share(Share),
@@ -111,7 +113,7 @@ impl Ledger {
     /// Starts and locks this process's ledger.
     pub(crate) fn create(folder: &LedgerFolder, run: &RunId) -> Result<Self> {
         let path = folder.open_dir().join(format!("{run}-{}.jsonl", names::random(8)));
-        let first = line(&Entry::Opened { format: FORMAT, run: run.clone(), pid: std::process::id() });
+        let first = line(&Line::Opened { format: FORMAT, run: run.clone(), pid: std::process::id() });
         let file = write_locked(&path, first.as_bytes())
             .map_err(Error::io(format!("create the ledger {}", path.display())))?;
         Ok(Self::new(folder, &path, file, false))
@@ -138,10 +140,10 @@ impl Ledger {
         Self { path: path.into(), folder: folder.clone(), files, present: Mutex::default() }
     }
 
-    pub(crate) fn append(&self, entry: &Entry) -> Result<()> {
+    pub(crate) fn append(&self, entry: &Line) -> Result<()> {
         // What is about to be made must be on the disk first, in case the power fails.
-        let mut is_an_intent = matches!(entry, Entry::Undo(undo) if undo.is_open() && undo.id.is_none());
-        if let Entry::Claim(claim) = entry {
+        let mut is_an_intent = false;
+        if let Line::Claim(claim) = entry {
             let mut present = lock(&self.present);
             is_an_intent = present.remove(&claim.token).is_none() && claim.is_open();
             present.extend((!claim.is_gone()).then(|| (claim.token.clone(), claim.clone())));
@@ -180,14 +182,14 @@ impl Ledger {
 
     /// Whether a claim of this process shows that `resource` has an owner.
     pub(crate) fn accounts_for(&self, resource: &Object) -> bool {
-        lock(&self.present).values().any(|claim| claim.accounts_for(resource, true))
+        lock(&self.present).values().any(|claim| claim.kind.is_sandbox() && claim.accounts_for(resource, true))
     }
 
     /// Whether `record` is that of a sandbox that `attempt` has claimed.
     pub(crate) fn is_claimed_by(&self, attempt: &str, record: &Record) -> bool {
         let is_it =
             |claim: &Claim| claim.name == record.name && claim.workspace == record.workspace && claim.owns(record);
-        lock(&self.present).values().any(|claim| claim.attempt == attempt && is_it(claim))
+        lock(&self.present).values().any(|claim| claim.kind.is_sandbox() && claim.attempt == attempt && is_it(claim))
     }
 
     /// A second handle. The ledger stays locked while any process holds one.
@@ -201,7 +203,7 @@ impl Ledger {
     }
 }
 
-fn line(entry: &Entry) -> String {
+fn line(entry: &Line) -> String {
     format!("{}\n", serde_json::json!(entry))
 }
 

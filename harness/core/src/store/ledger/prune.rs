@@ -59,9 +59,8 @@ fn is_needed(path: &Path) -> bool {
         // To open a named pipe would block. Its run holds the lock beside it.
         Some("pipe") => is_locked(&path.with_extension("lock")),
         // One that cannot be read may be a later release's.
-        Some("jsonl") => LedgerContents::read(path).map_or(true, |ledger| {
-            ledger.is_some_and(|ledger| ledger.locked || ledger.all_claims().any(|claim| !claim.is_gone()))
-        }),
+        Some("jsonl") => LedgerContents::read(path)
+            .map_or(true, |ledger| ledger.is_some_and(|ledger| ledger.locked || ledger.owns_anything())),
         _ => is_locked(path),
     }
 }

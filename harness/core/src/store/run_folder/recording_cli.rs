@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use super::recorder::Recorder;
-use crate::clients::cli::{Call, Cli, Reply, items, records};
+use crate::clients::cli::{Call, Cli, Invocation, PermittedCall, Reply, items, records};
 use crate::model::item::{Item, Noun};
 use crate::model::timeline::What;
 use crate::policy::Permit;
@@ -59,7 +59,15 @@ impl RecordingCli {
     }
 
     pub fn start(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>, stdin: Stdio) -> Result<RecordedCall> {
-        let mut invocation = self.client.prepare(args);
+        self.spawn(self.client.prepare(args)?, stdin)
+    }
+
+    /// Like [`start`](Self::start), for the call that has this `permit`.
+    pub(crate) fn start_permitted(&self, permit: &impl PermittedCall, stdin: Stdio) -> Result<RecordedCall> {
+        self.spawn(self.client.prepare_permitted(permit), stdin)
+    }
+
+    fn spawn(&self, mut invocation: Invocation, stdin: Stdio) -> Result<RecordedCall> {
         invocation.command.stdin(stdin);
         let span = tracing::info_span!(parent: &self.recorder.span, "cli", command = invocation.line);
         // Invariants rely on a request being on the timeline before it can have any effect.
@@ -79,11 +87,11 @@ impl RecordingCli {
 
     /// Asks the gateway to delete something. The CLI goes by the name, so the permit must be fresh.
     pub(crate) fn delete(&self, item: &Permit<Item>) -> Result<()> {
-        self.around(item).with(|client| client.permitted(item)).run(item.noun.arguments("delete", &item.name)).map(drop)
+        self.around(item).start_permitted(item, Stdio::null())?.finish()?.check()
     }
 
     /// The provider, profile or workspace that now has the name of `wanted`, whoever owns it.
-    pub(crate) fn get_item(&self, wanted: &Item) -> Result<Option<Item>> {
+    pub fn get_item(&self, wanted: &Item) -> Result<Option<Item>> {
         items::get(wanted, |args| self.around(wanted).call(args))
     }
 
