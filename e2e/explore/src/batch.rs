@@ -7,7 +7,7 @@ use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::object::{Kind, Object};
@@ -141,7 +141,7 @@ fn hurry(probe: &Probe) -> Result<()> {
     if !last.is_some_and(|event| matches!(event.what, What::Pod { life: Life::Terminating, .. })) {
         return Ok(());
     }
-    let (cluster, Some(resource)) = (probe.sandbox.shared.cluster()?, probe.permit()?) else { return Ok(()) };
+    let (cluster, Some(resource)) = (probe.sandbox.context().cluster()?, probe.permit()?) else { return Ok(()) };
     let going = cluster.list(Kind::POD, &Select::beside(&resource))?.into_iter().filter(Object::is_terminating);
     Ok(going.filter_map(|pod| for_eviction(&resource, pod)).try_for_each(|pod| cluster.force_delete(&pod))?)
 }

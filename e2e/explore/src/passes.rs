@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
-use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::model::faults::Point;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::util::deadline::Deadline;

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use sandbox_harness_core::Phase;
-use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::model::faults::rules::Settled;
 use sandbox_harness_core::util::threads::lock;
 

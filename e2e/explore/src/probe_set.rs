@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sandbox_harness_core::attempt::Attempt;
-use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::timeline::{Outcome, Timeline};
@@ -27,12 +27,12 @@ impl ProbeSet {
 
     /// Waits until no other test uses the lane's gateway, and keeps it so.
     pub fn be_alone(&self) -> Result<()> {
-        self.attempt.shared.lane.be_alone().map(drop)
+        self.attempt.context().lane().be_alone().map(drop)
     }
 
     /// Stops counting as a test, so that those which it runs may have the gateway to themselves.
     pub fn stand_aside(&self) {
-        self.attempt.shared.lane.leave();
+        self.attempt.context().lane().leave();
     }
 
     pub fn settings(&self) -> &Settings {
@@ -50,17 +50,17 @@ impl ProbeSet {
 
     /// Sends an order to the lane.
     pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
-        self.attempt.shared.lane.ask(order)
+        self.attempt.context().lane().ask(order)
     }
 
     /// When the gateway's last background pass got its list.
     pub fn last_pass(&self) -> Result<Option<SystemTime>> {
-        self.attempt.shared.lane.last_pass()
+        self.attempt.context().lane().last_pass()
     }
 
     /// Waits for its next one, and says whether that came within `limit`.
     pub fn await_pass(&self, limit: Duration) -> Result<bool> {
-        self.attempt.shared.lane.await_pass(limit, &self.cancel)
+        self.attempt.context().lane().await_pass(limit, &self.cancel)
     }
 
     /// The lines of the gateway's log about one sandbox, or why they could not be read.
@@ -71,7 +71,7 @@ impl ProbeSet {
 
     /// Kills the gateway, or one `replica`, and waits until it answers again.
     pub fn restart_gateway(&self, replica: Option<usize>) -> Result<()> {
-        self.attempt.shared.restart_gateway(replica)
+        self.attempt.context().restart_gateway(replica)
     }
 
     /// Ends every probe's calls and waits, but no removal.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::lane_control::PASS_TIME;
+use sandbox_harness_core::attempt::lane_session::PASS_TIME;
 use sandbox_harness_core::model::faults::{Fault, Point};
 use sandbox_harness_core::model::timeline::Verb;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use sandbox_e2e_host::ui;
-use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::model::faults::Point;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::timeline::Verb;

@@ -6,7 +6,7 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
-use sandbox_harness_core::attempt::probe::Probe;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::model::faults::Fault;
 use sandbox_harness_core::model::faults::rules::Settled;
 use sandbox_harness_core::model::invariants;
@@ -157,7 +157,7 @@ impl Trial {
 
     /// Lets the held request go on once a pass has run.
     fn hold_across_pass(&self) -> Result<()> {
-        let (limit, lane) = (self.case.delay().unwrap_or_default(), &self.probe.sandbox.shared.lane);
+        let (limit, lane) = (self.case.delay().unwrap_or_default(), self.probe.sandbox.context().lane());
         let has_met = self.probe.await_strikes(limit)? && lane.await_pass(limit, &self.probe.cancel)?;
         self.missed.store(!has_met, Ordering::Relaxed);
         Ok(self.probe.lift()?)
@@ -233,7 +233,7 @@ fn prepare(probe: &Probe, call: Verb) -> Result<()> {
 
 /// Gives `keeps-data` a file to look for, where sandboxes take commands.
 fn write_file(probe: &Probe) -> Result<()> {
-    if probe.sandbox.shared.settings().has_sessions && !probe.has_file() {
+    if probe.sandbox.context().settings().has_sessions && !probe.has_file() {
         probe.write_file().context("could not write a file in the sandbox")?;
     }
     Ok(())

@@ -44,7 +44,7 @@ pub(super) async fn run_body<R: TestResult>(fixture: Fixture, body: impl AsyncFn
         poll_fn(|task| {
             let polled = body.as_mut().poll(task);
             if polled.is_pending() {
-                fixture.attempt.shared.catch_up();
+                fixture.attempt.context().catch_up();
             }
             polled
         })

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::share::TrackedShare;
-use sandbox_harness_core::attempt::sharing::Turn;
-use sandbox_harness_core::attempt::{Attempt, create, main_process, startup};
+use sandbox_harness_core::attempt::Attempt;
+use sandbox_harness_core::attempt::ownership::shared_sandboxes::Use;
+use sandbox_harness_core::attempt::sandbox::shared_ledger::SharedLedger;
+use sandbox_harness_core::attempt::sandbox::{create, main_process, startup};
 use sandbox_harness_core::clients::cli::{env_flag, not_a_flag, words};
 use sandbox_harness_core::model::share::Fingerprint;
 use sandbox_harness_core::util::deadline::Deadline;
@@ -40,7 +41,7 @@ pub struct SandboxBuilder {
     conditions: Vec<Condition>,
     detached: bool,
     /// Set while this test sets up a shared sandbox.
-    share: Option<Arc<TrackedShare>>,
+    share: Option<Arc<SharedLedger>>,
 }
 
 impl SandboxBuilder {
@@ -192,12 +193,12 @@ impl SandboxBuilder {
 
         let (attempt, key, builder) = (Arc::clone(&self.attempt), key.to_owned(), self.fingerprint()?);
         let deadline = Deadline::after(self.longest_set_up());
-        match self.attempt.shared.step(move |cancel| attempt.share(&key, builder, deadline, &cancel)).await? {
-            Turn::First(first) => {
+        match self.attempt.context().step(move |cancel| attempt.share(&key, builder, deadline, &cancel)).await? {
+            Use::First(first) => {
                 self.share = Some(Arc::clone(&first.share));
                 first.finish(self.create().await).map(SharedSandbox)
             }
-            Turn::Later(sandbox) => {
+            Use::Later(sandbox) => {
                 if self.attaches() {
                     sandbox.attach()?;
                 }
@@ -303,7 +304,7 @@ impl SandboxBuilder {
         let has_command = !self.command.is_empty();
         let created = off_thread(move |_| {
             let _kept_for_the_cli = policy_file;
-            startup::coming_up(&sandbox, &sandbox.background, || create::finish(&sandbox, call, has_command)).map_err(
+            startup::coming_up(&sandbox, sandbox.background(), || create::finish(&sandbox, call, has_command)).map_err(
                 |error| match sandbox.claim().id {
                     Some(_) => main_process::blame(&sandbox, error),
                     None => error,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sandbox_harness_core::attempt::command::{Expect, Input, Request};
+use sandbox_harness_core::attempt::commands::request::{Expect, Input, Request};
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::util::redact::redact_arguments;
 
@@ -118,7 +118,7 @@ impl Command {
 
     /// Starts the command, and returns while it runs.
     pub async fn spawn(self) -> Result<Running> {
-        Arc::clone(self.request.shared()).step(move |_| Running::start(self.request)).await
+        Arc::clone(self.request.context()).step(move |_| Running::start(self.request)).await
     }
 
     fn variable(mut self, name: &OsStr, value: Option<OsString>) -> Self {
@@ -133,7 +133,7 @@ impl IntoFuture for Command {
     type IntoFuture = BoxFuture<'static, Result<Output>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async { Arc::clone(self.request.shared()).step(move |cancel| self.request.run(cancel)).await })
+        Box::pin(async { Arc::clone(self.request.context()).step(move |cancel| self.request.run(cancel)).await })
     }
 }
 

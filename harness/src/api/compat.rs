@@ -72,7 +72,7 @@ impl SandboxGuard {
     ) -> Result<Self, String> {
         let mut guard = Self::create_detached_main_with_args(create_args, command).await?;
         let (name, marker, background) =
-            (guard.name.clone(), ready_marker.to_owned(), guard.inner.sandbox.background.clone());
+            (guard.name.clone(), ready_marker.to_owned(), guard.inner.sandbox.background().clone());
         let connected = guard.inner.with_cli(move |cli| {
             let mut call = cli.until(background).start(["sandbox", "connect", &name], Stdio::null())?;
             Ok((await_marker(cli, &mut call, &marker)?, call))
@@ -227,7 +227,7 @@ fn attempt() -> crate::Result<Arc<Attempt>> {
     thread_local!(static CURRENT: RefCell<Weak<Attempt>> = const { RefCell::new(Weak::new()) });
     mask_panics();
     let header = Header::of_current_test();
-    let current = CURRENT.with_borrow(Weak::upgrade).filter(|attempt| attempt.test == header.test);
+    let current = CURRENT.with_borrow(Weak::upgrade).filter(|attempt| attempt.test() == header.test);
     let attempt = current.map_or_else(|| Attempt::begin(&header, false), Ok)?;
     CURRENT.set(Arc::downgrade(&attempt));
     Ok(attempt)

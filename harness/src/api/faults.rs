@@ -20,17 +20,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::probe::Probe;
-use sandbox_harness_core::attempt::shared::TestContext;
+use sandbox_harness_core::attempt::context::TestContext;
+use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::gateway::Replicas;
 use sandbox_harness_core::model::faults::exploring::Report;
 use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, INSTALLED_FILE, Order, UPGRADE_FILE};
-pub use sandbox_harness_core::model::faults::{Fault, Point};
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 
 use crate::{Error, Fixture, Result, SandboxGuard};
+
+pub use sandbox_harness_core::model::faults::{Fault, Point};
 
 /// How long after a call a request that the gateway makes in the background may still reach its fault.
 const LONGEST_WAIT_FOR_STRIKE: Duration = Duration::from_secs(5);
@@ -66,14 +67,14 @@ fn lane_has(file: &str) -> bool {
 /// process ends, whichever comes first.
 #[derive(Clone)]
 pub struct Faults {
-    shared: Arc<TestContext>,
+    context: Arc<TestContext>,
 }
 
 impl Fixture {
     /// Places faults, evicts Pods and restarts the gateway. See [`faults`](crate::faults).
     pub fn faults(&self) -> Faults {
-        self.attempt.shared.tell_explorer(&Report::Disturbing);
-        Faults { shared: Arc::clone(&self.attempt.shared) }
+        self.attempt.context().tell_explorer(&Report::Disturbing);
+        Faults { context: Arc::clone(self.attempt.context()) }
     }
 }
 
@@ -86,10 +87,10 @@ impl Faults {
     pub async fn place(&self, sandbox: &SandboxGuard, fault: Fault, point: Point) -> Result<()> {
         fault.check(&point).map_err(Error::Invalid)?;
         self.with_probe(sandbox, move |probe| {
-            let shared = &probe.sandbox.shared;
-            shared.lane.ask::<()>(&Order::CheckInterposer)?;
+            let context = probe.sandbox.context();
+            context.lane().ask::<()>(&Order::CheckInterposer)?;
             if fault.affects_others() || point.is_pass() {
-                shared.lane.be_alone()?;
+                context.lane().be_alone()?;
             }
             // Otherwise the last events of the previous call could count towards the point.
             probe.await_controller();
@@ -103,13 +104,13 @@ impl Faults {
     /// A call may fail under a fault, so that is no error. Unlike [`SandboxGuard::delete`], this
     /// neither retries nor removes what the gateway leaves.
     pub async fn call(&self, sandbox: &SandboxGuard, verb: Verb) -> Result<bool> {
-        let timeout = self.shared.settings().operation_timeout;
+        let timeout = self.context.settings().operation_timeout;
         self.with_probe(sandbox, move |probe| Ok(probe.call(verb, timeout)?.is_ok())).await
     }
 
     /// Like [`call`](Self::call), on this replica of the gateway.
     pub async fn call_on(&self, replica: usize, sandbox: &SandboxGuard, verb: Verb) -> Result<bool> {
-        let timeout = self.shared.settings().operation_timeout;
+        let timeout = self.context.settings().operation_timeout;
         self.with_probe(sandbox, move |probe| Ok(probe.call_on(Some(replica), verb, timeout)?.is_ok())).await
     }
 
@@ -126,7 +127,7 @@ impl Faults {
     /// that is placed next has a whole period to itself.
     pub async fn await_resync(&self, sandbox: &SandboxGuard, limit: Duration) -> Result<bool> {
         self.with_probe(sandbox, move |probe| {
-            probe.sandbox.shared.lane.ask::<()>(&Order::CheckInterposer)?;
+            probe.sandbox.context().lane().ask::<()>(&Order::CheckInterposer)?;
             probe.await_controller();
             probe.await_resync(limit)
         })
@@ -136,8 +137,8 @@ impl Faults {
     /// Waits until the gateway's next periodic pass has listed the Sandboxes and had two seconds to act. It
     /// fails if none comes within `limit`. While a fault holds a call, that puts a pass in the middle of it.
     pub async fn await_pass(&self, limit: Duration) -> Result<()> {
-        let (shared, deadline) = (Arc::clone(&self.shared), Deadline::after(limit));
-        let has_come = self.shared.step(move |cancel| shared.lane.await_pass(limit, &cancel)).await?;
+        let (context, deadline) = (Arc::clone(&self.context), Deadline::after(limit));
+        let has_come = self.context.step(move |cancel| context.lane().await_pass(limit, &cancel)).await?;
         if has_come { Ok(()) } else { Err(deadline.missed("the gateway's next pass").into()) }
     }
 
@@ -164,7 +165,7 @@ impl Faults {
             let struck = check_struck(&probe, LONGEST_WAIT_FOR_STRIKE);
             probe.lift().and(struck)?;
             // One of them may have killed the gateway.
-            probe.sandbox.shared.await_gateway()
+            probe.sandbox.context().await_gateway()
         })
         .await
     }
@@ -192,13 +193,13 @@ impl Faults {
 
     /// Evicts the sandbox's Pods, as a node drain does, and waits until they are gone.
     pub async fn evict(&self, sandbox: &SandboxGuard) -> Result<()> {
-        let deadline = Deadline::after(self.shared.settings().operation_timeout);
+        let deadline = Deadline::after(self.context.settings().operation_timeout);
         self.with_probe(sandbox, move |probe| {
             let pods = probe.evict()?;
             if pods.is_empty() {
                 return Err(Error::Invalid(format!("sandbox {} has no Pod to evict", probe.sandbox.name)));
             }
-            match probe.sandbox.shared.cluster()?.await_gone(pods, deadline)?.first() {
+            match probe.sandbox.context().cluster()?.await_gone(pods, deadline)?.first() {
                 Some(pod) => Err(deadline.missed(format!("the evicted {pod} to go")).into()),
                 None => Ok(()),
             }
@@ -211,14 +212,14 @@ impl Faults {
     /// It first waits, for at most `SANDBOX_E2E_OPERATION_TIMEOUT`, until the lane's other tests
     /// have ended or are waiting here too. New tests wait for the restart.
     pub async fn restart_gateway(&self) -> Result<()> {
-        let shared = Arc::clone(&self.shared);
-        self.shared.step(move |_| shared.restart_gateway_alone(None)).await
+        let context = Arc::clone(&self.context);
+        self.context.step(move |_| context.restart_gateway_alone(None)).await
     }
 
     /// Like [`restart_gateway`](Self::restart_gateway), for one replica. The Pod that takes its place gets its number.
     pub async fn kill_replica(&self, replica: usize) -> Result<()> {
-        let shared = Arc::clone(&self.shared);
-        self.shared.step(move |_| shared.restart_gateway_alone(Some(replica))).await
+        let context = Arc::clone(&self.context);
+        self.context.step(move |_| context.restart_gateway_alone(Some(replica))).await
     }
 
     /// Runs `helm upgrade` with these `values`, as YAML, on top of the lane's, and waits until every Pod of the
@@ -228,15 +229,15 @@ impl Faults {
     /// back before another test begins. Values that would move the sandboxes, the database or the client's
     /// certificate are refused, and so are those that replace no Pod.
     pub async fn roll_gateway(&self, values: impl Into<String>) -> Result<()> {
-        let (shared, order) = (Arc::clone(&self.shared), Order::Roll(values.into()));
-        self.shared.step(move |_| shared.roll_gateway(&order)).await
+        let (context, order) = (Arc::clone(&self.context), Order::Roll(values.into()));
+        self.context.step(move |_| context.roll_gateway(&order)).await
     }
 
     /// Like [`roll_gateway`](Self::roll_gateway), to the chart in `SANDBOX_E2E_UPGRADE_CHART` and the images
     /// tagged `SANDBOX_E2E_UPGRADE_IMAGE_TAG`. The CLI stays the lane's.
     pub async fn upgrade_gateway(&self) -> Result<()> {
-        let shared = Arc::clone(&self.shared);
-        self.shared.step(move |_| shared.roll_gateway(&Order::Upgrade)).await
+        let context = Arc::clone(&self.context);
+        self.context.step(move |_| context.roll_gateway(&Order::Upgrade)).await
     }
 
     async fn with_probe<T: Send + 'static>(
@@ -245,11 +246,11 @@ impl Faults {
         job: impl FnOnce(Probe) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let sandbox = Arc::clone(&guard.sandbox);
-        if !Arc::ptr_eq(&sandbox.shared, &self.shared) {
+        if !Arc::ptr_eq(sandbox.context(), &self.context) {
             return Err(Error::Invalid(format!("sandbox {} belongs to another fixture", sandbox.name)));
         }
-        let deadline = Deadline::after(self.shared.settings().step_timeout());
-        self.shared
+        let deadline = Deadline::after(self.context.settings().step_timeout());
+        self.context
             .step(move |cancel| {
                 // Under a fault the gateway may not answer, and the job then finds that out for itself.
                 match sandbox.check_name(deadline) {

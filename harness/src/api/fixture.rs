@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use sandbox_harness_core::attempt::Attempt;
-use sandbox_harness_core::attempt::command::{Recipient, Request};
-use sandbox_harness_core::attempt::deferred::Deferred;
+use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
+use sandbox_harness_core::attempt::ownership::deferred::Deferred;
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::clients::settings::Overrides;
 use sandbox_harness_core::model::invariants::{Invariant, Verdict};
@@ -122,7 +122,7 @@ impl Fixture {
     where
         I: IntoIterator<Item: AsRef<OsStr>>,
     {
-        let target = Recipient::Cli(Arc::clone(&self.attempt.shared));
+        let target = Recipient::Cli(Arc::clone(self.attempt.context()));
         Command::new(Request::new(target, words(args), self.attempt.settings().operation_timeout))
     }
 
@@ -130,7 +130,7 @@ impl Fixture {
     ///
     /// It works on any runtime. What the test creates through it is the test's to remove.
     pub fn kube(&self) -> Result<kube::Client> {
-        Ok(self.attempt.shared.cluster()?.client(&self.attempt.settings().namespace))
+        Ok(self.attempt.context().cluster()?.client(&self.attempt.settings().namespace))
     }
 
     /// The namespace of the gateway's sandboxes. In a managed workspace, a sandbox's
@@ -163,7 +163,7 @@ impl Fixture {
 
     /// What has happened to the test's sandboxes so far.
     pub fn timeline(&self) -> Timeline {
-        self.attempt.shared.catch_up();
+        self.attempt.context().catch_up();
         self.attempt.timeline()
     }
 
@@ -197,7 +197,7 @@ impl Fixture {
         job: impl FnOnce(&RecordingCli) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let cli = self.attempt.cli().clone();
-        self.attempt.shared.step(move |cancel| job(&cli.until(cancel))).await
+        self.attempt.context().step(move |cancel| job(&cli.until(cancel))).await
     }
 }
 
@@ -216,6 +216,6 @@ impl Drop for Fixture {
 
 impl fmt::Debug for Fixture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fixture").field("test", &self.attempt.test).finish_non_exhaustive()
+        f.debug_struct("Fixture").field("test", &self.attempt.test()).finish_non_exhaustive()
     }
 }

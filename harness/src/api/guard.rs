@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::command::{Recipient, Request};
-use sandbox_harness_core::attempt::sandbox::TrackedSandbox;
-use sandbox_harness_core::attempt::{Attempt, objects, startup};
+use sandbox_harness_core::attempt::Attempt;
+use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
+use sandbox_harness_core::attempt::sandbox::{TrackedSandbox, objects, startup};
 use sandbox_harness_core::clients::cli::{not_a_flag, words};
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
 use sandbox_harness_core::util::deadline::Deadline;
@@ -53,7 +53,7 @@ impl SandboxGuard {
         timeout: Duration,
         claim: impl FnOnce(&Attempt) -> Result<Arc<TrackedSandbox>> + Send + 'static,
     ) -> Result<Self> {
-        Arc::clone(&attempt.shared)
+        Arc::clone(attempt.context())
             .step(move |_| claim(&attempt).map(|sandbox| Self::new(attempt, sandbox, timeout)))
             .await
     }
@@ -140,7 +140,7 @@ impl SandboxGuard {
     /// Before and after the call, it waits until Kubernetes agrees with the gateway. For a test of
     /// that race, use [`Faults::call`](crate::faults::Faults::call).
     pub async fn stop(&self) -> Result<()> {
-        self.sandbox.attachment.detach();
+        self.sandbox.attachment().detach();
         self.change_phase("stop").await
     }
 
@@ -148,7 +148,7 @@ impl SandboxGuard {
     pub async fn start(&self) -> Result<()> {
         self.change_phase("start").await?;
         // The main process is a new one.
-        if self.sandbox.attachment.latest().is_some() {
+        if self.sandbox.attachment().latest().is_some() {
             self.sandbox.attach()?;
         }
         Ok(())
@@ -160,9 +160,13 @@ impl SandboxGuard {
     pub async fn delete(&self) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
         self.sandbox
-            .shared
+            .context()
             .step(move |cancel| {
-                objects::await_controller(&sandbox, Deadline::after(sandbox.shared.settings().step_timeout()), &cancel);
+                objects::await_controller(
+                    &sandbox,
+                    Deadline::after(sandbox.context().settings().step_timeout()),
+                    &cancel,
+                );
                 sandbox.delete()
             })
             .await
@@ -193,7 +197,7 @@ impl SandboxGuard {
             let (deadline, cancel) = (cli.client.deadline(), &cli.client.cancel);
             objects::await_controller(
                 &sandbox,
-                deadline.step(sandbox.shared.settings().stuck_timeout.min(deadline.budget() / 2)),
+                deadline.step(sandbox.context().settings().stuck_timeout.min(deadline.budget() / 2)),
                 cancel,
             );
             sandbox.check_name(deadline)?;
@@ -203,7 +207,7 @@ impl SandboxGuard {
                 _ => call().map_err(|error| startup::with_causes(&sandbox, error)),
             };
             // This puts the phase on the timeline.
-            let look = || sandbox.find_record(&cli.by(Deadline::after(sandbox.shared.settings().step_timeout())));
+            let look = || sandbox.find_record(&cli.by(Deadline::after(sandbox.context().settings().step_timeout())));
             result.inspect_err(|_| drop(look())).map_err(|error| startup::with_last_events(&sandbox, error))
         })
         .await?;
@@ -225,7 +229,7 @@ impl SandboxGuard {
     ) -> Result<T> {
         let (cli, sandbox) = (self.cli(), Arc::clone(&self.sandbox));
         self.sandbox
-            .shared
+            .context()
             .step(move |cancel| {
                 sandbox.during_its_test(|| {
                     if sandbox.claim().is_gone() {

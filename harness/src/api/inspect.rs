@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use sandbox_harness_core::attempt::background::AS_LONG_AS_NEEDED;
-use sandbox_harness_core::attempt::command::{Recipient, Request};
-use sandbox_harness_core::attempt::main_process::{self, LONGEST_LAG};
-use sandbox_harness_core::attempt::objects;
+use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
+use sandbox_harness_core::attempt::jobs::AS_LONG_AS_NEEDED;
+use sandbox_harness_core::attempt::sandbox::main_process::{self, LONGEST_LAG};
+use sandbox_harness_core::attempt::sandbox::objects;
 use sandbox_harness_core::cleanup::sandbox_log;
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::util::process::quote_under;
@@ -29,10 +29,10 @@ impl SandboxGuard {
             if record.phase.is_terminal() {
                 return Ok(main_process::final_output(&sandbox, &record, LONGEST_LAG));
             }
-            if record.phase == Phase::Ready && sandbox.attachment.latest().is_none() {
+            if record.phase == Phase::Ready && sandbox.attachment().latest().is_none() {
                 sandbox.attach()?;
             }
-            sandbox.attachment.output()
+            sandbox.attachment().output()
         })
         .await
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::undo::TrackedThing;
+use sandbox_harness_core::attempt::ownership::other_things::TrackedThing;
 use sandbox_harness_core::attempt::{Attempt, process_state};
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::model::error::Complaint;
@@ -80,7 +80,7 @@ impl Fixture {
         let arguments = arguments
             .map_err(|word| Error::Invalid(format!("cannot defer a command with {word:?}: it is not UTF-8")))?;
         let attempt = Arc::clone(&self.attempt);
-        self.attempt.shared.step(move |_| attempt.defer_command(arguments)).await
+        self.attempt.context().step(move |_| attempt.defer_command(arguments)).await
     }
 }
 
@@ -180,8 +180,8 @@ pub struct ResourceHandle {
 
 impl ResourceHandle {
     async fn create(attempt: Arc<Attempt>, item: Item, arguments: Vec<OsString>) -> Result<Self> {
-        let (name, shared) = (item.name.clone(), Arc::clone(&attempt.shared));
-        let thing = shared.step(move |_| attempt.create_thing(&item, arguments)).await?;
+        let (name, context) = (item.name.clone(), Arc::clone(attempt.context()));
+        let thing = context.step(move |_| attempt.create_thing(&item, arguments)).await?;
         Ok(Self { name, thing: Arc::new(thing) })
     }
 

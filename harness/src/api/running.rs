@@ -5,8 +5,8 @@ use std::io::{self, PipeWriter, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::background::Job;
-use sandbox_harness_core::attempt::command::{Recipient, Request};
+use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
+use sandbox_harness_core::attempt::jobs::Job;
 use sandbox_harness_core::util::process::{Lines, quote_under};
 use sandbox_harness_core::util::threads::{lock, off_thread};
 

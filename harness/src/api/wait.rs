@@ -5,11 +5,11 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_harness_core::attempt::attachment::exit_status;
-use sandbox_harness_core::attempt::background::Job;
-use sandbox_harness_core::attempt::main_process::{self, LONGEST_LAG};
-use sandbox_harness_core::attempt::sandbox::TrackedSandbox;
-use sandbox_harness_core::attempt::{objects, startup};
+use Progress::{NotYet, Reached};
+use sandbox_harness_core::attempt::jobs::Job;
+use sandbox_harness_core::attempt::sandbox::attachment::exit_status;
+use sandbox_harness_core::attempt::sandbox::main_process::{self, LONGEST_LAG};
+use sandbox_harness_core::attempt::sandbox::{TrackedSandbox, objects, startup};
 use sandbox_harness_core::cleanup::sandbox_log;
 use sandbox_harness_core::model::agreement::is_in_transition;
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
@@ -26,8 +26,6 @@ enum Progress<T> {
     /// With what was seen instead. It completes the sentence of a timeout, and starts with `; `.
     NotYet(String),
 }
-
-use Progress::{NotYet, Reached};
 
 impl SandboxGuard {
     /// Waits for `phase`. Fails at once if the sandbox reaches a terminal phase instead, or goes.
@@ -118,7 +116,7 @@ impl SandboxGuard {
             }
         })
         .await
-        .inspect_err(|_| self.sandbox.diagnosis.wait_failed())
+        .inspect_err(|_| self.sandbox.clues().wait_failed())
     }
 }
 
@@ -150,13 +148,13 @@ fn has_printed(
     if reader.is_none() {
         let job = match record.phase {
             Phase::Ready => Some(sandbox.attach()?),
-            _ => sandbox.attachment.latest().filter(|_| record.phase.is_terminal()),
+            _ => sandbox.attachment().latest().filter(|_| record.phase.is_terminal()),
         };
         *reader = job.map(|job| (Arc::clone(&job), job.files.lines()));
     }
     let Some((job, streams)) = reader else { return Ok(NotYet(format!("; it is {}", record.phase))) };
     if record.phase.is_terminal() {
-        sandbox.attachment.await_last_output();
+        sandbox.attachment().await_last_output();
     }
     let result = job.result();
     for stream in streams {

@@ -36,11 +36,11 @@ mod c {
 
     unsafe extern "C" {
         #[cfg(target_env = "gnu")]
-        pub(super) safe fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        pub(crate) safe fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
         #[cfg(not(target_env = "gnu"))]
-        pub(super) safe fn atexit(hook: extern "C" fn()) -> c_int;
-        pub(super) safe fn pthread_self() -> usize;
-        pub(super) safe fn _exit(status: c_int) -> !;
+        pub(crate) safe fn atexit(hook: extern "C" fn()) -> c_int;
+        pub(crate) safe fn pthread_self() -> usize;
+        pub(crate) safe fn _exit(status: c_int) -> !;
     }
 }
 
@@ -71,7 +71,7 @@ fn is_early() -> bool {
 }
 
 /// Sets the hook, which then also writes to the timeline in `evidence`.
-pub(super) fn watch(evidence: Option<&Path>) {
+pub(crate) fn watch(evidence: Option<&Path>) {
     lock(&STATE).evidence.extend(evidence.map(Path::to_owned));
     OWNER.get_or_init(|| {
         set_hook();
@@ -80,12 +80,12 @@ pub(super) fn watch(evidence: Option<&Path>) {
 }
 
 /// Makes the process fail, whatever its tests go on to do.
-pub(super) fn note_leak(leak: String) {
+pub(crate) fn note_leak(leak: String) {
     lock(&STATE).leaks.push(leak);
 }
 
 /// Runs `removal` once the tests have ended. Its error fails the process.
-pub(super) fn defer(removal: impl FnOnce() -> Result<()> + Send + 'static) {
+pub(crate) fn defer(removal: impl FnOnce() -> Result<()> + Send + 'static) {
     lock(&STATE).removals.push(Box::new(removal));
 }
 

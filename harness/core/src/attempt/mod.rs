@@ -1,44 +1,30 @@
 //! An attempt is one run of one test; a retry is another. It tracks the test's sandboxes, records
 //! what happens to them, and at the end removes them and audits the namespace.
 
-mod adoption;
-pub mod attachment;
 mod audit;
-mod audit_log;
-pub mod background;
-mod blame;
-mod claims;
-pub mod command;
-pub mod create;
-pub mod deferred;
-pub mod diagnosis;
+pub mod commands;
+pub mod context;
+mod evidence;
 pub mod exit;
-mod explored;
-pub mod lane_control;
-pub mod main_process;
-pub mod objects;
-mod observer;
-pub mod probe;
+pub mod faults;
+pub mod jobs;
+pub mod lane_session;
+pub mod ownership;
 pub mod process_state;
-mod raw_call;
-mod raw_delete;
 pub mod sandbox;
-pub mod share;
-pub mod shared;
-pub mod sharing;
-pub mod startup;
-pub mod undo;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use self::audit::Auditor;
-use self::deferred::Deferred;
-use self::observer::Observer;
+use self::context::TestContext;
+use self::evidence::observer::Observer;
+use self::faults::explored;
+use self::lane_session::LaneSession;
+use self::ownership::deferred::Deferred;
+use self::ownership::other_things::Cleanup;
 use self::process_state::ProcessState;
-use self::sandbox::TrackedSandbox;
-use self::shared::TestContext;
-use self::undo::Cleanup;
+use self::sandbox::{TrackedSandbox, clues};
 use crate::cleanup::dependents::Lineage;
 use crate::cleanup::watchdog::PROCESS_BEGAN;
 use crate::clients::explorer::Explorer;
@@ -55,9 +41,9 @@ use crate::util::warn;
 use crate::{Error, Result};
 
 pub struct Attempt {
-    pub shared: Arc<TestContext>,
+    pub(crate) context: Arc<TestContext>,
     pub(crate) id: String,
-    pub test: String,
+    test: String,
     tracked: Mutex<Tracked>,
     outcome_is_recorded: AtomicBool,
 }
@@ -80,11 +66,11 @@ impl Attempt {
 
     /// Like [`begin`](Self::begin), with settings that override those of the process.
     pub fn begin_with(header: &Header, has_fixture: bool, overrides: &Overrides) -> Result<Arc<Self>> {
-        let process = ProcessState::shared(overrides)?;
+        let process = ProcessState::of(overrides)?;
         let mut header = header.clone();
         header.ledger = Some(process.ledger.path.clone());
         let header = &header;
-        let lane = lane_control::LaneControl::join(&process.backends.settings)?;
+        let lane = LaneSession::join(&process.backends.settings)?;
         let mut client = process.cli.clone();
         let environment = &process.backends.settings.environment;
         client.explorer = Explorer::join(environment, header, || explored::command_for(header))?;
@@ -99,7 +85,7 @@ impl Attempt {
             fixture: has_fixture,
             evidence,
         })?;
-        let shared = Arc::new(TestContext {
+        let context = Arc::new(TestContext {
             observer: Observer::new(&process.backends, Arc::clone(&recorder)),
             cli: RecordingCli { client, recorder },
             auditor: Auditor::new(Arc::clone(&process), &id, has_fixture),
@@ -113,9 +99,9 @@ impl Attempt {
             process,
         });
         let tracked = Mutex::new(Tracked { has_fixture, ..Tracked::default() });
-        let attempt = Self { shared, id, test, tracked, outcome_is_recorded: AtomicBool::new(false) };
+        let attempt = Self { context, id, test, tracked, outcome_is_recorded: AtomicBool::new(false) };
         let earlier = if header.is_retry { attempt.check_earlier_attempts(header) } else { Ok(()) };
-        if let Err(error) = earlier.and_then(|()| attempt.shared.auditor.enter(&attempt.settings().namespace)) {
+        if let Err(error) = earlier.and_then(|()| attempt.context.auditor.enter(&attempt.settings().namespace)) {
             attempt.record_outcome(Outcome::Failed, Some(error.to_string()));
             return Err(error);
         }
@@ -124,10 +110,10 @@ impl Attempt {
 
     /// Fails if an earlier attempt at this test has leaked, because a retry that passed would hide that.
     fn check_earlier_attempts(&self, header: &Header) -> Result<()> {
-        let (folder, run) = (&self.shared.backends().ledgers, process_state::run());
+        let (folder, run) = (&self.context.backends().ledgers, process_state::run());
         let is_earlier = |ledger: &LedgerContents| {
             ledger.run == *run
-                && ledger.path != self.shared.process.ledger.path
+                && ledger.path != self.context.process.ledger.path
                 && ledger
                     .attempts
                     .values()
@@ -144,18 +130,26 @@ impl Attempt {
         Err(error)
     }
 
+    pub fn context(&self) -> &Arc<TestContext> {
+        &self.context
+    }
+
+    pub fn test(&self) -> &str {
+        &self.test
+    }
+
     pub fn settings(&self) -> &Settings {
-        self.shared.settings()
+        self.context.settings()
     }
 
     /// The CLI, recording to this attempt's timeline.
     pub fn cli(&self) -> &RecordingCli {
-        &self.shared.cli
+        &self.context.cli
     }
 
     pub fn timeline(&self) -> Timeline {
-        self.shared.observer.read_audit_log();
-        self.shared.read_requests();
+        self.context.observer.read_audit_log();
+        self.context.read_requests();
         self.cli().recorder.timeline()
     }
 
@@ -168,29 +162,29 @@ impl Attempt {
     /// The error holds the test's own `failure` first, then everything else that went wrong.
     pub fn end(&self, outcome: Outcome, failure: Option<Error>) -> Result<()> {
         let Tracked { sandboxes, cleanups, .. } = std::mem::take(&mut *lock(&self.tracked));
-        lock(&self.shared.put_off).clear();
+        lock(&self.context.put_off).clear();
         let passed = outcome == Outcome::Passed;
         let mut leaks = Vec::from_iter(
             parallel(&sandboxes, |sandbox| sandbox.test_ended(passed)).into_iter().filter_map(Result::err),
         );
-        self.shared.jobs.stop_all();
+        self.context.jobs.stop_all();
 
         let claims: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.claim()).collect();
         let [failures, more_leaks] = self.run_cleanups(cleanups, &claims, !passed);
         sandboxes.iter().for_each(|sandbox| sandbox.cleanups_ended());
         leaks.extend(more_leaks.into_iter().chain(self.audit(&claims)));
-        leaks.iter().for_each(|leak| self.shared.note_leak(&self.id, leak));
+        leaks.iter().for_each(|leak| self.context.note_leak(&self.id, leak));
 
-        let not_rolled_back = self.shared.lane.roll_back().err();
+        let not_rolled_back = self.context.lane.roll_back().err();
         let mut errors = Vec::from_iter(failure.into_iter().chain(leaks).chain(failures).chain(not_rolled_back));
         // A test that failed has usually reported this already, as its own error.
         if !matches!(outcome, Outcome::Failed | Outcome::Panicked) {
-            errors.splice(..0, self.shared.auditor.check_trusted().err());
+            errors.splice(..0, self.context.auditor.check_trusted().err());
         }
         let result = Error::none_of(errors);
         let message = result.as_ref().err().map(Error::to_string);
         let message =
-            diagnosis::explain(sandboxes.iter().map(|sandbox| (&*sandbox.name, &sandbox.diagnosis)), outcome, message);
+            clues::explain(sandboxes.iter().map(|sandbox| (&*sandbox.name, &sandbox.clues)), outcome, message);
         let kept = claims.iter().filter(|claim| claim.expires.is_some());
         let kept = kept.map(|claim| format!("sandbox {} is kept{}", claim.name, until(claim.expires)));
         let message = message.into_iter().chain(kept).reduce(|lines, line| format!("{lines}\n{line}"));
@@ -200,9 +194,9 @@ impl Attempt {
 
     /// Waits for the dependents of the removed sandboxes to go, then looks for strays.
     fn audit(&self, claims: &[Claim]) -> Vec<Error> {
-        let lineage = |claim: &Claim| Lineage::of(claim, &self.shared.observer.pods_of(&claim.resource.as_ref()?.uid));
+        let lineage = |claim: &Claim| Lineage::of(claim, &self.context.observer.pods_of(&claim.resource.as_ref()?.uid));
         let removed: Vec<_> = claims.iter().filter(|claim| claim.is_gone()).filter_map(lineage).collect();
-        self.shared.auditor.audit(&removed, self.cli())
+        self.context.auditor.audit(&removed, self.cli())
     }
 
     /// Only the first call counts. A test that passed keeps its timeline and no other evidence.
@@ -210,15 +204,15 @@ impl Attempt {
         if self.outcome_is_recorded.swap(true, Ordering::Relaxed) {
             return;
         }
-        self.shared.observer.stop();
-        self.shared.read_requests();
-        self.shared.lane.leave();
+        self.context.observer.stop();
+        self.context.read_requests();
+        self.context.lane.leave();
         self.cli().recorder.note(None, What::Ended { outcome, message });
         // Under `sandbox-e2e run` the final audit may yet find a leak, so the run discards it instead.
         if outcome == Outcome::Passed && self.settings().leased_run.is_none() {
             self.cli().recorder.folder().into_iter().for_each(discard_evidence);
         }
-        self.shared.process.ledger.append(&Line::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
+        self.context.process.ledger.append(&Line::Ended { attempt: self.id.clone() }).unwrap_or_else(warn);
     }
 }
 

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::Error;
-use crate::Result;
 use crate::cleanup::abandoned;
 use crate::cleanup::backends::Backends;
 use crate::cleanup::watchdog::Watchdog;
@@ -15,13 +13,12 @@ use crate::clients::environment::Environment;
 use crate::clients::settings::{Overrides, Settings};
 use crate::model::error::Complaint;
 use crate::model::names::RunId;
-use crate::store::ledger::LedgerContents;
-use crate::store::ledger::{Ledger, Line};
+use crate::store::ledger::{Ledger, LedgerContents, Line};
 use crate::store::run_folder::recording_cli::RecordingCli;
-use crate::util::announce;
 use crate::util::deadline::Deadline;
-use crate::util::open_files;
 use crate::util::threads::lock;
+use crate::util::{announce, open_files};
+use crate::{Error, Result};
 
 /// The settings, the clients, the ledger and the watchdog. The first test of a process sets them up.
 pub(crate) struct ProcessState {
@@ -36,14 +33,14 @@ pub(crate) struct ProcessState {
 impl ProcessState {
     /// The state for the tests that change the settings as `overrides` does. Settings are read on the
     /// first call, or again on the next after an error.
-    pub(crate) fn shared(overrides: &Overrides) -> Result<Arc<Self>> {
-        static SHARED: Mutex<Vec<(Overrides, Arc<ProcessState>)>> = Mutex::new(Vec::new());
-        let mut shared = lock(&SHARED);
-        if let Some((_, state)) = shared.iter().find(|(known, _)| known == overrides) {
+    pub(crate) fn of(overrides: &Overrides) -> Result<Arc<Self>> {
+        static STATES: Mutex<Vec<(Overrides, Arc<ProcessState>)>> = Mutex::new(Vec::new());
+        let mut states = lock(&STATES);
+        if let Some((_, state)) = states.iter().find(|(known, _)| known == overrides) {
             return Ok(Arc::clone(state));
         }
         // A suite may give each test settings of its own, and each of those has a ledger and a watchdog.
-        shared
+        states
             .retain(|(known, state)| *known == Overrides::default() || Arc::strong_count(state) > 1 || !state.retire());
         open_files::raise_limit();
         let settings = Settings::with(overrides.clone())?;
@@ -68,7 +65,7 @@ impl ProcessState {
             gateway_is_recorded: OnceLock::new(),
             can_be_audited: OnceLock::new(),
         });
-        shared.push((overrides.clone(), Arc::clone(&state)));
+        states.push((overrides.clone(), Arc::clone(&state)));
         Ok(state)
     }
 
@@ -83,7 +80,7 @@ impl ProcessState {
 
     /// Fails unless the removal of a sandbox could be confirmed. Without a context that takes a gateway which
     /// does not use Kubernetes, or the user's word that the gateway's will do.
-    pub(super) fn check_can_be_audited(&self) -> Result<()> {
+    pub(crate) fn check_can_be_audited(&self) -> Result<()> {
         if self.backends.cluster.is_none()
             && !self.backends.settings.trusts_gateway
             && self.can_be_audited.get().is_none()
@@ -96,7 +93,7 @@ impl ProcessState {
 
     /// Makes sure that whatever goes into the ledger next will be removed if this process dies: the
     /// watchdog is ready, the ledger is in its place, and it says which gateway to ask.
-    pub(super) fn prepare_to_own(&self) -> Result<()> {
+    pub(crate) fn prepare_to_own(&self) -> Result<()> {
         self.ledger.restore_if_deleted()?;
         self.watchdog.ensure(&self.ledger)?;
         if let Some(gateway) = self.gateway_entry().filter(|_| self.gateway_is_recorded.get().is_none()) {
@@ -107,7 +104,7 @@ impl ProcessState {
     }
 
     /// The same for the `ledger` of a shared sandbox, which gets a watchdog of its own.
-    pub(super) fn watch_over(&self, ledger: &Ledger) -> Result<()> {
+    pub(crate) fn watch_over(&self, ledger: &Ledger) -> Result<()> {
         self.watchdog.start_another(ledger)?;
         self.gateway_entry().map_or(Ok(()), |gateway| ledger.append(&gateway))
     }

@@ -1,14 +1,22 @@
 //! One sandbox of a running test, from its claim to its removal. A guard is a handle to this.
 
+pub mod attachment;
+pub mod clues;
+pub mod create;
+pub mod main_process;
+pub mod objects;
+pub mod shared_ledger;
+pub mod startup;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
-use super::attachment::Attachment;
-use super::background::Job;
-use super::diagnosis::Diagnosis;
-use super::share::TrackedShare;
-use super::shared::TestContext;
+use self::attachment::Attachment;
+use self::clues::Clues;
+use self::shared_ledger::SharedLedger;
+use super::context::TestContext;
+use super::jobs::Job;
 use crate::cleanup::cleaner::Cleaner;
 use crate::model::claim::{Claim, Proof, State, until};
 use crate::model::error::Complaint;
@@ -24,17 +32,17 @@ use crate::util::warn;
 use crate::{Error, Phase, Record, Result};
 
 pub struct TrackedSandbox {
-    pub shared: Arc<TestContext>,
+    pub(crate) context: Arc<TestContext>,
     pub name: String,
     pub workspace: String,
     /// Raised after removal, to end calls that still run in the background, such as a `connect`.
-    pub background: Cancel,
-    pub attachment: Attachment,
-    pub diagnosis: Diagnosis,
+    background: Cancel,
+    attachment: Attachment,
+    pub(crate) clues: Clues,
     /// The test that has the guard.
     test: String,
     /// Set for a shared sandbox, whose claim is in a ledger of its own.
-    share: Option<Arc<TrackedShare>>,
+    share: Option<Arc<SharedLedger>>,
     /// Whether the end of that test has taken the sandbox from its guard.
     is_outlived: AtomicBool,
     /// Whether the guard leaves the removal to the fixture or the watchdog.
@@ -56,21 +64,21 @@ struct Inner {
 }
 
 impl TrackedSandbox {
-    pub(super) fn new(
-        shared: Arc<TestContext>,
+    pub(crate) fn new(
+        context: Arc<TestContext>,
         test: &str,
         claim: Claim,
-        share: Option<Arc<TrackedShare>>,
+        share: Option<Arc<SharedLedger>>,
         has_fixture: bool,
         before_removal: fn(&Arc<Self>),
     ) -> Self {
         Self {
-            shared,
+            context,
             name: claim.name.clone(),
             workspace: claim.workspace.clone(),
             background: Cancel::default(),
             attachment: Attachment::default(),
-            diagnosis: Diagnosis::new(share.is_some()),
+            clues: Clues::new(share.is_some()),
             test: test.into(),
             share,
             is_outlived: AtomicBool::new(false),
@@ -79,6 +87,22 @@ impl TrackedSandbox {
             before_removal,
             inner: Mutex::new(Inner { claim, released: false, failure: None }),
         }
+    }
+
+    pub fn context(&self) -> &Arc<TestContext> {
+        &self.context
+    }
+
+    pub fn background(&self) -> &Cancel {
+        &self.background
+    }
+
+    pub fn attachment(&self) -> &Attachment {
+        &self.attachment
+    }
+
+    pub fn clues(&self) -> &Clues {
+        &self.clues
     }
 
     pub fn claim(&self) -> Claim {
@@ -91,7 +115,7 @@ impl TrackedSandbox {
     }
 
     fn cleaner(&self) -> Cleaner<'_> {
-        let own = self.shared.cleaner();
+        let own = self.context.cleaner();
         Cleaner { ledger: self.share.as_ref().map(|share| &share.ledger).or(own.ledger), ..own }
     }
 
@@ -104,7 +128,7 @@ impl TrackedSandbox {
             let fate = if self.is_borrowed() { "was lent to" } else { "went with" };
             Err(Error::Invalid(format!(
                 "sandbox {} {fate} test {}, and its guard was used after that test had ended\n  \
-                 for one sandbox in several tests, call `fixture.sandbox().shared(key)` in each",
+                 for one sandbox in several tests, call `fixture.sandbox().context(key)` in each",
                 self.name, self.test
             )))
         };
@@ -124,12 +148,12 @@ impl TrackedSandbox {
 
     /// The CLI, set to this sandbox's workspace.
     pub fn cli(&self) -> RecordingCli {
-        self.shared.cli.in_workspace(&self.workspace)
+        self.context.cli.in_workspace(&self.workspace)
     }
 
     /// Attaches to the main process, unless an attachment is open.
     pub fn attach(&self) -> Result<Arc<Job>> {
-        self.attachment.open(&self.cli().client, &self.shared.jobs, &self.name)
+        self.attachment.open(&self.cli().client, &self.context.jobs, &self.name)
     }
 
     /// The gateway's record of this sandbox. A successor with the same name does not count.
@@ -138,7 +162,7 @@ impl TrackedSandbox {
         if let Some(record) = &record {
             self.update(|claim| {
                 claim.id = Some(record.id.clone());
-                self.shared.observer.place(claim);
+                self.context.observer.place(claim);
             })?;
         }
         Ok(record.map(Record::without_claim_label))
@@ -151,14 +175,14 @@ impl TrackedSandbox {
 
     /// Fails if a call by name could reach another sandbox. Every call that the CLI makes is by name.
     pub fn check_name(&self, deadline: Deadline) -> Result<()> {
-        self.update(|claim| self.shared.observer.place(claim))?;
+        self.update(|claim| self.context.observer.place(claim))?;
         let claim = self.claim();
         if claim.is_gone() {
             return Err(Error::NotFound(self.name.clone()));
         }
         let is_reserved = claim.id.is_none() && claim.proof == Proof::Generated;
-        let first_look = deadline.step(self.shared.settings().step_timeout() / 4);
-        if is_reserved || self.shared.backends().has_live_resource(&claim, first_look) {
+        let first_look = deadline.step(self.context.settings().step_timeout() / 4);
+        if is_reserved || self.context.backends().has_live_resource(&claim, first_look) {
             return Ok(());
         }
         match self.cli().unrecorded().by(deadline).get(&self.name) {
@@ -170,7 +194,7 @@ impl TrackedSandbox {
     }
 
     /// Runs `start`, unless the sandbox's removal has begun. No removal can begin meanwhile.
-    pub(super) fn unless_removed<T>(&self, start: impl FnOnce(&Claim) -> Result<T>) -> Result<T> {
+    pub(crate) fn unless_removed<T>(&self, start: impl FnOnce(&Claim) -> Result<T>) -> Result<T> {
         let inner = lock(&self.inner);
         if inner.released || inner.claim.is_gone() {
             return Err(Error::Invalid(format!("the test ended before sandbox {} could be created", self.name)));
@@ -179,7 +203,7 @@ impl TrackedSandbox {
     }
 
     /// Changes the claim and saves it, unless the sandbox has gone meanwhile.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Claim)) -> Result<()> {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Claim)) -> Result<()> {
         let claim = &mut lock(&self.inner).claim;
         let before = claim.clone();
         if !claim.is_gone() {
@@ -191,10 +215,10 @@ impl TrackedSandbox {
     /// Finds the Sandbox resource that has the gateway's `id`, and notes both in the claim.
     ///
     /// A missing resource is an error: the context names another cluster, and every audit would pass.
-    pub(super) fn locate(&self, id: &str) -> Result<()> {
-        let TestContext { process, observer, auditor, .. } = &*self.shared;
+    pub(crate) fn locate(&self, id: &str) -> Result<()> {
+        let TestContext { process, observer, auditor, .. } = &*self.context;
         let mut located = Claim { id: Some(id.into()), ..self.claim() };
-        let found = process.backends.resource(&mut located, Deadline::after(self.shared.settings().delete_timeout));
+        let found = process.backends.resource(&mut located, Deadline::after(self.context.settings().delete_timeout));
         self.update(|claim| (claim.id, claim.resource) = (located.id, located.resource))?;
         match found {
             Look::There(resource) => {
@@ -210,10 +234,10 @@ impl TrackedSandbox {
 
     /// Notes that the gateway has the sandbox and the cluster, if there is one, does not.
     fn mismatch(&self) -> Option<Error> {
-        Some(self.shared.auditor.distrust(Error::Mismatch {
+        Some(self.context.auditor.distrust(Error::Mismatch {
             sandbox: self.name.clone(),
-            context: self.shared.backends().cluster.as_ref()?.context().into(),
-            searched: format!("in namespace {}, or in any other that it may list", self.shared.settings().namespace),
+            context: self.context.backends().cluster.as_ref()?.context().into(),
+            searched: format!("in namespace {}, or in any other that it may list", self.context.settings().namespace),
         }))
     }
 
@@ -225,7 +249,7 @@ impl TrackedSandbox {
 
     /// Leaves the sandbox in place for good, or where nothing may be kept until the test ends.
     pub fn keep(&self) {
-        if self.shared.settings().may_keep {
+        if self.context.settings().may_keep {
             self.keep_claim(&mut lock(&self.inner).claim, None);
         } else {
             self.outlives_guard.store(true, Ordering::Relaxed);
@@ -238,14 +262,14 @@ impl TrackedSandbox {
         if self.outlives_guard.load(Ordering::Relaxed) {
             return Ok(());
         }
-        if !self.has_fixture || !self.shared.settings().keep_failed {
+        if !self.has_fixture || !self.context.settings().keep_failed {
             return self.release_for_guard();
         }
         // `Drop` cannot see an error on its way out through `?`. The test's next step shows that there
         // was none, and otherwise the fixture keeps the sandbox.
         let sandbox = Arc::downgrade(self);
         let remove = move || sandbox.upgrade().into_iter().for_each(|sandbox| drop(sandbox.release_for_guard()));
-        lock(&self.shared.put_off).push(Box::new(remove));
+        lock(&self.context.put_off).push(Box::new(remove));
         Ok(())
     }
 
@@ -261,19 +285,19 @@ impl TrackedSandbox {
                 inner.failure = Some(error);
                 Ok(())
             }
-            result => result.inspect_err(|leak| self.shared.note_leak(&inner.claim.attempt, leak)),
+            result => result.inspect_err(|leak| self.context.note_leak(&inner.claim.attempt, leak)),
         }
     }
 
     /// Removes the sandbox if its guard has not, and returns whichever of them failed.
-    pub(super) fn test_ended(self: &Arc<Self>, passed: bool) -> Result<()> {
+    pub(crate) fn test_ended(self: &Arc<Self>, passed: bool) -> Result<()> {
         let mut inner = self.lock_for_removal();
         self.is_outlived.store(inner.claim.is_open() && !self.is_borrowed(), Ordering::Relaxed);
         inner.failure.take().map_or_else(|| self.release(&mut inner, passed, !passed), Err)
     }
 
     /// A shared sandbox is still there for the test's deferred cleanups, so its guard lasts until now.
-    pub(super) fn cleanups_ended(&self) {
+    pub(crate) fn cleanups_ended(&self) {
         self.is_outlived.fetch_or(self.is_borrowed(), Ordering::Relaxed);
     }
 
@@ -283,8 +307,8 @@ impl TrackedSandbox {
         if stays && !failed || !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
             return Ok(());
         }
-        self.shared.lane.lift_for_removal(self.key());
-        match self.shared.plan(&inner.claim, &[], failed) {
+        self.context.lane.lift_for_removal(self.key());
+        match self.context.plan(&inner.claim, &[], failed) {
             Step::Keep(expires) => {
                 self.preserve(&inner.claim);
                 self.keep_claim(&mut inner.claim, expires);
@@ -296,7 +320,7 @@ impl TrackedSandbox {
     }
 
     fn preserve(&self, claim: &Claim) {
-        self.diagnosis.collect(&self.shared, &self.attachment, claim);
+        self.clues.collect(&self.context, &self.attachment, claim);
     }
 
     fn keep_claim(&self, claim: &mut Claim, expires: Option<SystemTime>) {
@@ -313,8 +337,8 @@ impl TrackedSandbox {
     }
 
     fn remove(&self, claim: &mut Claim, passed: bool) -> Result<()> {
-        let (cleaner, settings) = (self.cleaner(), self.shared.settings());
-        self.shared.observer.place(claim);
+        let (cleaner, settings) = (self.cleaner(), self.context.settings());
+        self.context.observer.place(claim);
         if !passed {
             self.preserve(claim);
         }
@@ -334,9 +358,9 @@ impl TrackedSandbox {
 
     /// For a sandbox made by other means, this is the last chance to see that the cluster has it.
     fn check_for_mismatch(&self, claim: &mut Claim, deadline: Deadline) {
-        let backends = self.shared.backends();
+        let backends = self.context.backends();
         if backends.cluster.is_some()
-            && matches!(self.shared.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
+            && matches!(self.context.cli.by(deadline).record(claim), Ok(Some(Record { phase: Phase::Ready, .. })))
             && matches!(backends.resource(claim, deadline), Look::Gone)
         {
             self.mismatch();

@@ -2,10 +2,12 @@
 //!
 //! A stray is a sandbox that appeared during the test, and that nobody claims.
 
+mod blame;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::blame::{Blame, blame};
+use self::blame::{Blame, blame};
 use super::process_state::{self, ProcessState};
 use crate::cleanup::dependents::{self, Lineage};
 use crate::cleanup::runs::{Runs, owners};

@@ -1,13 +1,10 @@
 //! Putting one sandbox through calls and faults.
 
-mod settle;
-
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::create;
-use super::sandbox::TrackedSandbox;
+use crate::attempt::sandbox::{TrackedSandbox, create};
 use crate::cleanup::eviction::{evict_pods, pods_of};
 use crate::clients::cli::Launch;
 use crate::model::claim::Proof;
@@ -15,17 +12,16 @@ use crate::model::faults::protocol::{Order, SandboxKey};
 use crate::model::faults::{Fault, Point};
 use crate::model::object::Object;
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
-use crate::policy::Permit;
-use crate::policy::test_command;
+use crate::policy::{Permit, test_command};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{Cancel, lock};
 use crate::{Error, Result};
 
-const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The file that shows whether a sandbox keeps its data.
-const MARK: &str = "sandbox-e2e-mark";
+pub(super) const MARK: &str = "sandbox-e2e-mark";
 
 /// One sandbox under test. Every method blocks, and none retries or repairs anything.
 #[derive(Clone)]
@@ -47,26 +43,26 @@ impl Probe {
 
     /// The sandbox's own events so far.
     pub fn history(&self) -> Timeline {
-        self.sandbox.shared.read_requests();
-        self.sandbox.shared.cli.recorder.history(&self.sandbox.name)
+        self.sandbox.context.read_requests();
+        self.sandbox.context.cli.recorder.history(&self.sandbox.name)
     }
 
     /// Adds to its history what no watch shows: its phase now, and the writes in the audit log.
     pub fn sample(&self) -> Result<()> {
-        self.sandbox.shared.observer.read_audit_log();
+        self.sandbox.context.observer.read_audit_log();
         self.sandbox.find_record(&self.cli(LOOK_TIMEOUT)).map(drop)
     }
 
     /// Places `fault`. See [`Order::Place`] for `shared`.
     pub fn place(&self, fault: Fault, point: Point, shared: bool) -> Result<()> {
         self.check_present()?;
-        point.replica().map(|replica| self.sandbox.shared.settings().replicas.endpoint(replica)).transpose()?;
-        self.sandbox.shared.lane.ask(&Order::Place { sandbox: self.key(), fault, point, shared })
+        point.replica().map(|replica| self.sandbox.context.settings().replicas.endpoint(replica)).transpose()?;
+        self.sandbox.context.lane.ask(&Order::Place { sandbox: self.key(), fault, point, shared })
     }
 
     /// The faults that have been placed and have not struck.
     pub fn waiting(&self) -> Result<Vec<String>> {
-        let lane = &self.sandbox.shared.lane;
+        let lane = &self.sandbox.context.lane;
         if lane.is_connected() { lane.ask(&Order::Waiting(self.key())) } else { Ok(Vec::new()) }
     }
 
@@ -82,7 +78,7 @@ impl Probe {
 
     /// Ends its faults. What they were holding goes on.
     pub fn lift(&self) -> Result<()> {
-        let lane = &self.sandbox.shared.lane;
+        let lane = &self.sandbox.context.lane;
         if lane.is_connected() { lane.ask(&Order::Lift(self.key())) } else { Ok(()) }
     }
 
@@ -91,8 +87,8 @@ impl Probe {
         self.record(What::Fault { fault: fault.name().into(), detail: detail.into() });
     }
 
-    fn record(&self, what: What) {
-        self.sandbox.shared.cli.recorder.note(Some(&self.sandbox.name), what);
+    pub(super) fn record(&self, what: What) {
+        self.sandbox.context.cli.recorder.note(Some(&self.sandbox.name), what);
     }
 
     /// Makes one lifecycle call. The inner error is the call's own failure or timeout.
@@ -108,8 +104,8 @@ impl Probe {
             self.sandbox.check_name(Deadline::after(LOOK_TIMEOUT))?;
         }
         let cli = self.cli(timeout).on_replica(replica)?;
-        let (name, image) = (self.sandbox.name.as_str(), self.sandbox.shared.settings().image.as_deref());
-        let main_process = create::main_process(self.sandbox.shared.settings(), &[], &[]);
+        let (name, image) = (self.sandbox.name.as_str(), self.sandbox.context.settings().image.as_deref());
+        let main_process = create::main_process(self.sandbox.context.settings(), &[], &[]);
         let mut arguments = vec!["sandbox"];
         match verb {
             Verb::Create => {
@@ -119,7 +115,7 @@ impl Probe {
                         (claim.id, claim.resource, claim.creating) = (None, None, true);
                     }
                 })?;
-                lock(&self.sandbox.shared.lane.marked).remove(&self.key());
+                lock(&self.sandbox.context.lane.marked).remove(&self.key());
                 arguments.extend(["create", "--detach", "--name", name]);
                 arguments.extend(image.into_iter().flat_map(|image| ["--from", image]));
                 arguments.extend(main_process.iter().filter_map(|word| word.to_str()));
@@ -138,30 +134,30 @@ impl Probe {
             let resource = self.resource()?;
             let id = resource.as_ref().and_then(Object::sandbox_id).map(String::from);
             self.sandbox.update(|claim| (claim.id, claim.creating) = (claim.id.take().or(id), false))?;
-            resource.iter().for_each(|resource| self.sandbox.shared.observer.found(resource));
+            resource.iter().for_each(|resource| self.sandbox.context.observer.found(resource));
         }
         Ok(result)
     }
 
     /// Writes a file in the sandbox's working folder, which every later look expects to find.
     pub fn write_file(&self) -> Result<()> {
-        if !self.sandbox.shared.settings().has_sessions {
+        if !self.sandbox.context.settings().has_sessions {
             return Err(Error::Invalid("this gateway's sandboxes take no `exec`, so no file can be written".into()));
         }
         self.exec(None, &format!("echo kept > {MARK}"))?;
-        lock(&self.sandbox.shared.lane.marked).insert(self.key());
+        lock(&self.sandbox.context.lane.marked).insert(self.key());
         Ok(())
     }
 
     /// Whether that file has been written.
     pub fn has_file(&self) -> bool {
-        lock(&self.sandbox.shared.lane.marked).contains(&self.key())
+        lock(&self.sandbox.context.lane.marked).contains(&self.key())
     }
 
     /// Evicts the sandbox's Pods, and returns them.
     pub fn evict(&self) -> Result<Vec<Object>> {
         self.check_present()?;
-        let cluster = self.sandbox.shared.cluster()?;
+        let cluster = self.sandbox.context.cluster()?;
         let pods = self.permit()?.map(|resource| pods_of(cluster, &resource)).transpose()?.unwrap_or_default();
         if !pods.is_empty() {
             // Invariants rely on the cause being on the timeline before its effects.
@@ -174,7 +170,7 @@ impl Probe {
     /// The permit for the sandbox's resource, if it has one now.
     pub fn permit(&self) -> Result<Option<Permit<Object>>> {
         let Some(resource) = self.resource()? else { return Ok(None) };
-        let permit = self.sandbox.shared.cleaner().ownership(&self.sandbox.claim()).for_resource(&resource, None);
+        let permit = self.sandbox.context.cleaner().ownership(&self.sandbox.claim()).for_resource(&resource, None);
         permit.map(Some).map_err(|refusal| Error::Invalid(format!("{resource} was left alone, because {refusal}")))
     }
 
@@ -191,20 +187,20 @@ impl Probe {
         }
     }
 
-    fn resource(&self) -> Result<Option<Object>> {
+    pub(super) fn resource(&self) -> Result<Option<Object>> {
         let mut located = self.sandbox.claim();
         let resource =
-            self.sandbox.shared.process.backends.resource(&mut located, Deadline::after(LOOK_TIMEOUT)).known()?;
+            self.sandbox.context.process.backends.resource(&mut located, Deadline::after(LOOK_TIMEOUT)).known()?;
         self.sandbox.update(|claim| claim.resource = located.resource)?;
         Ok(resource)
     }
 
-    fn exec(&self, replica: Option<usize>, script: &str) -> Result<String> {
+    pub(super) fn exec(&self, replica: Option<usize>, script: &str) -> Result<String> {
         let arguments = ["sandbox", "exec", "--name", &self.sandbox.name, "--no-tty", "--", "sh", "-c", script];
         Ok(self.cli(LOOK_TIMEOUT).on_replica(replica)?.run(arguments)?.stdout().into())
     }
 
-    fn cli(&self, timeout: Duration) -> RecordingCli {
+    pub(super) fn cli(&self, timeout: Duration) -> RecordingCli {
         self.sandbox.cli().by(Deadline::after(timeout)).until(self.cancel.clone())
     }
 

@@ -5,8 +5,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::exit;
-use super::process_state::ProcessState;
+use crate::attempt::exit;
+use crate::attempt::process_state::ProcessState;
 use crate::cleanup::dependents::{self, Lineage};
 use crate::cleanup::recovery::recover;
 use crate::model::claim::{Claim, State};
@@ -18,23 +18,23 @@ use crate::util::threads::lock;
 use crate::util::warn;
 use crate::{Error, Result};
 
-pub struct TrackedShare {
-    pub(super) ledger: Ledger,
+pub struct SharedLedger {
+    pub(crate) ledger: Ledger,
     share: Mutex<Share>,
 }
 
-impl TrackedShare {
-    pub(super) fn new(ledger: Ledger, share: Share) -> Arc<Self> {
+impl SharedLedger {
+    pub(crate) fn new(ledger: Ledger, share: Share) -> Arc<Self> {
         Arc::new(Self { ledger, share: Mutex::new(share) })
     }
 
     /// Whether the sandbox has passed from its first test to the run.
-    pub(super) fn is_ready(&self) -> bool {
+    pub(crate) fn is_ready(&self) -> bool {
         lock(&self.share).set_up == SetUp::Ready
     }
 
     /// What stands for the test's name in the claim, and so in the report of a leak.
-    pub(super) fn owner(&self) -> String {
+    pub(crate) fn owner(&self) -> String {
         let Share { test, key, .. } = &*lock(&self.share);
         format!("{test}, shared as {key:?}")
     }
@@ -72,8 +72,8 @@ impl TrackedShare {
 
 /// The duty to set a shared sandbox up, while other tests wait. Dropping it passes that duty on.
 pub struct FirstUse {
-    pub share: Arc<TrackedShare>,
-    pub(super) process: Arc<ProcessState>,
+    pub share: Arc<SharedLedger>,
+    pub(crate) process: Arc<ProcessState>,
 }
 
 impl FirstUse {

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
 use super::deferred::Deferred;
-use super::raw_call::note_after;
-use super::shared::TestContext;
-use super::{Attempt, process_state};
+use crate::attempt::commands::raw_call::note_after;
+use crate::attempt::context::TestContext;
+use crate::attempt::{Attempt, process_state};
 use crate::model::claim::{Claim, State, until};
 use crate::model::deferred::parse_deferred;
 use crate::model::item::Item;
@@ -19,26 +19,26 @@ use crate::util::warn;
 use crate::{Error, Result};
 
 /// One step that follows the removal of a test's sandboxes.
-pub(super) enum Cleanup {
+pub(crate) enum Cleanup {
     Future(Deferred),
     Claimed(Arc<Mutex<Claim>>),
 }
 
 /// A workspace, a provider or a profile of a running test.
 pub struct TrackedThing {
-    shared: Arc<TestContext>,
+    context: Arc<TestContext>,
     claim: Arc<Mutex<Claim>>,
 }
 
 impl TrackedThing {
     pub fn context(&self) -> &Arc<TestContext> {
-        &self.shared
+        &self.context
     }
 
     /// Removes it now. After success, further calls do nothing.
     pub fn remove(&self) -> Result<()> {
         let claim = &mut lock(&self.claim);
-        if claim.is_open() { self.shared.cleaner().carry_out(claim, &Step::Remove) } else { Ok(()) }
+        if claim.is_open() { self.context.cleaner().carry_out(claim, &Step::Remove) } else { Ok(()) }
     }
 }
 
@@ -53,8 +53,8 @@ impl Attempt {
         }
         let reply = self.cli().around(item).call(arguments)?;
         // If the gateway cannot be asked, the removal will ask again.
-        self.shared.look_for(item).into_iter().for_each(|found| note_after(&mut claim, found, &reply));
-        self.shared.cleaner().save(&claim)?;
+        self.context.look_for(item).into_iter().for_each(|found| note_after(&mut claim, found, &reply));
+        self.context.cleaner().save(&claim)?;
         drop(claim);
         reply.checked().map(|_| tracked)
     }
@@ -66,7 +66,7 @@ impl Attempt {
         for item in &items {
             self.await_watchdogs(&item.to_string(), |ledger| self.rival_in(ledger, item).is_some())?;
         }
-        let (ledgers, deadline) = (&self.shared.backends().ledgers, Deadline::after(self.settings().delete_timeout));
+        let (ledgers, deadline) = (&self.context.backends().ledgers, Deadline::after(self.settings().delete_timeout));
         ledgers.one_at_a_time(deadline, || {
             items.iter().try_for_each(|item| self.check_is_free(item))?;
             claims.into_iter().try_for_each(|claim| self.track_thing(claim).map(drop))
@@ -83,12 +83,12 @@ impl Attempt {
     /// A chosen name becomes the test's only if nothing has it yet, and no other test is about to take it.
     fn check_is_free(&self, item: &Item) -> Result<()> {
         let refuse = |why: String| Err(Error::Invalid(format!("cannot defer the delete of {item}: {why}")));
-        for ledger in self.shared.backends().ledgers.read_open(None)?.iter().filter(|ledger| ledger.locked) {
+        for ledger in self.context.backends().ledgers.read_open(None)?.iter().filter(|ledger| ledger.locked) {
             if let Some(test) = self.rival_in(ledger, item) {
                 return refuse(format!("test {test} of run {} is using that name", ledger.run));
             }
         }
-        match self.shared.look_for(item)? {
+        match self.context.look_for(item)? {
             Some(_) => {
                 refuse("it exists already, so it may be somebody else's; defer the delete before the create".into())
             }
@@ -97,14 +97,14 @@ impl Attempt {
     }
 
     fn track_thing(&self, claim: Claim) -> Result<TrackedThing> {
-        let (claim, mut others) = (Arc::new(Mutex::new(self.record_claim(claim)?)), lock(&self.shared.others));
+        let (claim, mut others) = (Arc::new(Mutex::new(self.record_claim(claim)?)), lock(&self.context.others));
         lock(&self.tracked).cleanups.push(Cleanup::Claimed(Arc::clone(&claim)));
         others.push(Arc::clone(&claim));
-        Ok(TrackedThing { shared: Arc::clone(&self.shared), claim })
+        Ok(TrackedThing { context: Arc::clone(&self.context), claim })
     }
 
     /// Runs `cleanups`, latest first. It returns the failures of the test's own futures, and then the leaks.
-    pub(super) fn run_cleanups(
+    pub(crate) fn run_cleanups(
         &self,
         cleanups: Vec<Cleanup>,
         sandboxes: &[Claim],
@@ -123,22 +123,22 @@ impl Attempt {
                 Cleanup::Claimed(claim) => leaks.extend(self.conclude(&claim, sandboxes, has_failed).err()),
             }
         }
-        lock(&self.shared.others).clear();
+        lock(&self.context.others).clear();
         if !keeps {
-            leaks.extend(self.shared.unguarded_leaks(&self.test));
+            leaks.extend(self.context.unguarded_leaks(&self.test));
         }
         [failures, leaks]
     }
 
     fn conclude(&self, claim: &Mutex<Claim>, sandboxes: &[Claim], has_failed: bool) -> Result<()> {
-        let others = lock(&self.shared.others).clone();
+        let others = lock(&self.context.others).clone();
         let all = Vec::from_iter(others.iter().map(|other| lock(other).clone()).chain(sandboxes.iter().cloned()));
         let mut claim = lock(claim);
-        let step = self.shared.plan(&claim, &all, has_failed);
+        let step = self.context.plan(&claim, &all, has_failed);
         if let Step::Keep(expires) = step {
             let expiry = until(expires.filter(|_| claim.noun().is_some()));
             warn(format_args!("kept{expiry}; once you are done with it, run: {}", claim.by_hand()));
         }
-        self.shared.cleaner().carry_out(&mut claim, &step)
+        self.context.cleaner().carry_out(&mut claim, &step)
     }
 }

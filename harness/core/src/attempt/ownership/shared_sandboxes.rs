@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::sandbox::TrackedSandbox;
-use super::share::{FirstUse, TrackedShare};
-use super::{Attempt, process_state};
+use crate::attempt::sandbox::TrackedSandbox;
+use crate::attempt::sandbox::shared_ledger::{FirstUse, SharedLedger};
+use crate::attempt::{Attempt, process_state};
 use crate::model::claim::{Claim, State};
 use crate::model::share::{Fingerprint, RunEnd, SetUp, Share};
 use crate::store::ledger::{Ledger, LedgerContents, Line};
@@ -17,16 +17,16 @@ use crate::{Error, Result};
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// What a test that asks for a shared sandbox gets.
-pub enum Turn {
+pub enum Use {
     First(FirstUse),
     Later(Arc<TrackedSandbox>),
 }
 
 impl Attempt {
     /// Waits while another test sets up the sandbox with this `key`.
-    pub fn share(&self, key: &str, builder: Fingerprint, deadline: Deadline, cancel: &Cancel) -> Result<Turn> {
-        let (settings, ledgers) = (self.settings(), &self.shared.backends().ledgers);
-        self.shared.process.prepare_to_own()?;
+    pub fn share(&self, key: &str, builder: Fingerprint, deadline: Deadline, cancel: &Cancel) -> Result<Use> {
+        let (settings, ledgers) = (self.settings(), &self.context.backends().ledgers);
+        self.context.process.prepare_to_own()?;
         let gateway = settings.gateway.get().and_then(|gateway| gateway.name.as_ref().or(gateway.endpoint.as_ref()));
         let wanted = Share {
             key: key.into(),
@@ -40,7 +40,7 @@ impl Attempt {
             let Some((share, ledger)) = self.find_share(key)? else {
                 let open = || self.find_share(key)?.is_none().then(|| self.open_share(&wanted)).transpose();
                 match ledgers.one_at_a_time(Deadline::after(settings.delete_timeout), open)? {
-                    Some(first) => return Ok(Turn::First(first)),
+                    Some(first) => return Ok(Use::First(first)),
                     None => continue,
                 }
             };
@@ -58,7 +58,7 @@ impl Attempt {
                         "the shared sandbox {key:?} could not be set up by test {first_test}: {why}"
                     )));
                 }
-                SetUp::Ready => return self.borrow(share, ledger).map(Turn::Later),
+                SetUp::Ready => return self.borrow(share, ledger).map(Use::Later),
                 SetUp::Running | SetUp::Cancelled => {}
             }
         }
@@ -67,7 +67,7 @@ impl Attempt {
 
     /// Fails if a builder `names` a workspace or a provider that goes when this test ends.
     pub fn check_is_shareable(&self, names: impl Fn(&str) -> bool) -> Result<()> {
-        let others = lock(&self.shared.others).clone();
+        let others = lock(&self.context.others).clone();
         match others.iter().filter_map(|claim| lock(claim).item()).find(|item| names(&item.name)) {
             Some(item) => Err(Error::Invalid(format!("a shared sandbox cannot use {item}, which goes with this test"))),
             None => Ok(()),
@@ -76,16 +76,16 @@ impl Attempt {
 
     /// This run's share with that key, unless its set-up was cut short.
     fn find_share(&self, key: &str) -> Result<Option<(Share, LedgerContents)>> {
-        Ok(self.shared.shares()?.find(|(share, ledger)| {
+        Ok(self.context.shares()?.find(|(share, ledger)| {
             let stands = share.is_decided() || share.set_up == SetUp::Running && ledger.locked && !ledger.is_orphaned;
             share.key == key && ledger.run == *process_state::run() && stands && !share.until.has_come()
         }))
     }
 
     fn open_share(&self, share: &Share) -> Result<FirstUse> {
-        let process = Arc::clone(&self.shared.process);
+        let process = Arc::clone(&self.context.process);
         let tracked =
-            TrackedShare::new(Ledger::create(&process.backends.ledgers, process_state::run())?, share.clone());
+            SharedLedger::new(Ledger::create(&process.backends.ledgers, process_state::run())?, share.clone());
         let first = FirstUse { share: tracked, process };
         // A leak is put down to this attempt. How the attempt ends is for its own ledger to say.
         let (attempt, evidence) = (self.id.clone(), self.cli().recorder.folder().map(Into::into));
@@ -104,19 +104,19 @@ impl Attempt {
     }
 
     fn borrow(&self, share: Share, ledger: LedgerContents) -> Result<Arc<TrackedSandbox>> {
-        let (backends, key) = (self.shared.backends(), share.key.clone());
+        let (backends, key) = (self.context.backends(), share.key.clone());
         let gone = || Error::Failed(format!("the shared sandbox {key:?} has gone: something else has deleted it"));
         // An earlier test that failed may have kept it, which is no news about this one.
         let mut claim =
             Claim { state: State::Open, expires: None, ..ledger.claims.into_iter().next().ok_or_else(gone)? };
         remember_name(&claim.name);
-        self.shared.observer.expect(&claim);
+        self.context.observer.expect(&claim);
         match backends.resource(&mut claim, Deadline::after(self.settings().delete_timeout)).known()? {
-            Some(resource) => self.shared.observer.found(&resource),
+            Some(resource) => self.context.observer.found(&resource),
             None if backends.cluster.is_some() => return Err(gone()),
             None => {}
         }
-        let share = TrackedShare::new(Ledger::resume(&backends.ledgers, &ledger.path)?, share);
+        let share = SharedLedger::new(Ledger::resume(&backends.ledgers, &ledger.path)?, share);
         self.hold(claim, Some(share))
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::adoption::claim_to;
-use super::sandbox::TrackedSandbox;
-use super::share::TrackedShare;
-use super::{Attempt, explored, process_state};
+use crate::attempt::faults::explored;
+use crate::attempt::sandbox::TrackedSandbox;
+use crate::attempt::sandbox::shared_ledger::SharedLedger;
+use crate::attempt::{Attempt, process_state};
 use crate::model::claim::{Claim, Proof};
 use crate::model::faults::exploring::Report;
 use crate::model::names::{self, RunId};
@@ -34,14 +35,14 @@ impl Attempt {
     }
 
     /// Claims a shared sandbox that is about to be created. The claim goes into the ledger of `share`.
-    pub fn claim_shared(&self, share: Arc<TrackedShare>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
-        self.shared.process.check_can_be_audited()?;
+    pub fn claim_shared(&self, share: Arc<SharedLedger>, workspace: &str) -> Result<Arc<TrackedSandbox>> {
+        self.context.process.check_can_be_audited()?;
         let run = process_state::run();
         let claim = Claim::new(&run.new_name(), workspace, Proof::Generated);
         let claim =
             Claim { token: run.new_token(), test: share.owner(), attempt: self.id.clone(), creating: true, ..claim };
         remember_name(&claim.name);
-        self.shared.observer.expect(&claim);
+        self.context.observer.expect(&claim);
         share.ledger.append(&Line::Claim(claim.clone()))?;
         self.hold(claim, Some(share))
     }
@@ -68,7 +69,7 @@ impl Attempt {
         let workspace = &self.settings().workspace;
         self.await_name(name, workspace)?;
         let record = self.cli().by(Deadline::after(self.settings().delete_timeout)).get(name)?;
-        match self.shared.objection_to_adopting(name, workspace, record.as_ref(), takes_over)? {
+        match self.context.objection_to_adopting(name, workspace, record.as_ref(), takes_over)? {
             Some(objection) => Err(Error::Invalid(format!("sandbox {name} {objection}"))),
             None => Ok(record),
         }
@@ -83,7 +84,8 @@ impl Attempt {
 
     /// Labels an adopted sandbox's resource, because a sweep from another machine believes no Lease alone.
     fn mark(&self, claim: &Claim) {
-        let (Ok(cluster), Some(place), Some(_)) = (self.shared.cluster(), &claim.resource, &self.settings().leased_run)
+        let (Ok(cluster), Some(place), Some(_)) =
+            (self.context.cluster(), &claim.resource, &self.settings().leased_run)
         else {
             return;
         };
@@ -98,7 +100,7 @@ impl Attempt {
     /// Waits while the watchdog of a dead test may still delete a sandbox with this name.
     fn await_name(&self, name: &str, workspace: &str) -> Result<()> {
         if RunId::of(name).is_some() {
-            self.shared.spare_shared("claim", |claim| claim.name == name)?;
+            self.context.spare_shared("claim", |claim| claim.name == name)?;
         }
         let has_name = |claim: &Claim| claim.is_open() && claim.name == name && claim.workspace == workspace;
         self.await_watchdogs(&format!("sandbox {name}"), |ledger| ledger.sandboxes().any(has_name))
@@ -106,8 +108,8 @@ impl Attempt {
 
     /// Waits for the watchdogs of dead tests whose ledgers are `relevant`, because they may still
     /// delete `what`, which the caller is about to create.
-    pub(super) fn await_watchdogs(&self, what: &str, relevant: impl Fn(&LedgerContents) -> bool) -> Result<()> {
-        let (process, deadline) = (&self.shared.process, Deadline::after(self.settings().delete_timeout * 2));
+    pub(crate) fn await_watchdogs(&self, what: &str, relevant: impl Fn(&LedgerContents) -> bool) -> Result<()> {
+        let (process, deadline) = (&self.context.process, Deadline::after(self.settings().delete_timeout * 2));
         process.ledger.restore_if_deleted()?;
         let mut others = process.backends.ledgers.read_open(Some(&process.ledger.path))?;
         others.retain(|other| relevant(other) && other.is_orphaned);
@@ -118,34 +120,34 @@ impl Attempt {
     }
 
     fn track(&self, claim: Claim) -> Result<Arc<TrackedSandbox>> {
-        self.shared.process.check_can_be_audited()?;
-        self.shared.observer.expect(&claim);
+        self.context.process.check_can_be_audited()?;
+        self.context.observer.expect(&claim);
         self.hold(self.record_claim(claim)?, None)
     }
 
     /// Makes `claim` this test's, and writes it to the ledger. From here on the thing is removed, however the process ends.
-    pub(super) fn record_claim(&self, claim: Claim) -> Result<Claim> {
+    pub(crate) fn record_claim(&self, claim: Claim) -> Result<Claim> {
         let token = process_state::run().new_token();
         let claim = Claim { token, test: self.test.clone(), attempt: self.id.clone(), ..claim };
-        self.shared.process.prepare_to_own()?;
+        self.context.process.prepare_to_own()?;
         claim.item().inspect(|item| remember_name(&item.name));
-        self.shared.cleaner().save(&claim).map(|()| claim)
+        self.context.cleaner().save(&claim).map(|()| claim)
     }
 
     /// Adds a sandbox to those that the end of the test sees to.
-    pub(super) fn hold(&self, claim: Claim, share: Option<Arc<TrackedShare>>) -> Result<Arc<TrackedSandbox>> {
+    pub(crate) fn hold(&self, claim: Claim, share: Option<Arc<SharedLedger>>) -> Result<Arc<TrackedSandbox>> {
         if let Some(share) = &share {
             let uses = Line::Uses { attempt: self.id.clone(), ledger: share.ledger.path.clone() };
-            self.shared.process.ledger.append(&uses)?;
+            self.context.process.ledger.append(&uses)?;
         }
-        let (shared, mut tracked) = (Arc::clone(&self.shared), lock(&self.tracked));
+        let (context, mut tracked) = (Arc::clone(&self.context), lock(&self.tracked));
         let (is_generated, is_own) = (claim.proof == Proof::Generated, share.is_none());
         let sandbox =
-            TrackedSandbox::new(shared, &self.test, claim, share, tracked.has_fixture, explored::before_removal);
+            TrackedSandbox::new(context, &self.test, claim, share, tracked.has_fixture, explored::before_removal);
         let sandbox = Arc::new(sandbox);
         // A fault in a shared sandbox would reach the other tests.
         if is_own {
-            self.shared.tell_explorer(&Report::Claimed { sandbox: sandbox.key(), is_generated });
+            self.context.tell_explorer(&Report::Claimed { sandbox: sandbox.key(), is_generated });
         }
         tracked.sandboxes.push(Arc::clone(&sandbox));
         Ok(sandbox)

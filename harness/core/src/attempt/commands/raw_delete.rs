@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::process_state::run;
-use super::shared::TestContext;
+use crate::attempt::context::TestContext;
+use crate::attempt::process_state::run;
 use crate::clients::cli::{Launch, items, lossy};
 use crate::model::command_line::CommandLine;
 use crate::model::error::Complaint;
@@ -20,7 +20,7 @@ use crate::{Error, Record, Result};
 
 impl TestContext {
     /// The permit to run `arguments` in `workspace`, or an error if they would delete what is not the test's.
-    pub(super) fn vet(&self, arguments: &[OsString], workspace: &str, launch: &Launch) -> Result<Permit<TestCommand>> {
+    pub(crate) fn vet(&self, arguments: &[OsString], workspace: &str, launch: &Launch) -> Result<Permit<TestCommand>> {
         // What another gateway has, the harness cannot see.
         let victims = if launch.names_a_gateway() { Vec::new() } else { self.victims(&lossy(arguments), workspace)? };
         test_command::permit(arguments, &victims).map_err(Error::Invalid)

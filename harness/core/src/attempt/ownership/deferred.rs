@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// A future to run when the test ends.
 pub struct Deferred {
     /// What it does, in words that complete "did not".
-    pub(super) what: String,
+    pub(crate) what: String,
     future: Pin<Box<dyn Future<Output = Result<(), String>> + Send>>,
 }
 
@@ -20,7 +20,7 @@ impl Deferred {
         Self { what, future: Box::pin(async { future.await.map(drop).map_err(|error| error.to_string()) }) }
     }
 
-    pub(super) fn run(self, deadline: Deadline) -> Result<()> {
+    pub(crate) fn run(self, deadline: Deadline) -> Result<()> {
         run_on_own_runtime(self.future, deadline)
             .map_err(|cause| Error::Failed(format!("the deferred cleanup `{}` failed: {cause}", self.what)))
     }

@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::sandbox::TrackedSandbox;
-use super::shared::TestContext;
+use super::TrackedSandbox;
+use crate::attempt::context::TestContext;
 use crate::clients::kubernetes::{Cause, Outlook};
 use crate::model::claim::{Claim, Proof};
 use crate::model::timeline::What;
@@ -27,9 +27,9 @@ const MOST_EVENTS: usize = 4;
 /// That happens if the sandbox is stuck. Whatever the error, it says what Kubernetes reports.
 pub fn coming_up<T>(sandbox: &TrackedSandbox, give_up: &Cancel, wait: impl FnOnce() -> Result<T>) -> Result<T> {
     let ((waiting, wait_ended), (report, stuck)) = (mpsc::channel(), mpsc::channel());
-    let (shared, claim, cancel) = (Arc::clone(&sandbox.shared), sandbox.claim(), give_up.clone());
+    let (context, claim, cancel) = (Arc::clone(&sandbox.context), sandbox.claim(), give_up.clone());
     thread::spawn(move || {
-        if watch(&shared, claim, &wait_ended).is_some_and(|causes| report.send(causes).is_ok()) {
+        if watch(&context, claim, &wait_ended).is_some_and(|causes| report.send(causes).is_ok()) {
             cancel.cancel();
         }
     });
@@ -48,12 +48,12 @@ pub fn with_causes(sandbox: &TrackedSandbox, error: Error) -> Error {
     if claim.is_gone() || !matches!(error, Error::Timeout { .. } | Error::Command { .. } | Error::Phase { .. }) {
         return error;
     }
-    error.explained(&note(sandbox, &causes(&sandbox.shared, &mut claim)))
+    error.explained(&note(sandbox, &causes(&sandbox.context, &mut claim)))
 }
 
 /// Adds to `error` the last changes of the sandbox's phase, resource and Pods.
 pub fn with_last_events(sandbox: &TrackedSandbox, error: Error) -> Error {
-    let timeline = sandbox.shared.cli.recorder.timeline();
+    let timeline = sandbox.context.cli.recorder.timeline();
     let ours = timeline.notable().filter(|event| event.sandbox.as_ref() == Some(&sandbox.name));
     let states =
         ours.filter(|event| matches!(event.what, What::Resource { .. } | What::Pod { .. } | What::Phase { .. }));
@@ -65,18 +65,18 @@ pub fn with_last_events(sandbox: &TrackedSandbox, error: Error) -> Error {
 fn note(sandbox: &TrackedSandbox, causes: &[Cause]) -> Vec<String> {
     let lines: Vec<_> = causes.iter().map(Cause::to_string).collect();
     for why in lines.iter().cloned() {
-        sandbox.shared.cli.recorder.note(Some(&sandbox.name), What::Stuck { why });
+        sandbox.context.cli.recorder.note(Some(&sandbox.name), What::Stuck { why });
     }
     lines
 }
 
 /// Looks at the sandbox until `wait_ended` is closed, or returns why it is stuck.
-fn watch(shared: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Cause>> {
+fn watch(context: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Cause>> {
     let mut trouble = Trouble::default();
     while wait_ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-        let causes = causes(shared, &mut claim);
+        let causes = causes(context, &mut claim);
         let worst = causes.iter().map(|cause| cause.outlook).max();
-        if trouble.is_stuck(worst, Instant::now(), shared.settings().stuck_timeout) {
+        if trouble.is_stuck(worst, Instant::now(), context.settings().stuck_timeout) {
             return Some(causes);
         }
     }
@@ -84,12 +84,12 @@ fn watch(shared: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> O
 }
 
 /// Empty if there is no cluster, or it cannot be asked just now.
-fn causes(shared: &TestContext, claim: &mut Claim) -> Vec<Cause> {
-    let (backends, deadline) = (shared.backends(), Deadline::after(shared.settings().step_timeout() / 2));
+fn causes(context: &TestContext, claim: &mut Claim) -> Vec<Cause> {
+    let (backends, deadline) = (context.backends(), Deadline::after(context.settings().step_timeout() / 2));
     let Some(cluster) = &backends.cluster else { return Vec::new() };
     // Only the gateway's id ties a chosen name to its resource.
     if claim.id.is_none() && claim.proof != Proof::Generated {
-        let _ = shared.cli.by(deadline).record(claim);
+        let _ = context.cli.by(deadline).record(claim);
     }
     let resource = backends.resource(claim, deadline).known().ok().flatten();
     resource.map(|resource| cluster.why_sandbox_is_not_up(&resource)).unwrap_or_default()

@@ -17,7 +17,7 @@ use crate::util::warn;
 /// A change of the wall clock up to this size is the error of reading it, and no step.
 const JITTER: Duration = Duration::from_millis(20);
 
-pub(super) struct AuditLog {
+pub(crate) struct AuditLog {
     path: PathBuf,
     offset: u64,
     /// The wall clock, which the API server writes by, as it was at the last reading.
@@ -27,7 +27,7 @@ pub(super) struct AuditLog {
 }
 
 impl AuditLog {
-    pub(super) fn from_its_end(path: &Path) -> Self {
+    pub(crate) fn from_its_end(path: &Path) -> Self {
         Self {
             path: path.into(),
             offset: path.metadata().map_or(0, |file| file.len()),
@@ -37,7 +37,7 @@ impl AuditLog {
     }
 
     /// What has been logged about `ours`, by workspace and name, since the last call.
-    pub(super) fn read(&mut self, ours: &HashSet<(String, String)>) -> Vec<Event> {
+    pub(crate) fn read(&mut self, ours: &HashSet<(String, String)>) -> Vec<Event> {
         let mut events = Vec::new();
         if let Err(cause) = self.read_into(&mut events, ours) {
             warn(format_args!("SANDBOX_E2E_AUDIT_LOG: cannot read {}: {cause}", self.path.display()));

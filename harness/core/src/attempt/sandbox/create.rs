@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
-use super::sandbox::TrackedSandbox;
+use super::TrackedSandbox;
 use crate::clients::cli::{Reply, lossy, words};
 use crate::clients::settings::Settings;
 use crate::model::claim::{Proof, State};
@@ -32,7 +32,7 @@ pub fn has_flag(flags: &[OsString], name: &str) -> bool {
 /// stop the create, only hide whether that is still in flight.
 pub fn start(sandbox: &TrackedSandbox, arguments: Vec<OsString>, timeout: Duration) -> Result<RecordedCall> {
     sandbox.unless_removed(|claim| {
-        let in_flight = sandbox.shared.process.backends.ledgers.create_lock(claim)?;
+        let in_flight = sandbox.context.process.backends.ledgers.create_lock(claim)?;
         sandbox.cli().by(Deadline::after(timeout)).until(sandbox.background.clone()).start(arguments, in_flight.into())
     })
 }
@@ -45,11 +45,11 @@ pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall, has_command: bool) -
     let id = match id_from_watch(sandbox, &reply).filter(|_| !has_command) {
         Some(id) => {
             let ready = What::Phase { phase: Phase::Ready, asked: clock::now() };
-            sandbox.shared.cli.recorder.note(Some(&sandbox.name), ready);
+            sandbox.context.cli.recorder.note(Some(&sandbox.name), ready);
             Ok(Some(id))
         }
         None => {
-            let cli = sandbox.cli().by(Deadline::after(sandbox.shared.settings().delete_timeout));
+            let cli = sandbox.cli().by(Deadline::after(sandbox.context.settings().delete_timeout));
             cli.record(&mut sandbox.claim()).map(|record| record.map(|record| record.id))
         }
     };
@@ -59,7 +59,7 @@ pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall, has_command: bool) -
         _ => claim.creating &= !reply.output.success(),
     })?;
     if !sandbox.claim().creating || refused {
-        sandbox.shared.process.backends.ledgers.discard_create_lock(&sandbox.claim());
+        sandbox.context.process.backends.ledgers.discard_create_lock(&sandbox.claim());
     }
     if reply.complains_of(&[&format!("sandbox '{}' already exists", sandbox.name)]) {
         return Err(Error::NameTaken(sandbox.name.clone()));
@@ -73,7 +73,7 @@ pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall, has_command: bool) -
 /// name is ours and carries the id.
 fn id_from_watch(sandbox: &TrackedSandbox, reply: &Reply) -> Option<String> {
     let mut claim = sandbox.claim();
-    sandbox.shared.observer.place(&mut claim);
+    sandbox.context.observer.place(&mut claim);
     claim.id.filter(|_| reply.output.success() && claim.proof == Proof::Generated && claim.resource.is_some())
 }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
-use super::process_state;
-use super::shared::TestContext;
+use crate::attempt::context::TestContext;
+use crate::attempt::process_state;
 use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, Proof};
@@ -21,7 +21,7 @@ const SELF_REVIEW: Kind = Kind::new("SelfSubjectReview", "authentication.k8s.io/
 
 impl TestContext {
     /// Why the test may not have the sandbox with this `record`, or without one that name.
-    pub(super) fn objection_to_adopting(
+    pub(crate) fn objection_to_adopting(
         &self,
         name: &str,
         workspace: &str,
@@ -60,7 +60,7 @@ impl TestContext {
     }
 
     /// Whether something that the gateway created within `second` may have been created since the test began.
-    pub(super) fn may_be_new(&self, second: SystemTime) -> Result<bool> {
+    pub(crate) fn may_be_new(&self, second: SystemTime) -> Result<bool> {
         self.is_since_it_began(second + Duration::from_secs(1), Deadline::after(self.settings().delete_timeout))
     }
 
@@ -74,6 +74,6 @@ impl TestContext {
     }
 }
 
-pub(super) fn claim_to(record: &Record) -> Claim {
+pub(crate) fn claim_to(record: &Record) -> Claim {
     Claim { id: Some(record.id.clone()), ..Claim::new(&record.name, &record.workspace, Proof::Vouched) }
 }

@@ -24,7 +24,7 @@ const NO_CONTROL: &str = "this test cannot restart the gateway or place faults: 
 /// How long a background pass is given, from the moment at which it gets a reply.
 pub const PASS_TIME: Duration = Duration::from_secs(2);
 
-pub struct LaneControl {
+pub struct LaneSession {
     /// `None` where the lane did not start the gateway, or there is no lane.
     folder: Option<PathBuf>,
     /// Opened by the first order.
@@ -33,14 +33,14 @@ pub struct LaneControl {
     lock_timeout: Duration,
     /// Whether the test may have changed the gateway's release.
     has_rolled: AtomicBool,
-    pub(super) requests: Option<Mutex<RequestReader>>,
+    pub(crate) requests: Option<Mutex<RequestReader>>,
     /// The sandboxes in which a file was written, to be looked for later.
-    pub(super) marked: Mutex<HashSet<SandboxKey>>,
+    pub(crate) marked: Mutex<HashSet<SandboxKey>>,
 }
 
-impl LaneControl {
+impl LaneSession {
     /// Waits while another test has the gateway to itself.
-    pub(super) fn join(settings: &Settings) -> Result<Self> {
+    pub(crate) fn join(settings: &Settings) -> Result<Self> {
         let folder = settings.environment.path(CONTROL_VARIABLE);
         let share = |folder| GatewayLock::share(folder, Deadline::after(settings.operation_timeout));
         Ok(Self {
@@ -81,25 +81,25 @@ impl LaneControl {
     }
 
     /// Whether any order has been sent, and so whether there can be faults to lift.
-    pub(super) fn is_connected(&self) -> bool {
+    pub(crate) fn is_connected(&self) -> bool {
         lock(&self.connection).is_some()
     }
 
     /// Lifts the faults on a sandbox that is about to be removed, so that they cannot hinder that.
-    pub(super) fn lift_for_removal(&self, sandbox: SandboxKey) {
+    pub(crate) fn lift_for_removal(&self, sandbox: SandboxKey) {
         if self.is_connected() {
             self.ask(&Order::Lift(sandbox)).unwrap_or_else(warn);
         }
     }
 
     /// Sends an order that changes the release.
-    pub(super) fn roll(&self, order: &Order) -> Result<()> {
+    pub(crate) fn roll(&self, order: &Order) -> Result<()> {
         self.has_rolled.store(true, Ordering::Relaxed);
         self.ask(order)
     }
 
     /// Undoes those orders, if there were any.
-    pub(super) fn roll_back(&self) -> Result<()> {
+    pub(crate) fn roll_back(&self) -> Result<()> {
         if self.has_rolled.swap(false, Ordering::Relaxed) { self.ask(&Order::RollBack) } else { Ok(()) }
     }
 
@@ -116,7 +116,7 @@ impl LaneControl {
         lock(&self.gateway_lock).as_mut().map_or(Ok(false), |lock| lock.be_alone(Deadline::after(self.lock_timeout)))
     }
 
-    pub(super) fn share_again(&self) {
+    pub(crate) fn share_again(&self) {
         lock(&self.gateway_lock).iter_mut().for_each(GatewayLock::share_again);
     }
 }

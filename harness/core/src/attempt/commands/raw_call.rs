@@ -6,8 +6,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::process_state::run;
-use super::shared::TestContext;
+use crate::attempt::context::TestContext;
+use crate::attempt::process_state::run;
 use crate::clients::cli::Reply;
 use crate::model::claim::{Claim, State};
 use crate::model::command_line::CommandLine;
@@ -21,8 +21,8 @@ use crate::{Error, Result};
 const READS: [&str; 5] = ["get", "list", "list-profiles", "export", "lint"];
 
 /// A call that is under way.
-pub(super) struct RawCall {
-    shared: Arc<TestContext>,
+pub(crate) struct RawCall {
+    context: Arc<TestContext>,
     /// The claims whose thing is the test's, or will be if the call makes it.
     concerned: Vec<Arc<Mutex<Claim>>>,
     /// What it creates with no claim.
@@ -31,15 +31,15 @@ pub(super) struct RawCall {
 
 impl RawCall {
     /// Looks at whatever the call with these `arguments`, in `workspace`, may change.
-    pub(super) fn begin(shared: &Arc<TestContext>, arguments: &[String], workspace: &str) -> Result<Self> {
-        let mut call = Self { shared: Arc::clone(shared), concerned: Vec::new(), unguarded: None };
+    pub(crate) fn begin(context: &Arc<TestContext>, arguments: &[String], workspace: &str) -> Result<Self> {
+        let mut call = Self { context: Arc::clone(context), concerned: Vec::new(), unguarded: None };
         let line = CommandLine::parse(arguments);
         let Some((noun, verb, operands)) = line.subject().filter(|_| !line.names_a_gateway()) else { return Ok(call) };
         let workspace = line.workspace.unwrap_or(workspace);
         if noun == Noun::Sandbox && matches!(verb, "stop" | "delete") {
             // With no name, the CLI takes every sandbox, or the one that was used last.
             let may_be_taken = |claim: &Claim| operands.is_empty() && RunId::of(&claim.name).as_ref() == Some(run());
-            shared.spare_shared(verb, |claim| {
+            context.spare_shared(verb, |claim| {
                 claim.workspace == workspace && (line.mentions(&claim.name) || may_be_taken(claim))
             })?;
         }
@@ -48,7 +48,7 @@ impl RawCall {
         }
         call.unguarded = line.created_name().map(|name| Item::named(noun, workspace, name));
 
-        for slot in lock(&shared.others).clone() {
+        for slot in lock(&context.others).clone() {
             let mut claim = lock(&slot);
             // A profile's name may be in the file that is imported.
             let is_concerned = |item: &Item| {
@@ -57,26 +57,26 @@ impl RawCall {
             };
             let Some(item) = claim.item().filter(is_concerned) else { continue };
             call.unguarded = None;
-            let is_ours = note_before(&mut claim, shared.look_for(&item)?, matches!(verb, "create" | "import"));
-            shared.cleaner().save(&claim)?;
+            let is_ours = note_before(&mut claim, context.look_for(&item)?, matches!(verb, "create" | "import"));
+            context.cleaner().save(&claim)?;
             call.concerned.extend(is_ours.then(|| Arc::clone(&slot)));
         }
         Ok(call)
     }
 
     /// Notes what the call has made or deleted, and passes its `reply` on.
-    pub(super) fn end(self, reply: Result<Reply>) -> Result<Reply> {
-        let (reply, shared) = (reply?, &self.shared);
+    pub(crate) fn end(self, reply: Result<Reply>) -> Result<Reply> {
+        let (reply, context) = (reply?, &self.context);
         for slot in &self.concerned {
             let mut claim = lock(slot);
             // If the gateway cannot be asked, the removal will ask again.
-            let Some(Ok(found)) = claim.item().map(|item| shared.look_for(&item)) else { continue };
+            let Some(Ok(found)) = claim.item().map(|item| context.look_for(&item)) else { continue };
             note_after(&mut claim, found, &reply);
-            shared.cleaner().save(&claim)?;
+            context.cleaner().save(&claim)?;
         }
         if let Some(item) = self.unguarded.filter(|_| reply.output.success()) {
-            let made = shared.look_for(&item)?;
-            lock(&shared.unguarded).extend(made);
+            let made = context.look_for(&item)?;
+            lock(&context.unguarded).extend(made);
         }
         Ok(reply)
     }
@@ -96,7 +96,7 @@ fn note_before(claim: &mut Claim, found: Option<Item>, creates: bool) -> bool {
     claim.is_open()
 }
 
-pub(super) fn note_after(claim: &mut Claim, found: Option<Item>, reply: &Reply) {
+pub(crate) fn note_after(claim: &mut Claim, found: Option<Item>, reply: &Reply) {
     let has_tried = claim.creating;
     // Only a CLI that lost its connection leaves a create in doubt.
     claim.creating &= found.is_none() && reply.complains_of(&["transport error"]);
@@ -114,12 +114,12 @@ pub(super) fn note_after(claim: &mut Claim, found: Option<Item>, reply: &Reply) 
 
 impl TestContext {
     /// Whatever has the name of `item` now. The call is not recorded, because it is not the test's.
-    pub(super) fn look_for(&self, item: &Item) -> Result<Option<Item>> {
+    pub(crate) fn look_for(&self, item: &Item) -> Result<Option<Item>> {
         self.cli.unrecorded().by(Deadline::after(self.settings().delete_timeout)).get_item(item)
     }
 
     /// An error for each thing that `test` made by a call of its own, and has left.
-    pub(super) fn unguarded_leaks(&self, test: &str) -> Vec<Error> {
+    pub(crate) fn unguarded_leaks(&self, test: &str) -> Vec<Error> {
         let leak = |made: Item| match self.look_for(&made) {
             Ok(found) if found.as_ref().is_none_or(|found| found.id != made.id) => None,
             Ok(_) => Some(Error::Failed(format!(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::Value;
 
-use super::{LOOK_TIMEOUT, MARK, Probe};
+use super::probe::{LOOK_TIMEOUT, MARK, Probe};
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::faults::rules::{SandboxState, Settled};
 use crate::model::fields::is_ready;
@@ -84,7 +84,7 @@ impl Probe {
 
     /// The sandbox's state now. If any part cannot be read, that is an error and not an absence.
     pub fn look(&self) -> Result<SandboxState> {
-        let cluster = self.sandbox.shared.cluster()?;
+        let cluster = self.sandbox.context.cluster()?;
         let record = self.sandbox.find_record(&self.cli(LOOK_TIMEOUT))?;
         let operation_pending = record.as_ref().is_some_and(|record| record.operation_pending);
         let mut state =
@@ -101,9 +101,9 @@ impl Probe {
             Value::Null => pod["status"]["phase"].as_str().unwrap_or("Pending").into(),
             _ => "Terminating".into(),
         });
-        if state.phase == Some(Phase::Ready) && state.pod_ready && self.sandbox.shared.settings().has_sessions {
+        if state.phase == Some(Phase::Ready) && state.pod_ready && self.sandbox.context.settings().has_sessions {
             let read = |replica| self.exec(Some(replica), &format!("cat {MARK} 2>/dev/null; true")).ok();
-            let reads = Vec::from_iter((1..=self.sandbox.shared.settings().replicas.count()).map(read));
+            let reads = Vec::from_iter((1..=self.sandbox.context.settings().replicas.count()).map(read));
             let any = reads.iter().flatten().next();
             state.exec = Some(any.is_some());
             state.cut_off_replica = any.and(reads.iter().position(Option::is_none)).map(|index| index + 1);

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use super::background::{AS_LONG_AS_NEEDED, Job, Jobs};
+use crate::attempt::jobs::{AS_LONG_AS_NEEDED, Job, Jobs};
 use crate::clients::cli::{Cli, Reply};
 use crate::model::upstream;
 use crate::util::deadline::Deadline;
@@ -33,7 +33,7 @@ impl Attachment {
     /// Attaches, unless an attachment is open. Output is replayed from its start.
     ///
     /// The call is not recorded: it is the harness's, and must not count as the test's last call.
-    pub(super) fn open(&self, cli: &Cli, jobs: &Jobs, sandbox: &str) -> Result<Arc<Job>> {
+    pub(crate) fn open(&self, cli: &Cli, jobs: &Jobs, sandbox: &str) -> Result<Arc<Job>> {
         let mut latest = lock(&self.latest);
         // Just after an exit the gateway still says Ready, and a new attachment would lose the last output.
         let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(USUAL_LAG);
@@ -55,7 +55,7 @@ impl Attachment {
     }
 
     /// Ends it for good, and lets go of its files. A test may go through hundreds of sandboxes.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.detach();
         self.output().into_iter().for_each(|output| _ = self.last_output.set(output));
         lock(&self.latest).take();

@@ -7,12 +7,11 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::background::Job;
-use super::diagnosis::looks_denied;
-use super::main_process;
 use super::raw_call::RawCall;
-use super::sandbox::TrackedSandbox;
-use super::shared::TestContext;
+use crate::attempt::context::TestContext;
+use crate::attempt::jobs::Job;
+use crate::attempt::sandbox::clues::looks_denied;
+use crate::attempt::sandbox::{TrackedSandbox, main_process};
 use crate::clients::cli::{Launch, Reply, env_flag, lossy, not_a_flag, words};
 use crate::model::command_line::CommandLine;
 use crate::model::item::Noun;
@@ -106,17 +105,17 @@ impl Request {
         let workspace = match (given, self.sandbox()) {
             (Some((_, value)), _) => value.as_ref().map_or("default".into(), |value| value.to_string_lossy()),
             (None, Some(sandbox)) => sandbox.workspace.as_str().into(),
-            (None, None) => self.shared().settings().workspace.as_str().into(),
+            (None, None) => self.context().settings().workspace.as_str().into(),
         };
         if self.is_a_create() {
-            self.shared().process.check_can_be_audited()?;
+            self.context().process.check_can_be_audited()?;
         }
-        let raw = RawCall::begin(self.shared(), &self.words_for_the_cli(), &workspace)?;
+        let raw = RawCall::begin(self.context(), &self.words_for_the_cli(), &workspace)?;
         let arguments = match &self.target {
             Recipient::Exec(sandbox) => self.exec_arguments(&sandbox.name)?,
             _ => self.arguments.clone(),
         };
-        Ok((raw, self.shared().vet(&arguments, &workspace, &self.launch)?))
+        Ok((raw, self.context().vet(&arguments, &workspace, &self.launch)?))
     }
 
     /// Starts the command in the background. For [`Input::Open`], it also returns the input's pipe.
@@ -124,7 +123,7 @@ impl Request {
         let (cancel, (raw, permit)) = (Cancel::default(), self.look_first()?);
         let (mut call, input) = self.start(&permit, cancel.clone())?;
         let (line, files) = (call.line().to_owned(), call.process().files());
-        Ok((self.shared().jobs.add(line, files, cancel, move || raw.end(call.finish())), input))
+        Ok((self.context().jobs.add(line, files, cancel, move || raw.end(call.finish())), input))
     }
 
     /// The output if the command ended as expected, and otherwise an error that says how it did end.
@@ -135,7 +134,7 @@ impl Request {
         if let Recipient::Exec(sandbox) = &self.target {
             let surprise = self.expect == Expect::Success && !reply.output.success();
             let suspect = ran && self.expect != Expect::Failure && (surprise || looks_denied(&reply));
-            sandbox.diagnosis.command_ended(suspect);
+            sandbox.clues.command_ended(suspect);
         }
         let result = match self.expect {
             Expect::Failure if reply.output.success() => Err(Error::Failed(format!(
@@ -168,7 +167,7 @@ impl Request {
     }
 
     fn start(&self, permit: &Permit<TestCommand>, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
-        let cli = self.sandbox().map_or_else(|| self.shared().cli.clone(), TrackedSandbox::cli);
+        let cli = self.sandbox().map_or_else(|| self.context().cli.clone(), TrackedSandbox::cli);
         let cli = cli.on_replica(self.replica)?.by(Deadline::after(self.timeout)).until(cancel);
         let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
         let call = match &self.target {
@@ -234,10 +233,10 @@ impl Request {
         }
     }
 
-    pub fn shared(&self) -> &Arc<TestContext> {
+    pub fn context(&self) -> &Arc<TestContext> {
         match &self.target {
-            Recipient::Cli(shared) => shared,
-            Recipient::CliAbout(sandbox) | Recipient::Exec(sandbox) => &sandbox.shared,
+            Recipient::Cli(context) => context,
+            Recipient::CliAbout(sandbox) | Recipient::Exec(sandbox) => &sandbox.context,
         }
     }
 }

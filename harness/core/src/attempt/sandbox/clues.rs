@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::attachment::{Attachment, describe_exit};
-use super::shared::TestContext;
+use crate::attempt::context::TestContext;
 use crate::cleanup::{sandbox_log, snapshot};
 use crate::clients::cli::Reply;
 use crate::model::claim::Claim;
@@ -23,10 +23,10 @@ const LOG_DELAY: Duration = Duration::from_millis(800);
 const MOST_DENIALS_SHOWN: usize = 5;
 
 /// What is known about one sandbox that could explain a failure.
-pub struct Diagnosis(Mutex<Clues>);
+pub struct Clues(Mutex<Collected>);
 
 #[derive(Default)]
-struct Clues {
+struct Collected {
     /// Whether the log may hold other tests' denials too.
     is_shared: bool,
     /// When the log will have caught up with the latest command.
@@ -38,9 +38,9 @@ struct Clues {
     clues: Option<Vec<String>>,
 }
 
-impl Diagnosis {
-    pub(super) fn new(is_shared: bool) -> Self {
-        Self(Mutex::new(Clues { is_shared, ..Clues::default() }))
+impl Clues {
+    pub(crate) fn new(is_shared: bool) -> Self {
+        Self(Mutex::new(Collected { is_shared, ..Collected::default() }))
     }
 
     /// Notes that a command in the sandbox has ended, and whether a denial may be behind its result.
@@ -59,19 +59,19 @@ impl Diagnosis {
     ///
     /// A guard's `Drop` calls this in passing tests too. So the log is read beside the snapshot, and
     /// without a snapshot only if something points to a denial.
-    pub(super) fn collect(&self, shared: &TestContext, attachment: &Attachment, claim: &Claim) {
-        let (cli, panicking) = (&shared.cli, std::thread::panicking());
+    pub(crate) fn collect(&self, context: &TestContext, attachment: &Attachment, claim: &Claim) {
+        let (cli, panicking) = (&context.cli, std::thread::panicking());
         let mut state = lock(&self.0);
         if state.clues.is_some() || claim.id.is_none() {
-            return shared.cleaner().preserve(claim);
+            return context.cleaner().preserve(claim);
         }
         let looks_failed = state.suspects > 0 || state.wait_failed || (panicking && state.log_complete.is_some());
         let wants_log = cli.recorder.folder().is_some() || looks_failed;
         let expected = if panicking || state.is_shared { usize::MAX } else { state.suspects };
         let log_complete = state.log_complete;
         let log = std::thread::scope(|scope| {
-            let reader = wants_log.then(|| scope.spawn(|| read_log(shared, claim, expected, log_complete)));
-            shared.cleaner().preserve(claim);
+            let reader = wants_log.then(|| scope.spawn(|| read_log(context, claim, expected, log_complete)));
+            context.cleaner().preserve(claim);
             reader.and_then(|reader| reader.join().ok())
         });
 
@@ -91,19 +91,19 @@ impl Diagnosis {
 
 /// Whether a command looks as if its policy had refused it: it says so, or it failed and had a URL among
 /// its arguments.
-pub(super) fn looks_denied(reply: &Reply) -> bool {
+pub(crate) fn looks_denied(reply: &Reply) -> bool {
     reads_as_denied(&reply.output) || (!reply.output.success() && reply.line.contains("://"))
 }
 
 /// Reads the log again until it has `expected` denials, or has caught up with the last command.
-fn read_log(shared: &TestContext, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
-    let deadline = Deadline::after(shared.settings().step_timeout() / 2);
-    if !shared.process.backends.holds_its_name(&shared.cli.unrecorded(), claim, deadline) {
+fn read_log(context: &TestContext, claim: &Claim, expected: usize, complete: Option<Deadline>) -> Result<String> {
+    let deadline = Deadline::after(context.settings().step_timeout() / 2);
+    if !context.process.backends.holds_its_name(&context.cli.unrecorded(), claim, deadline) {
         return Err(Error::NotFound(claim.name.clone()));
     }
     loop {
         let remaining = complete.map_or(Duration::ZERO, |complete| complete.remaining().min(deadline.remaining() / 2));
-        let log = sandbox_log::fetch(&shared.cli.client, claim, deadline)?;
+        let log = sandbox_log::fetch(&context.cli.client, claim, deadline)?;
         if remaining < LOG_DELAY / 16 || sandbox_log::denials(&log).count() >= expected {
             return Ok(log);
         }
@@ -114,8 +114,8 @@ fn read_log(shared: &TestContext, claim: &Claim, expected: usize, complete: Opti
 /// The message to record for a failed test: the clues about its `sandboxes`, then `failure`.
 ///
 /// The clues are printed too, because the error that the test returns does not hold them.
-pub(super) fn explain<'a>(
-    sandboxes: impl Iterator<Item = (&'a str, &'a Diagnosis)>,
+pub(crate) fn explain<'a>(
+    sandboxes: impl Iterator<Item = (&'a str, &'a Clues)>,
     outcome: Outcome,
     failure: Option<String>,
 ) -> Option<String> {
@@ -123,8 +123,8 @@ pub(super) fn explain<'a>(
         return failure;
     }
     let mut lines = Vec::new();
-    for (sandbox, diagnosis) in sandboxes {
-        let state = lock(&diagnosis.0);
+    for (sandbox, clues) in sandboxes {
+        let state = lock(&clues.0);
         let clues = state.clues.clone().unwrap_or_default();
         let caveat = if state.is_shared { " (shared, so another test may be the cause)" } else { "" };
         // An error may have the main process's exit already, indented further.

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use super::audit::Auditor;
-use super::background::Jobs;
+use super::evidence::observer::Observer;
 use super::exit;
-use super::observer::Observer;
+use super::jobs::Jobs;
+use super::lane_session::LaneSession;
 use super::process_state::{self, ProcessState};
 use crate::cleanup::backends::Backends;
 use crate::cleanup::cleaner::Cleaner;
@@ -34,28 +35,32 @@ pub struct TestContext {
     /// The CLI, recording to this attempt's timeline.
     pub(crate) cli: RecordingCli,
     pub(crate) observer: Observer,
-    pub lane: super::lane_control::LaneControl,
+    pub(crate) lane: LaneSession,
     pub(crate) auditor: Auditor,
     /// The attempt's id.
-    pub(super) attempt: String,
+    pub(crate) attempt: String,
     /// When the test began, as far as that is known: a guard without a fixture may come long after.
-    pub(super) began: SystemTime,
+    pub(crate) began: SystemTime,
     pub(crate) jobs: Jobs,
     /// The test's claims to anything but a sandbox, oldest first. Each is locked while its thing is being created or removed.
-    pub(super) others: Mutex<Vec<Arc<Mutex<Claim>>>>,
+    pub(crate) others: Mutex<Vec<Arc<Mutex<Claim>>>>,
     /// The providers and workspaces that the test has made with no claim.
-    pub(super) unguarded: Mutex<Vec<Item>>,
+    pub(crate) unguarded: Mutex<Vec<Item>>,
     /// The removals of dropped guards that wait to see whether the test goes on.
-    pub(super) put_off: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+    pub(crate) put_off: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 impl TestContext {
-    pub(super) fn backends(&self) -> &Backends {
+    pub(crate) fn backends(&self) -> &Backends {
         &self.process.backends
     }
 
     pub fn settings(&self) -> &Settings {
         &self.process.backends.settings
+    }
+
+    pub fn lane(&self) -> &LaneSession {
+        &self.lane
     }
 
     /// The cluster, for a call that cannot do without one.
@@ -121,7 +126,7 @@ impl TestContext {
     }
 
     /// Adds the gateway's latest requests about this test's sandboxes, or about none, to the timeline.
-    pub(super) fn read_requests(&self) {
+    pub(crate) fn read_requests(&self) {
         let Some(mut reader) = self.lane.requests.as_ref().map(lock) else { return };
         for (sandbox, event) in reader.read() {
             if sandbox.is_none_or(|sandbox| self.observer.follows(sandbox.workspace, sandbox.name)) {
@@ -131,20 +136,20 @@ impl TestContext {
     }
 
     /// Makes sure that `leak` fails this process and any retry, whatever the test does with its error.
-    pub(super) fn note_leak(&self, attempt: &str, leak: &Error) {
+    pub(crate) fn note_leak(&self, attempt: &str, leak: &Error) {
         let why = redact(&leak.to_string());
         self.process.ledger.append(&Line::Leaked { attempt: attempt.into(), why: why.clone() }).unwrap_or_else(warn);
         exit::note_leak(why);
     }
 
     /// The ledgers of shared sandboxes, of any run.
-    pub(super) fn shares(&self) -> Result<impl Iterator<Item = (Share, LedgerContents)>> {
+    pub(crate) fn shares(&self) -> Result<impl Iterator<Item = (Share, LedgerContents)>> {
         let ledgers = self.backends().ledgers.read_open(Some(&self.process.ledger.path))?;
         Ok(ledgers.into_iter().filter_map(|ledger| Some((ledger.share.clone()?, ledger))))
     }
 
     /// Fails if a shared sandbox that still serves its run `is_meant`. `deed` completes "a test cannot".
-    pub(super) fn spare_shared(&self, deed: &str, is_meant: impl Fn(&Claim) -> bool) -> Result<()> {
+    pub(crate) fn spare_shared(&self, deed: &str, is_meant: impl Fn(&Claim) -> bool) -> Result<()> {
         for (Share { key, .. }, ledger) in self.shares()?.filter(|(share, _)| !share.until.has_come()) {
             if let Some(Claim { name, .. }) = ledger.claims.iter().find(|claim| !claim.is_gone() && is_meant(claim)) {
                 return Err(Error::Invalid(format!(

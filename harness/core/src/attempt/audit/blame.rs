@@ -8,7 +8,7 @@ use crate::model::object::Object;
 use crate::store::ledger::{AttemptRecord, LedgerContents};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Blame {
+pub(crate) enum Blame {
     /// Some test claimed it after all.
     Claimed,
     /// A suspect is still running. It may yet remove the sandbox, and otherwise it will report it.
@@ -17,7 +17,7 @@ pub(super) enum Blame {
     Tests(Vec<String>),
 }
 
-pub(super) fn blame(stray: &Object, ledgers: &[LedgerContents]) -> Blame {
+pub(crate) fn blame(stray: &Object, ledgers: &[LedgerContents]) -> Blame {
     if ledgers.iter().any(|ledger| ledger.sandboxes().any(|claim| claim.accounts_for(stray, ledger.locked))) {
         return Blame::Claimed;
     }

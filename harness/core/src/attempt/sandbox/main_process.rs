@@ -6,8 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::attachment::{USUAL_LAG, describe_exit};
-use super::objects;
-use super::sandbox::TrackedSandbox;
+use super::{TrackedSandbox, objects};
 use crate::model::error::Complaint;
 use crate::model::upstream::MAIN_CONTAINER;
 use crate::util::deadline::Deadline;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::sandbox::TrackedSandbox;
+use super::TrackedSandbox;
 use crate::clients::kubernetes::Select;
 use crate::model::agreement::disagreement;
 use crate::model::claim::Place;
@@ -17,10 +17,10 @@ use crate::{Phase, Result};
 
 /// The Sandbox resource, or `None` if there is none now.
 pub fn resource(sandbox: &TrackedSandbox, deadline: Deadline) -> Result<Option<Value>> {
-    let cluster = sandbox.shared.cluster()?.by(deadline);
+    let cluster = sandbox.context.cluster()?.by(deadline);
     let mut claim = sandbox.claim();
     if claim.resource.is_none() {
-        sandbox.shared.process.backends.resource(&mut claim, deadline).known()?;
+        sandbox.context.process.backends.resource(&mut claim, deadline).known()?;
     }
     let Some(Place { namespace, name, uid }) = claim.resource else { return Ok(None) };
     let kind = cluster.sandbox_kind()?;
@@ -29,7 +29,7 @@ pub fn resource(sandbox: &TrackedSandbox, deadline: Deadline) -> Result<Option<V
 
 /// The Pods that `resource` owns.
 pub fn pods(sandbox: &TrackedSandbox, resource: &Value, deadline: Deadline) -> Result<Vec<Value>> {
-    let cluster = sandbox.shared.cluster()?.by(deadline);
+    let cluster = sandbox.context.cluster()?.by(deadline);
     let metadata = &resource["metadata"];
     let mut pods = cluster.list(Kind::POD, &Select::within(metadata["namespace"].as_str().unwrap_or_default()))?;
     pods.retain(|pod| pod.owner_references.iter().any(|owner| metadata["uid"] == owner.uid));
@@ -38,7 +38,7 @@ pub fn pods(sandbox: &TrackedSandbox, resource: &Value, deadline: Deadline) -> R
 
 /// What Kubernetes still lacks to agree with the gateway's `phase`. With no cluster, nothing.
 pub fn lack(sandbox: &TrackedSandbox, phase: &Phase, deadline: Deadline) -> Result<Option<&'static str>> {
-    if sandbox.shared.cluster().is_err() {
+    if sandbox.context.cluster().is_err() {
         return Ok(None);
     }
     Ok(match resource(sandbox, deadline)? {
@@ -55,7 +55,7 @@ pub fn lack(sandbox: &TrackedSandbox, phase: &Phase, deadline: Deadline) -> Resu
 /// that is for the call itself to run into.
 pub fn await_controller(sandbox: &TrackedSandbox, deadline: Deadline, cancel: &Cancel) {
     // The watch saves a request if it has seen the controller's last write.
-    let history = sandbox.shared.cli.recorder.history(&sandbox.name);
+    let history = sandbox.context.cli.recorder.history(&sandbox.name);
     let last = history.events().iter().rfind(|event| matches!(event.what, What::Resource { .. }));
     if last.is_some_and(|event| matches!(event.what, What::Resource { ready: true, suspended: false, .. })) {
         return;
