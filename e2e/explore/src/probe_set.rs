@@ -27,7 +27,7 @@ impl ProbeSet {
 
     /// Waits until no other test uses the lane's gateway, and keeps it so.
     pub fn be_alone(&self) -> Result<()> {
-        self.attempt.context().lane().be_alone().map(drop)
+        self.attempt.context().lane().be_alone()
     }
 
     /// Stops counting as a test, so that those which it runs may have the gateway to themselves.

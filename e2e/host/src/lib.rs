@@ -1,12 +1,14 @@
-//! This machine: signals, the terminal, and other programs.
+//! This machine, as `sandbox-e2e` and its crates use it.
+//!
+//! - [`tool::Tool`] runs another program, and a [`reaper::Reaper`] acts if this process dies.
+//! - [`interrupt`] says why a run has to stop.
+//! - [`ui`] prints.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 #![expect(missing_docs, reason = "only `sandbox-e2e` uses this crate")]
 
-pub mod background;
 pub mod inherited;
 pub mod interrupt;
-pub mod presence;
 pub mod reaper;
 pub mod tool;
 pub mod ui;

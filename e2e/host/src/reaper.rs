@@ -1,18 +1,19 @@
-//! Ends child processes when this process dies, even by SIGKILL.
+//! Cleans up when this process dies, even by SIGKILL.
 //!
-//! A reaper is a small shell that reads from a pipe whose other end this process holds. End of file
-//! means that this process is gone, and the shell then signals its target.
+//! A reaper is a child that reads from a pipe whose other end this process holds. End of file means that this process
+//! is gone, and the reaper then acts. Most are a small shell that signals its target.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 use sandbox_harness_core::clients::environment::Environment;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-/// The shell leads a process group. Dropping the reaper kills that group, so the shell never acts.
+/// It leads a process group. Dropping it kills that group, so that it never acts.
 pub struct Reaper(Child);
 
 impl Reaper {
@@ -48,11 +49,20 @@ impl Reaper {
         // An exported `SHELLOPTS=errexit` would end the shell at the very `read` that it waits in.
         command.env_clear().envs(Environment::default().text("PATH").map(|path| ("PATH", path)));
         command.args(["-c", &script, "sandbox-e2e-reaper"]).process_group(0);
-        let spawned = command.stdin(pipe()?.0.try_clone()?).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-        let mut reaper = Self(spawned.context("could not run /bin/sh")?);
-        // Its group may be signalled only once the trap is set.
-        reaper.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0])?;
+        Self::start(command.stderr(Stdio::null()))
+    }
+
+    /// Runs `command` as a reaper. It must call [`outlive_parent`] before it acts.
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let spawned = command.stdin(pipe()?.0.try_clone()?).stdout(Stdio::piped()).spawn();
+        let mut reaper = Self(spawned.with_context(|| format!("could not run {}", command.get_program().display()))?);
+        // Its group may be signalled only once it ignores signals.
+        reaper.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]).context("a reaper did not start")?;
         Ok(reaper)
+    }
+
+    pub fn is_waiting(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
     }
 
     /// Puts `command` into its group.
@@ -72,9 +82,16 @@ impl Drop for Reaper {
     }
 }
 
-/// A second handle on this process's end of the pipe. No reaper acts while another process holds it.
-pub fn keep_alive_handle() -> io::Result<PipeWriter> {
-    pipe()?.1.try_clone()
+/// In a reaper: returns once the process that started it has died. A signal for all of a job's processes must not end
+/// the one that cleans up after them, so this leaves that session and ignores them.
+pub fn outlive_parent() -> Result<()> {
+    rustix::process::setsid().context("could not start a new session")?;
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    writeln!(io::stdout())?;
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    Ok(())
 }
 
 fn pipe() -> io::Result<&'static (PipeReader, PipeWriter)> {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -15,9 +15,10 @@ use sandbox_harness_core::util::deadline::{Deadline, brief};
 use sandbox_harness_core::util::process::{Process, shell_line};
 use sandbox_harness_core::util::redact::redact;
 use sandbox_harness_core::util::text::strip_ansi;
+use sandbox_harness_core::util::threads::lock;
 
 use crate::reaper::Reaper;
-use crate::{interrupt, presence, ui};
+use crate::{interrupt, ui};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -25,12 +26,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_secs(10);
 const QUOTED_LINES: usize = 15;
 
-static CHILDREN_STDIN: OnceLock<File> = OnceLock::new();
+static CHILDREN_STDIN: Mutex<Option<File>> = Mutex::new(None);
 
 /// Gives every later tool and server the empty file `stdin`. If it is locked, the lock shows
 /// whether any of them is still running after this process has died.
-pub fn give_children(stdin: File) {
-    CHILDREN_STDIN.get_or_init(|| stdin);
+pub fn give_children(stdin: Option<File>) {
+    *lock(&CHILDREN_STDIN) = stdin;
 }
 
 /// A program to run.
@@ -44,7 +45,8 @@ impl Tool {
         let mut command = environment.command(program);
         // A user's preferences for kubectl and Helm would change what those do or print for the lane.
         command.env("KUBERC", "off").env_remove("HELM_DEBUG");
-        command.stdin(CHILDREN_STDIN.get().and_then(|file| file.try_clone().ok()).map_or(Stdio::null(), Stdio::from));
+        let stdin = lock(&CHILDREN_STDIN).as_ref().and_then(|file| file.try_clone().ok());
+        command.stdin(stdin.map_or(Stdio::null(), Stdio::from));
         Self { command, timeout: DEFAULT_TIMEOUT }
     }
 
@@ -53,15 +55,11 @@ impl Tool {
         self
     }
 
-    /// Hides the inherited variables whose names are `unwanted`.
-    pub fn without_variables(mut self, unwanted: fn(&str) -> bool) -> Self {
-        for (name, _) in std::env::vars_os().filter(|(name, _)| unwanted(&name.to_string_lossy())) {
+    /// Makes it a server of the local lane, which works in `folder`.
+    pub fn serving_from(mut self, folder: &Path) -> Self {
+        for (name, _) in std::env::vars_os().filter(|(name, _)| misleads_a_server(&name.to_string_lossy())) {
             self.command.env_remove(name);
         }
-        self
-    }
-
-    pub fn in_folder(mut self, folder: &Path) -> Self {
         self.command.current_dir(folder);
         self
     }
@@ -101,16 +99,21 @@ impl Tool {
         }
     }
 
-    /// Starts it as a server that writes to `log`. Its stdout holds a lock on that file, for [`check_server`].
+    /// Starts it as a server that appends to `log`.
     pub fn serve(mut self, log: PathBuf) -> Result<Server> {
-        let _ = std::fs::remove_file(&log);
         let open = || File::options().create(true).append(true).open(&log);
         let (reaper, stdout) = (Reaper::killing_its_group()?, open()?);
-        stdout.lock()?;
         let spawned = reaper.enlist(&mut self.command).stdout(stdout).stderr(open()?).spawn();
         let child = spawned.with_context(|| format!("could not run {}", self.command.get_program().display()))?;
         Ok(Server { child, log, reaper })
     }
+}
+
+/// etcd and Kubernetes take settings from such variables, which a user may have for servers of their own. And no
+/// proxy can reach this machine's loopback.
+fn misleads_a_server(variable: &str) -> bool {
+    let name = variable.to_uppercase();
+    ["ETCD_", "KUBE_", "KUBERNETES_"].iter().any(|start| name.starts_with(start)) || name.ends_with("_PROXY")
 }
 
 /// A server, which is killed when this is dropped, or if this process dies.
@@ -138,15 +141,6 @@ impl Drop for Server {
         self.reaper.signal_group(Signal::KILL);
         let _ = self.child.wait();
     }
-}
-
-/// Like [`Server::check`], for a process that did not start the server that writes to `log`.
-pub fn check_server(log: &Path) -> Result<()> {
-    if presence::is_held(log) {
-        return Ok(());
-    }
-    let said = last_lines(&String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()));
-    bail!("{} exited\n  {said}", log.file_stem().unwrap_or_default().display())
 }
 
 /// The end of `text`, ready to follow a line break and two spaces.

@@ -6,7 +6,7 @@ use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 
 use crate::state::LaneRecord;
-use crate::{Lane, StandingLane};
+use crate::{Config, Lane, StandingLane};
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -20,32 +20,33 @@ pub struct Choice {
 
 impl Choice {
     /// Whether neither the flags nor the settings name another lane than this one.
-    pub fn admits(&self, record: &LaneRecord, environment: &Environment) -> Result<bool> {
+    pub fn admits(&self, record: &LaneRecord, config: &Config) -> Result<bool> {
         if let Some(run) = &self.run {
             return Ok(record.run == *run);
         }
-        let Settings { context, namespace, .. } = Settings::read(environment.clone())?;
+        let Config { environment, settings: Settings { context, namespace, .. }, .. } = config;
         let takes_context = matches!(record.plan.lane, Lane::Kubernetes | Lane::Openshift | Lane::Attach);
         Ok(Lane::named(self.lane, environment)?.is_none_or(|lane| lane == record.plan.lane)
-            && context.is_none_or(|(_, context)| !takes_context || record.has_context(&context, environment))
+            && context.as_ref().is_none_or(|(_, context)| !takes_context || record.has_context(context, config))
             && (environment.text("OPENSHELL_E2E_SANDBOX_NAMESPACE").is_none()
-                || record.namespaces().contains(&*namespace)))
+                || record.namespaces().contains(&**namespace)))
     }
 
     /// The one lane that is up and is meant: the only one that is admitted, or the one that the settings suit best.
-    pub fn find(&self, environment: &Environment) -> Result<Option<StandingLane>> {
+    pub fn find(&self, config: &Config) -> Result<Option<StandingLane>> {
+        let environment = &config.environment;
         let mut lanes = Vec::new();
         for lane in StandingLane::list(environment)? {
-            if self.admits(&lane.record, environment)? {
+            if self.admits(&lane.record, config)? {
                 lanes.push(lane);
             }
         }
-        let Settings { context, namespace, .. } = Settings::read(environment.clone())?;
+        let Settings { context, namespace, .. } = &config.settings;
         let has_context =
-            |record: &LaneRecord| context.as_ref().is_some_and(|(_, context)| record.has_context(context, environment));
+            |record: &LaneRecord| context.as_ref().is_some_and(|(_, context)| record.has_context(context, config));
         let hints: [&dyn Fn(&LaneRecord) -> bool; 3] =
             [&|record| record.is_selected_in(environment), &has_context, &|record| {
-                has_context(record) && record.namespaces().contains(&*namespace)
+                has_context(record) && record.namespaces().contains(&**namespace)
             }];
         for hint in hints {
             if lanes.iter().any(|lane| hint(&lane.record)) {

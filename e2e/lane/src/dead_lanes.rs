@@ -1,4 +1,4 @@
-//! Finds the lanes whose owner and helper have both died, for the next run and for `sweep`.
+//! Finds the lanes whose supervisor and reaper have both died, for the next run and for `sweep`.
 //!
 //! On this machine a lane is dead when nobody holds its lock. From elsewhere, its Lease decides.
 
@@ -7,16 +7,14 @@ use sandbox_e2e_host::interrupt::Interrupted;
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::cleanup::row::RowVerdict;
 use sandbox_harness_core::cleanup::runs::Runs;
-use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::kubernetes::Cluster;
-use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::policy::owners::OwnerStatus;
 use serde::Serialize;
 
 use crate::leftovers::Spared;
 use crate::state::{LaneFolder, LaneRecord, in_cluster};
-use crate::{ClusterSource, GatewaySource, Plan, Provider, Unfinished, takedown};
+use crate::takedown::{self, Manner};
+use crate::{ClusterSource, Config, GatewaySource, Plan, Provider, Unfinished};
 
 /// One lane, and what a sweep did with it.
 #[derive(Serialize)]
@@ -42,8 +40,8 @@ impl LaneRow {
 }
 
 /// Removes the dead lanes that `plan` would run into. Their trouble is only a warning for this run.
-pub fn clear_way(plan: &Plan, environment: &Environment) -> Result<()> {
-    let sweep = LaneSweep { environment, dry_run: false, only: None };
+pub fn clear_way(plan: &Plan, config: &Config) -> Result<()> {
+    let sweep = LaneSweep { config, dry_run: false, only: None };
     let installs = plan.gateway == GatewaySource::Chart;
     let mut rows = sweep.local(|record| record.undo.is_empty() || installs && record.plan.cluster == plan.cluster)?;
     if installs && matches!(plan.cluster, ClusterSource::Context(_)) {
@@ -66,7 +64,7 @@ pub fn clear_way(plan: &Plan, environment: &Environment) -> Result<()> {
 }
 
 pub struct LaneSweep<'a> {
-    pub environment: &'a Environment,
+    pub config: &'a Config,
     pub dry_run: bool,
     pub only: Option<&'a RunId>,
 }
@@ -75,7 +73,7 @@ impl LaneSweep<'_> {
     /// Removes the dead lanes of the context that the settings name, and lists leftover Kind and k3d clusters.
     pub fn run(&self) -> Result<Vec<LaneRow>> {
         let mut rows = self.created_clusters()?;
-        if let Some((_, context)) = Settings::read(self.environment.clone())?.context {
+        if let Some((_, context)) = self.config.settings.context.clone() {
             let source = ClusterSource::Context(context);
             rows.extend(self.local(|record| record.plan.cluster == source)?);
             match self.in_cluster(&rows) {
@@ -92,9 +90,9 @@ impl LaneSweep<'_> {
     /// The dead lanes of this machine that `wanted` accepts.
     fn local(&self, wanted: impl Fn(&LaneRecord) -> bool) -> Result<Vec<LaneRow>> {
         let mut rows = Vec::new();
-        for (folder, record) in LaneFolder::list(self.environment)? {
+        for (folder, record) in LaneFolder::list(&self.config.environment)? {
             if wanted(&record) && self.covers(&record.run) && !folder.has_owner() {
-                let row = self.remove(&record, || takedown::stop(folder, false, self.environment));
+                let row = self.remove(&record, || takedown::stop(folder, Manner::UnlessUsed, self.config));
                 rows.extend(Some(row).filter(|_| !record.undo.is_empty()));
             }
         }
@@ -103,14 +101,14 @@ impl LaneSweep<'_> {
 
     /// The lanes that are recorded in the namespace, but for those in `done`.
     fn in_cluster(&self, done: &[LaneRow]) -> Result<Vec<LaneRow>> {
-        let settings = Settings::read(self.environment.clone())?;
-        let Some(cluster) = Cluster::new(&settings)? else { return Ok(Vec::new()) };
+        let settings = &self.config.settings;
+        let Some(cluster) = self.config.cluster()? else { return Ok(Vec::new()) };
         let mut records = in_cluster::list(&cluster, &settings.namespace)?;
         records.retain(|record| self.covers(&record.run) && done.iter().all(|row| row.run != record.run));
         if records.is_empty() {
             return Ok(Vec::new());
         }
-        let local = LaneFolder::list(self.environment)?;
+        let local = LaneFolder::list(&self.config.environment)?;
         let lives_here = |run: &RunId| local.iter().any(|(folder, record)| record.run == *run && folder.has_owner());
         let watched: Vec<_> =
             records.iter().filter(|record| !lives_here(&record.run)).filter_map(in_cluster::lease_id).collect();
@@ -126,7 +124,7 @@ impl LaneSweep<'_> {
         let is_dead = |id: &RunId| matches!(runs.status(id), OwnerStatus::Dead | OwnerStatus::NoLease);
         let judge = |record: &LaneRecord| match in_cluster::lease_id(record) {
             Some(id) if watched.contains(&id) && is_dead(id) => {
-                self.remove(record, || takedown::take_down(record.clone(), None, false, self.environment))
+                self.remove(record, || takedown::take_down(record.clone(), None, Manner::UnlessUsed, self.config))
             }
             Some(id) if watched.contains(&id) && runs.status(id) != OwnerStatus::Live => {
                 row(record, RowVerdict::Spared, runs.status(id).to_string())
@@ -143,13 +141,13 @@ impl LaneSweep<'_> {
             if which::which(provider.program()).and(which::which("docker")).is_err() {
                 continue;
             }
-            let runs = provider.runs(self.environment).unwrap_or_else(|error| {
+            let runs = provider.runs(&self.config.environment).unwrap_or_else(|error| {
                 // Usually no Docker engine is running, and the program's last line says so.
                 let why = ui::describe(&error).lines().last().unwrap_or_default().trim().to_owned();
                 ui::say(format_args!("sandbox-e2e: the clusters of {} are not listed: {why}", provider.program()));
                 Vec::new()
             });
-            let lanes = LaneFolder::list(self.environment)?;
+            let lanes = LaneFolder::list(&self.config.environment)?;
             for run in runs.into_iter().filter(|run| self.covers(run)) {
                 let why = match lanes.iter().find(|(_, record)| record.run == run) {
                     Some((folder, _)) if folder.has_owner() => continue,

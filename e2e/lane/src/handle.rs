@@ -4,108 +4,89 @@ use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result};
+use sandbox_e2e_host::tool::{Server, Tool};
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::gateway::{Gateway, PinnedGateway};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::clients::state_folder;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneOwnership;
 use sandbox_harness_core::util::threads::lock;
 
-use crate::config_folder;
+use crate::control::GatewayControl;
 use crate::forward::Forward;
-use crate::state::in_cluster::{self, Renewal};
-use crate::state::{LaneFolder, LaneRecord, is_private};
-use crate::{ACTIVE_CONTEXT, CONTEXT, ClusterSource, Plan, ROLE_BINDING, TeardownStep};
-use sandbox_e2e_host::background::Background;
-use sandbox_e2e_host::tool::{self, Server, Tool};
-use sandbox_e2e_host::ui;
+use crate::presence::Presence;
+use crate::renewal::Renewal;
+use crate::state::{LaneFolder, LaneRecord, in_cluster, is_private};
+use crate::{
+    ACTIVE_CONTEXT, CONTEXT, CONTROL_FOLDER, ClusterSource, Config, ROLE_BINDING, TeardownStep, config_folder,
+};
 
-const HELPER_START: Duration = Duration::from_secs(60);
-
-/// Dropping it without [`close`](Self::close), as a panic does, leaves teardown to the helper process.
+/// Dropping it stops the lane's servers, and undoes nothing.
 pub struct LaneHandle {
     /// The run that set the lane up.
     pub run: RunId,
+    /// The settings, as the lane has changed them.
+    pub config: Config,
     /// What the command will run in.
     pub environment: Environment,
     pub servers: Vec<Server>,
-    pub(crate) forward: Option<Forward>,
-    pub(crate) renewal: Option<Renewal>,
-    /// Shared with the signal handler, which prints the remaining steps.
-    pub(crate) record: Arc<Mutex<LaneRecord>>,
+    /// Set once the lane has started a gateway.
+    pub control: Option<Arc<GatewayControl>>,
+    pub forward: Option<Forward>,
+    pub renewal: Option<Renewal>,
+    /// Who has a connection to the lane.
+    pub presence: Presence,
+    pub record: Mutex<LaneRecord>,
     /// `None` for a lane of another machine.
-    pub(crate) folder: Option<LaneFolder>,
-    /// `sandbox-e2e undo`, which takes the lane down if this process dies.
-    pub(crate) helper: Option<Background>,
+    pub folder: Option<LaneFolder>,
     /// What teardown has left on purpose, and why.
-    pub(crate) warnings: Mutex<Vec<String>>,
+    pub warnings: Mutex<Vec<String>>,
+    cluster: OnceLock<Cluster>,
     scratch: PathBuf,
 }
 
 impl LaneHandle {
-    /// Begins a new lane, which this process owns.
-    pub fn create(plan: &Plan, run: RunId, environment: Environment) -> Result<Self> {
-        let namespace = Settings::read(environment.clone())?.namespace;
-        let folder = LaneFolder::create(&environment, &run)?;
-        let mut record = LaneRecord::new(run, plan.clone(), namespace, &environment);
-        record.local.users_config = config_folder::of_the_user();
-        let mut lane = Self::with_record(record, Some(folder), environment)?;
-        lane.take_ownership()?;
-        Ok(lane)
+    /// The lane in `record`, as far as it has been set up.
+    pub fn new(mut record: LaneRecord, folder: Option<LaneFolder>, config: &Config) -> Result<Self> {
+        if !is_private(&record.local.scratch) {
+            record.local.scratch = create_scratch()?;
+            folder.iter().try_for_each(|folder| folder.save(&record))?;
+        }
+        let config = record.applied_to(config)?;
+        Ok(Self {
+            run: record.run.clone(),
+            environment: config.environment.clone(),
+            config,
+            servers: Vec::new(),
+            control: None,
+            forward: None,
+            renewal: None,
+            presence: Presence::default(),
+            scratch: record.local.scratch.clone(),
+            record: Mutex::new(record),
+            folder,
+            warnings: Mutex::default(),
+            cluster: OnceLock::new(),
+        })
     }
 
-    /// Continues a lane that another process set up.
-    pub(crate) fn resume(record: LaneRecord, folder: Option<LaneFolder>, mut environment: Environment) -> Result<Self> {
-        record.apply_variables(&mut environment)?;
-        Self::with_record(record, folder, environment)
-    }
-
-    /// Like [`resume`](Self::resume), but with the tools and kubeconfig files of both processes: those
-    /// that set-up used may have gone with a CI job, and those of this process may be missing.
-    pub fn for_teardown(record: LaneRecord, folder: Option<LaneFolder>, environment: Environment) -> Result<Self> {
-        let (own_kubeconfigs, search_path) = (environment.kubeconfigs(), record.local.search_path.clone());
-        let mut lane = Self::resume(record, folder, environment)?;
+    /// Like [`new`](Self::new), but with the tools and kubeconfig files of two processes: those that set-up used may
+    /// have gone with a CI job, and those of this process may be missing.
+    pub fn for_teardown(record: LaneRecord, folder: Option<LaneFolder>, config: &Config) -> Result<Self> {
+        let (own_kubeconfigs, search_path) = (config.environment.kubeconfigs(), record.local.search_path.clone());
+        let mut lane = Self::new(record, folder, config)?;
         let environment = &mut lane.environment;
         environment.set("KUBECONFIG", std::env::join_paths([environment.kubeconfigs(), own_kubeconfigs].concat())?);
         environment.set("PATH", std::env::join_paths([environment.paths("PATH"), search_path].concat())?);
         Ok(lane)
-    }
-
-    fn with_record(mut record: LaneRecord, folder: Option<LaneFolder>, environment: Environment) -> Result<Self> {
-        if !is_private(&record.local.scratch) {
-            let private = Permissions::from_mode(0o700);
-            let scratch = tempfile::Builder::new().prefix("sandbox-e2e.").permissions(private).tempdir();
-            record.local.scratch = scratch.context("could not create a scratch folder")?.keep();
-            fs::create_dir(record.local.users())?;
-            folder.iter().try_for_each(|folder| folder.save(&record))?;
-        }
-        Ok(Self {
-            run: record.run.clone(),
-            environment,
-            servers: Vec::new(),
-            forward: None,
-            renewal: None,
-            scratch: record.local.scratch.clone(),
-            record: Arc::new(Mutex::new(record)),
-            folder,
-            helper: None,
-            warnings: Mutex::default(),
-        })
-    }
-
-    /// Keeps the lane alive for as long as this process is, and no longer.
-    pub(crate) fn take_ownership(&mut self) -> Result<()> {
-        let folder = self.own_folder()?;
-        folder.become_owner()?;
-        tool::give_children(folder.children_lock()?);
-        self.start_helper()
     }
 
     /// Takes over renewing the Lease of a lane that another process set up.
@@ -114,11 +95,6 @@ impl LaneHandle {
         if let Some(id) = in_cluster::lease_id(&record) {
             self.renewal = in_cluster::resume(self.cluster()?, &record.namespace, id)?;
         }
-        Ok(())
-    }
-
-    pub(crate) fn start_helper(&mut self) -> Result<()> {
-        self.helper = Some(Background::start("undo", &self.own_folder()?.path, Stdio::null(), HELPER_START)?);
         Ok(())
     }
 
@@ -184,10 +160,9 @@ impl LaneHandle {
         !matches!(lock(&self.record).plan.cluster, ClusterSource::Context(_))
     }
 
-    /// Stops the lane's processes and removes its files. The record stays if any undo step does.
+    /// Removes the lane's files. The record stays if any undo step does.
     pub fn close(mut self) {
         (self.forward, self.renewal) = (None, None);
-        self.servers.clear();
         let record = self.record();
         config_folder::give_back(&record.local).unwrap_or_else(|error| ui::warn(ui::describe(&error)));
         let _ = fs::remove_dir_all(&self.scratch);
@@ -200,7 +175,6 @@ impl LaneHandle {
                 folder.remove();
             }
         }
-        self.helper.into_iter().for_each(Background::kill);
     }
 
     /// A path in the lane's private folder.
@@ -227,21 +201,50 @@ impl LaneHandle {
 
     /// Starts a server in the private folder.
     pub fn serve(&mut self, name: &str, tool: Tool) -> Result<()> {
-        let is_local = lock(&self.record).plan.cluster == ClusterSource::ControlPlane;
-        let tool = if is_local { tool.without_variables(misleads_a_local_server) } else { tool };
-        let server = tool.in_folder(&self.scratch).serve(self.path(&format!("{name}.log")))?;
-        self.servers.push(server);
+        let log = self.server_log(name)?;
+        self.servers.push(tool.serving_from(&self.scratch).serve(log)?);
         Ok(())
     }
 
+    /// The file for the output of the server with this name, which a run saves with its evidence.
+    pub fn server_log(&self, name: &str) -> Result<PathBuf> {
+        let log = self.path(&format!("{name}.log"));
+        self.update(|record| record.local.logs.extend((!record.local.logs.contains(&log)).then(|| log.clone())))?;
+        Ok(log)
+    }
+
     pub fn check_servers(&mut self) -> Result<()> {
-        self.servers.iter_mut().try_for_each(Server::check)
+        self.servers.iter_mut().try_for_each(Server::check)?;
+        self.control.as_ref().map_or(Ok(()), |control| control.check())
     }
 
     pub fn use_context(&mut self, kubeconfig: impl AsRef<OsStr>, context: &str) {
         self.environment.set("KUBECONFIG", kubeconfig);
         self.environment.set(CONTEXT, context);
         self.environment.set(ACTIVE_CONTEXT, context);
+        self.config.settings.context = Some((ACTIVE_CONTEXT, context.into()));
+        self.cluster.take();
+    }
+
+    pub fn use_namespace(&mut self, namespace: &str) {
+        self.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", namespace);
+        self.config.settings.namespace = namespace.into();
+    }
+
+    pub fn use_state_dir(&mut self, folder: PathBuf) {
+        self.environment.set(state_folder::VARIABLE, &folder);
+        self.config.settings.state_dir = folder;
+    }
+
+    /// Points the CLI at `gateway`. One that has a name is registered under that, and its endpoint is not exported.
+    pub fn use_gateway(&mut self, gateway: Gateway) {
+        match (&gateway.name, &gateway.endpoint) {
+            (Some(name), _) => self.environment.set("OPENSHELL_GATEWAY", name),
+            (None, endpoint) => {
+                self.environment.set("OPENSHELL_GATEWAY_ENDPOINT", endpoint.as_deref().unwrap_or_default())
+            }
+        }
+        self.config.settings.gateway = PinnedGateway::to(gateway);
     }
 
     /// Gives the CLI a configuration of its own, and hides any gateway or workspace of the user's.
@@ -254,6 +257,7 @@ impl LaneHandle {
         {
             self.environment.unset(name);
         }
+        self.config.settings.workspace = "default".into();
         config_folder::refresh(&local)
     }
 
@@ -267,22 +271,38 @@ impl LaneHandle {
         environment
     }
 
-    pub fn settings(&self) -> Result<Settings> {
-        Ok(Settings::read(self.environment.clone())?)
+    /// The settings, with the lane's variables for a child.
+    pub fn config(&self) -> Config {
+        self.config.with_environment(self.environment.clone())
+    }
+
+    /// Likewise, for Helm, kubectl and credential plugins.
+    pub fn cluster_config(&self) -> Config {
+        self.config.with_environment(self.cluster_environment())
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.config().settings
     }
 
     pub fn cluster(&self) -> Result<Cluster> {
-        Cluster::new(&Settings::read(self.cluster_environment())?)?.context("the lane has no cluster")
+        if let Some(cluster) = self.cluster.get() {
+            return Ok(cluster.clone());
+        }
+        let cluster = self.cluster_config().cluster()?.context("the lane has no cluster")?;
+        Ok(self.cluster.get_or_init(|| cluster).clone())
     }
 
     pub fn cli(&self) -> Result<Cli> {
-        Ok(Cli::new(&self.settings()?)?)
+        Ok(Cli::new(&self.settings())?)
     }
 }
 
-/// etcd and Kubernetes take settings from such variables, which a user may have for servers of their own. And no
-/// proxy can reach this machine's loopback.
-fn misleads_a_local_server(variable: &str) -> bool {
-    let name = variable.to_uppercase();
-    ["ETCD_", "KUBE_", "KUBERNETES_"].iter().any(|start| name.starts_with(start)) || name.ends_with("_PROXY")
+/// Creates a lane's private folder, with the one for its control socket.
+pub fn create_scratch() -> Result<PathBuf> {
+    let private = Permissions::from_mode(0o700);
+    let scratch = tempfile::Builder::new().prefix("sandbox-e2e.").permissions(private).tempdir();
+    let scratch = scratch.context("could not create a scratch folder")?.keep();
+    fs::create_dir(scratch.join(CONTROL_FOLDER))?;
+    Ok(scratch)
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use sandbox_e2e_host::tool::Tool;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::Permit;
@@ -16,7 +15,7 @@ use sandbox_harness_core::policy::lane::{HelmRelease, LaneOwnership};
 use sandbox_harness_core::util::process::shell_line;
 
 use crate::rendered::Rendered;
-use crate::{CONFIG_MAP, LaneHandle, RELEASE, install_timeout, is_labelled};
+use crate::{CONFIG_MAP, Config, LaneHandle, RELEASE, is_labelled};
 
 /// The variables that override the kubeconfig's context.
 pub const TARGET_VARIABLES: [&str; 9] = [
@@ -34,6 +33,7 @@ pub const TARGET_VARIABLES: [&str; 9] = [
 /// Says where Helm stores releases, and so which ones it sees. By default that is in Secrets.
 pub const DRIVER: &str = "HELM_DRIVER";
 
+#[derive(Clone)]
 pub struct Helm {
     environment: Environment,
     pub cluster: Cluster,
@@ -44,16 +44,21 @@ pub struct Helm {
 }
 
 impl Helm {
-    pub fn new(mut environment: Environment, namespace: &str) -> Result<Self> {
+    pub fn new(config: &Config, namespace: &str) -> Result<Self> {
+        let mut environment = config.environment.clone();
         TARGET_VARIABLES.into_iter().chain([DRIVER]).for_each(|name| environment.unset(name));
-        let (settings, timeout) = (Settings::read(environment.clone())?, install_timeout(&environment)?);
-        let cluster = Cluster::new(&settings)?.context("the lane has no cluster")?;
-        Ok(Self { environment, cluster, namespace: namespace.into(), timeout, stuck_timeout: settings.stuck_timeout })
+        Ok(Self {
+            environment,
+            cluster: config.cluster()?.context("the lane has no cluster")?,
+            namespace: namespace.into(),
+            timeout: config.install_timeout,
+            stuck_timeout: config.settings.stuck_timeout,
+        })
     }
 
     /// Helm as it sees the lane's own release, which an earlier sandbox-e2e may have stored in a ConfigMap.
     pub fn of(lane: &LaneHandle, namespace: &str) -> Result<Self> {
-        let mut helm = Self::new(lane.cluster_environment(), namespace)?;
+        let mut helm = Self::new(&lane.cluster_config(), namespace)?;
         if helm.stored_in(CONFIG_MAP)?.iter().any(|stored| is_labelled(stored, &lane.run)) {
             helm.environment.set(DRIVER, "configmap");
         }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sandbox_e2e_host::tool::Tool;
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::upstream::chart::IMAGES;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
@@ -17,10 +17,8 @@ use walkdir::WalkDir;
 use crate::gateway::chart::{Chart, UPGRADE};
 use crate::gateway::database;
 use crate::gateway::test_fixtures::PULL_SECRET;
-use crate::state::LaneRecord;
-use crate::state::{Local, PROTOCOL};
-use crate::{ClusterSource, GatewaySource, LaneHandle, Plan};
-use sandbox_e2e_host::tool::Tool;
+use crate::state::{LaneRecord, Local, PROTOCOL};
+use crate::{ClusterSource, Config, GatewaySource, LaneHandle, Plan};
 
 const CLI: &str = "OPENSHELL_BIN";
 const CHART: &str = "SANDBOX_E2E_CHART";
@@ -59,7 +57,7 @@ struct Inputs {
 
 /// Puts the inputs in the record. It comes before set-up reads them, so that an edit meanwhile counts as a change.
 pub fn note(lane: &LaneHandle) -> Result<()> {
-    let Inputs { settings, contents } = Inputs::read(&lane.record().plan, &lane.environment)?;
+    let Inputs { settings, contents } = Inputs::read(&lane.record().plan, &lane.config())?;
     lane.update(|record| (record.local.settings, record.local.contents) = (settings, contents))
 }
 
@@ -83,17 +81,17 @@ pub fn absent(record: &LaneRecord) -> impl Iterator<Item = &'static str> {
 }
 
 /// How the lane differs from the one that `environment` would set up now, one line for each thing.
-pub fn differences(record: &LaneRecord, environment: &Environment) -> Result<Vec<String>> {
+pub fn differences(record: &LaneRecord, config: &Config) -> Result<Vec<String>> {
     let Local { settings, contents, protocol, .. } = &record.local;
     if *protocol != PROTOCOL {
         return Ok(vec!["another version of sandbox-e2e set it up".into()]);
     }
-    let mut environment = environment.clone();
+    let mut environment = config.environment.clone();
     // Without a CLI of its own, a run takes the lane's.
     if let (Some(cli), None, Err(_)) = (settings.get(CLI), environment.text(CLI), which::which("openshell")) {
         environment.set(CLI, cli);
     }
-    let mut now = Inputs::read(&record.plan, &environment)?;
+    let mut now = Inputs::read(&record.plan, &config.with_environment(environment))?;
     // The lane has found this address by itself, and `env` has exported it.
     if !settings.contains_key(HOST) && now.settings.get(HOST).map(String::as_str) == record.variable(HOST) {
         now.settings.remove(HOST);
@@ -120,17 +118,16 @@ pub fn differences(record: &LaneRecord, environment: &Environment) -> Result<Vec
 }
 
 impl Inputs {
-    fn read(plan: &Plan, environment: &Environment) -> Result<Self> {
+    fn read(plan: &Plan, Config { environment, settings, .. }: &Config) -> Result<Self> {
         let mut inputs = Self::default();
         if plan.gateway == GatewaySource::Simulator {
             return Ok(inputs);
         }
-        let settings = Settings::read(environment.clone())?;
         inputs.settings.insert(CLI.into(), settings.cli()?.display().to_string());
         if plan.gateway == GatewaySource::Running {
             return Ok(inputs);
         }
-        let version = Cli::new(&settings)?.by(Deadline::after(QUICK)).version()?;
+        let version = Cli::new(settings)?.by(Deadline::after(QUICK)).version()?;
         let charts = Chart::with_upgrade(environment, &version)?;
         inputs.contents.insert("the CLI's version".into(), version);
         SETTINGS.into_iter().try_for_each(|name| inputs.add_setting(name, environment))?;
@@ -146,8 +143,10 @@ impl Inputs {
             inputs.contents.extend(shown.map(|shown| (format!("the chart {reference}"), digest(shown))));
         }
         // Only a cluster that the lane creates gets the sandboxes' image from Docker too.
-        let loaded =
-            settings.image.filter(|image| matches!(plan.cluster, ClusterSource::Created(_)) && !image.contains('@'));
+        let loaded = settings
+            .image
+            .clone()
+            .filter(|image| matches!(plan.cluster, ClusterSource::Created(_)) && !image.contains('@'));
         let images = parallel(charts.iter().flat_map(Chart::images).chain(loaded), |image| {
             let id = ask("docker", &["image", "inspect", "--format", "{{.Id}}", "--", &image])?;
             Some((format!("Docker's image {image}"), id.trim().into()))

@@ -1,4 +1,9 @@
 //! Lanes. Each is two choices: where the cluster comes from, and where the gateway comes from.
+//!
+//! - A [`Plan`] is those two choices, and a [`Config`] the settings.
+//! - The [`supervisor`] is the one process that sets a lane up and keeps it alive.
+//! - A [`StandingLane`] is a lane that is up, as another process sees it.
+//! - [`takedown`] removes a lane, by the steps in its [record](state::LaneRecord).
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 #![expect(missing_docs, reason = "only `sandbox-e2e` uses this crate")]
@@ -6,24 +11,28 @@
 pub mod checks;
 mod choice;
 mod cluster;
+mod config;
 mod config_folder;
-pub mod control;
+mod control;
 pub mod dead_lanes;
 mod diagnosis;
 mod forward;
 mod gateway;
 mod handle;
 mod helm;
-pub mod holder;
 mod inputs;
 pub mod leftovers;
 mod occupants;
 mod options;
+mod orders;
 mod plan;
 mod pods;
+mod presence;
 mod rendered;
+pub mod renewal;
 mod standing;
 pub mod state;
+pub mod supervisor;
 pub mod takedown;
 mod teardown;
 mod unready;
@@ -31,29 +40,29 @@ mod unused;
 mod users;
 mod variables;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, REPLICAS_VARIABLE};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::{RELEASE, RUN_LABEL};
 
-pub use self::choice::Choice;
 use self::cluster::{control_plane, kubeconfig};
-pub use self::diagnosis::CONTROLLER_NAMESPACE;
-pub use self::gateway::connect::reconnect;
 use self::gateway::{install, simulator};
-pub use self::handle::LaneHandle;
 use self::helm::Helm;
 use self::leftovers::Spared;
+use self::state::TeardownStep;
+
+pub use self::choice::Choice;
+pub use self::config::{Config, DEFAULT_IDLE};
+pub use self::control::{LOGS, REPLICA_LIST};
+pub use self::diagnosis::CONTROLLER_NAMESPACE;
+pub(crate) use self::handle::LaneHandle;
 pub use self::options::{Lane, LaneFlags, SandboxApi};
 pub use self::plan::{ClusterSource, GatewaySource, Plan, Provider};
 pub use self::pods::gateway_pods;
 pub use self::standing::StandingLane;
-use self::state::TeardownStep;
 pub use self::teardown::Unfinished;
-pub use self::users::{other_runs, refuse_if_used};
 pub use self::variables::Variables;
 
 const CONFIG_MAP: Kind = Kind::new("ConfigMap", "v1", "configmaps");
@@ -74,13 +83,15 @@ const ACTIVE_CONTEXT: &str = "OPENSHELL_E2E_KUBE_CONTEXT_ACTIVE";
 
 impl Plan {
     /// Sets the lane up. Whether or not that succeeds, its record says what to undo.
-    pub fn set_up(&self, lane: &mut LaneHandle) -> Result<()> {
+    pub(crate) fn set_up(&self, lane: &mut LaneHandle) -> Result<()> {
         let api = self.api.unwrap_or_default();
         inputs::note(lane)?;
-        control::withhold(lane);
+        lane.environment.set(CONTROL_VARIABLE, lane.path(CONTROL_FOLDER));
+        // An enclosing run may have had replicas.
+        lane.environment.unset(REPLICAS_VARIABLE);
         self.hide_other_clusters(&mut lane.environment);
         match &self.cluster {
-            ClusterSource::ControlPlane => control_plane::start(lane, api)?,
+            ClusterSource::ControlPlane => control_plane::start(lane, api, simulator::sandbox_crd(api))?,
             ClusterSource::Created(provider) => provider.create(lane)?,
             ClusterSource::Context(context) => kubeconfig::select(lane, context)?,
         }
@@ -90,12 +101,18 @@ impl Plan {
             GatewaySource::Running => {}
         }
         // Tests run in other working folders, so they get every path in full.
-        let settings = lane.settings()?;
+        let settings = lane.settings();
         lane.environment.set("SANDBOX_E2E_STATE_DIR", &settings.state_dir);
         lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &settings.namespace);
         lane.environment.set("OPENSHELL_BIN", settings.cli()?);
         settings.audit_log.iter().for_each(|path| lane.environment.set("SANDBOX_E2E_AUDIT_LOG", path));
         lane.update(|record| record.store_variables(&lane.environment))
+    }
+
+    /// Fails if the user's own commands would run in simulated sandboxes that nothing confines, and they have not
+    /// agreed to that.
+    pub fn check_confinement(&self) -> Result<()> {
+        if self.gateway == GatewaySource::Simulator { simulator::check_confinement() } else { Ok(()) }
     }
 
     /// Unsets the variables that would lead Helm or kubectl away from the lane.
@@ -110,11 +127,6 @@ impl Plan {
             ["KUBERNETES_MASTER", "KUBERNETES_SERVICE_HOST"].into_iter().for_each(|name| environment.unset(name));
         }
     }
-}
-
-/// The deadline for installing or removing one part of a lane.
-fn install_timeout(environment: &Environment) -> Result<Duration> {
-    Ok(environment.duration("SANDBOX_E2E_INSTALL_TIMEOUT", Duration::from_secs(300))?)
 }
 
 fn is_labelled(object: &Object, run: &RunId) -> bool {

@@ -83,12 +83,6 @@ impl Plan {
         Ok(Self { lane, cluster, gateway, api: target.sandbox_api, faults, replicas })
     }
 
-    /// Fails if the user's own commands would run in simulated sandboxes that nothing confines, and they have not
-    /// agreed to that.
-    pub fn check_confinement(&self) -> Result<()> {
-        if self.gateway == GatewaySource::Simulator { sandbox_sim::confinement::check() } else { Ok(()) }
-    }
-
     /// The flags besides `--lane` that ask for this plan.
     pub fn flags(&self) -> Vec<String> {
         let api = self.api.map(|api| format!("--sandbox-api={api}"));

@@ -1,80 +1,86 @@
-//! Takes down a lane that another process set up: for `down`, for the helper of an owner that died,
-//! and for a run or a sweep that finds a dead lane.
+//! Takes a lane down, whoever asks: the run that started it, `down`, its reaper, or a run or a sweep that finds it dead.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use sandbox_e2e_host::tool::until;
-use sandbox_e2e_host::{background, ui};
+use sandbox_e2e_host::reaper::outlive_parent;
+use sandbox_e2e_host::tool::{self, until};
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::row::RowVerdict;
 use sandbox_harness_core::cleanup::sweep::{Sweep, Swept};
-use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::{DISPOSABLE_VARIABLE, Settings};
+use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::util::deadline::Deadline;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::gateway::connect::reconnect;
 use crate::helm::Helm;
 use crate::leftovers::Spared;
 use crate::state::{LaneFolder, LaneRecord, in_cluster};
-use crate::{LaneHandle, Unfinished, other_runs, reconnect};
+use crate::users::{other_runs, stop_if_unused};
+use crate::{Config, LaneHandle, Unfinished};
 
 const LONGEST_TEARDOWN: Duration = Duration::from_secs(30 * 60);
 
 /// Longer than a reaper gives a tool.
 const PROCESSES_END: Duration = Duration::from_secs(20);
 
-/// What `sandbox-e2e undo` does: it waits for the lane's owner to die, and then takes the lane down.
-/// An owner that ends in good order kills it first.
-pub fn after_owner(path: &Path) -> Result<Unfinished> {
-    background::detach()?;
-    // A signal for all of a job's processes must not end the one that cleans up after them.
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::default())?;
-    }
-    let folder = LaneFolder::open(path)?;
-    background::report_ready();
-    folder.outlive_owner()?;
-    stop(folder, false, &Environment::default())
+/// What a teardown does about the lane's sandboxes, and about its users.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// The run that started the lane has audited its sandboxes, and has seen that it has no other user.
+    Audited,
+    /// They are removed first. A lane that has a user is left alone.
+    UnlessUsed,
+    /// They are removed first, whoever is using the lane.
+    Forced,
 }
 
-/// Stops the lane's holder if it has one, and carries out the remaining undo steps. Only `force` does so
-/// while a run is using the lane.
-pub fn stop(folder: LaneFolder, force: bool, environment: &Environment) -> Result<Unfinished> {
+/// What `sandbox-e2e reap` does: it waits for the process that has the lane in its care to die, and takes the lane down.
+pub fn reap(path: &Path, config: &Config) -> Result<Unfinished> {
+    let folder = LaneFolder::open(path)?;
+    outlive_parent()?;
+    stop(folder, Manner::UnlessUsed, config)
+}
+
+/// Stops the lane's supervisor if it has one, and carries out the remaining steps of its teardown.
+pub fn stop(folder: LaneFolder, manner: Manner, config: &Config) -> Result<Unfinished> {
     if !folder.try_begin_teardown() {
         ui::step("wait for a lane that is being taken down", || {
             until("another process to finish", LONGEST_TEARDOWN, || Ok(folder.try_begin_teardown().then_some(())))
         })?;
     }
     if folder.has_owner() {
-        if force {
-            folder.force_stop()?;
-        } else {
-            ensure!(folder.request_stop()?, "a run is using the lane; wait for that run to end, or pass --force");
+        match folder.read()? {
+            Some(record) if manner == Manner::UnlessUsed && record.idle.is_some() => {
+                stop_if_unused(&folder, &record, config)?
+            }
+            _ => folder.mark_stopping()?,
         }
-        until("the lane's holder to exit", PROCESSES_END, || Ok((!folder.has_owner()).then_some(())))?;
     }
+    // Without a folder for its log there is no reaper, and the teardown matters more.
+    let _reaper = folder.start_reaper();
+    until("the lane's supervisor to exit", PROCESSES_END, || Ok((!folder.has_owner()).then_some(())))?;
     // A Helm or kubectl that is still running could make more. If one will not end, undo what can be.
     let _ = until("the lane's tools to end", PROCESSES_END, || Ok((!folder.has_children()).then_some(())));
-    match folder.read()? {
-        Some(record) => take_down(record, Some(folder), force, environment),
-        None => Ok(Unfinished::default()),
-    }
+    let Some(record) = folder.read()? else { return Ok(Unfinished::default()) };
+    tool::give_children(folder.children_lock().ok());
+    let unfinished = take_down(record, Some(folder), manner, config);
+    tool::give_children(None);
+    unfinished
 }
 
-/// Removes the sandboxes while their gateway is still there, and then the lane. Without `force`, a lane
-/// that another machine has attached to is [`Spared`], and left for a later sweep.
+/// Removes the sandboxes while their gateway is still there, and then the lane. Unless that is forced, a lane that
+/// another machine has attached to is [`Spared`], and left for a later sweep.
 pub fn take_down(
     record: LaneRecord,
     folder: Option<LaneFolder>,
-    force: bool,
-    environment: &Environment,
+    manner: Manner,
+    config: &Config,
 ) -> Result<Unfinished> {
-    let mut lane = LaneHandle::for_teardown(record, folder, environment.clone())?;
-    let has_gateway = lane.resume_renewal().and_then(|()| reconnect(&mut lane));
-    if !force
+    let mut lane = LaneHandle::for_teardown(record, folder, config)?;
+    let has_gateway = lane.resume_renewal().and_then(|()| Ok(manner != Manner::Audited && reconnect(&mut lane)?));
+    if manner == Manner::UnlessUsed
         && matches!(has_gateway, Ok(true))
         && let Some(user) = other_runs(&lane, false)?.pop()
     {
@@ -93,9 +99,8 @@ pub fn take_down(
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run. A database of the
 /// user's may have records of anybody's, so there a lane that was up loses only what a sweep would remove.
 fn remove_sandboxes(lane: &LaneHandle) -> Result<()> {
-    let (record, mut environment) = (lane.record(), lane.environment.clone());
-    environment.set(DISPOSABLE_VARIABLE, if record.has_users_database { "0" } else { "1" });
-    let inventory = Inventory::new(Settings::read(environment)?)?;
+    let record = lane.record();
+    let inventory = Inventory::new(Settings { records_are_disposable: !record.has_users_database, ..lane.settings() })?;
     // A create may still be in flight.
     inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;
     let only = record.idle.is_none().then_some(&record.run);

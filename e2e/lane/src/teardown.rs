@@ -3,19 +3,16 @@
 //! A step is stored before the change that it undoes, so the change may never have happened, and another
 //! process may already have undone it. Each step therefore first looks for its lane's label or name.
 
-use std::sync::Arc;
-
 use anyhow::Result;
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::threads::lock;
 
-use crate::CONTEXT;
 use crate::cluster::namespace;
 use crate::gateway::{database, openshift};
 use crate::state::{LaneRecord, TeardownStep, in_cluster};
-use crate::{ClusterSource, LaneHandle, RELEASE, Spared, helm};
-use sandbox_e2e_host::ui;
+use crate::{CONTEXT, ClusterSource, LaneHandle, RELEASE, Spared, helm};
 
 /// What a teardown could not do.
 #[derive(Default)]
@@ -25,6 +22,12 @@ pub struct Unfinished {
     pub by_hand: Vec<String>,
     /// What it left on purpose, and why.
     pub warnings: Vec<String>,
+}
+
+impl From<anyhow::Error> for Unfinished {
+    fn from(error: anyhow::Error) -> Self {
+        Self { errors: vec![error], ..Self::default() }
+    }
 }
 
 impl TeardownStep {
@@ -114,13 +117,11 @@ impl LaneHandle {
         self.close();
         unfinished
     }
+}
 
-    /// A function that lists, at any later time, the commands for the steps that remain.
-    pub fn remaining_steps(&self) -> impl Fn() -> Vec<String> + Send + use<> {
-        let record = Arc::clone(&self.record);
-        move || {
-            let record = lock(&record);
-            record.undo.iter().rev().map(|step| step.by_hand(&record)).collect()
-        }
+impl LaneRecord {
+    /// The commands with which a user can carry out the steps that remain.
+    pub fn remaining_steps(&self) -> Vec<String> {
+        self.undo.iter().rev().map(|step| step.by_hand(self)).collect()
     }
 }

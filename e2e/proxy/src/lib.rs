@@ -6,3 +6,4 @@
 #![expect(missing_docs, reason = "only `sandbox-e2e` uses this crate")]
 
 pub mod interposer;
+pub mod port;

@@ -25,7 +25,9 @@ use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::gateway::Replicas;
 use sandbox_harness_core::model::faults::exploring::Report;
-use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, INSTALLED_FILE, Order, UPGRADE_FILE};
+use sandbox_harness_core::model::faults::protocol::{
+    CONTROL_VARIABLE, INSTALLED_FILE, OWN_GATEWAY_FILE, Order, UPGRADE_FILE,
+};
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 
@@ -39,7 +41,7 @@ const LONGEST_WAIT_FOR_STRIKE: Duration = Duration::from_secs(5);
 /// Whether this process runs on a lane that can restart its gateway. It contacts nothing, so it can
 /// decide a skip while tests are listed.
 pub fn can_restart_gateway() -> bool {
-    Environment::default().path(CONTROL_VARIABLE).is_some()
+    lane_has(OWN_GATEWAY_FILE)
 }
 
 /// Likewise for [`Faults::roll_gateway`].
@@ -210,7 +212,8 @@ impl Faults {
     /// Kills the gateway, and waits until it answers again. Its sandboxes may reconnect later.
     ///
     /// It first waits, for at most `SANDBOX_E2E_OPERATION_TIMEOUT`, until the lane's other tests
-    /// have ended or are waiting here too. New tests wait for the restart.
+    /// have ended or are waiting here too. New tests wait for the restart, and tests that wait for one
+    /// at the same time share it.
     pub async fn restart_gateway(&self) -> Result<()> {
         let context = Arc::clone(&self.context);
         self.context.step(move |_| context.restart_gateway_alone(None)).await

@@ -3,14 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use sandbox_harness_core::attempt::ownership::other_things::TrackedThing;
 use sandbox_harness_core::attempt::{Attempt, process_state};
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::model::error::Complaint;
 use sandbox_harness_core::model::item::{Item, Noun};
-use sandbox_harness_core::util::deadline::Deadline;
 
 use super::fixture::Fixture;
 use super::policy::yaml_file;

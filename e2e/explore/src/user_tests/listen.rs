@@ -1,21 +1,21 @@
 //! Running a command, and answering the tests in it.
 
-use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
-use sandbox_harness_core::clients::control::Control;
-use sandbox_harness_core::model::faults::exploring::{EXPLORER_VARIABLE, Instruction, Report, TestProcess};
+use sandbox_e2e_host::reaper::Reaper;
+use sandbox_harness_core::clients::control::{self, Control};
+use sandbox_harness_core::model::faults::exploring::{EXPLORER_VARIABLE, Instruction, Report, Said, TestProcess};
 use sandbox_harness_core::store::run_folder::Header;
 use sandbox_harness_core::util::deadline::Deadline;
+use serde_json::json;
 use wait_timeout::ChildExt;
 
 use crate::probe_set::ProbeSet;
-use sandbox_e2e_host::reaper::Reaper;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -58,12 +58,16 @@ pub fn run(
     })
 }
 
-fn converse(stream: UnixStream, answer: &impl Fn(&Arc<Test>, Report) -> Instruction) -> Result<()> {
+fn converse(stream: UnixStream, answer: &(impl Fn(&Arc<Test>, Report) -> Instruction + Sync)) -> Result<()> {
     stream.set_nonblocking(false)?;
-    let reply = |instruction| writeln!(&stream, "{}", serde_json::json!(Ok::<Instruction, ()>(instruction)));
-    let mut lines = BufReader::new(&stream).lines();
-    let (header, process) = serde_json::from_str(&lines.next().context("no greeting")??)?;
-    let test = Arc::new(Test { header, process });
-    reply(Instruction::GoOn)?;
-    lines.try_for_each(|line| Ok(reply(answer(&test, serde_json::from_str(&line?)?))?))
+    let test = OnceLock::new();
+    let reply = |said| match said {
+        Said::Greeting(header, process) => {
+            test.get_or_init(|| Arc::new(Test { header, process }));
+            Ok(json!(Instruction::GoOn))
+        }
+        Said::Report(report) => Ok(json!(answer(test.get().ok_or("no greeting")?, report))),
+    };
+    control::serve(stream, reply, || ());
+    Ok(())
 }

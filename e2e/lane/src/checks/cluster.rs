@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Cluster;
-use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
@@ -15,9 +14,8 @@ use serde_json::json;
 use super::{Checks, refuse_existing_release};
 use crate::cluster::agent_sandbox;
 use crate::gateway::openshift::is_openshift;
-use crate::leftovers;
 use crate::state::in_cluster;
-use crate::{GatewaySource, Lane, Plan};
+use crate::{Config, GatewaySource, Lane, Plan, leftovers};
 
 const REVIEW: Kind = Kind::new("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews");
 
@@ -64,13 +62,14 @@ const TO_INSTALL: &[Need] = &[
     Need("list create delete", "secrets", Reach::Namespace),
     Need("list create patch delete", "configmaps", Reach::Namespace),
     Need("create", "rolebindings.rbac.authorization.k8s.io", Reach::Namespace),
-    Need("create", "pods/portforward", Reach::Namespace),
+    Need("get create", "pods/portforward", Reach::Namespace),
     Need("create delete", "clusterroles.rbac.authorization.k8s.io", Reach::Cluster),
     Need("create delete", "clusterrolebindings.rbac.authorization.k8s.io", Reach::Cluster),
 ];
 
 impl Checks {
-    pub(super) fn cluster(&mut self, plan: &Plan, settings: &Settings, for_doctor: bool) {
+    pub(super) fn cluster(&mut self, plan: &Plan, config: &Config, for_doctor: bool) {
+        let settings = &config.settings;
         let reached = Cluster::new(settings).map_err(anyhow::Error::from).and_then(|cluster| {
             let cluster = cluster.context("no context is named")?;
             Ok((cluster.by(Deadline::after(REACH.min(settings.delete_timeout))).get("/version")?, cluster))
@@ -124,19 +123,19 @@ impl Checks {
         self.storage(&cluster, &settings.environment);
         self.reclaim_policy(&cluster);
         if for_doctor && self.failures().all(|check| !["helm", "permissions"].contains(&check.name)) {
-            self.release(plan, settings, &cluster);
+            self.release(plan, config, &cluster);
         }
     }
 
-    fn release(&mut self, plan: &Plan, settings: &Settings, cluster: &Cluster) {
-        match in_cluster::list(cluster, &settings.namespace).map(|mut lanes| lanes.pop()) {
+    fn release(&mut self, plan: &Plan, config: &Config, cluster: &Cluster) {
+        match in_cluster::list(cluster, &config.settings.namespace).map(|mut lanes| lanes.pop()) {
             Ok(Some(lane)) => self.warn(
                 "release",
                 format!("run {} has a lane in namespace {}", lane.run, lane.namespace),
                 "`run` uses that lane if it is up on this machine, and removes it if its run is dead",
             ),
             lanes => {
-                let free = lanes.and_then(|_| refuse_existing_release(plan, &settings.environment));
+                let free = lanes.and_then(|_| refuse_existing_release(plan, config));
                 self.require("release", free, None, |()| "none yet".into());
             }
         }

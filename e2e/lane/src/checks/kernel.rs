@@ -6,11 +6,12 @@ use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::model::upstream::LANDLOCK_KERNEL;
 
 use super::Checks;
+use crate::gateway::simulator;
 use sandbox_e2e_host::tool::Tool;
 
 impl Checks {
     pub(super) fn confinement(&mut self) {
-        match sandbox_sim::confinement::is_available() {
+        match simulator::can_confine() {
             true => self.expect::<String>("Landlock", Ok("a sandbox can write only to its own folders".into()), ""),
             false => self.warn(
                 "Landlock",

@@ -8,23 +8,20 @@ mod tools;
 use std::fmt::Display;
 
 use anyhow::{Result, bail};
-use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::Settings;
-use sandbox_harness_core::store::lease::Lease;
 use sandbox_harness_core::util::redact::redact;
 
-use crate::Helm;
-use crate::{ClusterSource, GatewaySource, Plan, holder, install_timeout};
+use crate::gateway::simulator;
+use crate::{ClusterSource, Config, GatewaySource, Helm, Plan};
 
 pub(super) use self::cluster::sandbox_api;
 
 /// Makes the checks, and returns all failures in one error. Warnings are not printed.
-pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
+pub fn preflight(plan: &Plan, config: &Config) -> Result<()> {
     let describe = |check: &Check| {
         let remedy = check.remedy.as_ref().map(|remedy| format!("\n  {remedy}")).unwrap_or_default();
         format!("{}{remedy}", check.detail)
     };
-    match Checks::make(plan, environment, false).failures().map(describe).collect::<Vec<_>>().as_slice() {
+    match Checks::make(plan, Ok(config), false).failures().map(describe).collect::<Vec<_>>().as_slice() {
         [] => Ok(()),
         [only] => bail!("{only}"),
         several => bail!("lane {} cannot run:\n{}", plan.lane, several.join("\n")),
@@ -32,10 +29,9 @@ pub fn preflight(plan: &Plan, environment: &Environment) -> Result<()> {
 }
 
 /// Fails if the lane would install a release where there is one. `run` asks once dead lanes are removed.
-pub fn refuse_existing_release(plan: &Plan, environment: &Environment) -> Result<()> {
+pub fn refuse_existing_release(plan: &Plan, config: &Config) -> Result<()> {
     let (ClusterSource::Context(_), GatewaySource::Chart) = (&plan.cluster, plan.gateway) else { return Ok(()) };
-    let namespace = Settings::read(environment.clone())?.namespace;
-    Helm::new(environment.clone(), &namespace)?.refuse_existing_gateway()
+    Helm::new(config, &config.settings.namespace)?.refuse_existing_gateway()
 }
 
 const FAILED: &str = "FAIL";
@@ -53,29 +49,25 @@ pub struct Checks(pub Vec<Check>);
 
 impl Checks {
     /// `run` leaves out the checks that take time or that it makes later: the tools' versions and the release.
-    pub fn make(plan: &Plan, environment: &Environment, for_doctor: bool) -> Self {
+    pub fn make(plan: &Plan, config: Result<&Config>, for_doctor: bool) -> Self {
         let mut checks = Self::default();
-        let settings = Settings::read(environment.clone()).map_err(anyhow::Error::from).and_then(|settings| {
-            Lease::configured_duration(environment)?;
-            install_timeout(environment)?;
-            holder::default_idle(environment)?;
-            if plan.gateway == GatewaySource::Running {
-                settings.gateway.check_agreement(&settings.replicas)?;
+        let config = config.and_then(|config| {
+            match plan.gateway {
+                GatewaySource::Running => config.settings.gateway.check_agreement(&config.settings.replicas)?,
+                GatewaySource::Simulator => simulator::check_settings()?,
+                GatewaySource::Chart => {}
             }
-            if plan.gateway == GatewaySource::Simulator {
-                sandbox_sim::Behaviour::from_environment()?;
-            }
-            Ok(settings)
+            Ok(config)
         });
-        let Some(settings) = checks.require("settings", settings, None, |_| "valid".into()) else { return checks };
-        checks.tools(plan, &settings, for_doctor);
+        let Some(config) = checks.require("settings", config, None, |_| "valid".into()) else { return checks };
+        checks.tools(plan, &config.settings, for_doctor);
         if plan.gateway == GatewaySource::Simulator && for_doctor {
             checks.confinement();
         }
         match plan.cluster {
-            ClusterSource::Context(_) => checks.cluster(plan, &settings, for_doctor),
+            ClusterSource::Context(_) => checks.cluster(plan, config, for_doctor),
             ClusterSource::Created(_) if for_doctor && checks.failures().next().is_none() => {
-                checks.kernel_of_docker(environment);
+                checks.kernel_of_docker(&config.environment);
             }
             _ => {}
         }

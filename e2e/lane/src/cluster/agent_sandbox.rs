@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use sandbox_e2e_host::tool::{Tool, until};
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::fields;
@@ -18,10 +20,7 @@ use crate::diagnosis::{self, CONTROLLER_NAMESPACE};
 use crate::helm::Helm;
 use crate::leftovers::{self, serves_sandboxes};
 use crate::state::Installed;
-use crate::{CONFIG_MAP, CRD, ROLE, occupants};
-use crate::{LaneHandle, SandboxApi, TeardownStep, install_timeout};
-use sandbox_e2e_host::tool::{Tool, until};
-use sandbox_e2e_host::ui;
+use crate::{CONFIG_MAP, CRD, LaneHandle, ROLE, SandboxApi, TeardownStep, occupants};
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs/agent-sandbox/releases/download";
 const CLUSTER_ROLE: Kind = Kind::new("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles");
@@ -100,7 +99,7 @@ pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
         let rollout = ["rollout", "status", "deployment", "--namespace", CONTROLLER_NAMESPACE, "--timeout=5m"];
         diagnosis::run_watching_pods(
             lane.kubectl().args(rollout).within(ROLLOUT * 2),
-            &Helm::new(lane.cluster_environment(), CONTROLLER_NAMESPACE)?,
+            &Helm::new(&lane.cluster_config(), CONTROLLER_NAMESPACE)?,
         )
     })
 }
@@ -108,7 +107,7 @@ pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
 impl Installed {
     /// Deletes the objects that carry this lane's label, unless somebody else has a Sandbox or a gateway.
     pub fn remove(&self, lane: &LaneHandle) -> Result<()> {
-        let (cluster, timeout) = (lane.cluster()?, install_timeout(&lane.environment)?);
+        let (cluster, timeout) = (lane.cluster()?, lane.config.install_timeout);
         // Another run may have won the race to create them.
         let (ownership, present) = (lane.ownership()?, self.present(lane)?);
         let ours = present.iter().filter_map(|whole| leftovers::if_ours(&ownership, &object(whole)).transpose());
@@ -144,7 +143,7 @@ impl Installed {
             return Ok(());
         }
         terminating.retain(Object::is_terminating);
-        leftovers::await_gone(&lane.cluster()?, terminating, install_timeout(&lane.environment)?)?;
+        leftovers::await_gone(&lane.cluster()?, terminating, lane.config.install_timeout)?;
 
         let present: Vec<_> = present()?.iter().map(Object::to_string).collect();
         ensure!(

@@ -5,14 +5,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_e2e_host::tool::{free_port, until};
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::fields::{condition, items};
 use sandbox_harness_core::model::object::Kind;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{CRD, LaneHandle, SandboxApi};
-use sandbox_e2e_host::tool::{free_port, until};
-use sandbox_e2e_host::ui;
 
 pub const CONTEXT: &str = "sandbox-e2e-local";
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,resourcequota-controller,\
@@ -22,16 +22,16 @@ const STARTUP: Duration = Duration::from_secs(120);
 /// A free port may be taken between choosing it and binding it.
 const TRIES: usize = 3;
 
-pub fn start(lane: &mut LaneHandle, api: SandboxApi) -> Result<()> {
-    lane.environment.set("SANDBOX_E2E_STATE_DIR", lane.path("ledgers"));
-    lane.environment.set("SANDBOX_E2E_AUDIT_LOG", lane.path("audit.log"));
+pub fn start(lane: &mut LaneHandle, api: SandboxApi, crd: Value) -> Result<()> {
+    lane.use_state_dir(lane.path("ledgers"));
+    lane.config.settings.audit_log = Some(lane.path("audit.log"));
     lane.environment.set("KUBECACHEDIR", lane.path("kubectl-cache"));
 
     let cluster = ui::step("start etcd and the API server", || {
         for _ in 1..TRIES {
             match start_api_server(lane) {
                 Err(_) if lane.servers.iter().any(|server| server.output().contains("address already in use")) => {
-                    lane.servers.clear();
+                    lane.servers.drain(..).for_each(|server| _ = std::fs::remove_file(&server.log));
                 }
                 result => return result,
             }
@@ -39,11 +39,11 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi) -> Result<()> {
         start_api_server(lane)
     })?;
     ui::step(&format!("serve the Sandbox API as {api}"), || {
-        match cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": lane.settings()?.namespace } })) {
+        match cluster.create(Kind::NAMESPACE, json!({ "metadata": { "name": lane.settings().namespace } })) {
             Err(error) if error.http_status() != Some(409) => return Err(error.into()),
             _ => {}
         }
-        serve_sandboxes(&cluster, api)?;
+        serve_sandboxes(&cluster, crd)?;
         // It starts last, so that its garbage collector already sees the Sandbox kind.
         let manager = lane.tool("kube-controller-manager").args([
             "--kubeconfig=kubeconfig",
@@ -135,15 +135,15 @@ fn write_credentials(lane: &mut LaneHandle, port: u16) -> Result<()> {
         "users": [{ "name": CONTEXT, "user": { "token": token } }],
         "contexts": [{
             "name": CONTEXT,
-            "context": { "cluster": CONTEXT, "user": CONTEXT, "namespace": lane.settings()?.namespace },
+            "context": { "cluster": CONTEXT, "user": CONTEXT, "namespace": lane.settings().namespace },
         }],
     });
     lane.use_context(lane.write("kubeconfig", kubeconfig.to_string())?, CONTEXT);
     Ok(())
 }
 
-fn serve_sandboxes(cluster: &Cluster, api: SandboxApi) -> Result<()> {
-    let created = cluster.create(CRD, sandbox_sim::sandbox_crd(&api.to_string()))?;
+fn serve_sandboxes(cluster: &Cluster, crd: Value) -> Result<()> {
+    let created = cluster.create(CRD, crd)?;
     let name = created["metadata"]["name"].as_str().unwrap_or_default();
     let mut conditions = until("the Sandbox CRD to be established", STARTUP, || {
         let crd = cluster.list_whole(CRD, &Select::everywhere().named(name))?.pop().unwrap_or_default();

@@ -9,6 +9,9 @@ use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use sandbox_e2e_host::tool::until;
+use sandbox_e2e_host::{interrupt, ui};
+use sandbox_e2e_proxy::port::listen_for_pods;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::fields::{containers, items, reason_and_message, text};
 use sandbox_harness_core::model::object::Kind;
@@ -16,18 +19,10 @@ use serde_json::{Value, json};
 
 use super::node;
 use crate::{CONFIG_MAP, LaneHandle, Provider, leftovers};
-use sandbox_e2e_host::tool::until;
-use sandbox_e2e_host::{interrupt, ui};
 
 const NAMESPACE: &str = "kube-system";
 const POD_START: Duration = Duration::from_secs(90);
 const REQUEST: Duration = Duration::from_secs(5);
-
-/// Listens for Pods that dial `address`. Docker Desktop gives them one that is not this machine's, and relays it
-/// to loopback.
-pub fn listen(address: IpAddr) -> io::Result<TcpListener> {
-    TcpListener::bind((address, 0)).or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
-}
 
 /// Most tests need no such address, so a lane that finds none says why and goes on.
 pub fn find(lane: &LaneHandle, provider: Provider) -> Result<Option<IpAddr>> {
@@ -66,7 +61,7 @@ struct Candidate(IpAddr, TcpListener);
 
 impl Candidate {
     fn new(address: IpAddr) -> io::Result<Self> {
-        let listener = listen(address)?;
+        let listener = listen_for_pods(address)?;
         listener.set_nonblocking(true).map(|()| Self(address, listener))
     }
 

@@ -24,7 +24,7 @@ const NO_LANE: &str = "sandbox-e2e-lane-is-down";
 /// Makes `context` the current one, in the sandboxes' namespace. The private file also defines it, so that a
 /// test's `kubectl config set-context` changes that file and not the user's.
 pub fn select(lane: &mut LaneHandle, context: &str) -> Result<()> {
-    let (settings, theirs) = (lane.settings()?, lane.environment.kubeconfigs());
+    let (settings, theirs) = (lane.settings(), lane.environment.kubeconfigs());
     let documents: Vec<_> = theirs.iter().flat_map(|file| read(file)).collect();
     let mut contexts = documents.iter().filter_map(|document| document["contexts"].as_array()).flatten();
     let found = contexts.find(|named| named["name"] == context);

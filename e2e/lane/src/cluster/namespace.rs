@@ -1,12 +1,12 @@
 //! The namespaces that a chart lane needs. One that was there before stays.
 
 use anyhow::Result;
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::model::object::{Kind, Object};
 use serde_json::json;
 
-use crate::{LaneHandle, TeardownStep, install_timeout, leftovers};
-use sandbox_e2e_host::ui;
+use crate::{LaneHandle, TeardownStep, leftovers};
 
 /// Creates the namespace unless it exists. One that is still Terminating is waited for first.
 pub fn ensure(lane: &LaneHandle, name: &str) -> Result<()> {
@@ -14,7 +14,7 @@ pub fn ensure(lane: &LaneHandle, name: &str) -> Result<()> {
     match find(&cluster, name) {
         Ok(None) => {}
         Ok(Some(old)) if old.is_terminating() => ui::step(&format!("wait for the old namespace {name} to go"), || {
-            leftovers::await_gone(&cluster, vec![old], install_timeout(&lane.environment)?)
+            leftovers::await_gone(&cluster, vec![old], lane.config.install_timeout)
         })?,
         Ok(Some(_)) => return Ok(()),
         // A user who may use a namespace need not be allowed to read it.
@@ -39,7 +39,7 @@ pub fn remove(lane: &LaneHandle, name: &str) -> Result<()> {
     let Some(permit) = found.map(|found| leftovers::if_ours(&ownership, &found)).transpose()?.flatten() else {
         return Ok(());
     };
-    leftovers::remove(lane, vec![Ok(permit)], install_timeout(&lane.environment)?)
+    leftovers::remove(lane, vec![Ok(permit)], lane.config.install_timeout)
 }
 
 fn find(cluster: &Cluster, name: &str) -> sandbox_harness_core::Result<Option<Object>> {

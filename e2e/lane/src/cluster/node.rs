@@ -10,7 +10,7 @@ use sandbox_harness_core::policy::Permit;
 use sandbox_harness_core::policy::lane::DockerCluster;
 use serde_json::Value;
 
-use crate::{LaneHandle, install_timeout};
+use crate::LaneHandle;
 
 /// By this label, kind finds a cluster's containers.
 const KIND_LABEL: &str = "io.x-k8s.kind.cluster";
@@ -22,7 +22,7 @@ pub fn read(cluster: &Cluster, node: &str) -> Result<Value> {
 
 pub fn await_ready(lane: &LaneHandle, node: &str) -> Result<()> {
     let (cluster, mut why) = (lane.cluster()?, String::new());
-    let waited = until(&format!("node {node} to be ready"), install_timeout(&lane.environment)?, || {
+    let waited = until(&format!("node {node} to be ready"), lane.config.install_timeout, || {
         let found = read(&cluster, node);
         why = match &found {
             Ok(Value::Null) => "it has not registered".into(),
@@ -51,7 +51,7 @@ pub fn add_log(error: anyhow::Error, lane: &LaneHandle, node: &str) -> anyhow::E
 pub fn await_creation(lane: &LaneHandle, node: &str, cluster: &Permit<DockerCluster>) -> Result<()> {
     let DockerCluster(cluster) = &**cluster;
     let docker = |arguments: &[&str]| lane.tool("docker").args(arguments).run();
-    until(&format!("Docker to finish creating {node}"), install_timeout(&lane.environment)?, || {
+    until(&format!("Docker to finish creating {node}"), lane.config.install_timeout, || {
         if docker(&["container", "inspect", "--format", "{{.Id}}", node]).is_ok() {
             return Ok(Some(()));
         }

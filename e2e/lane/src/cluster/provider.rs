@@ -71,7 +71,7 @@ impl Provider {
         // kind fails if a create that was killed has left its lock on the lane's own kubeconfig.
         let mut environment = lane.environment.clone();
         environment.set("KUBECONFIG", lane.path("unused.kubeconfig"));
-        let backends = lane.settings().and_then(|settings| Ok(Backends::new(settings)?));
+        let backends = Backends::new(lane.settings());
         self.tool(&environment).args(self.delete_arguments(&DockerCluster::clone(&permit).0)).run()?;
         // Whatever they list has gone with the cluster.
         backends.iter().filter(|backends| backends.cluster.is_some()).for_each(|backends| backends.ledgers.discard());

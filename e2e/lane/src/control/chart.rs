@@ -1,4 +1,4 @@
-//! The chart's gateway as the control server handles it: its replicas, their logs, and killing them.
+//! The chart's gateway as the supervisor handles it: its replicas, their logs, and killing them.
 
 use std::fs::{self, File};
 use std::io::Write;

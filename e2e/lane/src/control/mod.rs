@@ -1,93 +1,168 @@
 //! Control over a gateway that the lane itself started: restarting it, rolling it out, and placing faults on it.
-//!
-//! A server process of the lane listens on a Unix socket in the lane's private folder. It also runs
-//! the interposer, if faults were asked for, and on `local` it is the simulated gateway's parent.
+
+use std::fs;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use sandbox_e2e_host::tool::until;
+use sandbox_e2e_proxy::interposer::{Endpoint, Interposer, Session};
+use sandbox_e2e_proxy::port::listen_for_pods;
+use sandbox_harness_core::model::faults::protocol::{OWN_GATEWAY_FILE, Order};
+use sandbox_harness_core::store::request_log::RequestLog;
+use sandbox_harness_core::util::threads::lock;
+use serde_json::{Value, json};
+
+use self::gateway::{RunningGateway, Started};
+use crate::Config;
 
 mod chart;
 mod gateway;
 mod numbers;
-mod replace;
-pub mod reroute;
+pub mod replace;
 mod rollout;
-pub mod server;
+mod simulated;
 
-use std::ffi::OsString;
-use std::net::{IpAddr, Ipv4Addr};
-use std::path::Path;
-use std::time::Duration;
-
-use anyhow::Result;
-use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::model::faults::protocol::{
-    CONTROL_VARIABLE, INSTALLED_FILE, REPLICAS_VARIABLE, UPGRADE_FILE,
-};
-use sandbox_harness_core::store::gateway_lock;
-use sandbox_harness_core::util::deadline::Deadline;
-
-use self::server::Started;
-use crate::rendered::ChartInstall;
-use crate::{CONTROL_FOLDER, Helm, LaneHandle, Plan, SandboxApi, install_timeout};
-use sandbox_e2e_host::tool::{own_program, until};
-use sandbox_e2e_host::ui;
+pub use self::chart::ChartGateway;
+pub use self::rollout::Rollout;
+pub use self::simulated::Simulated;
 
 /// Within the control folder: the logs of the gateway's Pods that were replaced, and a file that says which Pod is which replica.
 pub const LOGS: &str = "logs";
 pub const REPLICA_LIST: &str = "replicas.txt";
+/// How long the gateway has to watch again after a cut.
+const REWATCH: Duration = Duration::from_secs(15);
 
-/// Starts the simulated gateway, behind the interposer if `faults` is set.
-pub fn start_simulated(lane: &mut LaneHandle, api: SandboxApi, scratch: &Path, faults: bool) -> Result<()> {
-    let interpose = faults.then(|| format!("--interpose={}", Ipv4Addr::LOCALHOST).into());
-    let gateway = ["simulated".into(), api.to_string().into(), scratch.into()];
-    start(lane, "gateway", interpose.into_iter().chain(gateway)).map(drop)
+/// Whether the gateway's requests go through the interposer.
+#[derive(Clone, Copy)]
+pub enum Interposing {
+    Off,
+    /// Faults were asked for, but no address is known at which Pods reach this machine.
+    NoAddress,
+    /// The gateway reaches it at this address.
+    At(IpAddr),
 }
 
-/// Takes control of the chart's gateway, which was `installed` so. On a lane with faults, it is also rerouted through
-/// the interposer, provided that its Pod can reach `host`.
-pub fn start_for_chart(
-    lane: &mut LaneHandle,
-    helm: &Helm,
-    host: Option<IpAddr>,
-    installed: &ChartInstall,
-    upgrade: Option<&ChartInstall>,
-) -> Result<()> {
-    let Plan { faults, replicas, .. } = lane.record().plan;
-    let option = faults.then(|| host.map_or("--no-host-address".into(), |host| format!("--interpose={host}")));
-    let chart = ["chart".into(), helm.namespace.clone(), lane.run.to_string()];
-    let arguments = option.into_iter().chain(chart).chain(replicas.map(|_| "--replicas".into()));
-    let started = start(lane, "control", arguments.map(Into::into))?;
-    for (file, chart_install) in
-        [(INSTALLED_FILE, installed)].into_iter().chain(upgrade.map(|chart_install| (UPGRADE_FILE, chart_install)))
-    {
-        lane.write(&format!("{CONTROL_FOLDER}/{file}"), serde_json::to_vec(chart_install)?)?;
+pub struct GatewayControl {
+    folder: PathBuf,
+    gateway: Arc<RunningGateway>,
+    /// Or why there is none.
+    interposer: Result<(Arc<Interposer>, Endpoint), &'static str>,
+}
+
+impl GatewayControl {
+    /// Starts the interposer if it is wanted, and then the simulator. A chart's gateway is running already.
+    pub fn start(config: &Config, folder: &Path, started: Started, interposing: Interposing) -> Result<Arc<Self>> {
+        let gateway = Arc::new(RunningGateway::new(started, config.settings.clone())?);
+        let interposer = match interposing {
+            Interposing::At(address) => {
+                let (upstream, log) = (gateway.cluster().anonymous_client()?, RequestLog::create(folder)?);
+                let interposer = Interposer::new(upstream, gateway.clone(), log, config.settings.namespace.clone());
+                let endpoint = interposer.serve(listen_for_pods(address)?, address)?;
+                Ok((interposer, endpoint))
+            }
+            Interposing::NoAddress => {
+                Err("no address is known at which Pods reach this machine; set OPENSHELL_E2E_HOST_GATEWAY_IP")
+            }
+            Interposing::Off => {
+                Err("it is off; pass --faults to `sandbox-e2e run` or `up`, or set SANDBOX_E2E_FAULTS=1")
+            }
+        };
+        if let Started::Simulated(simulated) = &gateway.started {
+            interposer.iter().try_for_each(|(_, endpoint)| simulated.route_through(endpoint, folder))?;
+            simulated.restart()?;
+        }
+        fs::write(folder.join(OWN_GATEWAY_FILE), "")?;
+        Ok(Arc::new(Self { folder: folder.into(), gateway, interposer }))
     }
-    match started.interposer {
-        Some(endpoint) => ui::step("put the interposer between the gateway and the API server", || {
-            reroute::through(lane, &lane.path(CONTROL_FOLDER), helm, &endpoint)
-        }),
-        None => Ok(()),
+
+    /// Fails if the simulated gateway has exited by itself.
+    pub fn check(&self) -> Result<()> {
+        if let Started::Simulated(simulated) = &self.gateway.started { simulated.check() } else { Ok(()) }
     }
-}
 
-/// Keeps the lane's tests from reaching the control socket or the replicas of an enclosing run.
-pub fn withhold(lane: &mut LaneHandle) {
-    lane.environment.unset(CONTROL_VARIABLE);
-    lane.environment.unset(REPLICAS_VARIABLE);
-}
+    /// Ends the simulated gateway.
+    pub fn stop(&self) {
+        if let Started::Simulated(simulated) = &self.gateway.started {
+            simulated.stop();
+        }
+    }
 
-/// Waits for the rollback after a test that was killed while it had the release changed. On a lane that is up,
-/// that may be a test of another run that is still going on.
-pub fn await_rollback(environment: &Environment) -> Result<()> {
-    let Some(folder) = environment.path(CONTROL_VARIABLE) else { return Ok(()) };
-    Ok(gateway_lock::await_rollback(&folder, Deadline::after(install_timeout(environment)? * 2))?)
-}
+    pub fn chart(&self) -> Result<&ChartGateway> {
+        self.gateway.chart()
+    }
 
-fn start(lane: &mut LaneHandle, name: &str, arguments: impl Iterator<Item = OsString>) -> Result<Started> {
-    let (folder, log) = (lane.path(CONTROL_FOLDER), lane.path(&format!("{name}.log")));
-    std::fs::create_dir(&folder)?;
-    let server = lane.tool(own_program()?).args(["control"]).args([&folder, &log]).args(arguments);
-    lane.serve(name, server)?;
-    let read = || lane.check_servers().map(|()| Started::read(&folder));
-    let started = until("the lane's control socket", Duration::from_secs(60), read)?;
-    lane.environment.set(CONTROL_VARIABLE, folder);
-    Ok(started)
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.interposer.as_ref().ok().map(|(_, endpoint)| endpoint)
+    }
+
+    /// The interposer, or why faults cannot be placed.
+    pub fn interposer(&self) -> Result<&Interposer> {
+        let why = match &self.interposer {
+            Ok((interposer, endpoint)) if self.chart().is_ok() && !interposer.is_used() => format!(
+                "the gateway's Pod cannot reach this machine at {} (OPENSHELL_E2E_HOST_GATEWAY_IP)",
+                endpoint.address.ip()
+            ),
+            Ok((interposer, _)) => return Ok(interposer),
+            Err(why) => why.to_string(),
+        };
+        bail!("placing a fault needs the interposer, but {why}")
+    }
+
+    pub fn restart(&self, replica: Option<usize>) -> Result<()> {
+        self.interposer.iter().for_each(|(interposer, _)| interposer.faults().note_kill());
+        self.gateway.restart(replica)
+    }
+
+    /// Carries out an order of the test on the connection `session`, whose changes to the release are in `rollout`.
+    pub fn carry_out(&self, session: Session, rollout: &Mutex<Rollout>, order: Order) -> Result<Value> {
+        let running = self.interposer.as_ref().ok().map(|(interposer, _)| interposer);
+        match order {
+            Order::CheckInterposer => _ = self.interposer()?,
+            Order::Place { sandbox, fault, point, shared } => {
+                fault.check(&point).map_err(anyhow::Error::msg)?;
+                self.interposer()?.faults().place(session, sandbox, fault, point, shared);
+            }
+            Order::Waiting(sandbox) => {
+                return Ok(json!(running.map_or(Vec::new(), |running| running.faults().waiting(session, &sandbox))));
+            }
+            Order::Lift(sandbox) => {
+                // Lifting first could hand the dying gateway the events that were held from it.
+                let restarted = self.gateway.await_restart();
+                running.inspect(|running| running.faults().lift(session, Some(&sandbox)));
+                restarted?;
+            }
+            Order::Trace(sandbox) => return Ok(json!(self.interposer()?.faults().take_trace(session, sandbox))),
+            Order::LastPass => return Ok(json!(self.interposer()?.last_pass())),
+            Order::RestartGateway(replica) => self.restart(replica)?,
+            Order::Roll(values) => {
+                lock(rollout).roll(self.chart()?, &self.folder, &values).context("could not roll the gateway")?;
+            }
+            Order::Upgrade => {
+                lock(rollout).upgrade(self.chart()?, &self.folder).context("could not upgrade the gateway")?
+            }
+            Order::RollBack => self.roll_back(rollout)?,
+            Order::CutWatches => {
+                let interposer = self.interposer()?;
+                let before = interposer.faults().latest_watch();
+                interposer.cut_watches();
+                // A gateway that never watches again is for the rules to judge.
+                let _ = until("", REWATCH, || Ok((interposer.faults().latest_watch() > before).then_some(())));
+            }
+            Order::CloseIdleConnections => running.into_iter().for_each(|running| running.close_idle_connections()),
+            Order::GatewayLog(words) => return Ok(json!(self.gateway.log_lines(&words)?)),
+        }
+        Ok(Value::Null)
+    }
+
+    /// Ends the faults of a connection that has closed.
+    pub fn lift_all(&self, session: Session) {
+        self.interposer.iter().for_each(|(interposer, _)| interposer.faults().lift(session, None));
+    }
+
+    pub fn roll_back(&self, rollout: &Mutex<Rollout>) -> Result<()> {
+        self.chart().map_or(Ok(()), |chart| lock(rollout).roll_back(chart))
+    }
 }

@@ -1,13 +1,12 @@
 //! A test's changes to the gateway's release: `helm upgrade`, and `helm rollback` once that test has ended.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, UPGRADE_FILE};
 use sandbox_harness_core::model::fields::{is_going, is_ready};
-use sandbox_harness_core::store::gateway_lock::hold_while_changed;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -33,8 +32,6 @@ struct Changed {
     now: ChartInstall,
     /// The gateway's Pods before the first change.
     before: Vec<Value>,
-    /// Keeps other tests waiting.
-    _lock: File,
 }
 
 impl Rollout {
@@ -47,7 +44,7 @@ impl Rollout {
         self.values.push(file);
         let rendered = gateway.helm.dry_run("upgrade", &chart_install.arguments)?;
         chart_install.facts.check_holds(&rendered.facts(&gateway.helm.namespace)?)?;
-        self.apply(gateway, folder, chart_install)
+        self.apply(gateway, chart_install)
     }
 
     pub fn upgrade(&mut self, gateway: &ChartGateway, folder: &Path) -> Result<()> {
@@ -55,21 +52,17 @@ impl Rollout {
             "there is nothing to upgrade to; start the lane with SANDBOX_E2E_UPGRADE_CHART or \
              SANDBOX_E2E_UPGRADE_IMAGE_TAG",
         )?;
-        self.apply(gateway, folder, chart_install)
+        self.apply(gateway, chart_install)
     }
 
-    fn apply(&mut self, gateway: &ChartGateway, folder: &Path, chart_install: ChartInstall) -> Result<()> {
+    fn apply(&mut self, gateway: &ChartGateway, chart_install: ChartInstall) -> Result<()> {
         let helm = &gateway.helm;
         helm.require_own_gateway(&gateway.ownership)?;
         let upgrade = helm.waiting(&["upgrade", RELEASE, KEEP_HISTORY]).args(&chart_install.arguments);
         let old = gateway.keep_logs(gateway.replicas()?);
         self.changed = Some(match self.changed.take() {
             Some(changed) => Changed { now: chart_install, ..changed },
-            None => Changed {
-                now: chart_install,
-                before: old.iter().filter(|pod| !is_going(pod)).cloned().collect(),
-                _lock: hold_while_changed(folder)?,
-            },
+            None => Changed { now: chart_install, before: old.iter().filter(|pod| !is_going(pod)).cloned().collect() },
         });
         diagnosis::run_watching_pods(upgrade, helm)?;
         let is_old = |pod: &Value| has_template_of(&old, pod);
@@ -80,7 +73,7 @@ impl Rollout {
     }
 
     pub fn roll_back(&mut self, gateway: &ChartGateway) -> Result<()> {
-        let Some(Changed { before, _lock, .. }) = self.changed.take() else { return Ok(()) };
+        let Some(Changed { before, .. }) = self.changed.take() else { return Ok(()) };
         let helm = &gateway.helm;
         let roll_back = || {
             helm.require_own_gateway(&gateway.ownership)?;

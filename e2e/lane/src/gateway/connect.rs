@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use sandbox_e2e_host::interrupt::Interrupted;
+use sandbox_e2e_host::tool::until;
+use sandbox_harness_core::clients::gateway::Gateway;
 use sandbox_harness_core::model::faults::protocol::REPLICAS_VARIABLE;
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::json;
 
-use super::{mutual_tls, openshift};
-use crate::control::reroute;
+use super::{mutual_tls, openshift, reroute};
 use crate::forward::Forward;
-use crate::{Helm, LaneHandle, TeardownStep, install_timeout};
-use sandbox_e2e_host::interrupt::Interrupted;
-use sandbox_e2e_host::tool::until;
+use crate::{Helm, LaneHandle, TeardownStep};
 
 /// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
 pub fn connect(lane: &mut LaneHandle) -> Result<()> {
-    let forward = Forward::start(&lane.record(), lane.cluster()?, lane.cluster_environment())?;
+    let forward = Forward::to_chart(&lane.record(), lane.cluster()?, lane.control.as_ref(), &lane.presence)?;
     let (ports, replica_ports) = (forward.ports, forward.replica_ports.clone());
     lane.forward = Some(forward);
     openshift::follow_managed_namespaces(lane)?;
@@ -36,8 +36,8 @@ pub fn connect(lane: &mut LaneHandle) -> Result<()> {
     lane.write("config/openshell/active_gateway", &name)?;
     lane.isolate_cli()?;
 
+    lane.use_gateway(Gateway { name: Some(name), endpoint: Some(endpoint(ports.gateway)) });
     let environment = &mut lane.environment;
-    environment.set("OPENSHELL_GATEWAY", name);
     if !replica_ports.is_empty() {
         environment.set(REPLICAS_VARIABLE, Vec::from_iter(replica_ports.into_iter().map(endpoint)).join(" "));
     }
@@ -51,7 +51,7 @@ pub fn connect(lane: &mut LaneHandle) -> Result<()> {
     })
 }
 
-/// Connects to the gateway of a lane whose owner is gone. Says `false` if the lane has none: it never
+/// Connects to the gateway of a lane whose supervisor is gone. Says `false` if the lane has none: it never
 /// answered, or the release in its namespace is not this lane's any more.
 pub fn reconnect(lane: &mut LaneHandle) -> Result<bool> {
     let record = lane.record();
@@ -66,7 +66,7 @@ pub fn reconnect(lane: &mut LaneHandle) -> Result<bool> {
                 lane.ownership()?.reaches(namespace),
                 "its record names namespace {namespace}, where nothing is its release's, so no sandbox there was touched"
             );
-            lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &release.layout.sandbox_namespace);
+            lane.use_namespace(namespace);
         }
     }
     reroute::restore(lane, &record.namespace)?;
@@ -76,7 +76,7 @@ pub fn reconnect(lane: &mut LaneHandle) -> Result<bool> {
 /// Waits until `sandbox list` succeeds. `status` would exit 0 even if authentication failed.
 pub fn await_answer(lane: &LaneHandle) -> Result<()> {
     let (cli, mut last_error) = (lane.cli()?, None);
-    let timeout = install_timeout(&lane.environment)?.min(Duration::from_secs(60));
+    let timeout = lane.config.install_timeout.min(Duration::from_secs(60));
     let listed = until("`sandbox list` to succeed", timeout, || {
         last_error = cli.by(Deadline::after(Duration::from_secs(10))).run(["sandbox", "list"]).err();
         Ok(last_error.is_none().then_some(()))

@@ -8,7 +8,7 @@ use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::redact::remember_secret;
 use serde_json::{Value, json};
 
-use crate::{DATABASE_POD, Helm, LaneHandle, SERVICE_ACCOUNT, TeardownStep, diagnosis, install_timeout, leftovers};
+use crate::{DATABASE_POD, Helm, LaneHandle, SERVICE_ACCOUNT, TeardownStep, diagnosis, leftovers};
 
 pub const IMAGE_VARIABLE: &str = "SANDBOX_E2E_POSTGRES_IMAGE";
 
@@ -85,5 +85,5 @@ pub fn remove(lane: &LaneHandle) -> Result<()> {
         let found = cluster.list(kind, &select)?;
         permits.extend(found.iter().filter_map(|object| leftovers::if_ours(&ownership, object).transpose()));
     }
-    leftovers::remove(lane, permits, install_timeout(&lane.environment)?)
+    leftovers::remove(lane, permits, lane.config.install_timeout)
 }

@@ -1,21 +1,26 @@
 //! Installs the gateway's Helm chart, with all that it needs in the cluster.
 
+use std::fs;
+use std::net::IpAddr;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use sandbox_harness_core::clients::settings::{DISPOSABLE_VARIABLE, TOPOLOGY_VARIABLE};
+use sandbox_e2e_host::ui;
+use sandbox_harness_core::clients::settings::TOPOLOGY_VARIABLE;
+use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, UPGRADE_FILE};
 use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::store::lease::Lease;
 
 use super::chart::Chart;
-use super::{chart_install, connect, database, mutual_tls, openshift, test_fixtures};
+use super::{chart_install, connect, database, mutual_tls, openshift, reroute, test_fixtures};
 use crate::cluster::{agent_sandbox, host_address, kubeconfig, namespace};
+use crate::control::{ChartGateway, GatewayControl, Interposing};
 use crate::helm::Helm;
 use crate::rendered::{ChartInstall, Database, ReleaseFacts};
 use crate::state::{Release, in_cluster};
-use crate::{ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, control, diagnosis};
-use sandbox_e2e_host::ui;
+use crate::{CONTROL_FOLDER, ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, diagnosis};
 
 pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
-    let (cluster, settings, version) = (lane.cluster()?, lane.settings()?, lane.cli()?.version()?);
+    let (cluster, settings, version) = (lane.cluster()?, lane.settings(), lane.cli()?.version()?);
     let helm = Helm::of(lane, &settings.namespace)?;
     let mut charts = Chart::with_upgrade(&lane.environment, &version)?;
     if let ClusterSource::Created(provider) = plan.cluster {
@@ -35,7 +40,7 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     namespace::ensure(lane, &helm.namespace)?;
     if !lane.is_disposable() {
         // The lane outlasts the Lease of the run that sets it up, so it has one under another id.
-        let (lease, duration) = (RunId::random(), Lease::configured_duration(&lane.environment)?);
+        let (lease, duration) = (RunId::random(), lane.config.lease_duration);
         lane.will_undo(TeardownStep::ClusterRecord { lease: lease.clone() })?;
         lane.renewal = in_cluster::create(cluster.clone(), &lane.record(), &lease, duration)?;
     }
@@ -53,9 +58,6 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let has_own_database = *database == Database::InSecret(database::name(&lane.run));
     let has_users_database = !has_own_database && *database != Database::Embedded;
     lane.update(|record| (record.client_secret, record.has_users_database) = (secret.clone(), has_users_database))?;
-    if has_users_database {
-        lane.environment.unset(DISPOSABLE_VARIABLE);
-    }
     if layout.sandbox_namespace != layout.namespace {
         namespace::ensure(lane, &layout.sandbox_namespace)?;
     }
@@ -77,11 +79,11 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
         secret.map_or(Ok(()), |secret| mutual_tls::share_with_sandboxes(lane, secret, layout))
     })?;
 
-    lane.environment.set("OPENSHELL_E2E_SANDBOX_NAMESPACE", &layout.sandbox_namespace);
+    lane.use_namespace(&layout.sandbox_namespace);
     kubeconfig::use_namespace(lane, &layout.sandbox_namespace)?;
     lane.environment.set(TOPOLOGY_VARIABLE, installed.topology.as_deref().unwrap_or_default());
     test_fixtures::export(&mut lane.environment, chart, layout);
-    control::start_for_chart(lane, &helm, chart.host_address, &installed, upgrade.as_ref())
+    take_control(lane, &helm, chart.host_address, &installed, upgrade.as_ref())
         .map_err(|error| diagnosis::add(error, &helm))?;
     ui::step("reach the gateway", || {
         connect::connect(lane)?;
@@ -110,4 +112,27 @@ fn settle_upgrade(
         Ok(ChartInstall { facts: from.facts.clone(), ..upgrade })
     });
     settled.with_context(|| format!("the gateway could not be upgraded to the chart {}", to.reference[0]))
+}
+
+/// Takes control of the chart's gateway, which was `installed` so. On a lane with faults, it is also rerouted through
+/// the interposer, provided that its Pod can reach `host`.
+fn take_control(
+    lane: &mut LaneHandle,
+    helm: &Helm,
+    host: Option<IpAddr>,
+    installed: &ChartInstall,
+    upgrade: Option<&ChartInstall>,
+) -> Result<()> {
+    let (Plan { faults, replicas, .. }, folder) = (lane.record().plan, lane.path(CONTROL_FOLDER));
+    for (file, install) in [(INSTALLED_FILE, installed)].into_iter().chain(upgrade.map(|to| (UPGRADE_FILE, to))) {
+        fs::write(folder.join(file), serde_json::to_vec(install)?)?;
+    }
+    let gateway = ChartGateway::new(helm.clone(), &lane.run, &folder, replicas.is_some())?;
+    let interposing = if faults { host.map_or(Interposing::NoAddress, Interposing::At) } else { Interposing::Off };
+    let control = GatewayControl::start(&lane.cluster_config(), &folder, gateway.into(), interposing)?;
+    lane.control = Some(Arc::clone(&control));
+    control.endpoint().map_or(Ok(()), |endpoint| {
+        let reroute = || reroute::through(lane, &control, helm, endpoint);
+        ui::step("put the interposer between the gateway and the API server", reroute)
+    })
 }

@@ -8,6 +8,7 @@ pub mod install;
 mod labels;
 mod mutual_tls;
 pub mod openshift;
+mod reroute;
 pub mod simulator;
 pub mod test_fixtures;
 mod uninstall;

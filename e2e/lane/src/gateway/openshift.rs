@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
@@ -12,8 +13,7 @@ use serde_json::{Value, json};
 
 use crate::state::Grant;
 use crate::state::layout::{Layout, admitted_by};
-use crate::{LaneHandle, ROLE_BINDING, TeardownStep, install_timeout, leftovers};
-use sandbox_e2e_host::ui;
+use crate::{LaneHandle, ROLE_BINDING, TeardownStep, leftovers};
 
 const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings");
@@ -167,7 +167,7 @@ impl Grant {
         let bindings = cluster.list(self.kind(), &select.named(&binding_name(&lane.run)))?;
         let ownership = lane.ownership()?;
         let ours = bindings.iter().filter_map(|found| leftovers::if_ours(&ownership, found).transpose());
-        leftovers::remove(lane, ours.collect(), install_timeout(&lane.environment)?)
+        leftovers::remove(lane, ours.collect(), lane.config.install_timeout)
     }
 
     fn kind(&self) -> Kind {

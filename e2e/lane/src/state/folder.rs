@@ -7,16 +7,17 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use sandbox_e2e_host::reaper::Reaper;
+use sandbox_e2e_host::tool::own_program;
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::state_folder::{self, is_private};
 use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::util::deadline::Deadline;
 
 use super::LaneRecord;
-use sandbox_e2e_host::ui;
 
 /// Set by `sandbox-e2e env`, because the local lane also gives that shell another state folder.
 pub const LANES_DIR: &str = "SANDBOX_E2E_LANES_DIR";
@@ -27,12 +28,10 @@ pub struct LaneFolder {
     pub path: PathBuf,
     /// One whole record on each line. The last complete line counts.
     record: File,
-    /// Shared by the runner, and later by the process that holds the lane up.
+    /// Held by the supervisor, and until that has started by the process that starts it.
     owner: File,
     /// Shared by the owner's tools and servers, which get it as their stdin.
     children: File,
-    /// Shared by each run that uses the lane while it is up. Its modification time is the last use.
-    users: File,
     /// Held by the one process that is taking the lane down.
     teardown: File,
 }
@@ -68,7 +67,6 @@ impl LaneFolder {
             path: path.into(),
             owner: open("owner.lock")?,
             children: open("children.lock")?,
-            users: open("users.lock")?,
             teardown: open("teardown.lock")?,
             record: open("lane.jsonl")?,
         })
@@ -129,18 +127,25 @@ impl LaneFolder {
         let _ = fs::remove_dir_all(&self.path);
     }
 
+    /// Leaves the lane to its supervisor.
+    pub fn cease_to_own(&self) -> io::Result<()> {
+        self.owner.unlock()
+    }
+
+    /// Starts the process that takes the lane down if this one dies.
+    pub fn start_reaper(&self) -> Result<Reaper> {
+        let log = File::options().create(true).append(true).open(self.path.join("reap.log"));
+        let log = log.with_context(|| format!("could not write to {}", self.path.display()))?;
+        Reaper::start(Command::new(own_program()?).arg("reap").arg(&self.path).stderr(log))
+    }
+
     pub fn become_owner(&self) -> io::Result<()> {
         self.owner.lock_shared()
     }
 
-    /// Whether the runner or the holder is alive. The owner itself must not ask.
+    /// Whether the supervisor is alive. The owner itself must not ask.
     pub fn has_owner(&self) -> bool {
         is_locked(&self.owner)
-    }
-
-    /// Blocks for as long as the lane has an owner.
-    pub fn outlive_owner(&self) -> io::Result<()> {
-        self.owner.lock().and_then(|()| self.owner.unlock())
     }
 
     /// A locked, empty file for the owner's child processes to keep open.
@@ -153,39 +158,8 @@ impl LaneFolder {
         is_locked(&self.children)
     }
 
-    /// Marks the lane as in use until this is dropped. Says `false` if it is going down.
-    pub fn begin_use(&self) -> bool {
-        // The holder takes this lock for a moment whenever it checks for users.
-        Deadline::after(Duration::from_secs(1)).ticks().any(|()| self.users.try_lock_shared().is_ok())
-            && self.note_use().is_ok()
-            && !self.is_stopping()
-    }
-
-    /// Restarts the idle time.
-    pub fn note_use(&self) -> io::Result<()> {
-        self.users.set_modified(SystemTime::now())
-    }
-
-    pub fn last_use(&self) -> Option<SystemTime> {
-        self.users.metadata().and_then(|metadata| metadata.modified()).ok()
-    }
-
-    pub fn has_users(&self) -> bool {
-        is_locked(&self.users)
-    }
-
-    /// Asks the holder to exit, unless a run is using the lane. Says whether it asked.
-    pub fn request_stop(&self) -> Result<bool> {
-        if !Deadline::after(Duration::from_secs(1)).ticks().any(|()| self.users.try_lock().is_ok()) {
-            return Ok(false);
-        }
-        let stopped = self.force_stop();
-        self.users.unlock()?;
-        stopped.map(|()| true)
-    }
-
-    /// Asks the holder to exit, whoever is using the lane.
-    pub fn force_stop(&self) -> Result<()> {
+    /// Marks the lane as going down, whoever is using it. Its supervisor then exits.
+    pub fn mark_stopping(&self) -> Result<()> {
         let written = if self.is_stopping() { Ok(()) } else { fs::write(self.path.join(STOP), "") };
         written.with_context(|| format!("could not write to {}", self.path.display()))
     }
@@ -193,6 +167,11 @@ impl LaneFolder {
     /// Also true if the folder is gone, as nobody could find the lane any more.
     pub fn is_stopping(&self) -> bool {
         self.path.join(STOP).exists() || !self.path.exists()
+    }
+
+    /// Whether another process is taking the lane down.
+    pub fn is_in_teardown(&self) -> bool {
+        is_locked(&self.teardown)
     }
 
     /// Makes this the one process that takes the lane down, and says whether that succeeded.
@@ -242,15 +221,12 @@ mod tests {
     }
 
     #[test]
-    fn a_lane_in_use_is_not_stopped_and_a_stopping_lane_is_not_used() {
+    fn another_process_sees_that_a_lane_has_an_owner_and_can_tell_it_to_stop() {
         let (_state, environment, owner, _) = new_lane();
         let open = || LaneFolder::list(&environment).unwrap().pop().unwrap().0;
         let user = open();
-        assert!(user.has_owner() && user.begin_use());
-        assert!(!owner.request_stop().unwrap());
-
-        drop(user);
-        assert!(owner.request_stop().unwrap());
-        assert!(!open().begin_use());
+        assert!(user.has_owner() && !user.is_stopping());
+        user.mark_stopping().unwrap();
+        assert!(owner.is_stopping());
     }
 }

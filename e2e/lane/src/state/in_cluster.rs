@@ -3,26 +3,22 @@
 //! The Lease is created first and deleted last. So a ConfigMap without its Lease belongs to a lane
 //! that a sweep has already found dead.
 
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::{LaneOwnership, RECORD_LABEL as LABEL};
 use sandbox_harness_core::store::lease::Lease;
-use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::{Value, json};
 
 use super::{LaneRecord, TeardownStep};
 use crate::CONFIG_MAP;
-use sandbox_e2e_host::interrupt::{self, Interrupted};
-use sandbox_e2e_host::ui;
+use crate::renewal::Renewal;
 
 const KEY: &str = "lane.json";
-const RENEWALS_PER_DURATION: u32 = 6;
 
 /// Creates the Lease and the ConfigMap. A user who may not do that gets a warning.
 pub fn create(cluster: Cluster, record: &LaneRecord, id: &RunId, duration: Duration) -> Result<Option<Renewal>> {
@@ -37,7 +33,7 @@ pub fn create(cluster: Cluster, record: &LaneRecord, id: &RunId, duration: Durat
             ui::warn(format_args!("if this machine vanishes, no other run can remove this lane: {error}"));
             Ok(None)
         }
-        lease => Ok(Some(Renewal::start(cluster, lease?))),
+        lease => Ok(Some(Renewal::of_lane(cluster, lease?))),
     }
 }
 
@@ -48,7 +44,7 @@ pub fn resume(cluster: Cluster, namespace: &str, id: &RunId) -> Result<Option<Re
             ui::warn(format_args!("the lane has no Lease: {error}"));
             Ok(None)
         }
-        lease => Ok(lease?.filter(|lease| lease.held).map(|lease| Renewal::start(cluster, lease))),
+        lease => Ok(lease?.filter(|lease| lease.held).map(|lease| Renewal::of_lane(cluster, lease))),
     }
 }
 
@@ -120,34 +116,4 @@ fn data(record: &LaneRecord) -> Result<Value> {
     let mut shared = record.clone();
     shared.local = Default::default();
     Ok(json!({ KEY: serde_json::to_string(&shared)? }))
-}
-
-/// Renews the lane's Lease until this is dropped.
-pub struct Renewal(Option<(Sender<()>, JoinHandle<()>)>);
-
-impl Renewal {
-    /// An outage does not end the lane, because no sweep can judge the Lease meanwhile either.
-    fn start(cluster: Cluster, lease: Lease) -> Self {
-        let (stop, stopped) = mpsc::channel();
-        let renew = move || {
-            while stopped.recv_timeout(lease.duration / RENEWALS_PER_DURATION) == Err(RecvTimeoutError::Timeout) {
-                let renewed = lease.renew(&cluster.by(Deadline::after(lease.duration / 2)));
-                if renewed.map_or_else(|error| error.http_status() == Some(404), |fresh| !fresh.held) {
-                    let why = format!("the lane lost its Lease {}, as when a machine sleeps", lease.object.name);
-                    return interrupt::stop(Interrupted::Because(why));
-                }
-            }
-        };
-        Self(Some((stop, thread::spawn(renew))))
-    }
-}
-
-impl Drop for Renewal {
-    /// Waits for a renewal in flight, which would take the Lease's deletion for its loss.
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
 }

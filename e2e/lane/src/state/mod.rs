@@ -8,11 +8,11 @@ pub mod in_cluster;
 pub mod layout;
 mod record;
 mod steps;
-mod turn;
+mod up_lock;
 
 pub use sandbox_harness_core::clients::state_folder::is_private;
 
 pub use self::folder::{LANES_DIR, LaneFolder, ensure_private};
 pub use self::record::{LaneRecord, Local, PROTOCOL, Ports};
 pub use self::steps::{Grant, Installed, Release, TeardownStep};
-pub use self::turn::Turn;
+pub use self::up_lock::UpLock;

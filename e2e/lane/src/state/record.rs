@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use sandbox_harness_core::clients::control::Control;
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
-use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CONTEXT, ClusterSource, Plan, TeardownStep};
+use crate::{CONTEXT, CONTROL_FOLDER, ClusterSource, Config, Plan, TeardownStep};
 
 const FORMAT: u64 = 1;
 
 /// Raised whenever a lane that an earlier release has left up can only be taken down, and no longer used.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// These belong to one run, not to its lane.
 const RUN_VARIABLES: [&str; 3] = ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS", DISPOSABLE_VARIABLE];
@@ -79,27 +78,21 @@ pub struct Ports {
     pub health: u16,
 }
 
-impl Local {
-    /// The folder in which runs and open sessions show their presence.
-    pub fn users(&self) -> PathBuf {
-        self.scratch.join("users")
-    }
-}
-
 /// The API server that the settings name, if the kubeconfig can tell.
-fn server_of(environment: &Environment) -> Option<String> {
-    Some(Cluster::new(&Settings::read(environment.clone()).ok()?).ok()??.server().into())
+fn server_of(config: &Config) -> Option<String> {
+    Some(config.cluster().ok()??.server().into())
 }
 
 impl LaneRecord {
-    pub fn new(run: RunId, plan: Plan, namespace: String, environment: &Environment) -> Self {
-        let server = matches!(plan.cluster, ClusterSource::Context(_)).then(|| server_of(environment)).flatten();
-        let local = Local { server, search_path: environment.paths("PATH"), protocol: PROTOCOL, ..Local::default() };
+    pub fn new(run: RunId, plan: Plan, config: &Config) -> Self {
+        let server = matches!(plan.cluster, ClusterSource::Context(_)).then(|| server_of(config)).flatten();
+        let local =
+            Local { server, search_path: config.environment.paths("PATH"), protocol: PROTOCOL, ..Local::default() };
         Self {
             format: FORMAT,
             run,
             plan,
-            namespace,
+            namespace: config.settings.namespace.clone(),
             undo: Vec::new(),
             ports: None,
             client_secret: None,
@@ -113,6 +106,12 @@ impl LaneRecord {
         let format = &stored["format"];
         ensure!(*format == FORMAT, "it has format {format}, which needs a later sandbox-e2e");
         Ok(serde_json::from_value(stored)?)
+    }
+
+    /// Connects to the lane's supervisor.
+    pub fn connect(&self) -> Result<Control> {
+        ensure!(self.local.protocol == PROTOCOL, "another version of sandbox-e2e set it up");
+        Ok(Control::connect(&self.local.scratch.join(CONTROL_FOLDER))?)
     }
 
     pub fn describe(&self) -> String {
@@ -130,6 +129,16 @@ impl LaneRecord {
         let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
         self.local.variables = environment.changes().map(|(name, value)| (name.into(), value.map(text))).collect();
         self.local.variables.retain(|name, _| !RUN_VARIABLES.contains(&name.as_str()));
+    }
+
+    /// The settings of a process that has `config`, and works on this lane.
+    pub fn applied_to(&self, config: &Config) -> Result<Config> {
+        let mut environment = config.environment.clone();
+        self.apply_variables(&mut environment)?;
+        if self.has_users_database {
+            environment.unset(DISPOSABLE_VARIABLE);
+        }
+        Config::read(environment)
     }
 
     /// Points `environment` at the lane.
@@ -153,10 +162,10 @@ impl LaneRecord {
     }
 
     /// Whether the lane is on `context`. In a shell that `env` has set up, that may be one that it created.
-    pub fn has_context(&self, context: &str, environment: &Environment) -> bool {
+    pub fn has_context(&self, context: &str, config: &Config) -> bool {
         let is_named =
             self.plan.cluster == ClusterSource::Context(context.into()) || self.variable(CONTEXT) == Some(context);
-        is_named && self.local.server.as_ref().is_none_or(|own| server_of(environment).is_none_or(|now| now == *own))
+        is_named && self.local.server.as_ref().is_none_or(|own| server_of(config).is_none_or(|now| now == *own))
     }
 
     /// Whether a later run gets this variable from the lane, and need not describe the lane by it.

@@ -15,14 +15,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::Interposer;
+use crate::port::{ACCEPT_PAUSE, RUNTIME, into_async};
 
 const HANDSHAKE: Duration = Duration::from_secs(30);
 
-/// The pause after a failed accept, as when no file descriptor is free.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
 /// How a gateway reaches the interposer.
-#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     pub address: SocketAddr,
     /// The certificate to trust, as PEM.
@@ -43,18 +40,14 @@ impl Interposer {
         let (acceptor, interposer) = (TlsAcceptor::from(Arc::new(config)), Arc::clone(self));
         let address = SocketAddr::new(reached_at, listener.local_addr()?.port());
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        listener.set_nonblocking(true)?;
-        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        std::thread::spawn(move || {
-            runtime.block_on(async {
-                loop {
-                    match listener.accept().await {
-                        Ok((socket, _)) => drop(tokio::spawn(converse(socket, acceptor.clone(), interposer.clone()))),
-                        Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-                    }
+        let listener = into_async(listener)?;
+        RUNTIME.spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((socket, _)) => drop(tokio::spawn(converse(socket, acceptor.clone(), interposer.clone()))),
+                    Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 }
-            })
+            }
         });
         Ok(Endpoint { address, certificate: identity.cert.pem() })
     }

@@ -1,16 +1,16 @@
 //! `sandbox-e2e doctor`.
 
-use anyhow::Result;
-use sandbox_harness_core::clients::environment::Environment;
-
+use anyhow::{Result, anyhow};
 use sandbox_e2e_host::{status, ui};
 use sandbox_e2e_lane::checks::Checks;
-use sandbox_e2e_lane::{LaneFlags, Plan};
+use sandbox_e2e_lane::{Config, LaneFlags, Plan};
+use sandbox_harness_core::clients::environment::Environment;
 
 pub fn main(target: LaneFlags) -> Result<u8> {
     let environment = Environment::default();
     let plan = Plan::asked_for(target, &environment)?;
-    let checks = Checks::make(&plan, &environment, true);
+    let config = Config::read(environment);
+    let checks = Checks::make(&plan, config.as_ref().map_err(|error| anyhow!("{error:#}")), true);
     let rows = checks.0.iter().map(|check| {
         let remedy = check.remedy.as_ref().map(|remedy| format!("\nremedy: {remedy}")).unwrap_or_default();
         [check.level.to_owned(), check.name.to_owned(), format!("{}{remedy}", check.detail)]

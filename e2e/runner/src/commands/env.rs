@@ -1,11 +1,10 @@
 //! `sandbox-e2e env`.
 
 use anyhow::{Result, bail};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::{Choice, Config, StandingLane, Variables};
 use sandbox_harness_core::clients::environment::Environment;
 use serde_json::json;
-
-use sandbox_e2e_host::{status, ui};
-use sandbox_e2e_lane::{Choice, StandingLane, Variables};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,17 +16,18 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { choice, json }: Arguments) -> Result<u8> {
-    let environment = Environment::default();
-    let Some(lane) = choice.find(&environment)? else {
-        bail!("{}\n  start one with `sandbox-e2e up`", Choice::explain_absence(&environment)?);
+    let config = Config::read(Environment::default())?;
+    let Some(mut lane) = choice.find(&config)? else {
+        bail!("{}\n  start one with `sandbox-e2e up`", Choice::explain_absence(&config.environment)?);
     };
     lane.record.plan.check_confinement()?;
     // Whoever names a lane by its id wants it as it is, even to see why it is broken.
     if choice.run.is_none() {
-        lane.verify_for_shell(&environment)?;
+        lane.verify_for_shell(&config)?;
     }
+    // This restarts its idle time.
+    let _ = lane.join(&config);
     let StandingLane { folder, record, .. } = lane;
-    folder.note_use()?;
     let variables = Variables::of(&folder, &record)?;
     let file = variables.write_file(&folder, &record)?;
     if json {

@@ -72,18 +72,15 @@ enum Command {
     /// What `explore` runs on its lane
     #[command(hide = true)]
     Search(explore::SearchArguments),
-    /// A lane's control socket and interposer
-    #[command(hide = true)]
-    Control(sandbox_e2e_lane::control::server::Arguments),
     /// What `races` runs on its lane
     #[command(hide = true)]
     Hunt(races::Options),
-    /// Keeps a lane up
+    /// Sets a lane up and keeps it alive
     #[command(hide = true)]
-    Hold { folder: PathBuf },
-    /// Takes a lane down once its owner has died
+    Supervise { folder: PathBuf },
+    /// Takes a lane down once the process that started this one has died
     #[command(hide = true)]
-    Undo { folder: PathBuf },
+    Reap { folder: PathBuf },
     /// The daemon of the local lane
     #[command(hide = true)]
     Simulator {
@@ -102,8 +99,8 @@ pub fn main() -> Result<ExitCode> {
         Command::Up(arguments) => up::main(arguments)?,
         Command::Env(arguments) => env::main(arguments)?,
         Command::Down(arguments) => down::main(arguments)?,
-        Command::Hold { folder } => down::hold(&folder)?,
-        Command::Undo { folder } => down::undo(&folder)?,
+        Command::Supervise { folder } => down::supervise(&folder)?,
+        Command::Reap { folder } => down::reap(&folder)?,
         Command::Races(arguments) => races::main(arguments)?,
         Command::Explore(arguments) => explore::main(arguments)?,
         Command::Audit(arguments) => audit::main(arguments)?,
@@ -120,7 +117,6 @@ pub fn main() -> Result<ExitCode> {
             return Ok(sandbox_harness::scenario::main_under(&["scenarios"], sandbox_scenarios::all()));
         }
         Command::Search(arguments) => explore::search(arguments)?,
-        Command::Control(arguments) => sandbox_e2e_lane::control::server::main(arguments)?,
         Command::Hunt(options) => races::hunt(options)?,
         Command::Simulator { api, scratch, part: None } => {
             sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use sandbox_e2e_host::{status, ui};
 use sandbox_e2e_lane::dead_lanes::{LaneRow, LaneSweep};
-use sandbox_e2e_lane::leftovers;
+use sandbox_e2e_lane::{Config, leftovers};
 use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::row::RowVerdict;
 use sandbox_harness_core::cleanup::sweep::{Sweep, Swept};
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::policy::owners::OwnerStatus;
@@ -30,11 +30,11 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
-    let environment = Environment::default();
-    let settings = Settings::read(environment.clone())?;
-    let lanes = LaneSweep { environment: &environment, dry_run, only: only.as_ref() }.run()?;
+    let config = Config::read(Environment::default())?;
+    let settings = &config.settings;
+    let lanes = LaneSweep { config: &config, dry_run, only: only.as_ref() }.run()?;
     // A dead lane takes its gateway and its run's sandboxes with it, which usually leaves nothing to sweep.
-    let is_done = match Cluster::new(&settings)? {
+    let is_done = match config.cluster()? {
         Some(cluster) => {
             lanes.iter().any(|lane| lane.namespace.as_ref() == Some(&settings.namespace) && lane.is_dead())
                 && (dry_run || leftovers::sandboxes(&cluster, &Select::within(&settings.namespace))?.is_empty())
@@ -45,7 +45,7 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
         ui::result(LaneRow::table(&lanes));
     }
     let Swept { rows, also_removed, also_left, unchecked } =
-        if is_done { Swept::default() } else { sweep_sandboxes(dry_run, only.as_ref())? };
+        if is_done { Swept::default() } else { sweep_sandboxes(settings, dry_run, only.as_ref())? };
 
     let verdicts = rows.iter().map(|row| row.verdict).chain(lanes.iter().map(|lane| lane.verdict));
     let count = |wanted| verdicts.clone().filter(|verdict| *verdict == wanted).count();
@@ -75,8 +75,8 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
     })
 }
 
-fn sweep_sandboxes(dry_run: bool, only: Option<&RunId>) -> Result<Swept> {
-    let inventory = Inventory::new(Settings::read(Environment::default())?)?;
+fn sweep_sandboxes(settings: &Settings, dry_run: bool, only: Option<&RunId>) -> Result<Swept> {
+    let inventory = Inventory::new(settings.clone())?;
     inventory.cluster().sandbox_kind()?;
     inventory.check_namespace()?;
     let mut runs = inventory.runs()?;

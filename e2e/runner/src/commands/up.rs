@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use sandbox_e2e_host::interrupt::{self, Interrupted};
+use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_lane::state::UpLock;
+use sandbox_e2e_lane::{Config, DEFAULT_IDLE, LaneFlags, Plan, StandingLane, Unfinished, Variables};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 
 use crate::run::{report_unfinished, set_up};
-use sandbox_e2e_host::interrupt::{self, Interrupted};
-use sandbox_e2e_host::{status, ui};
-use sandbox_e2e_lane::state::Turn;
-use sandbox_e2e_lane::{LaneFlags, Plan, StandingLane, Variables, holder};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,31 +25,26 @@ pub fn main(Arguments { target, idle }: Arguments) -> Result<u8> {
     let environment = Environment::default();
     let plan = Plan::asked_for(target, &environment)?;
     plan.check_confinement()?;
+    let config = Config::read(environment)?;
     // `--idle` and its variable also apply to a lane that is up already.
-    let idle = idle.or(environment.text("SANDBOX_E2E_IDLE").map(|_| holder::default_idle(&environment)).transpose()?);
-    let _turn = Turn::take(&plan, &environment)?;
-    if let Some(mut lane) = StandingLane::begin_use(&plan, &environment)? {
-        lane.record.idle = idle.or(lane.record.idle);
-        lane.folder.save(&lane.record)?;
+    let idle = idle.or(config.idle);
+    let _one_at_a_time = UpLock::take(&plan, &config)?;
+    if let Some(mut lane) = StandingLane::begin_use(&plan, &config)? {
+        idle.map_or(Ok(()), |idle| lane.stay_up(idle))?;
         return announce(&lane, "is already up");
     }
-    StandingLane::refuse_second(&plan, &environment)?;
-
-    let idle = idle.map_or_else(|| holder::default_idle(&environment), Ok)?;
-    set_up::prepare(&plan, &environment)?;
-    let mut lane = set_up::begin(&plan, RunId::random(), environment.clone())?;
-    let held = plan.set_up(&mut lane).and_then(|()| lane.start_holder(idle)).and_then(|()| Ok(interrupt::check()?));
-    if let Err(error) = held {
-        interrupt::shield();
-        let mut unfinished = lane.tear_down();
-        unfinished.errors.splice(..0, Some(error).filter(|error| !error.is::<Interrupted>()));
-        report_unfinished(&unfinished);
-        let by_signal = matches!(interrupt::reason(), Some(Interrupted::By(_)));
-        return Ok(if by_signal { status::INTERRUPTED } else { status::UNKNOWN });
-    }
-    let run = lane.run.clone();
-    lane.let_go();
-    announce(&StandingLane::of(&run, &environment)?.context("the lane went down at once")?, "is up")
+    StandingLane::refuse_second(&plan, &config)?;
+    set_up::prepare(&plan, &config)?;
+    let mut lane = set_up::begin(&plan, RunId::random(), &config)?;
+    let Err(error) = lane.await_set_up(&config).and_then(|()| lane.stay_up(idle.unwrap_or(DEFAULT_IDLE))) else {
+        return announce(&lane, "is up");
+    };
+    interrupt::shield();
+    let mut unfinished = lane.take_down(&config).unwrap_or_else(Unfinished::from);
+    unfinished.errors.splice(..0, Some(error).filter(|error| !error.is::<Interrupted>()));
+    report_unfinished(&unfinished);
+    let by_signal = matches!(interrupt::reason(), Some(Interrupted::By(_)));
+    Ok(if by_signal { status::INTERRUPTED } else { status::UNKNOWN })
 }
 
 fn announce(lane: &StandingLane, state: &str) -> Result<u8> {

@@ -4,7 +4,7 @@ use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use sandbox_e2e_lane::{CONTROLLER_NAMESPACE, control, gateway_pods};
+use sandbox_e2e_lane::{CONTROLLER_NAMESPACE, LOGS, REPLICA_LIST, gateway_pods};
 use sandbox_e2e_report::summary::Summary;
 use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::snapshot::save_logs;
@@ -59,10 +59,9 @@ pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary)
 
 /// Saves the logs of the gateway's Pods that were replaced `since` the run began, and which Pod is which replica.
 pub fn save_replaced(environment: &Environment, since: SystemTime, folder: &Path) {
-    let kept = environment.path(CONTROL_VARIABLE).and_then(|control| fs::read_dir(control.join(control::LOGS)).ok());
+    let kept = environment.path(CONTROL_VARIABLE).and_then(|control| fs::read_dir(control.join(LOGS)).ok());
     let is_new = |file: &DirEntry| file.metadata().and_then(|about| about.modified()).is_ok_and(|at| at >= since);
-    let files =
-        kept.into_iter().flatten().flatten().filter(|file| is_new(file) || file.file_name() == control::REPLICA_LIST);
+    let files = kept.into_iter().flatten().flatten().filter(|file| is_new(file) || file.file_name() == REPLICA_LIST);
     files.for_each(|file| save_copy(&file.path(), &folder.join("logs/gateway")));
 }
 

@@ -3,23 +3,24 @@
 use anyhow::Result;
 use sandbox_e2e_host::interrupt::{self, Interrupted};
 use sandbox_e2e_host::{status, ui};
-use sandbox_e2e_lane::{LaneHandle, Plan, checks, dead_lanes};
-use sandbox_harness_core::clients::environment::Environment;
+use sandbox_e2e_lane::state::LaneFolder;
+use sandbox_e2e_lane::{Config, Plan, StandingLane, checks, dead_lanes};
 use sandbox_harness_core::model::names::RunId;
 
 use super::ending::list_by_hand;
 
 /// Checks that the lane can be set up, after removing any dead lane that is in its way.
-pub fn prepare(plan: &Plan, environment: &Environment) -> Result<()> {
-    checks::preflight(plan, environment)?;
-    dead_lanes::clear_way(plan, environment)?;
-    checks::refuse_existing_release(plan, environment)
+pub fn prepare(plan: &Plan, config: &Config) -> Result<()> {
+    checks::preflight(plan, config)?;
+    dead_lanes::clear_way(plan, config)?;
+    checks::refuse_existing_release(plan, config)
 }
 
-/// Creates the lane's record and its helper process, and from then on turns signals into a cleanup.
-pub fn begin(plan: &Plan, run: RunId, environment: Environment) -> Result<LaneHandle> {
-    let lane = LaneHandle::create(plan, run, environment)?;
-    listen(lane.remaining_steps())?;
+/// Starts the lane's supervisor, and from then on turns signals into a cleanup.
+pub fn begin(plan: &Plan, run: RunId, config: &Config) -> Result<StandingLane> {
+    let lane = StandingLane::start(plan, run, config)?;
+    let folder = LaneFolder::open(&lane.folder.path)?;
+    listen(move || folder.read().ok().flatten().map(|record| record.remaining_steps()).unwrap_or_default())?;
     Ok(lane)
 }
 

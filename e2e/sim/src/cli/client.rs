@@ -2,6 +2,7 @@
 
 use std::io::{BufReader, Write};
 use std::net::TcpStream;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
@@ -27,6 +28,8 @@ impl std::fmt::Display for Unreachable {
 
 impl std::error::Error for Unreachable {}
 
+static HELD: OnceLock<Option<TcpStream>> = OnceLock::new();
+
 pub(super) struct Client {
     /// Without its path.
     endpoint: String,
@@ -50,6 +53,8 @@ impl Client {
         let request = Request { behaviour: self.behaviour.clone(), workspace: self.workspace.clone(), operation };
         let socket = send(&self.endpoint, variable("SANDBOX_SIM_TOKEN").unwrap_or_default(), request)?;
         let answer: Result<T, String> = serde_json::from_reader(BufReader::new(socket)).context("transport error")?;
+        // As the real CLI does, this one stays connected for as long as it runs. That keeps a lane up.
+        HELD.get_or_init(|| connect(&self.endpoint).ok());
         answer.map_err(|message| anyhow!(message))
     }
 
@@ -74,9 +79,13 @@ impl Client {
 
 /// Sends a request, and returns the socket that its answer will come on. It dials nothing but this machine.
 pub(super) fn send(endpoint: &str, token: String, request: impl Serialize) -> Result<TcpStream> {
-    let port = endpoint.strip_prefix("http://127.0.0.1:").and_then(|port| port.parse::<u16>().ok());
-    let mut socket = TcpStream::connect(("127.0.0.1", port.ok_or(Unreachable)?)).map_err(|_| Unreachable)?;
+    let mut socket = connect(endpoint)?;
     let line = format!("{}\n", serde_json::to_string(&Envelope { token, request })?);
     socket.write_all(line.as_bytes()).context("transport error")?;
     Ok(socket)
+}
+
+fn connect(endpoint: &str) -> Result<TcpStream, Unreachable> {
+    let port = endpoint.strip_prefix("http://127.0.0.1:").and_then(|port| port.parse::<u16>().ok());
+    TcpStream::connect(("127.0.0.1", port.ok_or(Unreachable)?)).map_err(|_| Unreachable)
 }

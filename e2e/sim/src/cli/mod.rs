@@ -13,39 +13,27 @@ mod sessions;
 mod style;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches};
-use tempfile::NamedTempFile;
 
 use self::arguments::{Arguments, ForwardVerb, Noun};
 use self::client::{Client, Unreachable};
 use self::gateways::Gateways;
 use self::style::Style;
 use crate::Behaviour;
-use crate::behaviour::variable;
 
 const WRAP_AT: usize = 74;
 
 /// Runs the CLI on this process's arguments.
 pub fn main() -> ExitCode {
-    let _presence = show_presence();
     run().unwrap_or_else(|error| {
         let text = format!("{error:#}");
         let wrapped = || text.lines().flat_map(|line| textwrap::wrap(line, WRAP_AT)).collect::<Vec<_>>().join("\n  │ ");
         eprintln!("Error:   × {}\n", if error.is::<Unreachable>() { text.clone() } else { wrapped() });
         ExitCode::FAILURE
     })
-}
-
-/// Keeps a locked file in the folder that the lane names, so that the lane knows that it is in use. The
-/// real CLI shows that by its connection to the gateway, which most sessions here do not have.
-fn show_presence() -> Option<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(variable("SANDBOX_SIM_USERS")?).ok()?;
-    write!(file, "an `openshell` command (process {})", std::process::id()).ok()?;
-    file.as_file().lock().ok().map(|()| file)
 }
 
 fn run() -> Result<ExitCode> {

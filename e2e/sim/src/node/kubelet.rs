@@ -1,4 +1,4 @@
-//! The one kubelet endpoint that the API server needs, to serve `kubectl logs`.
+//! The kubelet endpoints that the API server needs, to serve logs and port-forwards.
 //!
 //! As a real kubelet does, it asks its client for a certificate from the cluster's authority.
 
@@ -22,6 +22,7 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
 use super::Node;
+use super::port_forward;
 use crate::objects::{Kube, NODE, ensure};
 
 pub(super) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
@@ -49,23 +50,34 @@ pub(super) async fn run(kube: Kube, node: Arc<Node>) -> Result<()> {
     loop {
         let ((socket, _), acceptor, node) = (listener.accept().await?, acceptor.clone(), Arc::clone(&node));
         tokio::spawn(async move {
-            let service = service_fn(|request| logs(&node, request));
+            socket.set_nodelay(true)?;
+            let service = service_fn(|request| answer(&node, request));
             anyhow::Ok(
-                http1::Builder::new().serve_connection(TokioIo::new(acceptor.accept(socket).await?), service).await?,
+                http1::Builder::new()
+                    .serve_connection(TokioIo::new(acceptor.accept(socket).await?), service)
+                    .with_upgrades()
+                    .await?,
             )
         });
     }
 }
 
-async fn logs(node: &Node, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
-    let files = match request.uri().path().split('/').collect::<Vec<_>>()[..] {
-        ["", "containerLogs", namespace, pod, _container] => node.files_of(namespace, pod),
+async fn answer(node: &Node, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
+    let path = request.uri().path().to_owned();
+    let answer = match path.split('/').collect::<Vec<_>>()[..] {
+        ["", "containerLogs", namespace, pod, _container] => logs(node, namespace, pod),
+        ["", "portForward", namespace, pod] => port_forward::begin(node, namespace, pod, request).await.ok(),
         _ => None,
     };
-    let log = files.and_then(|files| Some([read(files.stdout()).ok()?, read(files.stderr()).ok()?].concat()));
-    let mut response = Response::new(String::from_utf8_lossy(log.as_deref().unwrap_or_default()).into_owned());
-    if log.is_none() {
-        *response.status_mut() = StatusCode::NOT_FOUND;
-    }
-    Ok(response)
+    Ok(answer.unwrap_or_else(|| {
+        let mut refusal = Response::new(String::new());
+        *refusal.status_mut() = StatusCode::NOT_FOUND;
+        refusal
+    }))
+}
+
+fn logs(node: &Node, namespace: &str, pod: &str) -> Option<Response<String>> {
+    let files = node.files_of(namespace, pod)?;
+    let log = [read(files.stdout()).ok()?, read(files.stderr()).ok()?].concat();
+    Some(Response::new(String::from_utf8_lossy(&log).into_owned()))
 }

@@ -5,6 +5,7 @@ mod exec;
 mod interception;
 mod kubelet;
 mod mounts;
+mod port_forward;
 mod proxy;
 mod status;
 mod workload;

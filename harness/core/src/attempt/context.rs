@@ -90,13 +90,10 @@ impl TestContext {
 
     /// Restarts the gateway, or one replica, while no other test is running.
     pub fn restart_gateway_alone(&self, replica: Option<usize>) -> Result<()> {
-        let was_shared = self.lane.be_alone()?;
+        replica.map(|replica| self.settings().replicas.endpoint(replica)).transpose()?;
         self.note_step("kill", killed(replica));
-        let restarted = self.restart_gateway(replica);
-        if was_shared {
-            self.lane.share_again();
-        }
-        restarted
+        self.lane.restart_alone(replica)?;
+        self.await_gateway()
     }
 
     /// Kills the gateway, or one replica, and waits until it answers again.

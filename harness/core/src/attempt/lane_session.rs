@@ -1,36 +1,34 @@
-//! An attempt's hold on its lane: the control socket, the lock on the gateway, and the request log.
+//! An attempt's connection to the supervisor of its lane, and its end of the request log.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::clients::control::Control;
+use crate::clients::control::{Control, REPLY_TIMEOUT};
 use crate::clients::settings::Settings;
-use crate::model::faults::protocol::{CONTROL_VARIABLE, Order, SandboxKey};
-use crate::store::gateway_lock::GatewayLock;
+use crate::model::faults::protocol::{CONTROL_VARIABLE, NO_CONTROL, Order, SandboxKey, TurnOrder};
 use crate::store::request_log::RequestReader;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{Cancel, lock};
 use crate::util::warn;
 use crate::{Error, Result};
 
-const NO_CONTROL: &str = "this test cannot restart the gateway or place faults: only a gateway that the lane itself \
-                          started is ever disturbed. Run it under `sandbox-e2e run --faults`, on any lane but attach";
-
 /// How long a background pass is given, from the moment at which it gets a reply.
 pub const PASS_TIME: Duration = Duration::from_secs(2);
 
 pub struct LaneSession {
-    /// `None` where the lane did not start the gateway, or there is no lane.
+    /// `None` where there is no lane.
     folder: Option<PathBuf>,
-    /// Opened by the first order.
-    connection: Mutex<Option<Control>>,
-    gateway_lock: Mutex<Option<GatewayLock>>,
-    lock_timeout: Duration,
+    connection: Mutex<Option<Arc<Control>>>,
+    /// How long the test waits for its turn at the gateway.
+    patience: Duration,
+    /// Whether it has placed a fault or begun a trace.
+    has_faults: AtomicBool,
     /// Whether the test may have changed the gateway's release.
     has_rolled: AtomicBool,
     pub(crate) requests: Option<Mutex<RequestReader>>,
@@ -42,23 +40,38 @@ impl LaneSession {
     /// Waits while another test has the gateway to itself.
     pub(crate) fn join(settings: &Settings) -> Result<Self> {
         let folder = settings.environment.path(CONTROL_VARIABLE);
-        let share = |folder| GatewayLock::share(folder, Deadline::after(settings.operation_timeout));
-        Ok(Self {
-            gateway_lock: Mutex::new(folder.as_deref().map(share).transpose()?.flatten()),
+        // If the lane has gone, the test's first call says so better.
+        let connection = folder.as_deref().and_then(|folder| Control::connect(folder).ok()).map(Arc::new);
+        let (is_on_a_lane, patience) = (connection.is_some(), settings.operation_timeout);
+        let session = Self {
             requests: folder.as_deref().and_then(RequestReader::open).map(Mutex::new),
-            lock_timeout: settings.operation_timeout,
+            connection: Mutex::new(connection),
+            has_faults: AtomicBool::new(false),
             has_rolled: AtomicBool::new(false),
-            connection: Mutex::default(),
             marked: Mutex::default(),
+            patience,
             folder,
-        })
+        };
+        if is_on_a_lane {
+            session.send::<()>(&TurnOrder::BeginTest(patience))?;
+        }
+        Ok(session)
     }
 
     pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
+        self.has_faults.fetch_or(matches!(order, Order::Place { .. } | Order::Trace(_)), Ordering::Relaxed);
+        self.send(order)
+    }
+
+    fn send<T: DeserializeOwned>(&self, order: &impl Serialize) -> Result<T> {
+        self.connect()?.ask_until(order, Deadline::after(self.patience + REPLY_TIMEOUT), || false)
+    }
+
+    fn connect(&self) -> Result<Arc<Control>> {
         let folder = self.folder.as_deref().ok_or_else(|| Error::Invalid(NO_CONTROL.into()))?;
         match &mut *lock(&self.connection) {
-            Some(connection) => connection.ask(order),
-            none => none.insert(Control::connect(folder)?).ask(order),
+            Some(connection) => Ok(Arc::clone(connection)),
+            none => Ok(Arc::clone(none.insert(Control::connect(folder)?.into()))),
         }
     }
 
@@ -80,14 +93,14 @@ impl LaneSession {
         Ok(false)
     }
 
-    /// Whether any order has been sent, and so whether there can be faults to lift.
-    pub(crate) fn is_connected(&self) -> bool {
-        lock(&self.connection).is_some()
+    /// Whether there can be faults to lift.
+    pub(crate) fn has_faults(&self) -> bool {
+        self.has_faults.load(Ordering::Relaxed) && lock(&self.connection).is_some()
     }
 
     /// Lifts the faults on a sandbox that is about to be removed, so that they cannot hinder that.
     pub(crate) fn lift_for_removal(&self, sandbox: SandboxKey) {
-        if self.is_connected() {
+        if self.has_faults() {
             self.ask(&Order::Lift(sandbox)).unwrap_or_else(warn);
         }
     }
@@ -107,16 +120,15 @@ impl LaneSession {
     pub fn leave(&self) {
         self.roll_back().unwrap_or_else(warn);
         lock(&self.connection).take();
-        lock(&self.gateway_lock).take();
     }
 
-    /// Waits until no other test is running, and keeps it so until this one ends. Says whether
-    /// it was not so already.
-    pub fn be_alone(&self) -> Result<bool> {
-        lock(&self.gateway_lock).as_mut().map_or(Ok(false), |lock| lock.be_alone(Deadline::after(self.lock_timeout)))
+    /// Waits until no other test is running, and keeps it so until this one ends.
+    pub fn be_alone(&self) -> Result<()> {
+        if self.folder.is_some() { self.send(&TurnOrder::BeAlone(self.patience)) } else { Ok(()) }
     }
 
-    pub(crate) fn share_again(&self) {
-        lock(&self.gateway_lock).iter_mut().for_each(GatewayLock::share_again);
+    /// Restarts the gateway, or one replica, once no other test is running.
+    pub(crate) fn restart_alone(&self, replica: Option<usize>) -> Result<()> {
+        self.send(&TurnOrder::RestartAlone(replica, self.patience))
     }
 }

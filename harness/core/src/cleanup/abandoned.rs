@@ -8,7 +8,7 @@ use super::backends::Backends;
 use super::cleaner::{Cleaner, execute};
 use super::recovery::end_attempts;
 use super::runs::{Runs, owners};
-use crate::model::claim::{Claim, State};
+use crate::model::claim::Claim;
 use crate::model::item::{Item, Noun};
 use crate::model::names::RunId;
 use crate::model::object::Object;

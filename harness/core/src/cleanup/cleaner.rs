@@ -7,7 +7,6 @@ use super::other_things;
 use crate::cleanup::backends::Backends;
 use crate::cleanup::removal::{Removal, Removed};
 use crate::cleanup::snapshot;
-use crate::clients::kubernetes::Cluster;
 use crate::model::claim::{Claim, Proof, State, Subject};
 use crate::model::item::Noun;
 use crate::model::names::RunId;

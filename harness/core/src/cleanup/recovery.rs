@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::backends::Backends;
 use super::cleaner::{Cleaner, execute};
@@ -13,7 +12,7 @@ use crate::Result;
 use crate::clients::cli::Cli;
 use crate::clients::gateway::PinnedGateway;
 use crate::clients::settings::Settings;
-use crate::model::claim::{Claim, State};
+use crate::model::claim::Claim;
 use crate::model::share::Share;
 use crate::model::timeline::{Outcome, What};
 use crate::policy::ownership::Provenance;
@@ -21,7 +20,6 @@ use crate::policy::plan::{Asker, Entry, Step};
 use crate::store::ledger::{AttemptRecord, Ledger, LedgerContents, Line};
 use crate::store::run_folder::recorder::Recorder;
 use crate::store::run_folder::recording_cli::RecordingCli;
-use crate::util::deadline::Deadline;
 use crate::util::threads::parallel;
 use crate::util::warn;
 

@@ -7,8 +7,7 @@ use super::leftover::{Fate, Grounds};
 use super::row::{Row, RowVerdict};
 use crate::cleanup::abandoned;
 use crate::cleanup::runs::Runs;
-use crate::model::claim::{Claim, Proof};
-use crate::model::item::Noun;
+use crate::model::claim::Claim;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
 use crate::policy::Permit;
@@ -17,7 +16,6 @@ use crate::policy::owners::OwnerStatus;
 use crate::policy::ownership::Provenance;
 use crate::policy::sweep::{claim_of, reason_to_sweep};
 use crate::store::lease::Lease;
-use crate::util::threads::parallel;
 use crate::{Error, Result};
 
 /// A request to sweep.

@@ -27,7 +27,7 @@ pub(crate) const VARIABLES: [&str; 5] = [NAME, ENDPOINT, "XDG_CONFIG_HOME", "HOM
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gateway {
     pub name: Option<String>,
-    pub(crate) endpoint: Option<String>,
+    pub endpoint: Option<String>,
 }
 
 impl Gateway {
@@ -83,7 +83,7 @@ impl PinnedGateway {
     }
 
     /// The gateway that another process has pinned.
-    pub(crate) fn to(gateway: Gateway) -> Self {
+    pub fn to(gateway: Gateway) -> Self {
         Self { pinned: Arc::new(gateway.clone().into()), asked: gateway, folders: Vec::new() }
     }
 

@@ -89,7 +89,8 @@ pub struct Settings {
     /// Where ledgers live.
     pub state_dir: PathBuf,
     pub gateway: PinnedGateway,
-    pub(crate) overrides: Overrides,
+    /// What the test has given in code.
+    pub overrides: Overrides,
 }
 
 impl Settings {

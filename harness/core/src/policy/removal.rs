@@ -1,9 +1,6 @@
 //! The decisions within the removal of one sandbox.
 
 use crate::Error;
-use crate::model::claim::{Claim, State};
-use crate::model::command_line::CommandLine;
-use crate::model::item::Noun;
 use crate::model::look::Look;
 use crate::model::object::Object;
 

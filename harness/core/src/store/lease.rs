@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::format_1::Undo;
 use crate::clients::environment::Environment;
 use crate::clients::kubernetes::{Cluster, Select};
-use crate::model::claim::{Claim, State};
+use crate::model::claim::Claim;
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
 use crate::policy::lane::{self, LEASE_LABEL};
@@ -149,6 +149,7 @@ fn now() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::claim::State;
 
     fn stored() -> Value {
         serde_json::from_str(include_str!("../../tests/formats/lease-1.json")).unwrap()

@@ -1,7 +1,6 @@
 //! What outlives a test process: its ledger, its run's Lease, and the run's folder of evidence.
 
 mod format_1;
-pub mod gateway_lock;
 pub mod lease;
 pub mod ledger;
 pub mod request_log;

@@ -176,12 +176,12 @@ fn the_command_sees_a_renewed_token_and_cannot_change_the_users_context() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn the_port_forward_comes_back_on_the_same_port() {
+fn the_gateways_port_leads_to_the_pod_that_replaces_the_first() {
     let lane = ChartLane::new(World::new());
-    let script = r#"kill "$(cat "$STAND_INS/port-forward.pid")" && openshell sandbox list"#;
-    let script = format!("{script} || openshell sandbox list");
-    lane.run("kubernetes", &script).run().passes();
-    assert!(lane.calls().iter().filter(|call| call.contains(" port-forward ")).count() >= 2);
+    let script = r#"helm upgrade openshell "$SANDBOX_E2E_CHART" --reuse-values --set podAnnotations.a=b --wait &&
+        openshell sandbox list"#;
+    lane.run("kubernetes", script).run().passes();
+    assert_eq!(lane.kubectl(["get", "event", "openshell-0-rolled", "-o", "jsonpath={.reason}"]), "Forwarded");
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn replicas_share_a_database_that_goes_with_the_lane_and_calls_reach_each() {
         "openshell-0 is replica 1\nopenshell-1 is replica 2\n"
     );
     for pod in ["openshell-0", "openshell-1"] {
-        assert!(lane.calls().iter().any(|call| call.contains(&format!("port-forward {pod} "))), "{pod}");
+        assert_eq!(lane.kubectl(["get", "event", pod, "-o", "jsonpath={.reason}"]), "Forwarded");
         assert!(logs.join(format!("{pod}.gateway.log")).exists(), "{pod}");
     }
     assert_eq!(lane.inventory(), "");
@@ -62,7 +62,7 @@ fn replicas_share_a_database_that_goes_with_the_lane_and_calls_reach_each() {
 fn a_call_can_be_sent_to_one_replica() {
     let lane = ChartLane::new(World::new());
     let run = with_replicas(&lane).running(&lane.subject("production::a_call_goes_to_its_replica"));
-    start(&lane, run.env("STAND_IN_CLOSED_POD", "openshell-1")).wait().passes().says("1 passed");
+    start(&lane, run.env(VALUES, lane.write("closed.yaml", "closedPod: openshell-1"))).wait().passes().says("1 passed");
 }
 
 #[test]

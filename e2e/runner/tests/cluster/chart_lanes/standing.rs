@@ -68,7 +68,7 @@ fn runs_and_shells_share_a_lane_until_down_leaves_the_namespace_as_it_was() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn a_kept_lane_serves_the_next_run_and_goes_when_its_holder_is_killed() {
+fn a_kept_lane_serves_the_next_run_and_goes_when_its_supervisor_is_killed() {
     let lane = ChartLane::new(World::new());
     let _down = down_at_the_end(&lane);
     let run = lane.e2e(["run", "--lane", "kubernetes"]).running(&lane.subject("ends::with_an_error"));
@@ -76,12 +76,12 @@ fn a_kept_lane_serves_the_next_run_and_goes_when_its_holder_is_killed() {
     lane.run("kubernetes", "true").run().passes();
     assert_eq!((installs(&lane), lane.records().len()), (1, 1));
 
-    // A helper that dies is replaced.
-    let helper = || lane.command("pgrep").args(["-f", &background(&lane, "undo")]).run().stdout;
-    let first = helper();
-    kill_background(&lane, "undo");
-    until("a new helper", || Some(helper()).filter(|found| !found.is_empty() && *found != first));
-    kill_background(&lane, "hold");
+    // A reaper that dies is replaced.
+    let reaper = || lane.command("pgrep").args(["-f", &background(&lane, "reap")]).run().stdout;
+    let first = reaper();
+    kill_background(&lane, "reap");
+    until("a new reaper", || Some(reaper()).filter(|found| !found.is_empty() && *found != first));
+    kill_background(&lane, "supervise");
     assert_lanes_end(&lane);
     eventually_equals(|| lane.inventory(), "");
 }

@@ -58,7 +58,7 @@ fn a_silent_session_keeps_the_local_lane() {
         exec openshell sandbox connect mine > "$SUBJECT_DIR/said""#;
     let session = second_shell(&world, script).spawn();
     until("the session", || std::fs::read_to_string(session.folder.join("said")).ok().filter(|said| !said.is_empty()));
-    assert_stays_for(&format!("an `openshell` command (process {})", session.pid().as_raw_pid()), &world, "local");
+    assert_stays_for("a connection to the gateway from 127.0.0.1:", &world, "local");
     drop(session);
     assert_lanes_end(&world);
 }

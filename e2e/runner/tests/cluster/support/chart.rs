@@ -1,5 +1,5 @@
 //! A world for the lanes that install a chart. Helm and the API server are real. The chart is a
-//! stand-in, and so is the port-forward, which leads to the simulator.
+//! stand-in, and a port-forward to its Pod leads to the simulator.
 
 use std::fs;
 use std::ops::Deref;
@@ -25,7 +25,6 @@ impl ChartLane {
         assert!(class.err().is_none_or(|error| error.http_status() == Some(409)));
 
         world.stand_in_for(&["openshell", "kubectl", "helm", "kind", "k3d", "docker"]);
-        world.set("STAND_IN_PORT", world.get("OPENSHELL_GATEWAY_ENDPOINT").rsplit(':').next().unwrap());
         world.set("STAND_IN_KUBECONFIG", world.get("KUBECONFIG"));
         world.set("SANDBOX_E2E_CHART", fixture("stand-ins/chart"));
 

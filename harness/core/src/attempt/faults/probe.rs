@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use crate::attempt::sandbox::{TrackedSandbox, create};
 use crate::cleanup::eviction::{evict_pods, pods_of};
-use crate::clients::cli::Launch;
 use crate::model::claim::Proof;
 use crate::model::faults::protocol::{Order, SandboxKey};
 use crate::model::faults::{Fault, Point};
 use crate::model::object::Object;
-use crate::model::timeline::{Event, Life, Timeline, Verb, What};
+use crate::model::timeline::{Timeline, Verb, What};
 use crate::policy::{Permit, test_command};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -63,7 +62,7 @@ impl Probe {
     /// The faults that have been placed and have not struck.
     pub fn waiting(&self) -> Result<Vec<String>> {
         let lane = &self.sandbox.context.lane;
-        if lane.is_connected() { lane.ask(&Order::Waiting(self.key())) } else { Ok(Vec::new()) }
+        if lane.has_faults() { lane.ask(&Order::Waiting(self.key())) } else { Ok(Vec::new()) }
     }
 
     /// Waits until every fault has struck, and says whether that was within `limit`.
@@ -79,7 +78,7 @@ impl Probe {
     /// Ends its faults. What they were holding goes on.
     pub fn lift(&self) -> Result<()> {
         let lane = &self.sandbox.context.lane;
-        if lane.is_connected() { lane.ask(&Order::Lift(self.key())) } else { Ok(()) }
+        if lane.has_faults() { lane.ask(&Order::Lift(self.key())) } else { Ok(()) }
     }
 
     /// Puts a fault that the interposer does not see on the timeline.

@@ -4,16 +4,15 @@ use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
 use super::deferred::Deferred;
+use crate::attempt::Attempt;
 use crate::attempt::commands::raw_call::note_after;
 use crate::attempt::context::TestContext;
-use crate::attempt::{Attempt, process_state};
-use crate::model::claim::{Claim, State, until};
+use crate::model::claim::{Claim, until};
 use crate::model::deferred::parse_deferred;
 use crate::model::item::Item;
 use crate::policy::plan::Step;
 use crate::store::ledger::LedgerContents;
 use crate::util::deadline::Deadline;
-use crate::util::redact::remember_name;
 use crate::util::threads::lock;
 use crate::util::warn;
 use crate::{Error, Result};

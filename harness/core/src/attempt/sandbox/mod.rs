@@ -21,7 +21,6 @@ use crate::cleanup::cleaner::Cleaner;
 use crate::model::claim::{Claim, Proof, State, until};
 use crate::model::error::Complaint;
 use crate::model::faults::protocol::SandboxKey;
-use crate::model::item::{Item, Noun};
 use crate::model::look::Look;
 use crate::model::object::Object;
 use crate::policy::plan::Step;

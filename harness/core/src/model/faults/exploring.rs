@@ -23,6 +23,13 @@ pub struct TestProcess {
     pub variables: Vec<(OsString, OsString)>,
 }
 
+/// A test first greets the explorer with its header `H`, and then sends it each [`Report`].
+#[derive(Serialize, Deserialize)]
+pub enum Said<H, R> {
+    Greeting(H, TestProcess),
+    Report(R),
+}
+
 /// What a test tells the explorer, after it has said which test it is.
 #[derive(Serialize, Deserialize)]
 pub enum Report {

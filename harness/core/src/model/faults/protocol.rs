@@ -1,10 +1,12 @@
 //! What a test and its lane say to each other on the control socket: one line of JSON each way.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Point};
 
-/// Names the lane's private folder, which holds the socket, the request log and the lock files.
+/// Names the lane's private folder, which holds the socket and the request log.
 pub const CONTROL_VARIABLE: &str = "SANDBOX_E2E_CONTROL";
 
 /// The socket's name in that folder.
@@ -13,11 +15,17 @@ pub const SOCKET_FILE: &str = "socket";
 /// Holds the endpoint of each replica of the gateway, in their order, with spaces between them.
 pub const REPLICAS_VARIABLE: &str = "SANDBOX_E2E_REPLICA_ENDPOINTS";
 
+/// In the folder of a lane that has started its gateway, and so may disturb it.
+pub const OWN_GATEWAY_FILE: &str = "own-gateway";
 /// In the folder of a lane that has installed a chart. It says how.
 pub const INSTALLED_FILE: &str = "installed.json";
 
 /// Likewise for the chart that the gateway can be upgraded to.
 pub const UPGRADE_FILE: &str = "upgrade.json";
+
+/// Why a test cannot disturb the gateway.
+pub const NO_CONTROL: &str = "this test cannot restart the gateway or place faults: only a gateway that the lane itself \
+                              started is ever disturbed. Run it under `sandbox-e2e run --faults`, on any lane but attach";
 
 /// A sandbox, by its workspace and name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,7 +36,7 @@ pub struct SandboxKey {
     pub name: String,
 }
 
-/// What a test asks of its lane. The reply is a `Result` whose error is a sentence.
+/// What a test asks of a gateway that its lane has started. The reply is a `Result` whose error is a sentence.
 ///
 /// Faults, traces and changes to the release end when the connection closes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,8 +65,6 @@ pub enum Order {
     LastPass,
     /// Kills the gateway, or only this replica, and starts it again.
     RestartGateway(Option<usize>),
-    /// Returns the UID of the Pod that serves as this replica, if one is ready.
-    PodOf(usize),
     /// Rolls the release out with these values, as YAML, on top of those that it has.
     Roll(String),
     /// Rolls out the chart and images that the lane was given for an upgrade.
@@ -71,4 +77,20 @@ pub enum Order {
     CloseIdleConnections,
     /// Returns the lines of the gateway's log that hold any of these words, masked.
     GatewayLog(Vec<String>),
+}
+
+/// How a test takes turns with the others at the gateway. Each has the time that it may wait. The test's turn ends when
+/// its connection closes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TurnOrder {
+    /// Waits while another test has the gateway to itself.
+    BeginTest(Duration),
+    /// Waits until every other test has ended or is waiting here too. No test then begins until this one has ended.
+    BeAlone(Duration),
+    /// Waits likewise, restarts the gateway or one replica, and lets other tests begin again. Tests that wait for the
+    /// same restart share it.
+    RestartAlone(Option<usize>, Duration),
+    /// Waits until no test that has died still has the gateway to itself, as while its rollout is undone.
+    AwaitRollback(Duration),
 }

@@ -8,7 +8,13 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: openshell-{{ $replica }}{{ $change }}
-  labels: { app.kubernetes.io/name: openshell, app.kubernetes.io/instance: openshell, pod-template-hash: t{{ $change }} }
+  labels:
+    app.kubernetes.io/name: openshell
+    app.kubernetes.io/instance: openshell
+    pod-template-hash: t{{ $change }}
+    {{- if eq (toString $.Values.closedPod) (printf "openshell-%d" $replica) }}
+    sandbox-sim/closed: "yes"
+    {{- end }}
 spec:
   nodeName: {{ $.Values.node | quote }}
   containers:

@@ -1,19 +1,17 @@
 //! Pointing the chart's gateway at the interposer, with one patch of its workload.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness_core::clients::control::Control;
-use sandbox_harness_core::model::faults::protocol::Order;
-use sandbox_harness_core::model::object::{Kind, Object};
-use serde_json::{Value, json};
-
-use super::replace::{await_replacement, kill_pods};
-use crate::{Helm, LaneHandle, RELEASE, pods};
 use sandbox_e2e_host::tool::{Tool, until};
 use sandbox_e2e_host::{interrupt, ui};
 use sandbox_e2e_proxy::interposer::Endpoint;
+use sandbox_harness_core::model::object::{Kind, Object};
+use serde_json::{Value, json};
+
+use crate::control::GatewayControl;
+use crate::control::replace::{await_replacement, kill_pods};
+use crate::{Helm, LaneHandle, RELEASE, pods};
 
 /// Enough for the old Pod to go, the new one to start, and its first request to arrive.
 const FIRST_REQUEST: Duration = Duration::from_secs(90);
@@ -23,14 +21,13 @@ const VOLUME: &str = "sandbox-e2e-interposer";
 const ADDRESS: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"];
 
 /// If no request of the gateway arrives, the patch is undone, and the lane goes on without the interposer.
-pub fn through(lane: &LaneHandle, control: &Path, helm: &Helm, endpoint: &Endpoint) -> Result<()> {
+pub fn through(lane: &LaneHandle, control: &GatewayControl, helm: &Helm, endpoint: &Endpoint) -> Result<()> {
     let old = pods::serving(&helm.cluster, &helm.namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
     let patch = json!({ "spec": { "template": patch(&pod["spec"]["containers"][0]["name"], endpoint) } });
     workload(helm, "patch", pod).args(["--type=strategic", "--patch", &patch.to_string()]).run()?;
 
-    let mut control = Control::connect(control)?;
-    let mut check = || control.ask::<()>(&Order::CheckInterposer);
+    let check = || control.interposer().map(drop);
     if until("the gateway's first request", FIRST_REQUEST, || Ok(check().ok())).is_ok() {
         return await_replacement(helm, old.len(), |pod| !is_patched(pod));
     }
@@ -40,7 +37,7 @@ pub fn through(lane: &LaneHandle, control: &Path, helm: &Helm, endpoint: &Endpoi
 }
 
 /// Points the gateway at the API server again, if it still goes through an interposer. That one ended with the
-/// lane's owner, and the gateway cannot delete a sandbox without it.
+/// lane's supervisor, and the gateway cannot delete a sandbox without it.
 pub fn restore(lane: &LaneHandle, namespace: &str) -> Result<()> {
     let helm = Helm::of(lane, namespace)?;
     match pods::serving(&helm.cluster, namespace)?.iter().find(|pod| is_patched(pod)) {

@@ -7,32 +7,30 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::settings::Settings;
-
-use super::folder::{LaneFolder, ensure_private};
-use crate::Plan;
 use sandbox_e2e_host::tool::until;
 use sandbox_e2e_host::ui;
+
+use super::folder::{LaneFolder, ensure_private};
+use crate::{Config, Plan};
 
 const LONGEST_SET_UP: Duration = Duration::from_secs(60 * 60);
 
 /// A locked file, which goes when this is dropped.
-pub struct Turn {
+pub struct UpLock {
     path: PathBuf,
     _file: File,
 }
 
-impl Turn {
+impl UpLock {
     /// Waits for any other `up` with the same cluster and namespace.
-    pub fn take(plan: &Plan, environment: &Environment) -> Result<Self> {
-        let root = LaneFolder::root(environment)?;
+    pub fn take(plan: &Plan, config: &Config) -> Result<Self> {
+        let root = LaneFolder::root(&config.environment)?;
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&root);
         created.with_context(|| format!("SANDBOX_E2E_STATE_DIR: cannot create {}", root.display()))?;
         ensure_private(&root)?;
 
         let mut place = DefaultHasher::new();
-        (serde_json::to_string(&plan.cluster)?, Settings::read(environment.clone())?.namespace).hash(&mut place);
+        (serde_json::to_string(&plan.cluster)?, &config.settings.namespace).hash(&mut place);
         let path = root.join(format!("up-{:x}.lock", place.finish()));
         let wait = || until("it to end", LONGEST_SET_UP, || Self::try_take(&path));
         Self::try_take(&path)?.map_or_else(|| ui::step("wait for another `up` of this lane", wait), Ok)
@@ -49,7 +47,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for UpLock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

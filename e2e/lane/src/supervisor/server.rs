@@ -1,0 +1,131 @@
+//! The supervisor's one socket, and what each order on it does.
+
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+use sandbox_e2e_host::ui;
+use sandbox_e2e_proxy::interposer::Session;
+use sandbox_harness_core::clients::control;
+use sandbox_harness_core::model::faults::protocol::{NO_CONTROL, Order, TurnOrder};
+use sandbox_harness_core::util::threads::lock;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::turns::Turns;
+use crate::LaneHandle;
+use crate::control::{GatewayControl, Rollout};
+use crate::orders::LaneOrder;
+use crate::presence::{Presence, Present};
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum AnyOrder {
+    Lane(LaneOrder),
+    Turn(TurnOrder),
+    Gateway(Order),
+}
+
+/// What the supervisor's threads share.
+pub struct Server {
+    pub lane: Mutex<LaneHandle>,
+    pub presence: Presence,
+    /// How set-up has ended, with the control of the gateway if the lane has started one.
+    pub set_up: OnceLock<Result<Option<Arc<GatewayControl>>, String>>,
+    /// Why the lane cannot go on.
+    pub trouble: OnceLock<String>,
+    turns: Turns,
+    sessions: AtomicU64,
+}
+
+/// What belongs to one connection, and ends with it.
+struct Connection {
+    session: Session,
+    present: OnceLock<Present>,
+    rollout: Mutex<Rollout>,
+}
+
+impl Server {
+    pub fn new(lane: LaneHandle) -> Arc<Self> {
+        let (presence, (set_up, trouble, turns, sessions)) = (lane.presence.clone(), Default::default());
+        Arc::new(Self { lane: Mutex::new(lane), presence, set_up, trouble, turns, sessions })
+    }
+
+    pub fn accept(self: Arc<Self>, listener: &UnixListener) {
+        for stream in listener.incoming().flatten() {
+            let server = Arc::clone(&self);
+            thread::spawn(move || server.converse(stream, || ()));
+        }
+    }
+
+    /// Serves one connection. `closed` is called as soon as that closes.
+    pub fn converse(&self, stream: UnixStream, closed: impl FnOnce()) {
+        let session = self.sessions.fetch_add(1, Ordering::Relaxed);
+        let connection = Connection { session, present: OnceLock::new(), rollout: Mutex::default() };
+        let answer = |order| self.carry_out(&connection, order).map_err(|error| ui::describe(&error));
+        control::serve(stream, answer, || {
+            self.turns.hang_up(session);
+            closed();
+        });
+        if let Ok(control) = self.control() {
+            control.lift_all(session);
+            // Only a test that was killed leaves this undone.
+            control.roll_back(&connection.rollout).unwrap_or_else(|error| ui::error(&error));
+        }
+        self.turns.leave(session);
+    }
+
+    fn carry_out(&self, connection: &Connection, order: AnyOrder) -> Result<Value> {
+        match order {
+            AnyOrder::Lane(order) => self.for_the_lane(connection, order),
+            AnyOrder::Turn(order) => self.take_turn(connection.session, order).map(|()| Value::Null),
+            AnyOrder::Gateway(order) => self.control()?.carry_out(connection.session, &connection.rollout, order),
+        }
+    }
+
+    fn for_the_lane(&self, connection: &Connection, order: LaneOrder) -> Result<Value> {
+        self.set_up.wait().clone().map_err(anyhow::Error::msg)?;
+        match order {
+            LaneOrder::Join(who) => {
+                let lane = lock(&self.lane);
+                let is_up = !lane.own_folder()?.is_stopping();
+                if is_up {
+                    connection.present.get_or_init(|| self.presence.enter(who));
+                }
+                return Ok(json!(is_up));
+            }
+            LaneOrder::Check => self.trouble.get().map_or(Ok(()), |trouble| Err(anyhow!("{trouble}")))?,
+            LaneOrder::StayUp(idle) => lock(&self.lane).update(|record| record.idle = Some(idle))?,
+            LaneOrder::Users => return Ok(json!(self.presence.list())),
+            LaneOrder::StopIfUnused => return Ok(json!(self.stop_if_unused()?)),
+        }
+        Ok(Value::Null)
+    }
+
+    /// Returns the users. Nobody can join between the look and the stop.
+    pub fn stop_if_unused(&self) -> Result<Vec<String>> {
+        let (lane, users) = (lock(&self.lane), self.presence.list());
+        if users.is_empty() {
+            lane.own_folder()?.mark_stopping()?;
+        }
+        Ok(users)
+    }
+
+    fn take_turn(&self, session: Session, order: TurnOrder) -> Result<()> {
+        match order {
+            TurnOrder::BeginTest(patience) => self.turns.begin(session, patience),
+            TurnOrder::BeAlone(patience) => self.turns.be_alone(session, patience),
+            TurnOrder::RestartAlone(replica, patience) => {
+                let control = self.control()?;
+                self.turns.restart(session, replica, patience, || control.restart(replica))
+            }
+            TurnOrder::AwaitRollback(patience) => self.turns.await_rollback(patience),
+        }
+    }
+
+    pub fn control(&self) -> Result<&GatewayControl> {
+        self.set_up.get().and_then(|set_up| set_up.as_ref().ok()?.as_deref()).context(NO_CONTROL)
+    }
+}
