@@ -11,7 +11,7 @@ use regex::Regex;
 
 /// Top layer first.
 const CORE: &[&str] = &["attempt", "cleanup", "store", "clients", "policy", "model", "util"];
-const RUNNER: &[&str] = &["commands", "explore", "run", "lane", "report", "audit", "sys"];
+const RUNNER: &[&str] = &["commands", "run", "audit"];
 
 /// A path from the crate's root, such as `["model", "names", "RunId"]`.
 type ModulePath = Vec<String>;
@@ -117,7 +117,13 @@ fn in_every_crate() {
         ("src", &[][..]),
         ("core/src", CORE),
         ("../e2e/runner/src", RUNNER),
+        ("../e2e/explore/src", &[]),
+        ("../e2e/host/src", &[]),
+        ("../e2e/lane/src", &[]),
+        ("../e2e/proxy/src", &[]),
+        ("../e2e/report/src", &[]),
         ("../e2e/scenarios/src", &[]),
+
         ("../e2e/sim/src", &[]),
     ];
     let faults = crates.map(|(src, layers)| Crate::read(src).faults(layers)).concat();

@@ -9,43 +9,21 @@ use serde_json::Value;
 
 use super::{Job, World, variable};
 
-/// Cargo's variables for a running test would make a nested cargo build everything again.
-const INHERITED: [&str; 9] = [
-    "SANDBOX_SIM_UNCONFINED",
-    "HOME",
-    "TMPDIR",
-    "CARGO_HOME",
-    "CARGO_TARGET_DIR",
-    "CARGO_INCREMENTAL",
-    "RUSTUP_HOME",
-    "RUSTUP_TOOLCHAIN",
-    "RUSTFLAGS",
-];
+const INHERITED: [&str; 6] =
+    ["SANDBOX_SIM_UNCONFINED", "HOME", "TMPDIR", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
+/// What `scripts/build-subjects` has noted for nextest.
+const BINARIES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/subjects/binaries.json");
+const WORKSPACE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/subjects/cargo.json");
 
 /// `SUBJECTS_BIN` and `SANDBOX_E2E_BIN` name other builds, to show that a test fails on an earlier commit.
 pub static SUBJECTS: LazyLock<PathBuf> = LazyLock::new(|| {
-    if let Some(built) = variable("SUBJECTS_BIN") {
-        return built.into();
-    }
-    let mut cargo = cargo();
-    cargo.env_clear().envs(INHERITED.into_iter().chain(["PATH"]).filter_map(|name| Some((name, variable(name)?))));
-    let built = cargo
-        .args(["test", "--workspace", "--test", "subjects", "--no-run", "--message-format=json"])
-        .output()
-        .unwrap();
-    let messages =
-        built.stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Value>(line).ok());
-    let mut programs = messages.filter(|message| message["target"]["name"] == "subjects");
-    programs
-        .find_map(|message| Some(message["executable"].as_str()?.into()))
-        .unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&built.stderr)))
+    let built = || {
+        let notes = std::fs::read(BINARIES).expect("the subjects are not built: run scripts/build-subjects");
+        let notes: Value = serde_json::from_slice(&notes).unwrap();
+        notes["rust-binaries"]["sandbox-e2e::subjects"]["binary-path"].as_str().unwrap().to_owned()
+    };
+    variable("SUBJECTS_BIN").unwrap_or_else(built).into()
 });
-
-fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    cargo
-}
 
 impl World {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Job {
@@ -78,14 +56,13 @@ impl World {
 
     /// The tests of `subjects` that match `filter`, with further `flags` for nextest.
     pub fn nextest_with(&self, filter: &str, profile: &str, flags: &[&str]) -> Job {
-        LazyLock::force(&SUBJECTS);
         let config = self.write(
             "nextest.toml",
             format!("[profile.default]\nleak-timeout = {{ period = '2s', result = 'fail' }}\n{profile}"),
         );
         let arguments =
-            ["nextest", "run", "--workspace", "--test", "subjects", "--config-file", config.to_str().unwrap()];
-        self.job(cargo()).args(arguments).args(flags).args(["--", filter])
+            ["nextest", "run", "--binaries-metadata", BINARIES, "--cargo-metadata", WORKSPACE, "--config-file"];
+        self.command(env!("CARGO")).args(arguments).args([config]).args(flags).args(["--", filter])
     }
 
     pub fn e2e<const N: usize>(&self, args: [&str; N]) -> Job {
