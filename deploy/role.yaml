@@ -19,7 +19,9 @@ rules:
   # Without these, a failed test's evidence has no events or logs.
   - { apiGroups: [""], resources: [events], verbs: [list] }
   - { apiGroups: [""], resources: [pods/log], verbs: [get] }
-  # Without this, a sandbox that a test adopts gets no label, and only its own machine can sweep it.
+  # Without this, creates do not wait for room under a quota. `--max-sandboxes` still limits them.
+  - { apiGroups: [""], resources: [resourcequotas], verbs: [list] }
+  # Without this, a sandbox that was not created through the harness gets no label, and only its own machine can sweep it.
   - { apiGroups: [agents.x-k8s.io], resources: [sandboxes], verbs: [patch] }
   # Without this, a run has no Lease, and no sweep removes what it leaves.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, patch, delete] }

@@ -123,7 +123,6 @@ fn in_every_crate() {
         ("../e2e/proxy/src", &[]),
         ("../e2e/report/src", &[]),
         ("../e2e/scenarios/src", &[]),
-
         ("../e2e/sim/src", &[]),
     ];
     let faults = crates.map(|(src, layers)| Crate::read(src).faults(layers)).concat();

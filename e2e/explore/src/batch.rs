@@ -29,7 +29,7 @@ const HURRY_INTERVAL: Duration = Duration::from_millis(400);
 const LARGEST_BATCH: usize = 32;
 
 /// Divides the cases that kill or cut into batches, as positions, in the order in which they are to run.
-pub fn divide(cases: &[Case], are_reruns: bool) -> Vec<(Disruption, Vec<usize>)> {
+pub fn divide(cases: &[Case], are_reruns: bool, room: Option<usize>) -> Vec<(Disruption, Vec<usize>)> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (at, case) in cases.iter().enumerate() {
         let Some(kind) = case.disruption() else { continue };
@@ -37,9 +37,10 @@ pub fn divide(cases: &[Case], are_reruns: bool) -> Vec<(Disruption, Vec<usize>)>
         let apart = TRACED.iter().position(|call| *call == case.operation());
         groups.entry((kind, apart.filter(|_| are_reruns && kind != Disruption::Cut))).or_default().push(at);
     }
+    let largest = room.unwrap_or(LARGEST_BATCH).min(LARGEST_BATCH);
     let batches = groups
         .iter()
-        .flat_map(|(&(kind, _), members)| members.chunks(LARGEST_BATCH).map(move |members| (kind, members.to_vec())));
+        .flat_map(|(&(kind, _), members)| members.chunks(largest).map(move |members| (kind, members.to_vec())));
     batches.collect()
 }
 
@@ -163,7 +164,10 @@ mod tests {
             case(Stop, Fault::Conflict),
             case(Delete, Fault::KillBefore),
         ];
-        assert_eq!(divide(&cases, false), [(Disruption::Kill(None), vec![0, 2, 4])]);
-        assert_eq!(divide(&cases, true), [(Disruption::Kill(None), vec![2]), (Disruption::Kill(None), vec![0, 4])]);
+        assert_eq!(divide(&cases, false, None), [(Disruption::Kill(None), vec![0, 2, 4])]);
+        assert_eq!(
+            divide(&cases, true, None),
+            [(Disruption::Kill(None), vec![2]), (Disruption::Kill(None), vec![0, 4])]
+        );
     }
 }

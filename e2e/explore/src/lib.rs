@@ -188,7 +188,7 @@ fn scheduler(options: &Options) -> Result<Scheduler> {
     // A hunt disturbs no other test, so it shares the gateway with them.
     if let Task::Hunt(hunt) = options.task {
         let probes = ProbeSet::begin(format!("races with seed {}", options.seed))?;
-        return Ok(Scheduler::new(probes, hunt.sandboxes, period, known));
+        return Scheduler::new(probes, hunt.sandboxes, period, known);
     }
     let probes = ProbeSet::begin("explore".into())?;
     match options.runs_tests() {
@@ -196,7 +196,7 @@ fn scheduler(options: &Options) -> Result<Scheduler> {
         false => probes.be_alone()?,
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Ok(Scheduler::new(probes, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), period, known))
+    Scheduler::new(probes, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), period, known)
 }
 
 impl Explorer {

@@ -29,8 +29,9 @@ impl Idle {
 pub struct Pool(Mutex<Option<Vec<Idle>>>);
 
 impl Pool {
-    pub fn new() -> Self {
-        Self(Mutex::new(Some(Vec::new())))
+    /// Where room is limited it begins closed, because an idle sandbox would keep a case waiting.
+    pub fn new(room: Option<usize>) -> Self {
+        Self(Mutex::new(room.is_none().then(Vec::new)))
     }
 
     /// Says whether there was room for it.

@@ -5,8 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use sandbox_harness_core::attempt::Attempt;
 use sandbox_harness_core::attempt::faults::probe::Probe;
+use sandbox_harness_core::attempt::sandbox::create;
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::faults::protocol::Order;
+use sandbox_harness_core::model::room::RoomWish;
 use sandbox_harness_core::model::timeline::{Outcome, Timeline};
 use sandbox_harness_core::store::run_folder::Header;
 use sandbox_harness_core::util::threads::Cancel;
@@ -39,12 +41,18 @@ impl ProbeSet {
         self.attempt.settings()
     }
 
-    /// Claims a fresh name, for a sandbox that the probe is yet to create.
+    /// For how many sandboxes the run has room, if that is limited.
+    pub fn room(&self) -> Result<Option<usize>> {
+        self.attempt.context().lane().room(self.settings(), self.attempt.test(), RoomWish::Size, &self.cancel)
+    }
+
+    /// Claims a fresh name and waits for room, for a sandbox that the probe is yet to create.
     pub fn probe(&self) -> Result<Probe> {
         if self.is_cancelled() {
             return Err(Error::Failed("interrupted".into()));
         }
         let sandbox = self.attempt.claim_new(None, &self.attempt.settings().workspace)?;
+        create::await_room(&sandbox, RoomWish::TakeOneOfMany, &self.cancel)?;
         Ok(Probe { sandbox, cancel: self.cancel.clone() })
     }
 

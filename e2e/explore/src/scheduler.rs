@@ -3,19 +3,19 @@
 //! A trial is busy while it makes its calls, and then only watches. The number of busy ones is
 //! limited. Those that would disturb the others run in batches that have the gateway to themselves.
 
-use std::sync::RwLock;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, RwLock};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::Phase;
 use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::attempt::lane_session::PASS_TIME;
 use sandbox_harness_core::model::timeline::{Verb, What};
 use sandbox_harness_core::util::deadline::Deadline;
-use sandbox_harness_core::util::threads::parallel;
+use sandbox_harness_core::util::threads::{lock, parallel};
 
 use crate::batch;
 use crate::case::{Case, Disruption, Timing};
@@ -33,6 +33,9 @@ use crate::user_tests::UserTests;
 /// else can remove one, and a gateway may do that only in a periodic pass, once the record is some minutes old.
 const RECORD_EXPIRY: Duration = Duration::from_secs(8 * 60);
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+/// One that is running and one that is stopped are needed at once, and a third is traced meanwhile.
+const LEAST_ROOM: usize = 3;
 
 pub fn receive(verdict: &Receiver<Verdict>) -> Verdict {
     verdict.recv().unwrap_or_else(|_| Err(anyhow!("the trial panicked")))
@@ -61,15 +64,22 @@ pub struct Scheduler {
     pub judge: Judge,
     slots: Slots,
     pool: Pool,
+    /// For how many sandboxes the run has room, if that is limited.
+    room: Option<usize>,
+    /// Held while a batch gets its room. Two that each had a part would wait for each other.
+    gathering: Mutex<()>,
     /// Shared by whoever asks the gateway to change something, and held alone for a batch.
     gateway: RwLock<()>,
 }
 
 impl Scheduler {
-    pub fn new(probes: ProbeSet, at_once: usize, period: Period, known: Vec<String>) -> Self {
-        let (tests, gateway) = Default::default();
-        let (progress, slots, pool) = (Progress::new(), Slots::new(at_once), Pool::new());
-        Self { probes, progress, period, tests, judge: Judge::new(known), slots, pool, gateway }
+    pub fn new(probes: ProbeSet, at_once: usize, period: Period, known: Vec<String>) -> Result<Self> {
+        let ((tests, gateway, gathering), room) = (Default::default(), probes.room()?);
+        if let Some(room @ ..LEAST_ROOM) = room {
+            bail!("the explorer needs room for {LEAST_ROOM} sandboxes, and the quotas or --max-sandboxes leave {room}");
+        }
+        let (progress, slots, pool) = (Progress::new(), Slots::new(at_once), Pool::new(room));
+        Ok(Self { probes, progress, period, tests, judge: Judge::new(known), slots, pool, room, gathering, gateway })
     }
 
     /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
@@ -85,14 +95,14 @@ impl Scheduler {
                 scope.spawn(move || self.finish(performed, judging, &sender));
             }
         };
-        for (kind, members) in batch::divide(cases, judging.purpose == Purpose::Rerun) {
+        for (kind, members) in batch::divide(cases, judging.purpose == Purpose::Rerun, self.room) {
             let (cases, senders) = members.into_iter().map(pick).unzip();
             finish_each(self.perform_batch(kind, cases, judging), senders);
         }
         let calm = (0..cases.len()).filter(|at| cases[*at].disruption().is_none()).map(pick);
         let (in_pass, free): (Vec<_>, Vec<_>) = calm.partition(|(case, _)| case.timing() == Some(Timing::InPass));
-        if !in_pass.is_empty() {
-            let (cases, senders) = in_pass.into_iter().unzip();
+        for batch in in_pass.chunks(self.room.unwrap_or(usize::MAX)) {
+            let (cases, senders) = batch.iter().cloned().unzip();
             scope.spawn(move || finish_each(self.perform_in_pass(cases, judging), senders));
         }
         for (case, sender) in free {
@@ -113,14 +123,19 @@ impl Scheduler {
         self.progress.update(|counts| (counts.begun, counts.last_begun) = (counts.begun + 1, Some(Instant::now())));
     }
 
-    /// Gets a sandbox, and makes the calls that come before any fault.
-    fn set_up(&self, case: Case, judging: Judging) -> Result<Performed> {
+    /// Where room is limited, a case waits for that before it takes anything that those who have room may need.
+    fn probe_in_advance(&self) -> Result<Option<Probe>> {
+        Ok(self.room.map(|_| self.probes.probe()).transpose()?)
+    }
+
+    /// Gets a sandbox unless it has a `fresh` one, and makes the calls that come before any fault.
+    fn set_up(&self, case: Case, fresh: Option<Probe>, judging: Judging) -> Result<Performed> {
         let _shared = self.gateway.read();
         self.count_trial();
         let may_take_over = judging.purpose == Purpose::FirstLook && matches!(case.set_up_steps(), 1 | 2);
         let idle = may_take_over.then(|| self.take_idle(case.begins_stopped(), judging.patience)).flatten();
         let (is_stopped, probe) = idle.map(|idle| (idle.is_stopped, idle.probe)).unzip();
-        let trial = Trial::new(case, probe.map_or_else(|| self.probes.probe(), Ok)?, self.period);
+        let trial = Trial::new(case, probe.or(fresh).map_or_else(|| self.probes.probe(), Ok)?, self.period);
         let set_up = if may_take_over { trial.take_over(is_stopped) } else { trial.set_up() };
         Ok(Performed { struck: set_up.map(|()| false), trial })
     }
@@ -134,9 +149,12 @@ impl Scheduler {
     }
 
     fn set_up_all(&self, cases: Vec<Case>, judging: Judging) -> Vec<Result<Performed>> {
-        parallel(cases, |case| {
+        let gathering = lock(&self.gathering);
+        let cases = Vec::from_iter(cases.into_iter().map(|case| (case, self.probe_in_advance())));
+        drop(gathering);
+        parallel(cases, |(case, fresh)| {
             let _slot = self.slots.one(true);
-            self.set_up(case, judging)
+            self.set_up(case, fresh?, judging)
         })
     }
 
@@ -149,8 +167,9 @@ impl Scheduler {
         let trials = parallel([2, 3], set_up).into_iter().collect::<Result<Vec<_>>>()?;
         let result = job([&trials[0].probe, &trials[1].probe]);
         for Trial { case, probe, .. } in trials {
-            // If there is no room for it, the end of the run removes it.
-            self.pool.put(Idle { probe, is_stopped: case.begins_stopped(), is_shaken: false });
+            if !self.pool.put(Idle { probe: probe.clone(), is_stopped: case.begins_stopped(), is_shaken: false }) {
+                self.remove(&probe);
+            }
         }
         result
     }
@@ -163,9 +182,10 @@ impl Scheduler {
     fn perform(&self, case: Case, judging: Judging) -> Result<Performed> {
         let (is_rerun, mostly_waits) = (judging.purpose == Purpose::Rerun, case.mostly_waits());
         let is_alone = case.evicts_at_write() || is_rerun && case.races_controller();
+        let fresh = self.probe_in_advance()?;
         // Those that mostly wait take longest, and so do those whose reruns take turns.
         let slot = self.slots.one(is_rerun || mostly_waits || is_alone);
-        let mut performed = self.set_up(case, judging)?;
+        let mut performed = self.set_up(case, fresh, judging)?;
         let slot = Some(slot).filter(|_| !mostly_waits && !is_alone);
         let _slot = slot.or_else(|| is_alone.then(|| self.slots.all()));
         let await_window = |struck| self.period.await_window(&self.probes, &performed.trial.case).map(|()| struck);

@@ -3,6 +3,7 @@
 //!
 //! Every other program keeps its settings and its logins there too. So all but `openshell` is a link to the user's.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
@@ -44,12 +45,66 @@ pub fn refresh(local: &Local) -> Result<()> {
 /// Copies to the user's folder what programs have added to the lane's, such as a first login, before that goes.
 pub fn give_back(local: &Local) -> Result<()> {
     let (folder, Some(users)) = (of_the_lane(local), &local.users_config) else { return Ok(()) };
-    for added in others_in(&folder).filter(|entry| !entry.path().is_symlink()) {
-        for entry in WalkDir::new(added.path()) {
-            let entry = entry?;
-            let target = users.join(entry.path().strip_prefix(&folder)?);
-            copy_if_newer(entry.path(), &target).with_context(|| format!("could not write {}", target.display()))?;
+    let mut added = others_in(&folder).filter(|entry| !entry.path().is_symlink());
+    added.try_for_each(|added| copy_tree(&added.path(), &users.join(added.file_name())))
+}
+
+/// A folder of links to another, in which a few files differ.
+pub struct Overlay {
+    root: PathBuf,
+    /// Each real folder in it, with the one that it stands for.
+    folders: BTreeMap<PathBuf, PathBuf>,
+    replaced: Vec<PathBuf>,
+}
+
+impl Overlay {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into(), folders: BTreeMap::new(), replaced: Vec::new() }
+    }
+
+    /// Makes the folder `at` show `original`. The folders along the path `opened` are real, so that files in them can differ.
+    pub fn link(&mut self, at: &Path, original: &Path, opened: &Path) -> io::Result<()> {
+        let (folder, mut parts) = (self.root.join(at), opened.iter());
+        let next = parts.next();
+        fs::create_dir_all(&folder)?;
+        for entry in
+            fs::read_dir(original).into_iter().flatten().flatten().filter(|entry| Some(&*entry.file_name()) != next)
+        {
+            let link = folder.join(entry.file_name());
+            fs::remove_file(&link).ok();
+            symlink(entry.path(), link)?;
         }
+        self.folders.insert(folder, original.into());
+        next.map_or(Ok(()), |next| self.link(&at.join(next), &original.join(next), parts.as_path()))
+    }
+
+    pub fn replace(&mut self, file: PathBuf, contents: &str) -> io::Result<()> {
+        let path = self.root.join(file);
+        fs::remove_file(&path).ok();
+        fs::write(&path, contents)?;
+        self.replaced.push(path);
+        Ok(())
+    }
+
+    /// Copies back what programs have added or replaced, such as a token that was refreshed.
+    pub fn give_back(&self) -> Result<()> {
+        for (folder, original) in &self.folders {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                let path = entry.path();
+                if !path.is_symlink() && !self.folders.contains_key(&path) && !self.replaced.contains(&path) {
+                    copy_tree(&path, &original.join(entry.file_name()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    for entry in WalkDir::new(from) {
+        let entry = entry?;
+        let target = PathBuf::from_iter(to.components().chain(entry.path().strip_prefix(from)?.components()));
+        copy_if_newer(entry.path(), &target).with_context(|| format!("could not write {}", target.display()))?;
     }
     Ok(())
 }

@@ -12,13 +12,12 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use sandbox_e2e_host::ui;
-use sandbox_e2e_proxy::port::Port;
+use sandbox_e2e_proxy::port::{Port, Stream};
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::model::fields::{is_ready, items};
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::util::deadline::Deadline;
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::control::GatewayControl;
@@ -61,10 +60,6 @@ struct GatewayPods {
     replica: Option<(Arc<GatewayControl>, usize)>,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
 impl Forward {
     /// For the simulated gateway.
     pub fn to_address(address: SocketAddr, presence: &Presence) -> Result<Self> {
@@ -106,7 +101,7 @@ impl Forward {
 
 fn open(wanted: u16, destination: Destination, presence: &Presence, connections: &Arc<AtomicU64>) -> io::Result<Port> {
     let (presence, connections) = (presence.clone(), Arc::clone(connections));
-    Port::open(wanted, move |mut client| {
+    Port::open(wanted, move |mut client, _| {
         let from = client.peer_addr().map(|from| format!(" from {from}")).unwrap_or_default();
         let present = presence.enter(format!("a connection to the gateway{from}"));
         let (destination, connections) = (destination.clone(), Arc::clone(&connections));

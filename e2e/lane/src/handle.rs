@@ -22,6 +22,7 @@ use sandbox_harness_core::util::threads::lock;
 
 use crate::control::GatewayControl;
 use crate::forward::Forward;
+use crate::helm::Helm;
 use crate::presence::Presence;
 use crate::renewal::Renewal;
 use crate::state::{LaneFolder, LaneRecord, in_cluster, is_private};
@@ -291,6 +292,11 @@ impl LaneHandle {
         }
         let cluster = self.cluster_config().cluster()?.context("the lane has no cluster")?;
         Ok(self.cluster.get_or_init(|| cluster).clone())
+    }
+
+    /// Helm as it sees the lane's own release.
+    pub fn helm(&self, namespace: &str) -> Result<Helm> {
+        Helm::of_lane(&self.run, &self.cluster_config(), namespace)
     }
 
     pub fn cli(&self) -> Result<Cli> {

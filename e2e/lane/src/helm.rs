@@ -15,7 +15,7 @@ use sandbox_harness_core::policy::lane::{HelmRelease, LaneOwnership};
 use sandbox_harness_core::util::process::shell_line;
 
 use crate::rendered::Rendered;
-use crate::{CONFIG_MAP, Config, LaneHandle, RELEASE, is_labelled};
+use crate::{CONFIG_MAP, Config, RELEASE, is_labelled};
 
 /// The variables that override the kubeconfig's context.
 pub const TARGET_VARIABLES: [&str; 9] = [
@@ -56,10 +56,10 @@ impl Helm {
         })
     }
 
-    /// Helm as it sees the lane's own release, which an earlier sandbox-e2e may have stored in a ConfigMap.
-    pub fn of(lane: &LaneHandle, namespace: &str) -> Result<Self> {
-        let mut helm = Self::new(&lane.cluster_config(), namespace)?;
-        if helm.stored_in(CONFIG_MAP)?.iter().any(|stored| is_labelled(stored, &lane.run)) {
+    /// As it sees the release of the lane of `run`, which an earlier sandbox-e2e may have stored in a ConfigMap.
+    pub fn of_lane(run: &RunId, config: &Config, namespace: &str) -> Result<Self> {
+        let mut helm = Self::new(config, namespace)?;
+        if helm.stored_in(CONFIG_MAP)?.iter().any(|stored| is_labelled(stored, run)) {
             helm.environment.set(DRIVER, "configmap");
         }
         Ok(helm)

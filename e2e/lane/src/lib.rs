@@ -2,6 +2,7 @@
 //!
 //! - A [`Plan`] is those two choices, and a [`Config`] the settings.
 //! - The [`supervisor`] is the one process that sets a lane up and keeps it alive.
+//! - While a run's command is running, the supervisor has a gateway proxy and a queue for room for it.
 //! - A [`StandingLane`] is a lane that is up, as another process sees it.
 //! - [`takedown`] removes a lane, by the steps in its [record](state::LaneRecord).
 
@@ -30,6 +31,7 @@ mod pods;
 mod presence;
 mod rendered;
 pub mod renewal;
+mod runs;
 mod standing;
 pub mod state;
 pub mod supervisor;
@@ -61,6 +63,7 @@ pub(crate) use self::handle::LaneHandle;
 pub use self::options::{Lane, LaneFlags, SandboxApi};
 pub use self::plan::{ClusterSource, GatewaySource, Plan, Provider};
 pub use self::pods::gateway_pods;
+pub use self::runs::{Ending, RunRequest};
 pub use self::standing::StandingLane;
 pub use self::teardown::Unfinished;
 pub use self::variables::Variables;

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use sandbox_harness_core::model::names::RunId;
 use serde::{Deserialize, Serialize};
+
+use crate::runs::{Announcement, Ending, RunRequest};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -18,4 +21,12 @@ pub enum LaneOrder {
     Users,
     /// Likewise, and if nobody has, the lane goes down.
     StopIfUnused,
+    /// Starts the run's gateway proxy and its queue for room. It ends when the connection closes, if not before.
+    BeginRun(RunRequest),
+    /// Removes what the callers of that proxy have left, and returns the findings.
+    EndRun(Ending),
+    /// From a process of a run's command, with its id.
+    Announce(RunId, u32, Announcement),
+    /// Returns the tests that wait for room, of one run or of all.
+    Waiting(Option<RunId>),
 }

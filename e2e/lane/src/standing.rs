@@ -1,6 +1,7 @@
 //! A lane that is up, as a process other than its supervisor sees it: starting it, or finding it and making sure that it
 //! works and is the one that was asked for.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sandbox_e2e_host::interrupt;
 use sandbox_e2e_host::tool::own_program;
+use sandbox_harness_core::attempt::proxied::Findings;
 use sandbox_harness_core::clients::control::Control;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::faults::protocol::TurnOrder;
@@ -21,6 +23,7 @@ use crate::gateway::connect;
 use crate::handle::create_scratch;
 use crate::options::{FAULTS, replicas_in};
 use crate::orders::LaneOrder;
+use crate::runs::{Ending, RunRequest};
 use crate::state::{LaneFolder, LaneRecord, is_private};
 use crate::takedown::{self, Manner};
 use crate::users::other_runs;
@@ -84,6 +87,22 @@ impl StandingLane {
     /// Waits for the rollback after a test that was killed while it had the release changed.
     pub fn await_rollback(&self, config: &Config) -> Result<()> {
         self.ask(&TurnOrder::AwaitRollback(config.install_timeout * 2))
+    }
+
+    /// Gets a run its gateway proxy and its queue for room. The result is the variables for its command, or why the
+    /// proxy cannot stand in between.
+    pub fn begin_run(&self, request: RunRequest) -> Result<Result<BTreeMap<String, String>, String>> {
+        self.ask(&LaneOrder::BeginRun(request))
+    }
+
+    /// Returns once all that the command has created through the proxy has been seen to.
+    pub fn end_run(&self, ending: Ending) -> Result<Findings> {
+        self.ask(&LaneOrder::EndRun(ending))
+    }
+
+    /// The tests that wait for room, of one run or of all: a number for each wait, and a sentence.
+    pub fn waiting(&self, run: Option<&RunId>) -> Result<Vec<(u64, String)>> {
+        self.ask(&LaneOrder::Waiting(run.cloned()))
     }
 
     /// Counts this process as a user, and says whether the lane is still up.

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sandbox_e2e_host::reaper::outlive_parent;
 use sandbox_e2e_host::tool::{self, until};
 use sandbox_e2e_host::ui;
+use sandbox_harness_core::cleanup::abandoned;
 use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::row::RowVerdict;
 use sandbox_harness_core::cleanup::sweep::{Sweep, Swept};
@@ -14,11 +15,10 @@ use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::util::deadline::Deadline;
 
 use crate::gateway::connect::reconnect;
-use crate::helm::Helm;
 use crate::leftovers::Spared;
 use crate::state::{LaneFolder, LaneRecord, in_cluster};
 use crate::users::{other_runs, stop_if_unused};
-use crate::{Config, LaneHandle, Unfinished};
+use crate::{Config, GatewaySource, LaneHandle, Unfinished};
 
 const LONGEST_TEARDOWN: Duration = Duration::from_secs(30 * 60);
 
@@ -89,11 +89,22 @@ pub fn take_down(
         bail!(Spared(why));
     }
     let removed = has_gateway.and_then(|has_gateway| {
+        if manner != Manner::Audited && lane.record().plan.gateway == GatewaySource::Running {
+            return finish_ledgers(&lane);
+        }
         if has_gateway { ui::step("remove the lane's sandboxes", || remove_sandboxes(&lane)) } else { Ok(()) }
     });
     let mut unfinished = lane.tear_down();
     unfinished.errors.splice(..0, removed.err());
     Ok(unfinished)
+}
+
+/// An attached gateway stays, and so does all on it but what the lane's own run has in its ledgers.
+fn finish_ledgers(lane: &LaneHandle) -> Result<()> {
+    let Ok(Inventory { backends, cli: Ok(cli), .. }) = Inventory::new(lane.settings()) else { return Ok(()) };
+    abandoned::finish(&backends, &cli, None, Some(&lane.run))?
+        .into_iter()
+        .try_for_each(|outcome| Ok(outcome.map(drop)?))
 }
 
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run. A database of the
@@ -105,7 +116,7 @@ fn remove_sandboxes(lane: &LaneHandle) -> Result<()> {
     inventory.await_watchdogs(&record.run, Deadline::after(PROCESSES_END))?;
     let only = record.idle.is_none().then_some(&record.run);
     if only.is_none() && !record.has_users_database {
-        let (ownership, helm) = (lane.ownership()?, Helm::of(lane, &record.namespace)?);
+        let (ownership, helm) = (lane.ownership()?, lane.helm(&record.namespace)?);
         let in_use = inventory.settings().gateway.get().and_then(|gateway| gateway.name.as_deref());
         let permit = ownership.for_gateway(&helm.require_own_gateway(&ownership)?, in_use, record.has_users_database);
         Sweep::empty_gateway(&inventory, &record.run, &permit.context("the gateway in use is not the lane's")?)?;

@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use sandbox_e2e_peer::is_from_this_user;
+use sandbox_e2e_peer::Peer;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::task::{AbortHandle, JoinSet};
@@ -18,6 +19,11 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     builder.worker_threads(2).enable_all().build().expect("a thread can be started")
 });
 
+/// Any connection.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
 /// Dropping it closes the port and its connections.
 pub struct Port {
     number: u16,
@@ -25,8 +31,8 @@ pub struct Port {
 }
 
 impl Port {
-    /// Listens on `wanted`, or on any port if that is 0 or taken, and gives each connection to `serve`.
-    pub fn open<F>(wanted: u16, serve: impl Fn(TcpStream) -> F + Send + 'static) -> io::Result<Self>
+    /// Listens on `wanted`, or on any port if that is 0 or taken, and gives each connection to `serve`, with its other end.
+    pub fn open<F>(wanted: u16, serve: impl Fn(TcpStream, Peer) -> F + Send + 'static) -> io::Result<Self>
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -37,9 +43,9 @@ impl Port {
             let mut connections = JoinSet::new();
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) if is_from_this_user(client.peer_addr(), client.local_addr()) => {
+                    Ok((client, _)) if let Some(peer) = Peer::of_this_user(client.peer_addr(), client.local_addr()) => {
                         let _ = client.set_nodelay(true);
-                        connections.spawn(serve(client));
+                        connections.spawn(serve(client, peer));
                     }
                     Ok(_) => {}
                     Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,

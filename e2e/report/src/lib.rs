@@ -12,6 +12,7 @@ pub mod findings;
 mod findings_view;
 mod flaky;
 mod junit;
+pub mod junit_input;
 pub mod libtest;
 mod page;
 pub mod rerun;
@@ -58,7 +59,7 @@ impl<'a> Report<'a> {
         summary.tests = tally(&attempts);
         summary.not_passed = attempts.iter().filter_map(not_passed).collect();
         if summary.status.is_none() {
-            summary.sandboxes.peak = chart::peak(&attempts);
+            summary.sandboxes.peak = summary.sandboxes.peak.max(chart::peak(&attempts));
         }
         Self { folder, attempts, tests }
     }

@@ -30,8 +30,14 @@ const SETTINGS: [&str; 10] = [
 ];
 
 /// These belong to one run.
-const NOT_SETTINGS: [&str; 5] =
-    ["SANDBOX_E2E_RUN", "SANDBOX_E2E_ARTIFACTS", "SANDBOX_E2E_CONTROL", "SANDBOX_E2E_NOTICES", "SANDBOX_E2E_LANE"];
+const NOT_SETTINGS: [&str; 6] = [
+    "SANDBOX_E2E_RUN",
+    "SANDBOX_E2E_ARTIFACTS",
+    "SANDBOX_E2E_CONTROL",
+    "SANDBOX_E2E_NOTICES",
+    "SANDBOX_E2E_PROXY",
+    "SANDBOX_E2E_LANE",
+];
 
 /// Cargo's flags that decide what is built, each with whether it takes a value.
 const BUILD_FLAGS: [(&str, bool); 13] = [

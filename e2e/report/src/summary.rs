@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use sandbox_harness_core::model::claim::{Claim, State};
+use sandbox_harness_core::model::claim::{Claim, Proof, State};
 use sandbox_harness_core::util::clock::Clock;
 use sandbox_harness_core::util::process::shell_line;
 use serde::{Deserialize, Serialize};
@@ -128,9 +128,27 @@ impl Sandboxes {
             rescued: count(|state| matches!(state, State::Gone { rescued: true, .. })),
             kept: count(|state| *state == State::Kept),
             leaked: claims.iter().filter(|claim| claim.is_open()).count(),
+            peak: peak_behind_the_proxy(&created),
             ..Self::default()
         }
     }
+}
+
+/// Some of those are on no test's timeline, as when a plain script has made them.
+fn peak_behind_the_proxy(created: &[&Claim]) -> usize {
+    let mut steps = Vec::new();
+    for claim in created.iter().filter(|claim| claim.proof == Proof::Witnessed) {
+        steps.push((claim.at, 1));
+        if let State::Gone { at, .. } = claim.state {
+            steps.push((at, -1));
+        }
+    }
+    steps.sort();
+    let alive = steps.into_iter().scan(0_usize, |alive, (_, step)| {
+        *alive = alive.saturating_add_signed(step);
+        Some(*alive)
+    });
+    alive.max().unwrap_or_default()
 }
 
 impl Summary {

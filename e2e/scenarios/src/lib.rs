@@ -31,12 +31,9 @@ pub fn all() -> Vec<Scenario> {
 }
 
 fn without_sessions() -> Vec<Scenario> {
-    scenarios![
+    let with_one = scenarios![
         labels::are_stored,
-        labels::select_by_one,
-        labels::select_by_several,
         labels::select_nothing_without_a_match,
-        labels::no_selector_lists_all,
         labels::an_invalid_key_is_refused,
         labels::an_invalid_value_is_refused,
         labels::survive_a_restart,
@@ -47,10 +44,23 @@ fn without_sessions() -> Vec<Scenario> {
         lifecycle::exec_is_refused_while_stopped,
         lifecycle::delete_while_stopped,
         lifecycle::delete_while_provisioning,
-        lifecycle::a_taken_name_is_refused,
         lifecycle::a_name_is_reusable_after_delete,
-        lifecycle::concurrent_creates,
+    ];
+    [
+        needing(4, scenarios![lifecycle::concurrent_creates]),
+        needing(3, scenarios![labels::select_by_several]),
+        needing(
+            2,
+            scenarios![labels::select_by_one, labels::no_selector_lists_all, lifecycle::a_taken_name_is_refused],
+        ),
+        with_one,
     ]
+    .concat()
+}
+
+/// `scenarios`, each of which takes room for so many `sandboxes` at once.
+fn needing(sandboxes: usize, scenarios: Vec<Scenario>) -> Vec<Scenario> {
+    scenarios.into_iter().map(|scenario| scenario.sandboxes(sandboxes)).collect()
 }
 
 fn with_sessions() -> Vec<Scenario> {
@@ -87,12 +97,12 @@ fn with_sessions() -> Vec<Scenario> {
     [
         anywhere,
         only_if(faults::can_restart_gateway(), "only a gateway that the lane started is restarted", restarts),
-        only_if(faults::replicas() > 1, "needs --replicas 2 or more", with_replicas),
-        only_if(faults::can_roll_gateway(), "needs a lane that installs the chart", rollout),
+        only_if(faults::replicas() > 1, "needs --replicas 2 or more", needing(2, with_replicas)),
+        only_if(faults::can_roll_gateway(), "needs a lane that installs the chart", needing(2, rollout)),
         only_if(
             faults::can_upgrade_gateway(),
             "needs SANDBOX_E2E_UPGRADE_CHART or SANDBOX_E2E_UPGRADE_IMAGE_TAG",
-            upgrade,
+            needing(2, upgrade),
         ),
         only_if(is_set("OPENSHELL_E2E_HOST_GATEWAY_IP"), "needs OPENSHELL_E2E_HOST_GATEWAY_IP", to_this_machine),
     ]

@@ -57,19 +57,25 @@ fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
     })
 }
 
-/// The value of `fixture = EXPR`, or else a builder with no settings of its own.
+/// The value of `fixture = EXPR`, or else a builder with no settings of its own, with any `sandboxes = COUNT`.
 fn fixture_builder(arguments: TokenStream) -> Result<TokenStream> {
-    let mut builder = quote!(::sandbox_harness::Fixture::builder());
+    let (mut builder, mut room) = (quote!(::sandbox_harness::Fixture::builder()), quote!());
     let parser = syn::meta::parser(|argument| {
-        if !argument.path.is_ident("fixture") {
-            return Err(argument.error("the only argument is `fixture = EXPR`, where EXPR is a `FixtureBuilder`"));
+        let is_fixture = argument.path.is_ident("fixture");
+        if !is_fixture && !argument.path.is_ident("sandboxes") {
+            return Err(
+                argument.error("the arguments are `sandboxes = COUNT`, and `fixture = EXPR` with a `FixtureBuilder`")
+            );
         }
         let given: Expr = argument.value()?.parse()?;
-        builder = quote!(#given);
+        match is_fixture {
+            true => builder = quote!(#given),
+            false => room = quote!(.sandboxes(#given)),
+        }
         Ok(())
     });
     parser.parse2(arguments)?;
-    Ok(builder)
+    Ok(if room.is_empty() { builder } else { quote!((#builder)#room) })
 }
 
 /// The text that `#[should_panic]` looks for in the panic's message. It is empty if any panic will do.
@@ -97,7 +103,7 @@ mod tests {
         );
         assert_eq!(
             refusal(quote!(flavor = "current_thread"), quote! { async fn t(fixture: &Fixture) {} }),
-            "the only argument is `fixture = EXPR`, where EXPR is a `FixtureBuilder`"
+            "the arguments are `sandboxes = COUNT`, and `fixture = EXPR` with a `FixtureBuilder`"
         );
     }
 }

@@ -12,6 +12,7 @@ use sandbox_harness_core::attempt::ownership::shared_sandboxes::Use;
 use sandbox_harness_core::attempt::sandbox::shared_ledger::SharedLedger;
 use sandbox_harness_core::attempt::sandbox::{create, main_process, startup};
 use sandbox_harness_core::clients::cli::{env_flag, not_a_flag, words};
+use sandbox_harness_core::model::room::RoomWish;
 use sandbox_harness_core::model::share::Fingerprint;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::redact::redact_arguments;
@@ -299,6 +300,8 @@ impl SandboxBuilder {
         let guard = SandboxGuard::arm(Arc::clone(&self.attempt), self.timeout, claim).await?;
 
         let sandbox = Arc::clone(&guard.sandbox);
+        let waiting = Arc::clone(&sandbox);
+        off_thread(move |cancel| create::await_room(&waiting, RoomWish::Take, &cancel)).await?;
         self.labels.extend(sandbox.ownership_label());
         let call = create::start(&sandbox, self.arguments(&sandbox.name), self.timeout)?;
         let has_command = !self.command.is_empty();

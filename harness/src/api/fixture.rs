@@ -12,6 +12,7 @@ use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::clients::settings::Overrides;
 use sandbox_harness_core::model::invariants::{Invariant, Verdict};
 use sandbox_harness_core::model::names;
+use sandbox_harness_core::model::room::RoomWish;
 use sandbox_harness_core::model::timeline::describe::last_call;
 use sandbox_harness_core::model::timeline::{Outcome, Timeline, What};
 use sandbox_harness_core::store::run_folder::Header;
@@ -55,6 +56,15 @@ impl Fixture {
         mask_panics();
         let attempt = off_thread(move |_| Attempt::begin_with(&header, true, &overrides)).await?;
         Ok(Self { attempt, finished: false })
+    }
+
+    pub(crate) async fn with_room_for(self, sandboxes: Option<usize>) -> Result<Self> {
+        let (Some(count), attempt) = (sandboxes, Arc::clone(&self.attempt)) else { return Ok(self) };
+        let reserve = move |cancel| attempt.context().await_room(attempt.test(), RoomWish::Reserve(count), &cancel);
+        match off_thread(reserve).await {
+            Ok(()) => Ok(self),
+            Err(error) => self.finish_with(Err(error.clone())).await.and(Err(error)),
+        }
     }
 
     /// Describes a new sandbox.

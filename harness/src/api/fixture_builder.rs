@@ -34,6 +34,7 @@ use crate::{Fixture, Result};
 #[must_use = "nothing happens until `start` is awaited"]
 pub struct FixtureBuilder {
     name: Option<String>,
+    sandboxes: Option<usize>,
     overrides: Overrides,
 }
 
@@ -41,6 +42,14 @@ impl FixtureBuilder {
     /// Names the test, for code that no test runner has named.
     pub fn name(self, test: impl Into<String>) -> Self {
         Self { name: Some(test.into()), ..self }
+    }
+
+    /// Takes room for so many sandboxes before the test begins, and keeps it until the end.
+    ///
+    /// Under a quota or `--max-sandboxes`, tests that each hold one sandbox and wait for another can block each other.
+    /// With this they take turns. `#[sandbox_harness::test(sandboxes = 2)]` does the same.
+    pub fn sandboxes(self, count: usize) -> Self {
+        Self { sandboxes: Some(count), ..self }
     }
 
     /// The OpenShell CLI (`OPENSHELL_BIN`).
@@ -138,7 +147,7 @@ impl FixtureBuilder {
     pub async fn start(self) -> Result<Fixture> {
         let mut header = Header::of_current_test();
         header.test = self.name.unwrap_or(header.test);
-        Fixture::start_as(header, self.overrides).await
+        Fixture::start_as(header, self.overrides).await?.with_room_for(self.sandboxes).await
     }
 
     fn set(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {

@@ -41,6 +41,7 @@ pub struct Scenario {
     name: String,
     body: Arc<Closure>,
     ignored: Option<String>,
+    sandboxes: Option<usize>,
 }
 
 /// Lists `async fn(&Fixture)` functions as scenarios, each named by its path. They may return any
@@ -74,7 +75,7 @@ impl Scenario {
             let body = Arc::clone(&body);
             Box::pin(async move { body(fixture).await.into_result() })
         });
-        Self { name: name.into(), body, ignored: None }
+        Self { name: name.into(), body, ignored: None, sandboxes: None }
     }
 
     /// Marks it as ignored, as `#[ignore]` would.
@@ -84,11 +85,16 @@ impl Scenario {
         Self { ignored: Some(reason.into()), ..self }
     }
 
+    /// Takes room for so many sandboxes at once, as [`FixtureBuilder::sandboxes`](crate::FixtureBuilder::sandboxes) does.
+    pub fn sandboxes(self, count: usize) -> Self {
+        Self { sandboxes: Some(count), ..self }
+    }
+
     fn run(self, subcommand: &[&str]) -> Result<()> {
         let span = tracing::info_span!("scenario", name = self.name);
         let test = async {
             let fixture = Fixture::start_as(Header::of_test(self.name, subcommand), Overrides::default()).await?;
-            run_body(fixture, async |fixture| (self.body)(fixture).await).await
+            run_body(fixture.with_room_for(self.sandboxes).await?, async |fixture| (self.body)(fixture).await).await
         };
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test.instrument(span))
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{mutual_tls, openshift, reroute};
 use crate::forward::Forward;
-use crate::{Helm, LaneHandle, TeardownStep};
+use crate::{LaneHandle, TeardownStep};
 
 /// Starts the threads that a chart lane needs, so each process that takes a lane over calls it again.
 pub fn connect(lane: &mut LaneHandle) -> Result<()> {
@@ -56,7 +56,7 @@ pub fn connect(lane: &mut LaneHandle) -> Result<()> {
 pub fn reconnect(lane: &mut LaneHandle) -> Result<bool> {
     let record = lane.record();
     let has_release = record.ports.is_some() && record.undo.iter().any(|step| matches!(step, TeardownStep::Release(_)));
-    if !has_release || !Helm::of(lane, &record.namespace)?.has_gateway(Some(&lane.run))? {
+    if !has_release || !lane.helm(&record.namespace)?.has_gateway(Some(&lane.run))? {
         return Ok(false);
     }
     for step in &record.undo {

@@ -21,7 +21,7 @@ use crate::{CONTROL_FOLDER, ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL,
 
 pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let (cluster, settings, version) = (lane.cluster()?, lane.settings(), lane.cli()?.version()?);
-    let helm = Helm::of(lane, &settings.namespace)?;
+    let helm = lane.helm(&settings.namespace)?;
     let mut charts = Chart::with_upgrade(&lane.environment, &version)?;
     if let ClusterSource::Created(provider) = plan.cluster {
         let database = plan.replicas.map(|_| database::image(&lane.environment));

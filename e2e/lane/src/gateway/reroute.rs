@@ -39,7 +39,7 @@ pub fn through(lane: &LaneHandle, control: &GatewayControl, helm: &Helm, endpoin
 /// Points the gateway at the API server again, if it still goes through an interposer. That one ended with the
 /// lane's supervisor, and the gateway cannot delete a sandbox without it.
 pub fn restore(lane: &LaneHandle, namespace: &str) -> Result<()> {
-    let helm = Helm::of(lane, namespace)?;
+    let helm = lane.helm(namespace)?;
     match pods::serving(&helm.cluster, namespace)?.iter().find(|pod| is_patched(pod)) {
         Some(pod) => ui::step("reconnect the gateway to the API server", || undo(lane, &helm, pod)),
         None => Ok(()),

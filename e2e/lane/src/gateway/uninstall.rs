@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::state::Release;
 use crate::state::layout::{Layout, admitted_by};
-use crate::{CONFIG_MAP, Helm, LaneHandle, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, TeardownStep, leftovers};
+use crate::{CONFIG_MAP, LaneHandle, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, TeardownStep, leftovers};
 
 const KINDS: [Kind; 9] = [
     Kind::JOB,
@@ -39,7 +39,7 @@ impl Release {
     }
 
     pub fn uninstall(&self, lane: &LaneHandle) -> Result<()> {
-        let (cluster, helm) = (lane.cluster()?, Helm::of(lane, &lane.record().namespace)?);
+        let (cluster, helm) = (lane.cluster()?, lane.helm(&lane.record().namespace)?);
         let ownership = lane.ownership()?;
         let release = helm.own_gateway(&ownership)?;
         let made = |step: &TeardownStep| matches!(step, TeardownStep::Namespace { name } if *name == self.layout.sandbox_namespace);

@@ -23,7 +23,7 @@ use self::idle::Idleness;
 use self::server::Server;
 use crate::control::GatewayControl;
 use crate::state::LaneFolder;
-use crate::{CONTROL_FOLDER, Config, LaneHandle};
+use crate::{CONTROL_FOLDER, Config, Ending, LaneHandle};
 
 mod idle;
 mod server;
@@ -52,6 +52,10 @@ pub fn main(path: &Path, config: &Config) -> Result<()> {
     server.set_up.get_or_init(|| set_up.map_err(|error| ui::describe(&error)));
     let ended = keep_up(&server, &folder, &has_starter, &mut reaper);
 
+    // Whoever is taking the lane down sees to its sandboxes, and does not wait for long.
+    if !folder.is_stopping() {
+        server.active_runs().iter().for_each(|run| drop(run.end(&Ending::default())));
+    }
     server.control().inspect(|control| control.stop()).ok();
     lock(&server.lane).servers.clear();
     if !(matches!(ended, Ok(End::Asked)) && folder.is_in_teardown()) {

@@ -44,6 +44,18 @@ impl Turns {
     pub fn begin(&self, session: Session, patience: Duration) -> Result<()> {
         let deadline = Deadline::after(patience);
         drop(self.wait(deadline.step(LONGEST_YIELD), |table| table.queue.is_empty()));
+        self.step_back_in(session, deadline.remaining())
+    }
+
+    /// Lets others have the gateway alone while this test only waits. Says whether it had a share.
+    pub fn step_aside(&self, session: Session) -> bool {
+        let had_a_share = lock(&self.table).sharing.remove(&session);
+        self.changed.notify_all();
+        had_a_share
+    }
+
+    pub fn step_back_in(&self, session: Session, patience: Duration) -> Result<()> {
+        let deadline = Deadline::after(patience);
         let mut table = self.wait(deadline, |table| table.alone.is_none());
         ensure!(
             table.alone.is_none(),

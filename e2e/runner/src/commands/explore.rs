@@ -1,6 +1,7 @@
 //! `sandbox-e2e explore`, and the search that it runs on its lane.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use sandbox_harness::timeline::Timeline;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
 
+use crate::run::RunOptions;
 use crate::run::Tests;
 
 /// Two passes of the real gateway's reconciler, which runs once a minute.
@@ -29,6 +31,9 @@ const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct Arguments {
     #[command(flatten)]
     target: LaneFlags,
+    /// Have at most so many sandboxes at once; by default, only the namespace's quotas limit that
+    #[arg(long, value_name = "COUNT")]
+    max_sandboxes: Option<NonZeroUsize>,
     #[command(flatten)]
     options: Options,
 }
@@ -70,7 +75,7 @@ pub struct SearchArguments {
     simulated: bool,
 }
 
-pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
+pub fn main(Arguments { mut target, max_sandboxes, options }: Arguments) -> Result<u8> {
     let lane = target.lane()?;
     // A bad file is refused before the lane is set up.
     let (_, replay) = options.files()?;
@@ -90,7 +95,13 @@ pub fn main(Arguments { mut target, options }: Arguments) -> Result<u8> {
         // The simulator slows its steps down so that `races` can hit them. Here the faults do that.
         environment.set("SANDBOX_SIM_SLOW_STEP", "0s");
     }
-    crate::run::main(environment, target, own_command(options.for_lane(lane))?, tests)
+    crate::run::main(
+        environment,
+        target,
+        own_command(options.for_lane(lane))?,
+        tests,
+        RunOptions { max_sandboxes, is_exploring: true, ..RunOptions::default() },
+    )
 }
 
 /// Every case's sandbox goes, and a resource that the gateway lost or a record that it keeps is a finding, not a failed removal.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::explore::{self, duration};
+use crate::run::RunOptions;
 use crate::run::Tests;
 use sandbox_e2e_explore::{Hunt, Task};
 use sandbox_e2e_host::tool::own_command;
@@ -54,7 +55,13 @@ pub struct Options {
 }
 
 pub fn main(Arguments { target, flags }: Arguments) -> Result<u8> {
-    crate::run::main(explore::environment(), target, own_command(flags.for_lane(target.lane()?))?, Tests::BuiltIn)
+    crate::run::main(
+        explore::environment(),
+        target,
+        own_command(flags.for_lane(target.lane()?))?,
+        Tests::BuiltIn,
+        RunOptions { is_exploring: true, ..RunOptions::default() },
+    )
 }
 
 pub fn hunt(Options { flags, simulated }: Options) -> Result<u8> {

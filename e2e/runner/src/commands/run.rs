@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
 
-use crate::run::Tests;
+use crate::run::{RunOptions, Tests, WIDEST};
 use sandbox_e2e_host::tool::own_command;
 use sandbox_e2e_lane::LaneFlags;
 
@@ -13,13 +13,18 @@ use sandbox_e2e_lane::LaneFlags;
 pub struct Arguments {
     #[command(flatten)]
     target: LaneFlags,
+    #[command(flatten)]
+    options: RunOptions,
     /// What to run; by default, the built-in scenarios
     #[arg(last = true)]
     command: Vec<OsString>,
 }
 
-pub fn main(Arguments { target, command }: Arguments) -> Result<u8> {
-    let (command, tests) =
-        if command.is_empty() { (own_command(["scenarios"])?, Tests::BuiltIn) } else { (command, Tests::Users) };
-    crate::run::main(Environment::default(), target, command, tests)
+pub fn main(Arguments { target, options, command }: Arguments) -> Result<u8> {
+    let (command, tests) = if command.is_empty() {
+        (own_command(["scenarios", &format!("--test-threads={WIDEST}")])?, Tests::BuiltIn)
+    } else {
+        (command, Tests::Users)
+    };
+    crate::run::main(Environment::default(), target, command, tests, options)
 }

@@ -8,8 +8,9 @@ use sandbox_e2e_report::summary::{Sandboxes, Summary};
 /// Fails if the audit is incomplete. What it did find is in `summary` either way.
 pub fn finish(audit: &mut FinalAudit<'_>, summary: &mut Summary) -> Result<()> {
     let findings = audit.finish();
+    let leftovers = summary.sandboxes.leaked;
     summary.sandboxes = Sandboxes { incomplete: !findings.errors.is_empty(), ..Sandboxes::count(&findings.claims) };
-    summary.sandboxes.leaked += findings.other_leaks;
+    summary.sandboxes.leaked += findings.other_leaks + leftovers;
     summary.leaks.extend(findings.leaks.iter().cloned());
     summary.kept.extend(findings.kept.iter().cloned());
     summary.there_before.clone_from(&findings.there_before);

@@ -6,9 +6,12 @@ mod final_audit;
 mod folder;
 mod lease;
 mod logs;
+mod options;
 mod relay;
 pub mod set_up;
+mod supervised;
 mod sweeper;
+mod width;
 
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
@@ -31,10 +34,14 @@ use sandbox_harness_core::util::redact::redact_arguments;
 use self::ending::{list_by_hand, report_and_summarise};
 use self::lease::RunLease;
 use self::relay::Relay;
+use self::supervised::Supervised;
 use self::sweeper::Sweeper;
+use self::width::Load;
 use crate::audit::FinalAudit;
 
 pub use self::ending::report_unfinished;
+pub use self::options::RunOptions;
+pub use self::width::WIDEST;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// The idle time of a lane that stays up only because other runs have attached to it.
@@ -47,7 +54,13 @@ pub enum Tests {
     Users,
 }
 
-pub fn main(mut environment: Environment, target: LaneFlags, command: Vec<OsString>, tests: Tests) -> Result<u8> {
+pub fn main(
+    mut environment: Environment,
+    target: LaneFlags,
+    command: Vec<OsString>,
+    tests: Tests,
+    options: RunOptions,
+) -> Result<u8> {
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::asked_for(target, &environment)?;
@@ -78,7 +91,7 @@ pub fn main(mut environment: Environment, target: LaneFlags, command: Vec<OsStri
     };
     summary.save(&folder)?;
 
-    let run = Run { id, command, config, folder, summary };
+    let run = Run { id, command, options, config, folder, summary };
     match standing {
         Some(lane) => run.on_standing_lane(&lane),
         None => run.on_new_lane(&plan),
@@ -95,6 +108,7 @@ pub fn check_program(program: &OsStr) -> Result<()> {
 struct Run {
     id: RunId,
     command: Vec<OsString>,
+    options: RunOptions,
     config: Config,
     /// The run's evidence.
     folder: PathBuf,
@@ -141,19 +155,29 @@ impl Run {
         let lease = RunLease::start(&inventory, &self.id, config.lease_duration)?;
         let sweeper = Sweeper::start(&inventory);
 
-        let mut checked = Instant::now();
+        let mut supervised = Supervised::begin(lane, &self.id, &config, &self.options, summary)?;
+        audit.ignore_strays_if(supervised.has_only_colleagues_strays);
+
+        let (mut checked, environment) = (Instant::now(), supervised.environment.clone());
         let check_lane = || match checked.elapsed() >= CHECK_INTERVAL {
-            true => lane.check().map(|()| checked = Instant::now()),
+            true => supervised.check().map(|()| checked = Instant::now()),
             false => Ok(()),
         };
-        let run = |_running| command::run(&config.environment, &self.command, &relay, check_lane);
+        let run = |_running| command::run(&environment, &self.command, &relay, check_lane);
+        let load = Load::now();
         let ran = relay.mark_running().and_then(run);
+        summary
+            .warnings
+            .extend(load.and_then(|load| load.advice(&self.folder, &self.command, supervised.has_waited())));
         interrupt::shield();
         summary.failure_lists = relay.catch_up();
         summary.command_status = ran.as_ref().ok().copied();
 
         let rolled_back = if lane.check().is_ok() { lane.await_rollback(&config) } else { Ok(()) };
-        let audited = ui::step("audit the run's sandboxes", || final_audit::finish(&mut audit, summary));
+        let audited = ui::step("audit the run's sandboxes", || {
+            supervised.end(summary);
+            final_audit::finish(&mut audit, summary)
+        });
         // The watchdogs may have had more to tell, and the logs must be masked with all of it.
         relay.catch_up();
         logs::save_cluster(&inventory, &self.folder, summary);

@@ -88,14 +88,12 @@ fn a_server_that_dies_stops_the_run() {
     let script = r#"touch "$SUBJECT_DIR/up"; sleep 600"#;
     let mut lane = world.e2e(["run", "--", "sh", "-c", script]).spawn();
     lane.reaches("up");
-    let found = std::process::Command::new("pgrep")
-        .args(["-P", &lane.pid().as_raw_pid().to_string(), "-f", "^kube-controller-manager"])
-        .output();
-    kill_process(
-        Pid::from_raw(String::from_utf8(found.unwrap().stdout).unwrap().trim().parse().unwrap()).unwrap(),
-        Signal::KILL,
-    )
-    .unwrap();
+    let child = |parent: Pid, pattern| {
+        let found =
+            std::process::Command::new("pgrep").args(["-P", &parent.as_raw_pid().to_string(), "-f", pattern]).output();
+        Pid::from_raw(String::from_utf8(found.unwrap().stdout).unwrap().trim().parse().unwrap()).unwrap()
+    };
+    kill_process(child(child(lane.pid(), " supervise "), "^kube-controller-manager"), Signal::KILL).unwrap();
     lane.wait().exits(2).says("error: the run was stopped: kube-controller-manager exited");
 }
 

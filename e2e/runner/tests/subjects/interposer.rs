@@ -17,10 +17,10 @@ use serde_json::Value;
 #[test]
 fn an_idle_connection_is_closed_on_order() -> Result<()> {
     let folder = Environment::default().path(CONTROL_VARIABLE).context("no lane")?;
-    let started: Value = serde_json::from_slice(&std::fs::read(folder.join("started.json"))?)?;
-    let field = |name: &str| started["interposer"][name].as_str().context("no interposer");
-    let (address, mut roots) = (field("address")?.parse::<SocketAddr>()?, RootCertStore::empty());
-    roots.add(CertificateDer::from_pem_slice(field("certificate")?.as_bytes())?)?;
+    let kubeconfig: Value = serde_json::from_slice(&std::fs::read(folder.join("kubeconfig"))?)?;
+    let server = kubeconfig["clusters"][0]["cluster"]["server"].as_str().context("no interposer")?;
+    let (address, mut roots) = (server.trim_start_matches("https://").parse::<SocketAddr>()?, RootCertStore::empty());
+    roots.add(CertificateDer::from_pem_file(folder.join("interposer.crt"))?)?;
     #[expect(deprecated, reason = "ring is the provider that the interposer has")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let client = ClientConnection::new(Arc::new(config), address.ip().into())?;

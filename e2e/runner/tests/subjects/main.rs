@@ -14,6 +14,7 @@ mod newest;
 mod production;
 mod readme;
 mod resources;
+mod room;
 mod script;
 mod secrets;
 mod sharing;

@@ -18,6 +18,7 @@ use crate::model::faults::exploring::{Instruction, Report};
 use crate::model::faults::killed;
 use crate::model::faults::protocol::Order;
 use crate::model::item::Item;
+use crate::model::room::{RoomWish, Wait};
 use crate::model::share::Share;
 use crate::model::timeline::What;
 use crate::policy::ownership::Provenance;
@@ -81,6 +82,14 @@ impl TestContext {
     pub fn catch_up(&self) {
         let removals = std::mem::take(&mut *lock(&self.put_off));
         removals.into_iter().for_each(|remove| remove());
+    }
+
+    /// Waits until the run has room for `wish`, and puts the wait on the timeline.
+    pub fn await_room(&self, test: &str, wish: RoomWish, cancel: &Cancel) -> Result<()> {
+        if let Some(Wait { waited, why }) = self.lane.room(self.settings(), test, wish, cancel)? {
+            self.cli.recorder.note(None, What::WaitedForRoom { waited, why });
+        }
+        Ok(())
     }
 
     /// Tells the explorer, if this test runs under one.

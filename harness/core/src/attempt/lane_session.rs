@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::clients::control::{Control, REPLY_TIMEOUT};
 use crate::clients::settings::Settings;
 use crate::model::faults::protocol::{CONTROL_VARIABLE, NO_CONTROL, Order, SandboxKey, TurnOrder};
+use crate::model::room::{RoomOrder, RoomWish};
 use crate::store::request_log::RequestReader;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{Cancel, lock};
@@ -31,6 +32,8 @@ pub struct LaneSession {
     has_faults: AtomicBool,
     /// Whether the test may have changed the gateway's release.
     has_rolled: AtomicBool,
+    /// Whether it has given up its turn, as the explorer does at once.
+    has_left: AtomicBool,
     pub(crate) requests: Option<Mutex<RequestReader>>,
     /// The sandboxes in which a file was written, to be looked for later.
     pub(crate) marked: Mutex<HashSet<SandboxKey>>,
@@ -48,6 +51,7 @@ impl LaneSession {
             connection: Mutex::new(connection),
             has_faults: AtomicBool::new(false),
             has_rolled: AtomicBool::new(false),
+            has_left: AtomicBool::new(false),
             marked: Mutex::default(),
             patience,
             folder,
@@ -73,6 +77,22 @@ impl LaneSession {
             Some(connection) => Ok(Arc::clone(connection)),
             none => Ok(Arc::clone(none.insert(Control::connect(folder)?.into()))),
         }
+    }
+
+    /// Asks for room or gives it back. Without a run on a lane there is no queue, and the result is `None`.
+    pub fn room<T: DeserializeOwned>(
+        &self,
+        settings: &Settings,
+        test: &str,
+        wish: RoomWish,
+        cancel: &Cancel,
+    ) -> Result<Option<T>> {
+        let connection =
+            if self.has_left.load(Ordering::Relaxed) { self.connect().ok() } else { lock(&self.connection).clone() };
+        let (Some(connection), Some(run)) = (connection, settings.leased_run.clone()) else { return Ok(None) };
+        let order =
+            RoomOrder { run, namespace: settings.namespace.clone(), test: test.into(), patience: self.patience, wish };
+        connection.ask_until(&order, Deadline::after(self.patience * 2 + REPLY_TIMEOUT), || cancel.is_cancelled())
     }
 
     /// When the gateway's last background pass got its list.
@@ -120,6 +140,7 @@ impl LaneSession {
     pub fn leave(&self) {
         self.roll_back().unwrap_or_else(warn);
         lock(&self.connection).take();
+        self.has_left.store(true, Ordering::Relaxed);
     }
 
     /// Waits until no other test is running, and keeps it so until this one ends.

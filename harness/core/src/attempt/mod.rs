@@ -11,6 +11,7 @@ pub mod jobs;
 pub mod lane_session;
 pub mod ownership;
 pub mod process_state;
+pub mod proxied;
 pub mod sandbox;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -109,10 +109,8 @@ impl ProcessState {
         self.gateway_entry().map_or(Ok(()), |gateway| ledger.append(&gateway))
     }
 
-    /// An endpoint may hold a password, which must not reach the disk.
     fn gateway_entry(&self) -> Option<Line> {
-        let gateway = self.backends.settings.gateway.get()?;
-        (!gateway.endpoint.iter().any(|url| url.contains('@'))).then(|| Line::Gateway(gateway.clone()))
+        self.backends.settings.gateway.to_store().map(Line::Gateway)
     }
 }
 

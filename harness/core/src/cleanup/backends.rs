@@ -1,6 +1,7 @@
 //! The cluster and the ledgers that the settings name, and finding a claimed sandbox in them.
 
 use rustix::fs::{Mode, OFlags};
+use serde_json::json;
 
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::clients::settings::{NOTICES_VARIABLE, Settings};
@@ -11,6 +12,7 @@ use crate::model::object::Object;
 use crate::store::ledger::LedgerFolder;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
+use crate::util::warn;
 use crate::util::{notices, redact};
 use crate::{Record, Result};
 
@@ -64,6 +66,19 @@ impl Backends {
         found.map(|found| found.inspect(|resource| claim.place(resource))).into()
     }
 
+    /// Gives the claimed sandbox's resource the claim's label, because a sweep from another machine believes no Lease alone.
+    pub(crate) fn mark(&self, claim: &Claim) {
+        let (Some(cluster), Some(place), Some(_)) = (&self.cluster, &claim.resource, &self.settings.leased_run) else {
+            return;
+        };
+        let patch = json!({ "metadata": { "uid": place.uid, "labels": { Object::CLAIM_LABEL: claim.token } } });
+        let marked =
+            cluster.sandbox_kind().and_then(|kind| cluster.patch(kind, Some(&place.namespace), &place.name, patch));
+        if let Some(error) = marked.err().filter(|error| error.http_status() != Some(404)) {
+            warn(format_args!("if this machine vanishes, no sweep can remove sandbox {}: {error}", claim.name));
+        }
+    }
+
     /// The resource in the configured namespace that has the claimed name and is not being deleted.
     pub(super) fn namesake(&self, claim: &Claim, deadline: Deadline) -> Result<Option<Object>> {
         let Some(cluster) = &self.cluster else { return Ok(None) };
@@ -81,7 +96,7 @@ impl Backends {
             (Some(id), _) => format!("{}={id}", Object::ID_LABEL),
             (None, Proof::Generated) => format!("{}={}", Object::NAME_LABEL, claim.name),
             // A resource with a chosen name is ours only through its record, and none has been seen.
-            (None, Proof::Labelled | Proof::Vouched) => return Ok(None),
+            (None, Proof::Labelled | Proof::Vouched | Proof::Witnessed) => return Ok(None),
         };
         match cluster.sandboxes(&Select::within(&self.settings.namespace).labelled(&selector))?.pop() {
             // A managed workspace has a namespace of its own.

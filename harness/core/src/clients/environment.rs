@@ -29,6 +29,28 @@ impl Environment {
         self.changes.insert(name, None);
     }
 
+    /// Every variable that a command would get.
+    pub fn whole(&self) -> BTreeMap<String, String> {
+        let changes = self.changes.iter().map(|(name, value)| (OsString::from(name), value.clone()));
+        let all = BTreeMap::from_iter(std::env::vars_os().map(|(name, value)| (name, Some(value))).chain(changes));
+        all.into_iter()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value?.into_string().ok()?)))
+            .collect()
+    }
+
+    /// The environment that has these `variables` and no others, as those of another process.
+    pub fn of_exactly(variables: BTreeMap<String, String>) -> Self {
+        let mut environment = Self::default();
+        environment.change(environment.whole().into_keys().map(|name| (name, None)));
+        environment.change(variables.into_iter().map(|(name, value)| (name, Some(value))));
+        environment
+    }
+
+    /// Sets or unsets variables whose names are known only at run time. A process meets few, so those are never freed.
+    pub fn change(&mut self, changes: impl IntoIterator<Item = (String, Option<String>)>) {
+        self.changes.extend(changes.into_iter().map(|(name, value)| (&*name.leak(), value.map(OsString::from))));
+    }
+
     /// What has been set or unset.
     pub fn changes(&self) -> impl Iterator<Item = (&'static str, Option<&OsStr>)> {
         self.changes.iter().map(|(name, value)| (*name, value.as_deref()))

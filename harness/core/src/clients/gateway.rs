@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::environment::Environment;
 use crate::model::command_line::CommandLine;
 use crate::model::faults::protocol::REPLICAS_VARIABLE;
+use crate::model::proxy::Detour;
 use crate::{Error, Result};
 
 const NAME: &str = "OPENSHELL_GATEWAY";
@@ -70,6 +71,8 @@ pub struct PinnedGateway {
     asked: Gateway,
     /// The CLI's configuration folders: the user's, then the system's.
     folders: Vec<PathBuf>,
+    /// The way through the gateway proxy, if the test's environment had one.
+    detour: Option<Detour>,
 }
 
 impl PinnedGateway {
@@ -77,14 +80,36 @@ impl PinnedGateway {
         let user = environment.path("XDG_CONFIG_HOME").map(|config| config.join("openshell"));
         let system = environment.path("OPENSHELL_SYSTEM_GATEWAY_DIR").unwrap_or("/etc/openshell".into());
         let asked = Gateway { name: environment.text(NAME), endpoint: environment.text(ENDPOINT) };
-        let pin = Self { pinned: Arc::default(), asked, folders: user.into_iter().chain([system]).collect() };
+        let pin =
+            Self { pinned: Arc::default(), asked, folders: user.into_iter().chain([system]).collect(), detour: None };
         pin.get();
         pin
     }
 
+    pub(super) fn with_detour(self, detour: Option<Detour>) -> Self {
+        Self { detour, ..self }
+    }
+
+    /// Whether the gateway proxy sees what the test creates by other means than a guard.
+    pub(crate) fn is_proxied(&self) -> bool {
+        self.detour.is_some()
+    }
+
+    /// The gateway for a ledger, unless its endpoint may hold a password.
+    pub(crate) fn to_store(&self) -> Option<Gateway> {
+        self.get().filter(|gateway| !gateway.endpoint.iter().any(|url| url.contains('@'))).cloned()
+    }
+
+    /// The folder in which the CLI keeps the gateway's metadata and credentials.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let name = self.get()?.name.as_ref()?;
+        let mut folders = self.folders.iter().map(|folder| folder.join("gateways").join(name));
+        folders.find(|folder| folder.join("metadata.json").exists())
+    }
+
     /// The gateway that another process has pinned.
     pub fn to(gateway: Gateway) -> Self {
-        Self { pinned: Arc::new(gateway.clone().into()), asked: gateway, folders: Vec::new() }
+        Self { pinned: Arc::new(gateway.clone().into()), asked: gateway, folders: Vec::new(), detour: None }
     }
 
     /// The same gateway, with its credentials, at another endpoint.
@@ -142,6 +167,12 @@ impl PinnedGateway {
                     Some(value) => command.env(variable, value),
                     None => command.env_remove(variable),
                 };
+            }
+            if let Some(detour) = self.detour.as_ref().filter(|_| line.creates_without_a_mark()) {
+                command.envs(&detour.proxied);
+                if !detour.proxied.contains_key(ENDPOINT) {
+                    command.env_remove(ENDPOINT);
+                }
             }
         }
     }

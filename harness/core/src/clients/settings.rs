@@ -11,6 +11,7 @@ use crate::clients::environment::{DAY, Environment, check_duration};
 use crate::clients::gateway::{PinnedGateway, Replicas};
 use crate::model::faults::exploring::EXPLORER_VARIABLE;
 use crate::model::names::{self, RunId};
+use crate::model::proxy::{Detour, PROXY_VARIABLE};
 use crate::model::upstream;
 use crate::policy::sweep::Scope;
 use crate::{Error, Result};
@@ -103,6 +104,7 @@ impl Settings {
     /// Like [`read`](Self::read). A variable that is overridden is not read.
     pub(crate) fn with(overrides: Overrides) -> Result<Self> {
         let mut environment = overrides.environment.clone();
+        let detour = leave_detour(&mut environment);
         pin_locations(&mut environment);
         let env = &environment;
         let timeout = |given: Option<Duration>, name, seconds| match given {
@@ -137,7 +139,7 @@ impl Settings {
             audit_log: env.path("SANDBOX_E2E_AUDIT_LOG"),
             leased_run: leased_run(env)?,
             state_dir: env.path("SANDBOX_E2E_STATE_DIR").unwrap_or_default(),
-            gateway: PinnedGateway::new(env),
+            gateway: PinnedGateway::new(env).with_detour(detour),
             environment,
             overrides,
         })
@@ -170,6 +172,13 @@ impl Settings {
     pub fn step_timeout(&self) -> Duration {
         (self.delete_timeout / 4).min(Duration::from_secs(10))
     }
+}
+
+/// Points `environment` straight at the gateway if it leads through the gateway proxy, and returns that way.
+fn leave_detour(environment: &mut Environment) -> Option<Detour> {
+    let detour: Detour = serde_json::from_str(&environment.text(PROXY_VARIABLE)?).ok()?;
+    let is_in_force = detour.proxied.iter().all(|(name, value)| environment.text(name).as_ref() == Some(value));
+    is_in_force.then_some(detour).inspect(|detour| environment.change(detour.direct.clone()))
 }
 
 /// Fixes each variable that says where something is. The watchdog inherits the result.

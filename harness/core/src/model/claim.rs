@@ -89,6 +89,8 @@ pub enum Proof {
     Labelled,
     /// The test said that the sandbox with this name is its own, through `adopt` or `manage_existing`.
     Vouched,
+    /// The gateway proxy has passed its create on. Only the id in the gateway's reply shows which thing came of that.
+    Witnessed,
 }
 
 /// Where a Sandbox resource is.
@@ -214,6 +216,7 @@ impl Claim {
             (Some(id), _) => *id == record.id,
             (None, Proof::Labelled) => record.labels.get(Object::CLAIM_LABEL) == Some(&self.token),
             (None, Proof::Generated) => true,
+            (None, Proof::Witnessed) => false,
             // The label shows that another run took the name first.
             (None, Proof::Vouched) => record.claiming_run().is_none_or(|run| Some(run) == RunId::of_token(&self.token)),
         }

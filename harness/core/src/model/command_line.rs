@@ -1,6 +1,8 @@
 //! Reading the arguments that a test gives to the CLI.
 
 use super::item::Noun;
+use super::names::RunId;
+use super::object::Object;
 
 /// The arguments of one call, up to any `--`.
 pub(crate) struct CommandLine<'a> {
@@ -51,6 +53,13 @@ impl<'a> CommandLine<'a> {
     /// The name of what it creates.
     pub(crate) fn created_name(&self) -> Option<&'a str> {
         self.name.filter(|_| matches!(self.subject(), Some((_, "create", _))))
+    }
+
+    /// Whether it creates something that neither a generated name nor a claim label shows to be the run's.
+    pub(crate) fn creates_without_a_mark(&self) -> bool {
+        let is_marked = self.name.and_then(RunId::of).is_some()
+            || self.words.iter().any(|word| word.starts_with(Object::CLAIM_LABEL));
+        matches!(self.subject(), Some((_, "create" | "import", _))) && !is_marked
     }
 
     pub(crate) fn mentions(&self, name: &str) -> bool {

@@ -16,6 +16,8 @@ use crate::util::process::shell_line;
 #[expect(missing_docs, reason = "the names are OpenShell's")]
 pub enum Noun {
     Sandbox,
+    Template,
+    Secret,
     Provider,
     Profile,
     GlobalProfile,
@@ -27,6 +29,8 @@ impl Noun {
     pub(crate) fn arguments<'a>(self, verb: &'a str, name: &'a str) -> Vec<&'a str> {
         match self {
             Self::Sandbox => vec!["sandbox", verb, name],
+            Self::Template => vec!["sandbox", "template", verb, name],
+            Self::Secret => vec!["secret", verb, name],
             Self::Provider => vec!["provider", verb, name],
             Self::Profile => vec!["provider", "profile", verb, name],
             Self::GlobalProfile => vec!["provider", "profile", verb, name, "--global"],
@@ -34,7 +38,8 @@ impl Noun {
         }
     }
 
-    pub(crate) fn is_profile(self) -> bool {
+    /// Whether it is a profile of either kind.
+    pub fn is_profile(self) -> bool {
         matches!(self, Self::Profile | Self::GlobalProfile)
     }
 }

@@ -34,9 +34,19 @@ pub(crate) enum Trouble {
     Dependents(Duration),
     /// It appeared during a test, and nobody claims it.
     Stray,
+    /// The test's process has created it, and no guard holds it.
+    Unguarded,
 }
 
 impl Leak {
+    pub(crate) fn unguarded(resource: &Object, tests: Vec<String>, inspect: String) -> Self {
+        let mut reasons = vec!["it is removed once the test's process has ended".to_owned()];
+        reasons.extend((tests.len() > 1).then(|| "any of those tests may have made it; the last to end fails".into()));
+        reasons.push("delete it, create it through the fixture, or hand it over with `reserve` or `adopt`".into());
+        let sandbox = resource.sandbox_name().into();
+        Self { sandbox, tests, age: resource.age(), reasons, inspect, trouble: Trouble::Unguarded }
+    }
+
     pub(crate) fn stray(resource: &Object, tests: Vec<String>, inspect: String) -> Self {
         let mut reasons = vec!["it was not removed, because nothing shows that it is this run's".to_owned()];
         reasons.extend((tests.len() > 1).then(|| "any of those tests may have made it; the last to end fails".into()));
@@ -58,6 +68,7 @@ impl fmt::Display for Leak {
             Trouble::Unconfirmed(wait) => format!("is not confirmed gone {} after delete", brief(wait)),
             Trouble::Dependents(wait) => format!("still has dependents {} after its removal", brief(wait)),
             Trouble::Stray => "appeared during the test and is nobody's".into(),
+            Trouble::Unguarded => "was created without a guard, and is still there".into(),
         };
         let whose = if self.tests.len() == 1 { "test" } else { "tests" };
         writeln!(f, "sandbox {} {what} ({whose} {}, age {})", self.sandbox, self.tests.join(", "), brief(self.age))?;

@@ -87,7 +87,7 @@ impl fmt::Display for RunId {
 ///
 /// The seed comes from the system. `fastrand`'s own generator starts from the clock, which two
 /// processes can read at the same instant, and a test may have seeded it.
-pub(crate) fn random(length: usize) -> String {
+pub fn random(length: usize) -> String {
     use std::hash::{BuildHasher, RandomState};
     let mut rng = fastrand::Rng::with_seed(RandomState::new().hash_one(()));
     (0..length).map(|_| rng.digit(36)).collect()

@@ -11,6 +11,7 @@ pub mod plan;
 pub mod removal;
 pub mod sweep;
 pub mod test_command;
+pub mod verdicts;
 
 use std::ops::Deref;
 

@@ -14,7 +14,7 @@ use sandbox_harness_core::cleanup::inventory::{Found, Inventory, Listing};
 use sandbox_harness_core::cleanup::leftover::{Fate, Grounds};
 use sandbox_harness_core::cleanup::recovery::recover;
 use sandbox_harness_core::cleanup::{snapshot, volumes};
-use sandbox_harness_core::model::claim::{Claim, State};
+use sandbox_harness_core::model::claim::{Claim, Proof, State};
 use sandbox_harness_core::model::item::Noun;
 use sandbox_harness_core::model::look::Unchecked;
 use sandbox_harness_core::model::names::RunId;
@@ -42,6 +42,8 @@ pub struct FinalAudit<'a> {
     first_others: Option<HashSet<String>>,
     /// The run's claims to anything but a sandbox, in their last state.
     others: Vec<Claim>,
+    /// Whether what appears during the run, and is nobody's, counts as a leak.
+    reports_strays: bool,
     marker: NamedTempFile,
     /// By attempt, the folder of its evidence.
     evidence: HashMap<String, PathBuf>,
@@ -61,10 +63,16 @@ impl<'a> FinalAudit<'a> {
             first_records: records.ok().map(|records| records.into_iter().map(|record| record.id).collect()),
             first_others: others.map(|others| others.into_iter().map(|item| item.id).collect()),
             others: Vec::new(),
+            reports_strays: true,
             marker: inventory.backends.ledgers.place_marker(run)?,
             evidence: HashMap::new(),
             result: AuditResult::default(),
         })
+    }
+
+    /// For a run whose gateway proxy has seen all that it has created, on a gateway that others use too.
+    pub fn ignore_strays_if(&mut self, they_are_others: bool) {
+        self.reports_strays = !they_are_others;
     }
 
     /// Audits the run. A step that fails is noted in the result, and the next still runs.
@@ -96,6 +104,12 @@ impl<'a> FinalAudit<'a> {
             let claims = self.take_in(ledger);
             self.result.claims.extend(claims);
         }
+        // A sandbox that the proxy saw made, and that a test then put under a guard, counts once.
+        let guarded = self.result.claims.iter().filter(|claim| claim.proof != Proof::Witnessed);
+        let guarded = HashSet::<_>::from_iter(guarded.filter_map(|claim| claim.id.clone()));
+        self.result.claims.retain(|claim| {
+            claim.proof != Proof::Witnessed || claim.id.as_ref().is_none_or(|id| !guarded.contains(id))
+        });
         backends.ledgers.prune();
         Ok(())
     }
@@ -152,6 +166,10 @@ impl<'a> FinalAudit<'a> {
         self.check_volumes();
         if self.inventory.settings().scope == Scope::Owned {
             return Ok(());
+        }
+        if !self.reports_strays {
+            others.clear();
+            sandboxes.retain(|found| self.baseline.contains(&found.resource.uid));
         }
         self.check_for_other_strays(&others);
         self.check_for_strays(sandboxes)

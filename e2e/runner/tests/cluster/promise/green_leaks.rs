@@ -133,7 +133,8 @@ fn a_leak_of_a_test_that_chose_another_cluster_fails_the_run() {
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_stray_record_without_a_resource_fails_the_run_that_made_it() {
-    let world = World::new().apart();
+    let outer = World::new();
+    let world = outer.apart();
     // A webhook that cannot be called makes the API server answer 500 to each create of a resource.
     let webhook = json!({
         "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",

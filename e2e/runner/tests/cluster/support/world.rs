@@ -9,6 +9,7 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
 use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::model::proxy::{Detour, PROXY_VARIABLE};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -45,7 +46,7 @@ impl World {
     pub fn new() -> Self {
         assert!(variable("SANDBOX_E2E_RUN").is_some(), "these tests need a lane: run `scripts/mise run test`");
         let registered = REGISTERED_GATEWAY.into_iter().filter(|_| variable("OPENSHELL_GATEWAY").is_some());
-        Self::on(LANE.into_iter().chain(registered).filter_map(|name| Some((name, variable(name)?))).collect(), None)
+        Self::on(direct(LANE.into_iter().chain(registered), variable), None)
     }
 
     /// A world with a control plane of its own, for a test that changes the whole cluster.
@@ -55,7 +56,7 @@ impl World {
         let exported = lane.reaches("up");
         let value =
             |name: &str| exported.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned()));
-        Self::on(LANE.map(|name| (name, value(name).unwrap())).into(), Some(lane))
+        Self::on(direct(LANE, value), Some(lane))
     }
 
     fn on(mut variables: Vec<(&'static str, String)>, lane: Option<Running>) -> Self {
@@ -96,6 +97,19 @@ impl World {
         fs::write(self.path(name), contents.to_string()).unwrap();
         self.path(name)
     }
+}
+
+/// The variables with these `names`, but past the enclosing run's gateway proxy, which would take all for that run's.
+fn direct(
+    names: impl IntoIterator<Item = &'static str>,
+    value: impl Fn(&str) -> Option<String>,
+) -> Vec<(&'static str, String)> {
+    let detour =
+        value(PROXY_VARIABLE).map(|text| serde_json::from_str::<Detour>(&text).unwrap().direct).unwrap_or_default();
+    names
+        .into_iter()
+        .filter_map(|name| Some((name, detour.get(name).cloned().unwrap_or_else(|| value(name))?)))
+        .collect()
 }
 
 pub(super) fn backends(variables: &[(&'static str, String)]) -> Backends {

@@ -13,6 +13,7 @@ use crate::cleanup::dependents::{self, Lineage};
 use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::snapshot;
 use crate::clients::kubernetes::{Cluster, Select};
+use crate::model::claim::Claim;
 use crate::model::item::Noun;
 use crate::model::look::Unchecked;
 use crate::model::names::RunId;
@@ -21,6 +22,7 @@ use crate::model::timeline::What;
 use crate::model::upstream::is_spare;
 use crate::policy::owners::Owners;
 use crate::policy::sweep::Scope;
+use crate::store::ledger::LedgerContents;
 use crate::store::ledger::Line;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -121,7 +123,10 @@ impl Auditor {
         // Each source is slower than the one before, and is read only if suspects remain.
         let (mut suspects, mut unchecked) = (self.newcomers(cluster)?, Unchecked::default());
         suspects.retain(|found| !ledger.accounts_for(found));
-        if !suspects.is_empty() {
+        let is_proxied = backends.settings.gateway.is_proxied();
+        if is_proxied && !suspects.is_empty() {
+            retain_made_here(&mut suspects, &backends.ledgers.read_open(Some(&ledger.path))?);
+        } else if !suspects.is_empty() {
             let others = backends.ledgers.read_open(Some(&ledger.path))?;
             let owners = |runs| owners(Noun::Sandbox, &backends.ledgers, &others, runs, None);
             retain_unowned(&mut suspects, &owners(None)?);
@@ -143,12 +148,15 @@ impl Auditor {
         }
         let uids = suspects.iter().map(|found| found.uid.clone()).collect();
         ledger.append(&Line::Saw { attempt: self.attempt.clone(), uids })?;
-        let ledgers = backends.ledgers.read_all(None)?;
+        // The proxy has told which process made them, so no other's tests are suspects.
+        let ledgers = if is_proxied { Vec::from_iter(ledger.contents()?) } else { backends.ledgers.read_all(None)? };
         let leak = |stray: &Object| {
             let Blame::Tests(tests) = blame(stray, &ledgers) else { return None };
             remember_name(stray.sandbox_name());
             snapshot::save_stray(backends, cli, stray);
-            let mut leak = Leak::stray(stray, tests, cluster.kubectl("describe", stray));
+            let inspect = cluster.kubectl("describe", stray);
+            let mut leak =
+                if is_proxied { Leak::unguarded(stray, tests, inspect) } else { Leak::stray(stray, tests, inspect) };
             leak.reasons.extend(unchecked.lines().cloned());
             Some(leak)
         };
@@ -170,6 +178,19 @@ impl Auditor {
 /// A name that another run generated makes the sandbox that run's business.
 fn may_be_a_stray(resource: &Object) -> bool {
     !is_spare(resource) && RunId::of(resource.sandbox_name()).is_none_or(|run| run == *process_state::run())
+}
+
+/// Keeps the suspects that the gateway proxy has seen this process create, and those that have one of the run's own names
+/// and no claim.
+fn retain_made_here(suspects: &mut Vec<Object>, others: &[LedgerContents]) {
+    suspects.retain(|found| {
+        let claims = others.iter().flat_map(|ledger| ledger.sandboxes().map(move |claim| (ledger, claim)));
+        let claims = Vec::from_iter(claims.filter(|(ledger, claim)| claim.accounts_for(found, ledger.locked)));
+        let is_made_here = |(ledger, claim): &(&LedgerContents, &Claim)| {
+            ledger.attempts.get(&claim.attempt).is_some_and(|attempt| attempt.process == Some(std::process::id()))
+        };
+        if claims.is_empty() { RunId::of(found.sandbox_name()).is_some() } else { claims.iter().all(is_made_here) }
+    });
 }
 
 /// Drops the suspects that have an owner. One of this run's own names needs a claim like any other.

@@ -99,7 +99,7 @@ impl Observer {
                 let mut new = namesakes.filter(|resource| !resource.is_terminating());
                 new.next().filter(|_| new.next().is_some())
             }
-            (None, Proof::Labelled) => None,
+            (None, Proof::Labelled | Proof::Witnessed) => None,
         };
         ours.inspect(|resource| claim.place(resource));
     }

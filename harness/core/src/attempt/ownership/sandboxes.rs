@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::adoption::claim_to;
 use crate::attempt::faults::explored;
 use crate::attempt::sandbox::TrackedSandbox;
@@ -12,7 +10,6 @@ use crate::attempt::{Attempt, process_state};
 use crate::model::claim::{Claim, Proof};
 use crate::model::faults::exploring::Report;
 use crate::model::names::{self, RunId};
-use crate::model::object::Object;
 use crate::store::ledger::{LedgerContents, Line, await_unlocked};
 use crate::util::deadline::Deadline;
 use crate::util::redact::remember_name;
@@ -78,23 +75,8 @@ impl Attempt {
     fn adopt_record(&self, record: &Record) -> Result<Arc<TrackedSandbox>> {
         let sandbox = self.track(claim_to(record))?;
         sandbox.locate(&record.id).inspect_err(|_| sandbox.guard_dropped().unwrap_or_else(warn))?;
-        self.mark(&sandbox.claim());
+        self.context.backends().mark(&sandbox.claim());
         Ok(sandbox)
-    }
-
-    /// Labels an adopted sandbox's resource, because a sweep from another machine believes no Lease alone.
-    fn mark(&self, claim: &Claim) {
-        let (Ok(cluster), Some(place), Some(_)) =
-            (self.context.cluster(), &claim.resource, &self.settings().leased_run)
-        else {
-            return;
-        };
-        let patch = json!({ "metadata": { "uid": place.uid, "labels": { Object::CLAIM_LABEL: claim.token } } });
-        if let Err(error) =
-            cluster.sandbox_kind().and_then(|kind| cluster.patch(kind, Some(&place.namespace), &place.name, patch))
-        {
-            warn(format_args!("if this machine vanishes, no sweep can remove sandbox {}: {error}", claim.name));
-        }
     }
 
     /// Waits while the watchdog of a dead test may still delete a sandbox with this name.

@@ -1,17 +1,20 @@
 //! Running `sandbox create` for a claimed sandbox, and noting in the claim what came of it.
 
 use std::ffi::OsString;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use super::TrackedSandbox;
 use crate::clients::cli::{Reply, lossy, words};
 use crate::clients::settings::Settings;
 use crate::model::claim::{Proof, State};
+use crate::model::room::RoomWish;
 use crate::model::timeline::What;
 use crate::model::upstream::{DRIVER_CONFIG, OUTRIGHT_REFUSALS, entrypoint};
 use crate::store::run_folder::recording_cli::RecordedCall;
 use crate::util::clock;
 use crate::util::deadline::Deadline;
+use crate::util::threads::Cancel;
 use crate::{Error, Output, Phase, Result};
 
 /// The last arguments of a create, which give the sandbox its main process. Without sessions that is a
@@ -26,6 +29,17 @@ pub fn main_process(settings: &Settings, flags: &[OsString], command: &[OsString
 /// Whether `flags` include the one with this name.
 pub fn has_flag(flags: &[OsString], name: &str) -> bool {
     flags.iter().any(|flag| flag.to_string_lossy().split('=').next() == Some(name))
+}
+
+/// Waits until the run has room for the sandbox. If it gets none, it will never be created.
+pub fn await_room(sandbox: &TrackedSandbox, wish: fn(String) -> RoomWish, cancel: &Cancel) -> Result<()> {
+    sandbox.has_asked_for_room.store(true, Ordering::Relaxed);
+    let taken = sandbox.context.await_room(&sandbox.test, wish(sandbox.name.clone()), cancel);
+    if taken.is_err() {
+        sandbox.update(|claim| claim.state = State::gone())?;
+        sandbox.give_room_back();
+    }
+    taken
 }
 
 /// Starts the CLI. Only the sandbox's removal or `timeout` ends it early: killing it would not
@@ -58,6 +72,9 @@ pub fn finish(sandbox: &TrackedSandbox, call: RecordedCall, has_command: bool) -
         _ if refused => claim.state = State::Gone { at: SystemTime::now(), rescued: false },
         _ => claim.creating &= !reply.output.success(),
     })?;
+    if sandbox.claim().is_gone() {
+        sandbox.give_room_back();
+    }
     if !sandbox.claim().creating || refused {
         sandbox.context.process.backends.ledgers.discard_create_lock(&sandbox.claim());
     }

@@ -23,6 +23,7 @@ use crate::model::error::Complaint;
 use crate::model::faults::protocol::SandboxKey;
 use crate::model::look::Look;
 use crate::model::object::Object;
+use crate::model::room::RoomWish;
 use crate::policy::plan::Step;
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
@@ -46,6 +47,7 @@ pub struct TrackedSandbox {
     is_outlived: AtomicBool,
     /// Whether the guard leaves the removal to the fixture or the watchdog.
     outlives_guard: AtomicBool,
+    has_asked_for_room: AtomicBool,
     /// Whether a fixture will collect this sandbox's failure when the test ends.
     has_fixture: bool,
     /// Runs before each try at removal.
@@ -82,6 +84,7 @@ impl TrackedSandbox {
             share,
             is_outlived: AtomicBool::new(false),
             outlives_guard: AtomicBool::new(false),
+            has_asked_for_room: AtomicBool::new(false),
             has_fixture,
             before_removal,
             inner: Mutex::new(Inner { claim, released: false, failure: None }),
@@ -352,7 +355,16 @@ impl TrackedSandbox {
         if claim.is_gone() {
             self.attachment.close();
         }
+        self.give_room_back();
         result
+    }
+
+    /// If the lane has gone, so has its queue.
+    fn give_room_back(&self) {
+        if self.has_asked_for_room.swap(false, Ordering::Relaxed) {
+            let wish = RoomWish::Give(self.name.clone());
+            let _ = self.context.lane.room::<()>(self.context.settings(), &self.test, wish, &Cancel::default());
+        }
     }
 
     /// For a sandbox made by other means, this is the last chance to see that the cluster has it.

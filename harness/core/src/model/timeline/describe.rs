@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Event, Life, Outcome, Timeline, Verb, What};
 use crate::model::fields::{condition, containers, items, reason_and_message, text};
 use crate::model::object::Object;
+use crate::util::deadline::brief;
 use crate::util::redact::redact;
 
 impl What {
@@ -125,6 +126,7 @@ impl fmt::Display for What {
             Self::Leaked { why } => write!(f, "LEAK: {why}"),
             Self::Kept => f.write_str("kept"),
             Self::Violation { invariant, message, .. } => write!(f, "VIOLATION of {invariant}: {message}"),
+            Self::WaitedForRoom { waited, why } => write!(f, "it waited {} for room: {why}", brief(*waited)),
             Self::Ended { outcome, .. } => write!(f, "the test ended: {outcome}"),
             Self::Exited { .. } => f.write_str("its process exited"),
             Self::ExitedEarly => f.write_str("a test in its process called exit"),

@@ -5,7 +5,7 @@
 pub mod describe;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -197,6 +197,14 @@ pub enum What {
         /// When it went wrong.
         #[serde(with = "humantime_serde")]
         when: SystemTime,
+    },
+    /// The test has waited for room for its sandboxes, and that wait ends here.
+    WaitedForRoom {
+        /// For how long.
+        #[serde(with = "humantime_serde")]
+        waited: Duration,
+        /// What there was no room in.
+        why: String,
     },
     /// The test ended.
     Ended {

@@ -1,7 +1,7 @@
 //! All that differs between OpenShell's releases: the CLI's words, the objects' marks, and in
 //! [`chart`] the Helm chart's keys. To follow a new release, add its form beside the others here.
 //!
-//! Callers look at what the CLI, an object or a chart shows. None asks for a version.
+//! Callers look at what the CLI, an object or a chart shows. Only a first guess at a sandbox's Pods goes by a version.
 
 pub mod chart;
 
@@ -89,6 +89,11 @@ pub fn is_spare(resource: &Object) -> bool {
 /// Whether the sandboxes of this topology take `exec`, `connect`, uploads and forwards.
 pub fn has_sessions(topology: Option<&str>) -> bool {
     !topology.is_some_and(|topology| topology.eq_ignore_ascii_case("proxy-pod"))
+}
+
+/// How many Pods a sandbox is likely to have, by what `openshell --version` prints. Since 0.1 its supervisor has one too.
+pub fn pods_per_sandbox(version: &str) -> usize {
+    if version.contains("0.0.") { 1 } else { 2 }
 }
 
 /// The flag of `sandbox create` that gives the Kubernetes driver settings of its own.

@@ -45,6 +45,8 @@ pub struct AttemptRecord {
     pub(crate) test: String,
     pub(crate) program: String,
     pub(crate) fixture: bool,
+    /// Set if the attempt is the gateway proxy's.
+    pub(crate) process: Option<u32>,
     pub evidence: Option<PathBuf>,
     /// By namespace, the UIDs of the Sandboxes that were there when the attempt began.
     pub(crate) baselines: BTreeMap<String, HashSet<String>>,
@@ -99,6 +101,7 @@ impl LedgerContents {
                 Line::Baseline { attempt, namespace, uids } => {
                     attempts.entry(attempt).or_default().baselines.insert(namespace, uids.into_iter().collect());
                 }
+                Line::Process { attempt, pid } => attempts.entry(attempt).or_default().process = Some(pid),
                 Line::Claim(claim) => replace(claim),
                 Line::Share(latest) => share = Some(latest),
                 Line::Uses { attempt, ledger } => drop(attempts.entry(attempt).or_default().uses.insert(ledger)),

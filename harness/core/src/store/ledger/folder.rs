@@ -99,7 +99,15 @@ impl LedgerFolder {
 
     /// Every ledger, or every ledger of one run.
     pub fn read_all(&self, run: Option<&RunId>) -> Result<Vec<LedgerContents>> {
-        let wanted = |path: &Path| run.is_none_or(|run| belongs_to(path, run));
+        self.read_both(|path| run.is_none_or(|run| belongs_to(path, run)))
+    }
+
+    /// Every ledger of `run`, except the one at `own`.
+    pub(crate) fn read_all_but(&self, run: &RunId, own: &Path) -> Result<Vec<LedgerContents>> {
+        self.read_both(|path| belongs_to(path, run) && path != own)
+    }
+
+    fn read_both(&self, wanted: impl Fn(&Path) -> bool + Copy) -> Result<Vec<LedgerContents>> {
         // In this order, a ledger that moves meanwhile is read twice rather than never.
         let mut ledgers = self.read("open", wanted)?;
         ledgers.extend(self.read("closed", wanted)?);

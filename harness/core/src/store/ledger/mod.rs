@@ -54,6 +54,11 @@ pub(crate) enum Line {
         fixture: bool,
         evidence: Option<PathBuf>,
     },
+    /// The gateway proxy puts what this process and its children create down to the attempt.
+    Process {
+        attempt: String,
+        pid: u32,
+    },
     /// The Sandboxes that were in `namespace` before the test, apart from other runs'.
     Baseline {
         attempt: String,

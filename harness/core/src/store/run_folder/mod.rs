@@ -101,6 +101,18 @@ impl Header {
         Self::new(test, shell_line(redact_arguments(std::env::args_os())))
     }
 
+    /// For a test in another `process`, of which only the gateway proxy knows.
+    pub(crate) fn of_another_process(test: String, program: String, rerun: String, process: u32) -> Self {
+        Self {
+            program,
+            process,
+            process_mark: names::random(8),
+            is_retry: false,
+            package: None,
+            ..Self::new(test, rerun)
+        }
+    }
+
     fn new(test: String, rerun: String) -> Self {
         Self {
             format: FORMAT,

@@ -16,7 +16,7 @@ pub(crate) fn origin_of(variable: &str) -> Option<u32> {
 }
 
 /// A process that nobody has waited for yet has ended too.
-pub(crate) fn has_ended(pid: u32) -> bool {
+pub fn has_ended(pid: u32) -> bool {
     pid.try_into().ok().and_then(Pid::from_raw).is_none_or(|pid| test_kill_process(pid).is_err())
         || status(pid, "State:").is_some_and(|state| state.starts_with('Z'))
 }

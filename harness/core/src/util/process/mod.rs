@@ -1,6 +1,6 @@
 //! A child process that is killed at its deadline.
 
-pub(crate) mod ancestors;
+pub mod ancestors;
 mod output;
 pub mod terminal;
 

@@ -1,0 +1,29 @@
+//! The flags of `run` that say what to do about its command.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+#[derive(Clone, Default, clap::Args)]
+pub struct RunOptions {
+    /// Take the tests' verdicts from this JUnit file, which the command writes
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// What happens to a test that passes and leaves something behind. The thing is removed either way
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub leftovers: Leftovers,
+    /// Let creates wait while the run has so many sandboxes; by default, only the namespace's quotas limit it
+    #[arg(long, value_name = "COUNT")]
+    pub max_sandboxes: Option<NonZeroUsize>,
+    /// The explorer creates nothing but through the harness, so it gets no gateway proxy.
+    #[arg(skip)]
+    pub is_exploring: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Leftovers {
+    /// It fails
+    #[default]
+    Fail,
+    /// It is only listed
+    Remove,
+}
