@@ -31,15 +31,17 @@ pub fn refresh(local: &Local) -> Result<()> {
     let folder = of_the_lane(local);
     let link_all = || {
         fs::create_dir_all(&folder)?;
-        for entry in local.users_config.iter().flat_map(|users| others_in(users)) {
-            match symlink(entry.path(), folder.join(entry.file_name())) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                linked => linked?,
-            }
-        }
-        io::Result::Ok(())
+        link_each(local.users_config.iter().flat_map(|users| others_in(users)), &folder)
     };
     link_all().with_context(|| format!("could not prepare {}", folder.display()))
+}
+
+/// Gives `folder` a link to each of `entries`, unless it has something of that name.
+fn link_each(mut entries: impl Iterator<Item = fs::DirEntry>, folder: &Path) -> io::Result<()> {
+    entries.try_for_each(|entry| match symlink(entry.path(), folder.join(entry.file_name())) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        linked => linked,
+    })
 }
 
 /// Copies to the user's folder what programs have added to the lane's, such as a first login, before that goes.
@@ -63,24 +65,30 @@ impl Overlay {
     }
 
     /// Makes the folder `at` show `original`. The folders along the path `opened` are real, so that files in them can differ.
+    /// The folders above `at` must have been opened already.
     pub fn link(&mut self, at: &Path, original: &Path, opened: &Path) -> io::Result<()> {
         let (folder, mut parts) = (self.root.join(at), opened.iter());
-        let next = parts.next();
-        fs::create_dir_all(&folder)?;
-        for entry in
-            fs::read_dir(original).into_iter().flatten().flatten().filter(|entry| Some(&*entry.file_name()) != next)
-        {
-            let link = folder.join(entry.file_name());
-            fs::remove_file(&link).ok();
-            symlink(entry.path(), link)?;
+        if folder != self.root {
+            self.unlink(&folder)?;
         }
+        fs::create_dir_all(&folder)?;
+        link_each(fs::read_dir(original).into_iter().flatten().flatten(), &folder)?;
         self.folders.insert(folder, original.into());
-        next.map_or(Ok(()), |next| self.link(&at.join(next), &original.join(next), parts.as_path()))
+        parts.next().map_or(Ok(()), |next| self.link(&at.join(next), &original.join(next), parts.as_path()))
+    }
+
+    /// Removes the link at `path`, if that is one. A path that leads through a link is the user's, and is refused.
+    fn unlink(&self, path: &Path) -> io::Result<()> {
+        match path.parent().is_some_and(|parent| self.folders.contains_key(parent)) {
+            true if path.is_symlink() => fs::remove_file(path),
+            true => Ok(()),
+            false => Err(io::Error::other(format!("{} is in a folder that has not been opened", path.display()))),
+        }
     }
 
     pub fn replace(&mut self, file: PathBuf, contents: &str) -> io::Result<()> {
         let path = self.root.join(file);
-        fs::remove_file(&path).ok();
+        self.unlink(&path)?;
         fs::write(&path, contents)?;
         self.replaced.push(path);
         Ok(())
@@ -127,4 +135,33 @@ fn copy_if_newer(from: &Path, to: &Path) -> io::Result<()> {
 
 fn others_in(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.file_name() != OWN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overlay_changes_nothing_of_the_original_but_what_a_program_has_written() {
+        let (users, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (own, root) = (Path::new("openshell/gateways/g"), scratch.path().join("config"));
+        let files = ["metadata.json", "mtls/ca.crt", "mtls/tls.key", "token"].map(|file| own.join(file));
+        fs::create_dir_all(users.path().join(own).join("mtls")).unwrap();
+        files.iter().for_each(|file| fs::write(users.path().join(file), "theirs").unwrap());
+        let read = |root: &Path| files.each_ref().map(|file| fs::read_to_string(root.join(file)).unwrap());
+
+        let mut overlay = Overlay::new(&root);
+        overlay.link(Path::new(""), users.path(), own).unwrap();
+        assert!(overlay.replace(files[1].clone(), "ours").is_err(), "its folder is still a link");
+        overlay.link(own, &users.path().join(own), Path::new("mtls")).unwrap();
+        files[..2].iter().for_each(|file| overlay.replace(file.clone(), "ours").unwrap());
+        assert_eq!([read(&root), read(users.path())], [["ours", "ours", "theirs", "theirs"], ["theirs"; 4]]);
+
+        fs::write(root.join("new"), "refreshed")
+            .and_then(|()| fs::rename(root.join("new"), root.join(&files[3])))
+            .unwrap();
+        fs::File::open(users.path().join(&files[3])).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        overlay.give_back().unwrap();
+        assert_eq!(read(users.path()), ["theirs", "theirs", "theirs", "refreshed"]);
+    }
 }

@@ -24,6 +24,7 @@ use crate::control::GatewayControl;
 use crate::forward::Forward;
 use crate::helm::Helm;
 use crate::presence::Presence;
+use crate::relay::{Exposed, Relay};
 use crate::renewal::Renewal;
 use crate::state::{LaneFolder, LaneRecord, in_cluster, is_private};
 use crate::{
@@ -43,6 +44,9 @@ pub struct LaneHandle {
     pub control: Option<Arc<GatewayControl>>,
     pub forward: Option<Forward>,
     pub renewal: Option<Renewal>,
+    pub relay: Option<Arc<Relay>>,
+    /// The ports that the lane itself has exposed through that.
+    pub exposed: Vec<Exposed>,
     /// Who has a connection to the lane.
     pub presence: Presence,
     pub record: Mutex<LaneRecord>,
@@ -70,6 +74,8 @@ impl LaneHandle {
             control: None,
             forward: None,
             renewal: None,
+            relay: None,
+            exposed: Vec::new(),
             presence: Presence::default(),
             scratch: record.local.scratch.clone(),
             record: Mutex::new(record),

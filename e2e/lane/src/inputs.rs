@@ -16,9 +16,10 @@ use walkdir::WalkDir;
 
 use crate::gateway::chart::{Chart, UPGRADE};
 use crate::gateway::database;
+use crate::gateway::install::FURTHER_IMAGES;
 use crate::gateway::test_fixtures::PULL_SECRET;
 use crate::state::{LaneRecord, Local, PROTOCOL};
-use crate::{ClusterSource, Config, GatewaySource, LaneHandle, Plan};
+use crate::{ClusterSource, Config, GatewaySource, LaneHandle, Plan, relay};
 
 const CLI: &str = "OPENSHELL_BIN";
 const CHART: &str = "SANDBOX_E2E_CHART";
@@ -27,7 +28,7 @@ const MANIFEST: &str = "SANDBOX_E2E_AGENT_SANDBOX_MANIFEST";
 const HOST: &str = "OPENSHELL_E2E_HOST_GATEWAY_IP";
 
 /// The settings of a chart lane that only its set-up reads.
-const SETTINGS: [&str; 15] = [
+const SETTINGS: [&str; 17] = [
     CHART,
     VALUES,
     MANIFEST,
@@ -41,6 +42,8 @@ const SETTINGS: [&str; 15] = [
     UPGRADE[0],
     UPGRADE[1],
     database::IMAGE_VARIABLE,
+    relay::IMAGE_VARIABLE,
+    FURTHER_IMAGES[1],
     PULL_SECRET,
     "SANDBOX_E2E_NODE_IMAGE",
 ];

@@ -109,3 +109,14 @@ pub fn serves_sandboxes(cluster: &Cluster) -> Result<bool> {
 pub fn sandboxes(cluster: &Cluster, select: &Select) -> Result<Vec<Object>> {
     Ok(if serves_sandboxes(cluster)? { cluster.sandboxes(select)? } else { Vec::new() })
 }
+
+/// Removes the lane's own objects of these `kinds` that have this name in the release's namespace.
+pub(crate) fn remove_named(lane: &LaneHandle, name: &str, kinds: &[Kind]) -> Result<()> {
+    let (cluster, ownership) = (lane.cluster()?, lane.ownership()?);
+    let (select, mut permits) = (Select::within(&lane.record().namespace).named(name), Vec::new());
+    for kind in kinds {
+        let found = cluster.list(*kind, &select)?;
+        permits.extend(found.iter().filter_map(|object| if_ours(&ownership, object).transpose()));
+    }
+    remove(lane, permits, lane.config.install_timeout)
+}

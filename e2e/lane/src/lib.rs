@@ -29,6 +29,7 @@ mod orders;
 mod plan;
 mod pods;
 mod presence;
+mod relay;
 mod rendered;
 pub mod renewal;
 mod runs;
@@ -44,7 +45,7 @@ mod variables;
 
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, REPLICAS_VARIABLE};
+use sandbox_harness_core::model::faults::protocol::{CONTROL_VARIABLE, RELAY_VARIABLE, REPLICAS_VARIABLE};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::{RELEASE, RUN_LABEL};
@@ -90,8 +91,9 @@ impl Plan {
         let api = self.api.unwrap_or_default();
         inputs::note(lane)?;
         lane.environment.set(CONTROL_VARIABLE, lane.path(CONTROL_FOLDER));
-        // An enclosing run may have had replicas.
+        // An enclosing run may have had replicas, or a relay.
         lane.environment.unset(REPLICAS_VARIABLE);
+        lane.environment.unset(RELAY_VARIABLE);
         self.hide_other_clusters(&mut lane.environment);
         match &self.cluster {
             ClusterSource::ControlPlane => control_plane::start(lane, api, simulator::sandbox_crd(api))?,

@@ -12,7 +12,7 @@ use sandbox_harness_core::util::threads::lock;
 use crate::cluster::namespace;
 use crate::gateway::{database, openshift};
 use crate::state::{LaneRecord, TeardownStep, in_cluster};
-use crate::{CONTEXT, ClusterSource, LaneHandle, RELEASE, Spared, helm};
+use crate::{CONTEXT, ClusterSource, LaneHandle, RELEASE, Spared, helm, leftovers, relay};
 
 /// What a teardown could not do.
 #[derive(Default)]
@@ -40,6 +40,7 @@ impl TeardownStep {
             Self::AgentSandbox(_) => "uninstall Agent Sandbox".into(),
             Self::Grant(_) => "revoke the privileged SCC".into(),
             Self::Database => "remove PostgreSQL".into(),
+            Self::Relay => "remove the relay".into(),
             Self::Release(_) => format!("uninstall release {RELEASE}"),
         }
     }
@@ -68,6 +69,9 @@ impl TeardownStep {
             Self::Database => {
                 delete(&["-n", namespace, &database::KINDS.map(|kind| kind.plural).join(","), &database::name(run)])
             }
+            Self::Relay => {
+                delete(&["-n", namespace, &relay::KINDS.map(|kind| kind.plural).join(","), &relay::name(run)])
+            }
             Self::Release(_) => helm::uninstall_command(context, namespace),
         };
         format!("{command}  # {}", self.describe(run))
@@ -82,7 +86,8 @@ impl TeardownStep {
             }
             Self::AgentSandbox(installed) => installed.remove(lane),
             Self::Grant(grant) => grant.revoke(lane),
-            Self::Database => database::remove(lane),
+            Self::Database => leftovers::remove_named(lane, &database::name(&lane.run), &database::KINDS),
+            Self::Relay => leftovers::remove_named(lane, &relay::name(&lane.run), &relay::KINDS),
             Self::Release(release) => release.uninstall(lane),
         }
     }

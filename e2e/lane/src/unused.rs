@@ -21,7 +21,7 @@ enum UsedBy {
     NamedLane,
 }
 
-const SETTINGS: [(&str, UsedBy); 19] = [
+const SETTINGS: [(&str, UsedBy); 20] = [
     (CONTEXT, UsedBy::Context),
     ("OPENSHELL_GATEWAY", UsedBy::NamedLane),
     ("OPENSHELL_GATEWAY_ENDPOINT", UsedBy::NamedLane),
@@ -29,6 +29,7 @@ const SETTINGS: [(&str, UsedBy); 19] = [
     ("OPENSHELL_WORKSPACE", UsedBy::Attach),
     (TOPOLOGY_VARIABLE, UsedBy::Attach),
     ("SANDBOX_E2E_NODE_IMAGE", UsedBy::Created),
+    ("SANDBOX_E2E_LOAD_IMAGES", UsedBy::Created),
     ("SANDBOX_E2E_CHART", UsedBy::RealGateway),
     ("SANDBOX_E2E_UPGRADE_CHART", UsedBy::Chart),
     ("SANDBOX_E2E_UPGRADE_IMAGE_TAG", UsedBy::Chart),

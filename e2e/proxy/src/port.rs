@@ -14,7 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 /// The pause after a failed accept, as when no file descriptor is free.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(2).enable_all().build().expect("a thread can be started")
 });

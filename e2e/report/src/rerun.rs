@@ -30,12 +30,13 @@ const SETTINGS: [&str; 10] = [
 ];
 
 /// These belong to one run.
-const NOT_SETTINGS: [&str; 6] = [
+const NOT_SETTINGS: [&str; 7] = [
     "SANDBOX_E2E_RUN",
     "SANDBOX_E2E_ARTIFACTS",
     "SANDBOX_E2E_CONTROL",
     "SANDBOX_E2E_NOTICES",
     "SANDBOX_E2E_PROXY",
+    "SANDBOX_E2E_RELAY",
     "SANDBOX_E2E_LANE",
 ];
 

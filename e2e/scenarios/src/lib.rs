@@ -104,7 +104,11 @@ fn with_sessions() -> Vec<Scenario> {
             "needs SANDBOX_E2E_UPGRADE_CHART or SANDBOX_E2E_UPGRADE_IMAGE_TAG",
             needing(2, upgrade),
         ),
-        only_if(is_set("OPENSHELL_E2E_HOST_GATEWAY_IP"), "needs OPENSHELL_E2E_HOST_GATEWAY_IP", to_this_machine),
+        only_if(
+            ["OPENSHELL_E2E_HOST_GATEWAY_IP", "SANDBOX_E2E_RELAY"].into_iter().any(is_set),
+            "needs OPENSHELL_E2E_HOST_GATEWAY_IP or a relay",
+            to_this_machine,
+        ),
     ]
     .concat()
 }

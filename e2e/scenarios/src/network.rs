@@ -110,11 +110,15 @@ pub async fn a_credential_is_filled_in_on_its_way_out(fixture: &Fixture) -> anyh
 
 /// A server on this machine, with the address and the port at which a sandbox reaches it.
 async fn listen(fixture: &Fixture) -> Result<(TcpListener, IpAddr, u16)> {
-    let host = fixture.host_address()?;
-    // On a real cluster the address may be one that this machine reaches only through a bridge or NAT.
-    let server = TcpListener::bind((if host.is_loopback() { host } else { Ipv4Addr::UNSPECIFIED.into() }, 0)).await?;
-    let port = server.local_addr()?.port();
-    Ok((server, host, port))
+    // On a real cluster a direct address may be one that this machine reaches only through a bridge or NAT.
+    let own = match fixture.host_address() {
+        Ok(host) if host.is_loopback() => host,
+        Ok(_) => Ipv4Addr::UNSPECIFIED.into(),
+        Err(_) => Ipv4Addr::LOCALHOST.into(),
+    };
+    let server = TcpListener::bind((own, 0)).await?;
+    let address = fixture.expose(server.local_addr()?.port()).await?;
+    Ok((server, address.ip(), address.port()))
 }
 
 /// A policy that lets every program reach the endpoint with these fields.

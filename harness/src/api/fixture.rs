@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use sandbox_harness_core::attempt::Attempt;
@@ -147,6 +148,16 @@ impl Fixture {
     /// [`resource`](SandboxGuard::resource) names another.
     pub fn namespace(&self) -> &str {
         &self.attempt.settings().namespace
+    }
+
+    /// Lets sandboxes reach a server that the test runs on `port`, and returns the address for them to use. The name
+    /// `host.openshell.internal` leads there too.
+    ///
+    /// Where Pods cannot reach this machine, the lane's relay passes the port on until the test ends. Let the server
+    /// listen on `0.0.0.0`, which works with a relay and without.
+    pub async fn expose(&self, port: u16) -> Result<SocketAddr> {
+        let context = Arc::clone(self.attempt.context());
+        off_thread(move |_| context.lane().expose(context.settings(), port)).await
     }
 
     /// The address at which a sandbox reaches this machine, for a server that the test runs.

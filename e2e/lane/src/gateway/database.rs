@@ -77,13 +77,3 @@ fn pod(name: &str, image: &str, is_openshift: bool) -> Value {
         "volumes": [{ "name": "data", "emptyDir": {} }],
     })
 }
-
-pub fn remove(lane: &LaneHandle) -> Result<()> {
-    let (cluster, ownership) = (lane.cluster()?, lane.ownership()?);
-    let (select, mut permits) = (Select::within(&lane.record().namespace).named(&name(&lane.run)), Vec::new());
-    for kind in KINDS {
-        let found = cluster.list(kind, &select)?;
-        permits.extend(found.iter().filter_map(|object| leftovers::if_ours(&ownership, object).transpose()));
-    }
-    leftovers::remove(lane, permits, lane.config.install_timeout)
-}

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sandbox_e2e_host::ui;
+use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::settings::TOPOLOGY_VARIABLE;
-use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, UPGRADE_FILE};
+use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, RELAY_VARIABLE, UPGRADE_FILE};
 use sandbox_harness_core::model::names::RunId;
 
 use super::chart::Chart;
@@ -15,9 +16,12 @@ use super::{chart_install, connect, database, mutual_tls, openshift, reroute, te
 use crate::cluster::{agent_sandbox, host_address, kubeconfig, namespace};
 use crate::control::{ChartGateway, GatewayControl, Interposing};
 use crate::helm::Helm;
+use crate::relay::{self, Place, Relay};
 use crate::rendered::{ChartInstall, Database, ReleaseFacts};
 use crate::state::{Release, in_cluster};
-use crate::{CONTROL_FOLDER, ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, diagnosis};
+use crate::{CONTROL_FOLDER, ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, diagnosis, leftovers};
+
+pub const FURTHER_IMAGES: [&str; 2] = ["OPENSHELL_TEST_PYTHON_IMAGE", "SANDBOX_E2E_LOAD_IMAGES"];
 
 pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let (cluster, settings, version) = (lane.cluster()?, lane.settings(), lane.cli()?.version()?);
@@ -25,16 +29,19 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let mut charts = Chart::with_upgrade(&lane.environment, &version)?;
     if let ClusterSource::Created(provider) = plan.cluster {
         let database = plan.replicas.map(|_| database::image(&lane.environment));
-        let images = charts.iter().flat_map(Chart::images).chain(settings.image).chain(database);
+        let images = charts
+            .iter()
+            .flat_map(Chart::images)
+            .chain(settings.image)
+            .chain(database)
+            .chain(further_images(&lane.environment));
         provider.load_images(lane, &Vec::from_iter(images))?;
         let address = charts[0].host_address.map_or_else(|| host_address::find(lane, provider), |set| Ok(Some(set)))?;
         charts.iter_mut().for_each(|chart| chart.host_address = address);
     }
-    let chart = &charts[0];
-    chart
-        .host_address
-        .iter()
-        .for_each(|address| lane.environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", address.to_string()));
+    if let Some(address) = charts[0].host_address {
+        lane.environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", address.to_string());
+    }
 
     // The namespace comes first, because it holds the record of everything that follows.
     namespace::ensure(lane, &helm.namespace)?;
@@ -50,6 +57,11 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     if is_openshift {
         ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
     }
+    if charts[0].host_address.is_none() {
+        let address = start_relay(lane, &helm.namespace, is_openshift)?;
+        charts.iter_mut().for_each(|chart| chart.host_address = address);
+    }
+    let chart = &charts[0];
     let step = format!("install the chart {}", chart.reference[0]);
     let mut installed = chart_install::settle(lane, &helm, chart, "values", is_openshift)
         .with_context(|| format!("could not {step}"))?;
@@ -61,6 +73,7 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     if layout.sandbox_namespace != layout.namespace {
         namespace::ensure(lane, &layout.sandbox_namespace)?;
     }
+    lane.relay.iter().try_for_each(|relay| relay.admit(layout))?;
     if is_openshift && installed.needs_privileged_scc {
         openshift::grant(lane, layout)?;
     }
@@ -98,6 +111,36 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     if has_users_database { Ok(()) } else { test_fixtures::import_profiles(lane, chart) }
 }
 
+/// The images that tests name themselves. OpenShell's conformance program reads the first variable.
+fn further_images(environment: &Environment) -> Vec<String> {
+    let named = FURTHER_IMAGES.into_iter().filter_map(|name| environment.text(name));
+    Vec::from_iter(named)
+        .join(" ")
+        .split([' ', ',', '\n'])
+        .filter(|image| !image.is_empty())
+        .map(String::from)
+        .collect()
+}
+
+/// Returns the relay's address, if it has started.
+fn start_relay(lane: &mut LaneHandle, namespace: &str, is_openshift: bool) -> Result<Option<IpAddr>> {
+    let (Some(image), name) = (relay::image(&lane.environment), relay::name(&lane.run)) else { return Ok(None) };
+    let place = Place {
+        cluster: lane.cluster()?,
+        namespace: namespace.into(),
+        name: name.clone(),
+        labels: lane.ownership()?.labels(),
+    };
+    lane.will_undo(TeardownStep::Relay)?;
+    let Some(started) = Relay::start(place, &image, is_openshift)? else {
+        // A Pod that does not run would still use up the quota. If it cannot go now, teardown says why.
+        let _ = leftovers::remove_named(lane, &name, &relay::KINDS);
+        return Ok(None);
+    };
+    lane.environment.set(RELAY_VARIABLE, started.address.to_string());
+    Ok(Some(lane.relay.insert(Arc::new(started)).address))
+}
+
 /// Whatever is wrong with an upgrade shows now, and not in a test. What its hooks generate goes with the release too.
 fn settle_upgrade(
     lane: &LaneHandle,
@@ -131,6 +174,9 @@ fn take_control(
     let interposing = if faults { host.map_or(Interposing::NoAddress, Interposing::At) } else { Interposing::Off };
     let control = GatewayControl::start(&lane.cluster_config(), &folder, gateway.into(), interposing)?;
     lane.control = Some(Arc::clone(&control));
+    if let Some((relay, endpoint)) = lane.relay.as_ref().zip(control.endpoint()) {
+        lane.exposed.push(relay.expose(endpoint.address.port())?.1);
+    }
     control.endpoint().map_or(Ok(()), |endpoint| {
         let reroute = || reroute::through(lane, &control, helm, endpoint);
         ui::step("put the interposer between the gateway and the API server", reroute)

@@ -26,6 +26,8 @@ pub enum TeardownStep {
     Grant(Grant),
     /// The lane's own PostgreSQL.
     Database,
+    /// Its relay Pod.
+    Relay,
     Release(Release),
 }
 

@@ -11,7 +11,7 @@ use sandbox_e2e_host::ui;
 use sandbox_e2e_proxy::interposer::Session;
 use sandbox_harness_core::attempt::proxied::Findings;
 use sandbox_harness_core::clients::control;
-use sandbox_harness_core::model::faults::protocol::{NO_CONTROL, Order, TurnOrder};
+use sandbox_harness_core::model::faults::protocol::{ExposeOrder, NO_CONTROL, Order, TurnOrder};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::room::{RoomOrder, RoomWish};
 use sandbox_harness_core::util::threads::lock;
@@ -23,6 +23,7 @@ use crate::LaneHandle;
 use crate::control::{GatewayControl, Rollout};
 use crate::orders::LaneOrder;
 use crate::presence::{Presence, Present};
+use crate::relay::Exposed;
 use crate::runs::room::{Ask, Holder, Need};
 use crate::runs::{ActiveRun, Ending};
 
@@ -32,6 +33,7 @@ enum AnyOrder {
     Lane(LaneOrder),
     Turn(TurnOrder),
     Room(RoomOrder),
+    Expose(ExposeOrder),
     Gateway(Order),
 }
 
@@ -54,6 +56,7 @@ struct Connection {
     present: OnceLock<Present>,
     rollout: Mutex<Rollout>,
     run: OnceLock<RunId>,
+    exposed: Mutex<Vec<Exposed>>,
 }
 
 impl Server {
@@ -72,14 +75,20 @@ impl Server {
     /// Serves one connection. `closed` is called as soon as that closes.
     pub fn converse(&self, stream: UnixStream, closed: impl FnOnce()) {
         let session = self.sessions.fetch_add(1, Ordering::Relaxed);
-        let connection =
-            Connection { session, present: OnceLock::new(), rollout: Mutex::default(), run: OnceLock::new() };
+        let connection = Connection {
+            session,
+            present: OnceLock::new(),
+            rollout: Mutex::default(),
+            run: OnceLock::new(),
+            exposed: Mutex::default(),
+        };
         let answer = |order| self.carry_out(&connection, order).map_err(|error| ui::describe(&error));
         control::serve(stream, answer, || {
             self.turns.hang_up(session);
             self.active_runs().iter().for_each(|run| run.room.leave(Holder::Session(session)));
             closed();
         });
+        lock(&connection.exposed).clear();
         // A grant may have crossed with the close.
         self.active_runs().iter().for_each(|run| run.room.leave(Holder::Session(session)));
         connection.run.get().and_then(|run| self.end_run(run, &Ending::default()).ok());
@@ -96,6 +105,12 @@ impl Server {
             AnyOrder::Lane(order) => self.for_the_lane(connection, order),
             AnyOrder::Turn(order) => self.take_turn(connection.session, order).map(|()| Value::Null),
             AnyOrder::Room(order) => self.for_room(connection.session, order),
+            AnyOrder::Expose(ExposeOrder { expose: port }) => {
+                let relay = lock(&self.lane).relay.clone().context("this lane has no relay")?;
+                let (address, exposed) = relay.expose(port)?;
+                lock(&connection.exposed).push(exposed);
+                Ok(json!(address))
+            }
             AnyOrder::Gateway(order) => self.control()?.carry_out(connection.session, &connection.rollout, order),
         }
     }

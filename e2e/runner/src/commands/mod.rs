@@ -5,6 +5,7 @@ mod doctor;
 mod down;
 mod env;
 mod explore;
+mod expose;
 mod races;
 mod report;
 mod run;
@@ -44,6 +45,8 @@ enum Command {
     Env(env::Arguments),
     /// Remove the lane that is up, with its sandboxes
     Down(down::Arguments),
+    /// Let sandboxes reach a port of this machine until stdin closes, and print the address for them
+    Expose(expose::Arguments),
     /// Provoke lifecycle races on a lane
     Races(races::Arguments),
     /// Place faults between the gateway and Kubernetes, and report what it does not recover from
@@ -99,6 +102,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Up(arguments) => up::main(arguments)?,
         Command::Env(arguments) => env::main(arguments)?,
         Command::Down(arguments) => down::main(arguments)?,
+        Command::Expose(arguments) => expose::main(arguments)?,
         Command::Supervise { folder } => down::supervise(&folder)?,
         Command::Reap { folder } => down::reap(&folder)?,
         Command::Races(arguments) => races::main(arguments)?,

@@ -1,6 +1,7 @@
 //! An attempt's connection to the supervisor of its lane, and its end of the request log.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,9 @@ use serde::de::DeserializeOwned;
 
 use crate::clients::control::{Control, REPLY_TIMEOUT};
 use crate::clients::settings::Settings;
-use crate::model::faults::protocol::{CONTROL_VARIABLE, NO_CONTROL, Order, SandboxKey, TurnOrder};
+use crate::model::faults::protocol::{
+    CONTROL_VARIABLE, ExposeOrder, NO_CONTROL, Order, RELAY_VARIABLE, SandboxKey, TurnOrder,
+};
 use crate::model::room::{RoomOrder, RoomWish};
 use crate::store::request_log::RequestReader;
 use crate::util::deadline::Deadline;
@@ -41,7 +44,7 @@ pub struct LaneSession {
 
 impl LaneSession {
     /// Waits while another test has the gateway to itself.
-    pub(crate) fn join(settings: &Settings) -> Result<Self> {
+    pub fn join(settings: &Settings) -> Result<Self> {
         let folder = settings.environment.path(CONTROL_VARIABLE);
         // If the lane has gone, the test's first call says so better.
         let connection = folder.as_deref().and_then(|folder| Control::connect(folder).ok()).map(Arc::new);
@@ -93,6 +96,14 @@ impl LaneSession {
         let order =
             RoomOrder { run, namespace: settings.namespace.clone(), test: test.into(), patience: self.patience, wish };
         connection.ask_until(&order, Deadline::after(self.patience * 2 + REPLY_TIMEOUT), || cancel.is_cancelled())
+    }
+
+    /// The address at which Pods reach this machine's `port`. Through a relay, they do until the session ends.
+    pub fn expose(&self, settings: &Settings, port: u16) -> Result<SocketAddr> {
+        match settings.environment.text(RELAY_VARIABLE).filter(|_| settings.overrides.host_address.is_none()) {
+            Some(_) => self.send(&ExposeOrder { expose: port }),
+            None => Ok(SocketAddr::new(settings.host_address()?, port)),
+        }
     }
 
     /// When the gateway's last background pass got its list.

@@ -26,6 +26,8 @@ impl ChartLane {
 
         world.stand_in_for(&["openshell", "kubectl", "helm", "kind", "k3d", "docker"]);
         world.set("STAND_IN_KUBECONFIG", world.get("KUBECONFIG"));
+        // The simulated node runs no images.
+        world.set("SANDBOX_E2E_RELAY_IMAGE", "none");
         world.set("SANDBOX_E2E_CHART", fixture("stand-ins/chart"));
 
         fs::create_dir_all(world.path("config/openshell")).unwrap();

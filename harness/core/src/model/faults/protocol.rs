@@ -15,6 +15,15 @@ pub const SOCKET_FILE: &str = "socket";
 /// Holds the endpoint of each replica of the gateway, in their order, with spaces between them.
 pub const REPLICAS_VARIABLE: &str = "SANDBOX_E2E_REPLICA_ENDPOINTS";
 
+/// Holds the address of the lane's relay Pod, if it has one.
+pub const RELAY_VARIABLE: &str = "SANDBOX_E2E_RELAY";
+
+/// Has the relay pass this port on to this machine, until the connection closes. It returns the address for Pods.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExposeOrder {
+    pub expose: u16,
+}
+
 /// In the folder of a lane that has started its gateway, and so may disturb it.
 pub const OWN_GATEWAY_FILE: &str = "own-gateway";
 /// In the folder of a lane that has installed a chart. It says how.
