@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// The address at which a sandbox reaches this machine. Its policy does not apply to its own loopback, `127.0.0.1`.
 pub const HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
-/// The simulator's settings, read from the CLI's environment.
+/// The simulator's settings, read from the CLI's environment. An SDK's calls get those of the gateway's.
 ///
 /// | Variable | Values |
 /// |---|---|
@@ -52,6 +52,10 @@ pub(crate) struct Faults {
 }
 
 impl Behaviour {
+    pub(crate) fn version(&self) -> &'static str {
+        if self.modern { "0.1.7" } else { "0.0.111" }
+    }
+
     pub(crate) fn managed_namespace(&self, workspace: &str) -> String {
         format!("openshell-{}-{workspace}", self.namespace)
     }

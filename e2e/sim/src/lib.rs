@@ -5,7 +5,8 @@
 //! folder. They can [write only there](confinement), and have no other isolation.
 //!
 //! The [`cli`] reads its settings from the environment and sends them with each request, so one
-//! gateway can serve clients that ask for different faults. See [`Behaviour`].
+//! gateway can serve clients that ask for different faults. See [`Behaviour`]. The gateway speaks
+//! the real one's gRPC, so the real SDKs can call it too. Their calls get the gateway's own settings.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
@@ -23,6 +24,7 @@ mod controller;
 mod credential;
 mod daemon;
 mod gateway;
+mod grpc;
 mod node;
 mod objects;
 mod policy;

@@ -1,16 +1,15 @@
-//! What the CLI sends to the gateway and the node, and what they answer.
+//! The records that the CLI and the gateway share, and the node's protocol.
 //!
-//! A request is one line of JSON. The gateway answers with a JSON `Result`, and the node with frames.
+//! A request to the node is one line of JSON, and it answers with frames. For the gateway, see [`crate::grpc`].
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Ready;
 use crate::scratch::SandboxFiles;
-use crate::{Behaviour, Ready};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 pub(crate) type Variables = BTreeMap<String, String>;
@@ -21,61 +20,10 @@ pub(crate) struct Envelope<T> {
     pub(crate) request: T,
 }
 
-/// A request to the gateway.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub(crate) behaviour: Behaviour,
-    pub(crate) workspace: String,
-    pub(crate) operation: Operation,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Operation {
-    Create(Spec),
-    List { selector: String, all_workspaces: bool },
-    On { name: String, action: Action },
-    Workspace(WorkspaceOperation),
-    Provider(ProviderOperation),
-    Profile { global: bool, operation: ProfileOperation },
-}
-
-/// An operation on a sandbox that exists.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Action {
-    Get,
-    Locate,
-    AwaitProvisioned(Duration),
-    Stop,
-    Start,
-    Delete,
-    SetPolicy(Value),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum WorkspaceOperation {
-    Create { name: String, labels: Labels },
-    Get(String),
-    List { selector: String },
-    Delete(String),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum ProviderOperation {
-    /// With the values of its credentials.
-    Create(Provider, Variables),
-    Get(String),
-    List {
-        all_workspaces: bool,
-    },
-    Delete(String),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum ProfileOperation {
-    Import(Value),
-    List,
-    Export(String),
-    Delete(String),
+impl<T: Serialize> Envelope<T> {
+    pub(crate) fn line(&self) -> serde_json::Result<Vec<u8>> {
+        Ok(format!("{}\n", serde_json::to_string(self)?).into())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -141,24 +89,27 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', "")
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The numbers are those of the gateway's API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, prost::Enumeration)]
 pub(crate) enum Phase {
-    Provisioning,
-    Ready,
-    Stopping,
-    Stopped,
-    Starting,
-    Completed,
-    Error,
-    Deleting,
+    Provisioning = 1,
+    Ready = 2,
+    Error = 3,
+    Deleting = 4,
+    Stopping = 6,
+    Stopped = 7,
+    Starting = 8,
+    Completed = 9,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) enum Deletion {
-    Accepted,
-    /// The gateway dropped its record without having deleted a resource.
+    Completed,
+    /// The sandbox with this id is on its way out.
+    Accepted {
+        id: String,
+    },
+    /// There was no such thing, or the gateway dropped its record without having deleted a resource.
     NothingDeleted,
-    AlreadyAbsent,
 }
 
 /// What the CLI needs to reach into a sandbox.
@@ -190,26 +141,4 @@ pub(crate) mod frame {
     pub(crate) const EXIT: u8 = 3;
     /// The last frame. Its text says why the command could not run.
     pub(crate) const FAILURE: u8 = 4;
-}
-
-/// An error with a gRPC status, worded as the real CLI prints it.
-pub(crate) enum Status {
-    InvalidArgument,
-    NotFound,
-    AlreadyExists,
-    FailedPrecondition,
-    Internal,
-}
-
-impl Status {
-    pub(crate) fn error(self, message: impl fmt::Display) -> anyhow::Error {
-        let code = match self {
-            Self::InvalidArgument => "Client specified an invalid argument",
-            Self::NotFound => "Some requested entity was not found",
-            Self::AlreadyExists => "Some entity that we attempted to create already exists",
-            Self::FailedPrecondition => "The system is not in a state required for the operation's execution",
-            Self::Internal => "Internal error",
-        };
-        anyhow::anyhow!("code: '{code}', message: \"{message}\"")
-    }
 }

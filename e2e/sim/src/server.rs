@@ -1,4 +1,4 @@
-//! A loopback listener that admits only clients with its token. The gateway and the node each have one.
+//! A loopback listener with a token that admits its clients. The gateway and the node each have one.
 //!
 //! The token matters because the node runs commands, and any local user can reach a loopback port.
 
@@ -17,6 +17,9 @@ use crate::scratch::replace;
 pub(crate) const GATEWAY_FILE: &str = "ready.json";
 /// The same for the node.
 pub(crate) const NODE_FILE: &str = "node.json";
+
+pub(crate) const NO_CREDENTIALS: &str =
+    "the request does not have valid authentication credentials: set SANDBOX_SIM_TOKEN";
 
 const LONGEST_REQUEST: u64 = 16 << 20;
 
@@ -53,13 +56,13 @@ pub(crate) async fn listen(file: &Path) -> Result<(TcpListener, Ready)> {
     Ok((listener, ready))
 }
 
-/// Reads a client's request, which is one line of JSON, and checks its token.
+/// Reads a request to the node, which is one line of JSON, and checks its token.
 pub(crate) async fn read_request<T: DeserializeOwned>(socket: &mut BufReader<TcpStream>, token: &str) -> Result<T> {
     let mut line = String::new();
     socket.take(LONGEST_REQUEST).read_line(&mut line).await?;
     let envelope: Envelope<T> = serde_json::from_str(&line).context("the request is not from this simulator's CLI")?;
     if envelope.token != token {
-        return Err(anyhow!("the request does not have valid authentication credentials: set SANDBOX_SIM_TOKEN"));
+        return Err(anyhow!(NO_CREDENTIALS));
     }
     Ok(envelope.request)
 }

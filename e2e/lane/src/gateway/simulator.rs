@@ -12,7 +12,7 @@ use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::clients::gateway::Gateway;
 use sandbox_harness_core::clients::settings::TOPOLOGY_VARIABLE;
 use sandbox_sim::Ready;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::control::{GatewayControl, Interposing, Simulated};
 use crate::forward::Forward;
@@ -22,6 +22,8 @@ pub use sandbox_sim::confinement::{check as check_confinement, is_available as c
 
 pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()> {
     let (program, cli, scratch) = (own_program()?, lane.path("bin/openshell"), lane.path("sandboxes"));
+    // An SDK's calls name no namespace, so the gateway takes it from its own environment.
+    lane.environment.set("SANDBOX_SIM_NAMESPACE", &lane.config.settings.namespace);
     let ready = ui::step("start the simulated gateway", || {
         std::fs::create_dir(lane.path("bin"))?;
         std::os::unix::fs::symlink(&program, &cli)?;
@@ -40,6 +42,7 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()>
     let address: SocketAddr = ready.endpoint.trim_start_matches("http://").parse()?;
     let forward = Forward::to_address(address, &lane.presence)?;
     let endpoint = format!("http://127.0.0.1:{}", forward.ports.gateway);
+    register(lane, &endpoint, forward.ports.gateway)?;
     lane.forward = Some(forward);
     lane.isolate_cli()?;
     lane.use_gateway(Gateway { name: None, endpoint: Some(endpoint) });
@@ -50,8 +53,18 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()>
     environment.set("OPENSHELL_E2E_HOST_GATEWAY_IP", sandbox_sim::HOST.to_string());
     environment.unset(TOPOLOGY_VARIABLE);
     environment.set("SANDBOX_SIM_TOKEN", ready.token);
-    environment.set("SANDBOX_SIM_NAMESPACE", &lane.config.settings.namespace);
     Ok(())
+}
+
+/// Makes it the active gateway in the lane's own configuration, since the SDKs do not read the endpoint's variable.
+fn register(lane: &LaneHandle, endpoint: &str, port: u16) -> Result<()> {
+    let name = format!("sandbox-e2e-{}", lane.run);
+    let metadata = json!({
+        "name": name, "gateway_endpoint": endpoint,
+        "gateway_port": port, "is_remote": false, "auth_mode": "plaintext",
+    });
+    lane.write(&format!("config/openshell/gateways/{name}/metadata.json"), metadata.to_string())?;
+    lane.write("config/openshell/active_gateway", &name).map(drop)
 }
 
 /// Fails if a setting of the simulator is not valid.

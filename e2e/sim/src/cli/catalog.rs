@@ -6,12 +6,14 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::arguments::{Format, ProfileVerb, ProviderVerb, WorkspaceVerb};
-use super::client::Client;
+use super::client::{Client, reworded};
 use super::pairs;
 use crate::behaviour::variable;
-use crate::protocol::{
-    Labels, Operation, ProfileOperation, Provider, ProviderOperation, Variables, Workspace, WorkspaceOperation,
+use crate::grpc::messages::{
+    self, CreateWorkspaceRequest, Empty, ImportProfilesRequest, ImportProfilesResponse, Metadata, Named, One, Profile,
 };
+use crate::grpc::{Method, Scope, Status};
+use crate::protocol::{Labels, Provider, Workspace};
 
 impl Client {
     pub(super) fn workspace(&self, verb: WorkspaceVerb) -> Result<()> {
@@ -21,11 +23,12 @@ impl Client {
                 // The real CLI drops a label that has no `=`, without a word.
                 let labels = label.iter().filter_map(|pair| pair.split_once('='));
                 let labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
-                self.ask::<()>(Operation::Workspace(WorkspaceOperation::Create { name: name.clone(), labels }))?;
+                self.call::<Empty>(Method::CreateWorkspace, CreateWorkspaceRequest { name: name.clone(), labels })?;
                 println!("{} Created workspace {}", style.tick(), style.bold(&name));
             }
             WorkspaceVerb::Get { name } => {
-                let found: Workspace = self.ask(Operation::Workspace(WorkspaceOperation::Get(name)))?;
+                let found: One<messages::Workspace> = self.call(Method::GetWorkspace, Named { name })?;
+                let found = Workspace::from(found.item);
                 let (version, labels) = (found.resource_version.to_string(), in_one_line(&found.labels));
                 let mut fields = vec![
                     ("Name:", found.name.as_str()),
@@ -37,7 +40,8 @@ impl Client {
                 style.print_fields("Workspace:", &fields);
             }
             WorkspaceVerb::List { label_selector: selector, page } => {
-                let all: Vec<Workspace> = self.ask(Operation::Workspace(WorkspaceOperation::List { selector }))?;
+                let all: Vec<messages::Workspace> = self.list_all(Method::ListWorkspaces, selector, false)?;
+                let all = Vec::from_iter(all.into_iter().map(Workspace::from));
                 let row = |found: &Workspace| {
                     let status = format!("{:?}", found.status);
                     [found.name.clone(), status, found.created_at.clone(), in_one_line(&found.labels)]
@@ -53,7 +57,7 @@ impl Client {
             }
             WorkspaceVerb::Delete { names } => {
                 for name in names {
-                    self.ask::<()>(Operation::Workspace(WorkspaceOperation::Delete(name.clone())))?;
+                    self.call::<Empty>(Method::DeleteWorkspace, Named { name: name.clone() })?;
                     println!("{} Deleted workspace {name}", style.tick());
                 }
             }
@@ -65,26 +69,24 @@ impl Client {
         let style = self.style;
         match verb {
             ProviderVerb::ListProfiles { .. } => {
-                println!(
-                    "{:#}",
-                    self.ask::<Value>(Operation::Profile { global: false, operation: ProfileOperation::List })?
-                );
+                let all: Vec<Profile> = self.list_all(Method::ListProviderProfiles, String::new(), false)?;
+                println!("{:#}", all.iter().map(Profile::document).collect::<Result<Value>>()?);
             }
             ProviderVerb::Profile { global, verb } => self.profile(global, verb)?,
             ProviderVerb::Create { name, kind, credential, config } => {
-                let values: Variables = credential.iter().map(|word| key_and_value(word)).collect::<Result<_>>()?;
-                let provider = Provider {
-                    name: name.clone(),
-                    r#type: kind.trim().to_lowercase(),
-                    credential_keys: values.keys().cloned().collect(),
-                    config_keys: pairs("--config", &config)?.into_keys().collect(),
-                    ..Provider::default()
+                let item = messages::Provider {
+                    metadata: Metadata { name: name.clone(), ..Metadata::default() },
+                    kind: kind.trim().to_lowercase(),
+                    credentials: credential.iter().map(|word| key_and_value(word)).collect::<Result<_>>()?,
+                    config: pairs("--config", &config)?,
                 };
-                self.ask::<()>(Operation::Provider(ProviderOperation::Create(provider, values)))?;
+                let created = self.call::<Empty>(Method::CreateProvider, One { item });
+                created.map_err(|error| reworded(error, Status::InvalidArgument, ""))?;
                 println!("{} Created provider {name}", style.tick());
             }
             ProviderVerb::Get { name } => {
-                let found: Provider = self.ask(Operation::Provider(ProviderOperation::Get(name)))?;
+                let found: One<messages::Provider> = self.call(Method::GetProvider, Named { name })?;
+                let found = Provider::from(found.item);
                 let keys = |keys: &[String]| if keys.is_empty() { "<none>".into() } else { keys.join(", ") };
                 style.print_fields(
                     "Provider:",
@@ -119,7 +121,7 @@ impl Client {
             }
             ProviderVerb::Delete { names } => {
                 for name in names {
-                    match self.ask(Operation::Provider(ProviderOperation::Delete(name.clone())))? {
+                    match self.delete_if_present(Method::DeleteProvider, &name)? {
                         true => println!("{} Deleted provider {name}", style.tick()),
                         false => println!("{} Provider {name} not found", style.warning()),
                     }
@@ -130,7 +132,7 @@ impl Client {
     }
 
     fn profile(&self, global: bool, verb: ProfileVerb) -> Result<()> {
-        let ask = |operation| self.ask::<Value>(Operation::Profile { global, operation });
+        let scope = if global { Scope::Unset } else { self.scope() };
         match verb {
             ProfileVerb::Import { file, from } => {
                 let mut files = Vec::from_iter(file);
@@ -138,13 +140,22 @@ impl Client {
                     files.extend(Some(entry?.path()).filter(|path| path.extension().is_some_and(|end| end == "yaml")));
                 }
                 for file in &files {
-                    ask(ProfileOperation::Import(serde_saphyr::from_str(&fs::read_to_string(file)?)?))?;
+                    let item = Profile::of(&serde_saphyr::from_str(&fs::read_to_string(file)?)?)?;
+                    let request = ImportProfilesRequest { profiles: vec![One { item }] };
+                    let response: ImportProfilesResponse =
+                        self.call_in(scope.clone(), Method::ImportProviderProfiles, request)?;
+                    if let Some(diagnostic) = response.diagnostics.first() {
+                        bail!("{}", diagnostic.message);
+                    }
                 }
                 println!("Imported {} provider profile{}.", files.len(), if files.len() == 1 { "" } else { "s" });
             }
-            ProfileVerb::Export { id } => print!("{}", serde_saphyr::to_string(&ask(ProfileOperation::Export(id))?)?),
+            ProfileVerb::Export { id } => {
+                let found: One<Profile> = self.call_in(scope, Method::GetProviderProfile, Named { name: id })?;
+                print!("{}", serde_saphyr::to_string(&found.item.document()?)?);
+            }
             ProfileVerb::Delete { id } => {
-                ask(ProfileOperation::Delete(id.clone()))?;
+                self.call_in::<Empty>(scope, Method::DeleteProviderProfile, Named { name: id.clone() })?;
                 println!("Deleted provider profile '{id}'.");
             }
         }
@@ -152,7 +163,8 @@ impl Client {
     }
 
     fn providers(&self, all_workspaces: bool) -> Result<Vec<Provider>> {
-        self.ask(Operation::Provider(ProviderOperation::List { all_workspaces }))
+        let all: Vec<messages::Provider> = self.list_all(Method::ListProviders, String::new(), all_workspaces)?;
+        Ok(all.into_iter().map(Provider::from).collect())
     }
 
     /// Fails unless each of `names` is a provider. Unlike the real CLI, it never makes one from local credentials.

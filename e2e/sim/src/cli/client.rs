@@ -1,39 +1,33 @@
-//! The CLI's connections to the gateway and the node.
+//! The CLI's calls to the gateway.
 
-use std::io::{BufReader, Write};
-use std::net::TcpStream;
-use std::sync::OnceLock;
+use std::cell::RefCell;
+use std::fmt::Debug;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use hyper::Request;
+use hyper::header::{CONTENT_TYPE, TE};
+use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::connection::{Connection, Unreachable};
 use super::style::Style;
 use crate::Behaviour;
 use crate::behaviour::variable;
-use crate::protocol::{Action, Envelope, Location, Operation, Phase, Request};
+use crate::grpc::messages::{
+    DeleteResponse, ListRequest, Named, Page, SandboxResponse, SimulatorRequest, SimulatorResponse,
+};
+use crate::grpc::{self, BEHAVIOUR_HEADER, Body, Fields, Method, Scope, Status, TOKEN_HEADER, to_header};
+use crate::protocol::{Location, Phase};
 
-/// A refused connection, which the real CLI prints as a chain of causes.
-#[derive(Debug)]
-pub(super) struct Unreachable;
-
-impl std::fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(
-            "transport error\n  ├─▶ tcp connect error\n  ├─▶ tcp connect error\n  ╰─▶ Connection refused (os error \
-             111)",
-        )
-    }
-}
-
-impl std::error::Error for Unreachable {}
-
-static HELD: OnceLock<Option<TcpStream>> = OnceLock::new();
+/// The CLI asks for a whole list at once, and cuts out the page that it prints.
+const WHOLE_LIST: u32 = i32::MAX as u32;
 
 pub(super) struct Client {
     /// Without its path.
     endpoint: String,
     workspace: String,
+    connection: RefCell<Option<Connection>>,
     pub(super) behaviour: Behaviour,
     pub(super) style: Style,
 }
@@ -45,25 +39,71 @@ impl Client {
         if let Some((address, namespace)) = endpoint.rsplit_once('/').filter(|(address, _)| address.contains("://")) {
             (endpoint, behaviour.namespace) = (address, namespace.into());
         }
-        Self { endpoint: endpoint.into(), workspace, style: Style::of(&behaviour), behaviour }
+        let workspace = if workspace.is_empty() { "default".into() } else { workspace };
+        Self {
+            endpoint: endpoint.into(),
+            workspace,
+            connection: RefCell::default(),
+            style: Style::of(&behaviour),
+            behaviour,
+        }
     }
 
-    pub(super) fn ask<T: DeserializeOwned>(&self, operation: Operation) -> Result<T> {
-        ensure!(!self.behaviour.faults.gateway_down, Unreachable);
-        let request = Request { behaviour: self.behaviour.clone(), workspace: self.workspace.clone(), operation };
-        let socket = send(&self.endpoint, variable("SANDBOX_SIM_TOKEN").unwrap_or_default(), request)?;
-        let answer: Result<T, String> = serde_json::from_reader(BufReader::new(socket)).context("transport error")?;
-        // As the real CLI does, this one stays connected for as long as it runs. That keeps a lane up.
-        HELD.get_or_init(|| connect(&self.endpoint).ok());
-        answer.map_err(|message| anyhow!(message))
+    /// The CLI's own workspace.
+    pub(super) fn scope(&self) -> Scope {
+        Scope::Workspace(self.workspace.clone())
     }
 
-    pub(super) fn on<T: DeserializeOwned>(&self, name: &str, action: Action) -> Result<T> {
-        self.ask(Operation::On { name: name.into(), action })
+    pub(super) fn call<R: Message + Default>(&self, method: Method, request: impl Message) -> Result<R> {
+        self.call_in(self.scope(), method, request)
+    }
+
+    pub(super) fn call_in<R: Message + Default>(
+        &self,
+        scope: Scope,
+        method: Method,
+        request: impl Message,
+    ) -> Result<R> {
+        self.send(method, request, &method.write_scope(&self.behaviour, scope))
+    }
+
+    pub(super) fn on_sandbox(&self, method: Method, name: &str) -> Result<SandboxResponse> {
+        self.call(method, Named { name: name.into() })
+    }
+
+    pub(super) fn list_all<M: Message + Debug + Default>(
+        &self,
+        method: Method,
+        label_selector: String,
+        all_workspaces: bool,
+    ) -> Result<Vec<M>> {
+        let scope = if all_workspaces { Scope::AllWorkspaces } else { self.scope() };
+        let page: Page<M> = self.call_in(scope, method, ListRequest { page_size: WHOLE_LIST, label_selector })?;
+        Ok(page.items)
+    }
+
+    /// Says whether anything was deleted. Only 0.1 can be told that a missing name is no error.
+    pub(super) fn delete_if_present(&self, method: Method, name: &str) -> Result<bool> {
+        let mut fields = method.write_scope(&self.behaviour, self.scope());
+        if let Some(flag) = method.allow_missing_field(&self.behaviour) {
+            fields.set_number(flag, 1);
+        }
+        Ok(self.send::<DeleteResponse>(method, Named { name: name.into() }, &fields)?.has_deleted())
+    }
+
+    /// Calls a method of the simulator's own service, about the sandbox with this name.
+    pub(super) fn ask_simulator<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        name: &str,
+        argument: impl Serialize,
+    ) -> Result<T> {
+        let request = SimulatorRequest { name: name.into(), argument_json: serde_json::to_string(&argument)? };
+        Ok(serde_json::from_str(&self.call::<SimulatorResponse>(method, request)?.json)?)
     }
 
     pub(super) fn locate(&self, name: &str) -> Result<Location> {
-        self.on(name, Action::Locate)
+        self.ask_simulator(Method::Locate, name, ())
     }
 
     pub(super) fn locate_ready(&self, name: &str) -> Result<Location> {
@@ -75,17 +115,33 @@ impl Client {
         );
         Ok(location)
     }
+
+    fn send<R: Message + Default>(&self, method: Method, request: impl Message, fields: &Fields) -> Result<R> {
+        ensure!(!self.behaviour.faults.gateway_down, Unreachable);
+        let mut held = self.connection.borrow_mut();
+        // The gateway may have been restarted since the last call.
+        let open = held.take().filter(Connection::is_open);
+        let connection = held.insert(open.map_or_else(|| Connection::open(&self.endpoint), Ok)?);
+
+        let mut message = request.encode_to_vec();
+        fields.encode(&mut message);
+        let mut head = Request::post(format!("{}{}", self.endpoint, method.path()))
+            .header(CONTENT_TYPE, grpc::CONTENT_TYPE)
+            .header(TE, "trailers")
+            .header(BEHAVIOUR_HEADER, to_header(&serde_json::to_string(&self.behaviour)?));
+        if let Some(token) = variable("SANDBOX_SIM_TOKEN") {
+            let mut token = to_header(&token);
+            token.set_sensitive(true);
+            head = head.header(TOKEN_HEADER, token);
+        }
+        Ok(R::decode(connection.call(head.body(Body::request(&message))?)?.message()?)?)
+    }
 }
 
-/// Sends a request, and returns the socket that its answer will come on. It dials nothing but this machine.
-pub(super) fn send(endpoint: &str, token: String, request: impl Serialize) -> Result<TcpStream> {
-    let mut socket = connect(endpoint)?;
-    let line = format!("{}\n", serde_json::to_string(&Envelope { token, request })?);
-    socket.write_all(line.as_bytes()).context("transport error")?;
-    Ok(socket)
-}
-
-fn connect(endpoint: &str) -> Result<TcpStream, Unreachable> {
-    let port = endpoint.strip_prefix("http://127.0.0.1:").and_then(|port| port.parse::<u16>().ok());
-    TcpStream::connect(("127.0.0.1", port.ok_or(Unreachable)?)).map_err(|_| Unreachable)
+/// The real CLI words some refusals itself. This prints one with `status` as its message and `hint`, with no code.
+pub(super) fn reworded(error: anyhow::Error, status: Status, hint: &str) -> anyhow::Error {
+    match status.message_of(&error) {
+        Some(message) => anyhow!("{message}{hint}"),
+        None => error,
+    }
 }

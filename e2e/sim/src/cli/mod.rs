@@ -5,6 +5,7 @@
 mod arguments;
 mod catalog;
 mod client;
+mod connection;
 mod files;
 mod gateways;
 mod policy;
@@ -19,7 +20,8 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches};
 
 use self::arguments::{Arguments, ForwardVerb, Noun};
-use self::client::{Client, Unreachable};
+use self::client::Client;
+use self::connection::Unreachable;
 use self::gateways::Gateways;
 use self::style::Style;
 use crate::Behaviour;
@@ -38,7 +40,7 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<ExitCode> {
     let behaviour = Behaviour::from_environment()?;
-    let version = if behaviour.modern { "0.1.7" } else { "0.0.111" };
+    let version = behaviour.version();
     let Arguments { gateway, gateway_endpoint, workspace, noun } =
         Arguments::from_arg_matches(&Arguments::command().version(version).get_matches())?;
     let style = Style::of(&behaviour);

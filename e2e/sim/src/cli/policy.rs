@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::arguments::{Format, PolicyVerb};
 use super::client::Client;
+use crate::grpc::Method;
 use crate::policy::Policy;
-use crate::protocol::{Action, Record};
 
 const SECTIONS: [&str; 6] =
     ["version", "filesystem_policy", "landlock", "process", "network_policies", "network_middlewares"];
@@ -39,7 +39,7 @@ impl Client {
     /// The new policy applies at once, whereas a real supervisor takes up to 10 s to load it.
     fn set_policy(&self, name: &str, document: Value, wait: bool) -> Result<()> {
         let before = self.locate(name)?;
-        self.on::<Record>(name, Action::SetPolicy(document))?;
+        self.ask_simulator::<()>(Method::SetPolicy, name, document)?;
         let policy = Policy::of(&before.files)?;
         let (version, hash, tick) = (policy.version, &policy.hash()[..12], self.style.tick());
         if version == before.record.current_policy_version {

@@ -7,12 +7,17 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::arguments::{Create, Format, List, Page, SandboxVerb};
-use super::client::Client;
+use super::client::{Client, reworded};
 use super::{pairs, policy};
 use crate::behaviour::variable;
+use crate::grpc::messages::{self, CreateSandboxRequest, SandboxResponse};
+use crate::grpc::{Method, Status};
 use crate::policy::Policy;
-use crate::protocol::{Action, Deletion, Location, Operation, Record, Spec};
-use crate::scratch::Ending;
+use crate::protocol::{Record, Spec};
+use crate::scratch::{Ending, SandboxFiles};
+
+const NAME_TAKEN_HINT: &str =
+    "\n\nhint: delete it first with: openshell sandbox delete <name>\n      or use a different name";
 
 impl Client {
     pub(super) fn sandbox(&self, verb: SandboxVerb) -> Result<ExitCode> {
@@ -23,11 +28,11 @@ impl Client {
             SandboxVerb::List(list) => self.list(list)?,
             SandboxVerb::Get { name, output } => self.get(&name, output)?,
             SandboxVerb::Stop { name } => {
-                self.on::<Record>(&name, Action::Stop)?;
+                self.on_sandbox(Method::StopSandbox, &name)?;
                 println!("{tick} Stopped sandbox {name}");
             }
             SandboxVerb::Start { name } => {
-                self.on::<Record>(&name, Action::Start)?;
+                self.on_sandbox(Method::StartSandbox, &name)?;
                 println!("{tick} Started sandbox {name}");
             }
             SandboxVerb::Delete { names } => names.iter().try_for_each(|name| self.delete(name))?,
@@ -57,7 +62,9 @@ impl Client {
             providers: create.provider,
             policy: create.policy.as_deref().map(policy::read).transpose()?,
         };
-        let Record { name, .. } = self.ask(Operation::Create(spec))?;
+        let created = self.call::<SandboxResponse>(Method::CreateSandbox, CreateSandboxRequest::from(spec));
+        let name =
+            created.map_err(|error| reworded(error, Status::AlreadyExists, NAME_TAKEN_HINT))?.sandbox.metadata.name;
         match create.output {
             Format::Json => eprintln!("Provisioning sandbox (structured output on stdout)..."),
             Format::Table => {
@@ -66,7 +73,7 @@ impl Client {
             }
         }
         let limit = variable("OPENSHELL_PROVISION_TIMEOUT").and_then(|seconds| seconds.parse().ok()).unwrap_or(300);
-        let provisioned = self.on(&name, Action::AwaitProvisioned(Duration::from_secs(limit)));
+        let provisioned = self.ask_simulator(Method::AwaitProvisioned, &name, Duration::from_secs(limit));
         let uploaded = provisioned.and_then(|record: Record| {
             for upload in &create.upload {
                 let (local, destination) =
@@ -87,7 +94,9 @@ impl Client {
     }
 
     fn get(&self, name: &str, output: Format) -> Result<()> {
-        let Location { record, files, .. } = self.locate(name)?;
+        let found = self.on_sandbox(Method::GetSandbox, name)?;
+        let record = Record::try_from(found.sandbox)?;
+        let files: SandboxFiles = serde_json::from_str(&found.files_json)?;
         if output == Format::Table {
             let phase = format!("{:?}", record.phase);
             self.style.print_fields("Sandbox:", &[("Id:", &record.id), ("Name:", name), ("Phase:", &phase)]);
@@ -111,8 +120,8 @@ impl Client {
         let (old, new) = ((list.page.limit, list.page.offset), (list.page_size, list.page_token));
         let ((limit, offset), other) = if self.behaviour.modern { (new, old) } else { (old, new) };
         ensure!(other == (None, None), "those paging flags belong to another version");
-        let all: Vec<Record> =
-            self.ask(Operation::List { selector: list.selector, all_workspaces: list.all_workspaces })?;
+        let all: Vec<messages::Sandbox> = self.list_all(Method::ListSandboxes, list.selector, list.all_workspaces)?;
+        let all: Vec<Record> = all.into_iter().map(Record::try_from).collect::<Result<_>>()?;
         let page = Page { limit, offset, ..list.page }.of(&all);
         match list.page.output {
             Format::Json if self.behaviour.modern => {
@@ -137,11 +146,11 @@ impl Client {
 
     fn delete(&self, name: &str) -> Result<()> {
         let tick = self.style.tick();
-        match (self.on(name, Action::Delete)?, self.behaviour.modern) {
-            (Deletion::Accepted, true) => println!("{tick} Sandbox {name} deletion accepted; cleanup is pending"),
-            (Deletion::Accepted, false) => println!("{tick} Deleted sandbox {name}"),
-            (_, true) => println!("{tick} Sandbox {name} already deleted"),
-            (_, false) => println!("{} Sandbox {name} not found", self.style.warning()),
+        match (self.delete_if_present(Method::DeleteSandbox, name)?, self.behaviour.modern) {
+            (true, true) => println!("{tick} Sandbox {name} deletion accepted; cleanup is pending"),
+            (true, false) => println!("{tick} Deleted sandbox {name}"),
+            (false, true) => println!("{tick} Sandbox {name} already deleted"),
+            (false, false) => println!("{} Sandbox {name} not found", self.style.warning()),
         }
         Ok(())
     }

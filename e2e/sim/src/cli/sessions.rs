@@ -10,9 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::arguments::{self, Logs};
-use super::client::{Client, send};
+use super::client::Client;
+use super::connection::dial;
 use super::pairs;
-use crate::protocol::{Action, Exec, Location, Phase, Record, frame};
+use crate::grpc::Method;
+use crate::protocol::{Envelope, Exec, Location, Phase, Record, frame};
 use crate::scratch::Ending;
 
 /// The real CLI's limit.
@@ -42,7 +44,8 @@ impl Client {
             timeout: (exec.timeout > 0).then(|| Duration::from_secs(exec.timeout)),
             stdin_bytes: stdin.len(),
         };
-        let mut socket = send(&node.endpoint, node.token, request)?;
+        let mut socket = dial(&node.endpoint)?;
+        socket.write_all(&Envelope { token: node.token, request }.line()?).context("transport error")?;
         socket.write_all(&stdin)?;
         loop {
             let (kind, data) = read_frame(&mut socket).context("transport error")?;
@@ -115,7 +118,7 @@ impl Client {
     }
 
     fn check_still_ready(&self, name: &str) -> Result<()> {
-        match self.on::<Record>(name, Action::Get).map(|record| record.phase) {
+        match self.on_sandbox(Method::GetSandbox, name).and_then(|found| Ok(Record::try_from(found.sandbox)?.phase)) {
             Ok(Phase::Ready) => Ok(()),
             Ok(phase) => bail!("sandbox '{name}' is no longer ready (phase: {phase:?}); stopping service forward"),
             Err(error) if error.to_string().contains("sandbox not found") => {

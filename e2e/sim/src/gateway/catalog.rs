@@ -6,16 +6,14 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::profiles::Profiles;
 use super::{Gateway, Store, validate};
 use crate::Behaviour;
 use crate::credential::Credential;
-use crate::protocol::{
-    Labels, ProfileOperation, Provider, ProviderOperation, Status, Variables, Workspace, WorkspaceOperation,
-    WorkspaceStatus, timestamp,
-};
+use crate::grpc::Status;
+use crate::grpc::messages::{self, CreateWorkspaceRequest};
+use crate::protocol::{Deletion, Labels, Provider, Variables, Workspace, WorkspaceStatus, timestamp};
 use crate::scratch::{Scratch, load, save};
 
 pub(super) struct Catalog {
@@ -85,15 +83,56 @@ impl Catalog {
         Ok(values.into_iter().map(|(key, value)| Credential { key, value, profile: profile.clone() }).collect())
     }
 
-    /// `scope` is the workspace, or `None` for a global profile.
-    pub(super) fn on_profile(
+    pub(super) fn workspaces(&mut self, namespace: &str) -> Vec<Workspace> {
+        self.of(namespace).workspaces.clone()
+    }
+
+    pub(super) fn providers(&mut self, namespace: &str) -> Vec<Provider> {
+        self.of(namespace).providers.clone()
+    }
+
+    pub(super) fn profiles(&mut self, namespace: &str) -> &Profiles {
+        &self.of(namespace).profiles
+    }
+
+    pub(super) fn change_profiles<T>(
+        &mut self,
+        namespace: &str,
+        change: impl FnOnce(&mut Profiles) -> Result<T>,
+    ) -> Result<T> {
+        let answer = change(&mut self.of(namespace).profiles)?;
+        self.save().map(|()| answer)
+    }
+
+    pub(super) fn create_workspace(&mut self, namespace: &str, request: CreateWorkspaceRequest) -> Result<Workspace> {
+        let CreateWorkspaceRequest { name, labels } = request;
+        validate::name("workspace name", &name)?;
+        labels.iter().try_for_each(|(key, value)| validate::label(key, value))?;
+        if self.workspace(namespace, &name).is_ok() {
+            return Err(Status::AlreadyExists.error("workspace already exists"));
+        }
+        let workspace = new_workspace(&name, labels);
+        self.of(namespace).workspaces.push(workspace.clone());
+        self.save().map(|()| workspace)
+    }
+
+    pub(super) fn create_provider(
         &mut self,
         behaviour: &Behaviour,
-        scope: Option<&str>,
-        operation: ProfileOperation,
-    ) -> Result<Value> {
-        let answer = self.of(&behaviour.namespace).profiles.apply(behaviour, scope, operation)?;
-        self.save().map(|()| answer)
+        workspace: &str,
+        request: messages::Provider,
+    ) -> Result<Provider> {
+        let namespace = &behaviour.namespace;
+        self.profiles(namespace).of_type(behaviour, workspace, &request.kind)?;
+        self.check_active(namespace, workspace)?;
+        if self.provider(namespace, workspace, &request.metadata.name).is_some() {
+            return Err(Status::AlreadyExists.error("provider already exists"));
+        }
+        let id = uuid::Uuid::new_v4().to_string();
+        self.of(namespace).values.insert(id.clone(), request.credentials.clone());
+        let provider = Provider { id, resource_version: 1, workspace: workspace.into(), ..request.into() };
+        self.of(namespace).providers.push(provider.clone());
+        self.save().map(|()| provider)
     }
 }
 
@@ -109,38 +148,15 @@ fn new_workspace(name: &str, labels: Labels) -> Workspace {
 }
 
 impl Gateway {
-    pub(super) async fn on_workspace(&self, behaviour: &Behaviour, operation: WorkspaceOperation) -> Result<Value> {
+    pub(super) async fn delete_workspace(&self, behaviour: &Behaviour, name: &str) -> Result<Deletion> {
         let namespace = &behaviour.namespace;
-        match operation {
-            WorkspaceOperation::Create { name, labels } => {
-                validate::name("workspace name", &name)?;
-                labels.iter().try_for_each(|(key, value)| validate::label(key, value))?;
-                let catalog = &mut self.store().catalog;
-                if catalog.workspace(namespace, &name).is_ok() {
-                    return Err(Status::AlreadyExists.error("workspace already exists"));
-                }
-                catalog.of(namespace).workspaces.push(new_workspace(&name, labels));
-                catalog.save().map(|()| Value::Null)
-            }
-            WorkspaceOperation::Get(name) => match self.store().catalog.workspace(namespace, &name) {
-                Ok(workspace) => Ok(json!(workspace)),
-                Err(_) => Err(Status::NotFound.error("workspace not found")),
-            },
-            WorkspaceOperation::List { selector } => {
-                let (selected, catalog) = (validate::selector(&selector)?, &mut self.store().catalog);
-                let all = catalog.of(namespace).workspaces.iter();
-                Ok(all.filter(|workspace| selected(&workspace.labels)).map(|workspace| json!(workspace)).collect())
-            }
-            WorkspaceOperation::Delete(name) => {
-                self.store().begin_deleting_workspace(namespace, &name)?;
-                if behaviour.managed {
-                    self.delete_managed_namespace(behaviour, &name).await?;
-                }
-                let catalog = &mut self.store().catalog;
-                catalog.of(namespace).workspaces.retain(|workspace| workspace.name != name);
-                catalog.save().map(|()| Value::Null)
-            }
+        self.store().begin_deleting_workspace(namespace, name)?;
+        if behaviour.managed {
+            self.delete_managed_namespace(behaviour, name).await?;
         }
+        let catalog = &mut self.store().catalog;
+        catalog.of(namespace).workspaces.retain(|workspace| workspace.name != name);
+        catalog.save().map(|()| Deletion::Completed)
     }
 }
 
@@ -170,49 +186,13 @@ impl Store {
         Err(Status::FailedPrecondition.error(format_args!("workspace '{name}' still contains resources: {contents}")))
     }
 
-    pub(super) fn on_provider(
-        &mut self,
-        behaviour: &Behaviour,
-        workspace: &str,
-        operation: ProviderOperation,
-    ) -> Result<Value> {
+    pub(super) fn delete_provider(&mut self, behaviour: &Behaviour, workspace: &str, name: &str) -> Result<Deletion> {
         let namespace = &behaviour.namespace;
-        match operation {
-            ProviderOperation::Create(provider, values) => {
-                self.catalog.of(namespace).profiles.of_type(behaviour, workspace, &provider.r#type)?;
-                self.catalog.check_active(namespace, workspace)?;
-                if self.catalog.provider(namespace, workspace, &provider.name).is_some() {
-                    return Err(Status::AlreadyExists.error("provider already exists"));
-                }
-                let id = uuid::Uuid::new_v4().to_string();
-                self.catalog.of(namespace).values.insert(id.clone(), values);
-                self.catalog.of(namespace).providers.push(Provider {
-                    id,
-                    resource_version: 1,
-                    workspace: workspace.into(),
-                    ..provider
-                });
-                self.catalog.save().map(|()| Value::Null)
-            }
-            ProviderOperation::Get(name) => match self.catalog.provider(namespace, workspace, &name) {
-                Some(provider) => Ok(json!(provider)),
-                None => Err(Status::NotFound.error("provider not found")),
-            },
-            ProviderOperation::List { all_workspaces } => {
-                let all = self.catalog.of(namespace).providers.iter();
-                Ok(all
-                    .filter(|found| all_workspaces || found.workspace == workspace)
-                    .map(|found| json!(found))
-                    .collect())
-            }
-            ProviderOperation::Delete(name) => self.delete_provider(namespace, workspace, &name).map(Value::Bool),
-        }
-    }
-
-    /// Says whether there was such a provider.
-    fn delete_provider(&mut self, namespace: &str, workspace: &str, name: &str) -> Result<bool> {
         let Some(Provider { id, .. }) = self.catalog.provider(namespace, workspace, name).cloned() else {
-            return Ok(false);
+            if behaviour.modern {
+                return Err(Status::NotFound.error("provider not found"));
+            }
+            return Ok(Deletion::NothingDeleted);
         };
         let mut users = self.sandboxes_of(namespace);
         users
@@ -225,6 +205,6 @@ impl Store {
         let entries = self.catalog.of(namespace);
         entries.providers.retain(|provider| provider.id != id);
         entries.values.remove(&id);
-        self.catalog.save().map(|()| true)
+        self.catalog.save().map(|()| Deletion::Completed)
     }
 }

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::{Gateway, ID_LABEL, Sandbox};
 use crate::Behaviour;
+use crate::grpc::Status;
 use crate::objects::{
     ID_ANNOTATION, INTERCEPT_ANNOTATION, LINGER_ANNOTATION, NODE, api_status, ensure, is_suspended, patch,
 };
-use crate::protocol::Status;
 
 /// The fence, in OpenShell's word: a NetworkPolicy for the whole namespace, which no Sandbox owns.
 pub(super) const FENCE: &str = "openshell-sandbox-workloads";

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use super::{Gateway, Sandbox, validate};
 use crate::Behaviour;
+use crate::grpc::Status;
 use crate::objects::is_transient;
-use crate::protocol::{Deletion, Phase, Spec, Status};
+use crate::protocol::{Deletion, Phase, Spec};
 use crate::scratch::save;
 
 const HANG: Duration = Duration::from_secs(60 * 60);
@@ -47,10 +48,7 @@ impl Gateway {
         }
         spec.env.extend(credentials.iter().map(|credential| (credential.key.clone(), credential.placeholder())));
         if let Some(name) = spec.name.as_ref().filter(|name| store.find(namespace, &workspace, name).is_some()) {
-            bail!(
-                "sandbox '{name}' already exists\n\nhint: delete it first with: openshell sandbox delete <name>\n      \
-                 or use a different name"
-            );
+            return Err(Status::AlreadyExists.error(format_args!("sandbox '{name}' already exists")));
         }
         let spare = behaviour.warm_pool.then(|| store.spares.remove(&(namespace.clone(), workspace.clone()))).flatten();
         let sandbox = Sandbox::create(&self.scratch, behaviour, workspace, spec, spare)?;
@@ -121,7 +119,7 @@ impl Gateway {
         }
         drop(gate);
         sandbox.transition(|state| state.applied || state.erased).await?;
-        Ok(Deletion::Accepted)
+        Ok(Deletion::Accepted { id: sandbox.id.clone() })
     }
 }
 

@@ -5,8 +5,10 @@
 //! fresh read, by the periodic pass (`reconciler`). As 0.1 it has one defect, which that documents: a
 //! driver operation that its death interrupts stays pending.
 
+mod call;
 mod catalog;
 mod driver;
+mod exec;
 mod lifecycle;
 mod phases;
 mod profiles;
@@ -14,6 +16,7 @@ mod races;
 mod reconciler;
 mod requests;
 mod sandbox;
+mod serve;
 mod validate;
 mod warm_pool;
 
@@ -26,15 +29,12 @@ use futures_util::StreamExt;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 
 use self::catalog::Catalog;
 use self::sandbox::Sandbox;
 use crate::objects::{Kube, changes};
 use crate::protocol::Phase;
 use crate::scratch::Scratch;
-use crate::server::{GATEWAY_FILE, listen, read_request};
 
 const ID_LABEL: &str = "openshell.ai/sandbox-id";
 const MANAGED_BY_US: &str = "openshell.ai/managed-by=openshell";
@@ -117,20 +117,5 @@ impl Gateway {
                 None => {}
             }
         }
-    }
-
-    async fn serve(self: &Arc<Self>) -> Result<()> {
-        let (listener, ready) = listen(&self.scratch.join(GATEWAY_FILE)).await?;
-        log!("the simulated gateway listens on {}", ready.endpoint);
-        loop {
-            // As on the real gateway, a request runs to its end even if its client dies.
-            tokio::spawn(Arc::clone(self).answer(listener.accept().await?.0, ready.token.clone()));
-        }
-    }
-
-    async fn answer(self: Arc<Self>, socket: TcpStream, token: String) -> Result<()> {
-        let mut socket = BufReader::new(socket);
-        let result = async { self.handle(read_request(&mut socket, &token).await?).await }.await;
-        Ok(socket.write_all(&serde_json::to_vec(&result.map_err(|error| format!("{error:#}")))?).await?)
     }
 }

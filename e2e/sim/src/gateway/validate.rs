@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use crate::protocol::{Labels, Status};
+use crate::grpc::Status;
+use crate::protocol::Labels;
 
 fn refuse_if(broken: bool, message: impl std::fmt::Display) -> Result<()> {
     if broken { Err(Status::InvalidArgument.error(message)) } else { Ok(()) }

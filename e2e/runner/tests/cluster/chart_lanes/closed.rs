@@ -12,6 +12,8 @@ use super::{PRINT_VALUES, WAIT};
 use crate::support::{ChartLane, PATIENCE, World, processes_with, until};
 
 const PRINT_GATEWAY: &str = r#"cd "$XDG_CONFIG_HOME/openshell/gateways/$OPENSHELL_GATEWAY" && cat metadata.json >&2"#;
+/// What an HTTP/2 client sends first. A server answers with its settings.
+const PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const NOBODY: u32 = 65534;
 
 /// Checks that `port` answers `request` from this user. Only root can also check that another gets nothing.
@@ -92,14 +94,14 @@ fn the_forward_serves_only_this_user_and_no_connection_shares_a_kubectl() {
     run.reaches("up");
     let ports = run.reaches("ports");
     let [gateway, health] = ports.lines().collect::<Vec<_>>()[..] else { panic!("{ports}") };
-    [gateway, health].into_iter().for_each(|port| assert_only_this_user_is_answered(port, "{}\n"));
+    [gateway, health].into_iter().for_each(|port| assert_only_this_user_is_answered(port, PREFACE));
 
     let kubectls = |port: &str| lane.calls().iter().filter(|call| call.ends_with(port)).count();
     let sessions = [(); 4].map(|()| TcpStream::connect(format!("127.0.0.1:{gateway}")).unwrap());
     until("a kubectl for each", || (kubectls(":grpc") >= sessions.len()).then_some(()));
     for mut session in sessions {
         session.set_read_timeout(Some(PATIENCE)).unwrap();
-        session.write_all(b"{}\n").unwrap();
+        session.write_all(PREFACE.as_bytes()).unwrap();
         session.read_exact(&mut [0]).unwrap();
     }
     run.signal(rustix::process::Signal::TERM);
@@ -116,6 +118,11 @@ fn the_local_lanes_servers_answer_nobody_without_a_credential() {
     let ask = |script: &str| shell(script).passes().stdout.trim().to_owned();
     ask("openshell sandbox create --detach --name mine -- sh -c 'echo private; sleep 600'");
     assert_eq!(ask("kubectl logs default--mine"), "private");
+
+    // An SDK has no token, so the gateway admits this user without one. The port that leads to it admits nobody else.
+    assert_eq!(ask("env -u SANDBOX_SIM_TOKEN openshell sandbox list --names"), "mine");
+    shell("SANDBOX_SIM_TOKEN=wrong openshell sandbox list").exits(1).says("valid authentication credentials");
+    assert_only_this_user_is_answered(&ask("echo ${OPENSHELL_GATEWAY_ENDPOINT##*:}"), PREFACE);
 
     let api = ask("kubectl config view -o 'jsonpath={..server}'");
     let etcd = processes_with(&format!("--data-dir=etcd-{} ", api.rsplit(':').next().unwrap())).concat();
