@@ -23,6 +23,7 @@ mod newest;
 mod ownership;
 mod promise;
 mod proxy;
+mod python_sdk;
 mod races;
 mod removal;
 mod room;
