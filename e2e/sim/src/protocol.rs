@@ -3,6 +3,7 @@
 //! A request to the node is one line of JSON, and it answers with frames. For the gateway, see [`crate::grpc`].
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -82,6 +83,32 @@ pub(crate) struct Provider {
     pub(crate) resource_version: u64,
     pub(crate) r#type: String,
     pub(crate) workspace: String,
+}
+
+/// A sandbox template or a secret.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Asset {
+    pub(crate) kind: AssetKind,
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) workspace: String,
+    pub(crate) labels: Labels,
+    pub(crate) created_at: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum AssetKind {
+    Template,
+    Secret,
+}
+
+impl fmt::Display for AssetKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Template => "sandbox template",
+            Self::Secret => "secret",
+        })
+    }
 }
 
 /// A time as the real CLI prints it.

@@ -9,10 +9,10 @@ use crate::support::World;
 const ENVIRONMENTS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/python");
 const SUITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/test_sdk.py");
 
-#[test_case("0.0", "0.0.111"; "pinned")]
-#[test_case("0.1", "0.1"; "newest")]
+#[test_case("0.0", "0.0.111", " 3 passed, 2 skipped"; "pinned")]
+#[test_case("0.1", "0.1", " 5 passed"; "newest")]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn the_sdk_creates_uses_and_deletes_a_sandbox(sdk: &str, simulated: &str) {
+fn the_sdk_creates_uses_and_deletes_a_sandbox(sdk: &str, simulated: &str, counts: &str) {
     let python = Path::new(ENVIRONMENTS).join(sdk).join("bin/python");
     assert!(python.exists(), "{} is missing: run scripts/python-envs", python.display());
     let world = World::new();
@@ -20,5 +20,5 @@ fn the_sdk_creates_uses_and_deletes_a_sandbox(sdk: &str, simulated: &str) {
     // Neither Python nor pytest may leave a cache in the checkout.
     let run = run.args(["-B", "-m", "pytest", "-p", "no:cacheprovider", SUITE]);
     let done = run.env("SANDBOX_SIM_VERSION", simulated).run().passes();
-    assert!(done.stdout.contains(" 3 passed"), "{}", done.stdout);
+    assert!(done.stdout.contains(counts), "{}", done.stdout);
 }

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import grpc
 import pytest
 from openshell import SandboxClient
+from openshell._proto import openshell_pb2
 
 WORKSPACE = "default"
 IS_MODERN = not version("openshell").startswith("0.0.")
@@ -36,6 +37,10 @@ def execute(client, sandbox, command, **options):
     return client.exec(sandbox.id, command, **options)
 
 
+def cli(*arguments):
+    return subprocess.run(["openshell", *arguments], capture_output=True, text=True, timeout=PATIENCE)
+
+
 def listed(client, selector):
     list_all = client.list_all if IS_MODERN else client.list
     return [found.id for found in list_all(workspace=WORKSPACE, label_selector=selector)]
@@ -51,8 +56,7 @@ def test_a_command_gets_its_input_and_gives_its_output(client, sandbox):
 def test_the_sdk_and_the_cli_see_the_same_sandbox(client, sandbox):
     assert listed(client, f"case={sandbox.labels['case']}") == [sandbox.id]
     assert listed(client, "case=another") == []
-    printed = subprocess.check_output(["openshell", "sandbox", "get", sandbox.name, "-o", "json"], timeout=PATIENCE)
-    assert json.loads(printed)["id"] == sandbox.id
+    assert json.loads(cli("sandbox", "get", sandbox.name, "-o", "json").stdout)["id"] == sandbox.id
 
 
 def test_a_refusal_has_its_status_code(client, sandbox):
@@ -64,3 +68,21 @@ def test_a_refusal_has_its_status_code(client, sandbox):
         with pytest.raises(grpc.RpcError) as refusal:
             client.create(workspace=workspace, name=name)
         assert refusal.value.code() == code
+
+
+@pytest.mark.skipif(not IS_MODERN, reason="templates and secrets came with 0.1")
+@pytest.mark.parametrize("kind, noun", [("SandboxTemplate", ["sandbox", "template"]), ("Secret", ["secret"])])
+def test_the_cli_finds_and_deletes_what_the_api_creates(client, kind, noun):
+    def call(verb, **fields):
+        request = getattr(openshell_pb2, f"{verb}{kind}Request")(workspace_scope={"workspace": WORKSPACE}, **fields)
+        return getattr(client._stub, f"{verb}{kind}")(request, timeout=PATIENCE)
+
+    name = uuid.uuid4().hex[:12]
+    if kind == "Secret":
+        created = call("Create", name=name, value="hidden").secret
+    else:
+        created = call("Create", template={"metadata": {"name": name}}).template
+    assert json.loads(cli(*noun, "get", name, "-o", "json").stdout)["id"] == created.metadata.id
+    assert f"Deleted {' '.join(noun)} {name}" in cli(*noun, "delete", name).stdout
+    assert "not found" in cli(*noun, "get", name).stderr
+    assert call("Delete", name=name, allow_missing=True).outcome == openshell_pb2.DELETION_OUTCOME_ALREADY_ABSENT

@@ -32,7 +32,23 @@ pub(super) enum Noun {
     Policy(PolicyVerb),
     #[command(subcommand)]
     Forward(ForwardVerb),
+    #[command(subcommand)]
+    Secret(AssetVerb),
     Logs(Logs),
+}
+
+/// For the sandbox templates and secrets of 0.1.
+#[derive(Subcommand)]
+pub(super) enum AssetVerb {
+    Get {
+        name: String,
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
+    Delete {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -185,6 +201,8 @@ pub(super) enum SandboxVerb {
         #[arg(required = true)]
         names: Vec<String>,
     },
+    #[command(subcommand)]
+    Template(AssetVerb),
     Exec(Exec),
     Connect {
         name: String,

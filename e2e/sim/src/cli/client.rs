@@ -15,7 +15,8 @@ use super::style::Style;
 use crate::Behaviour;
 use crate::behaviour::variable;
 use crate::grpc::messages::{
-    DeleteResponse, ListRequest, Named, Page, SandboxResponse, SimulatorRequest, SimulatorResponse,
+    DeleteResponse, DeleteSecretResponse, Empty, ListRequest, Page, SandboxResponse, SimulatorRequest,
+    SimulatorResponse,
 };
 use crate::grpc::{self, BEHAVIOUR_HEADER, Body, Fields, Method, Scope, Status, TOKEN_HEADER, to_header};
 use crate::protocol::{Location, Phase};
@@ -68,7 +69,17 @@ impl Client {
     }
 
     pub(super) fn on_sandbox(&self, method: Method, name: &str) -> Result<SandboxResponse> {
-        self.call(method, Named { name: name.into() })
+        self.call_named(method, name)
+    }
+
+    pub(super) fn call_named<R: Message + Default>(&self, method: Method, name: &str) -> Result<R> {
+        self.send(method, Empty {}, &self.naming(method, name))
+    }
+
+    fn naming(&self, method: Method, name: &str) -> Fields {
+        let mut fields = method.write_scope(&self.behaviour, self.scope());
+        fields.set_bytes(method.name_field(), name);
+        fields
     }
 
     pub(super) fn list_all<M: Message + Debug + Default>(
@@ -84,11 +95,15 @@ impl Client {
 
     /// Says whether anything was deleted. Only 0.1 can be told that a missing name is no error.
     pub(super) fn delete_if_present(&self, method: Method, name: &str) -> Result<bool> {
-        let mut fields = method.write_scope(&self.behaviour, self.scope());
+        let mut fields = self.naming(method, name);
         if let Some(flag) = method.allow_missing_field(&self.behaviour) {
             fields.set_number(flag, 1);
         }
-        Ok(self.send::<DeleteResponse>(method, Named { name: name.into() }, &fields)?.has_deleted())
+        let response: DeleteResponse = match method {
+            Method::DeleteSecret => self.send::<DeleteSecretResponse>(method, Empty {}, &fields)?.into(),
+            _ => self.send(method, Empty {}, &fields)?,
+        };
+        Ok(response.has_deleted())
     }
 
     /// Calls a method of the simulator's own service, about the sandbox with this name.

@@ -3,6 +3,7 @@
 //! Its text output has the lines that scripts read, but not every line. It never reads `.gitignore`.
 
 mod arguments;
+mod assets;
 mod catalog;
 mod client;
 mod connection;
@@ -25,6 +26,7 @@ use self::connection::Unreachable;
 use self::gateways::Gateways;
 use self::style::Style;
 use crate::Behaviour;
+use crate::protocol::AssetKind;
 
 const WRAP_AT: usize = 74;
 
@@ -54,6 +56,7 @@ fn run() -> Result<ExitCode> {
         Noun::Sandbox(verb) => return client()?.sandbox(verb),
         Noun::Workspace(verb) => client()?.workspace(verb)?,
         Noun::Provider(verb) => client()?.provider(verb)?,
+        Noun::Secret(verb) => client()?.asset(AssetKind::Secret, verb)?,
         Noun::Policy(verb) => client()?.policy(verb)?,
         Noun::Logs(logs) => client()?.logs(logs)?,
         Noun::Forward(ForwardVerb::Service { name, target_port, local }) => {

@@ -13,7 +13,7 @@ use crate::behaviour::variable;
 use crate::grpc::messages::{self, CreateSandboxRequest, SandboxResponse};
 use crate::grpc::{Method, Status};
 use crate::policy::Policy;
-use crate::protocol::{Record, Spec};
+use crate::protocol::{AssetKind, Record, Spec};
 use crate::scratch::{Ending, SandboxFiles};
 
 const NAME_TAKEN_HINT: &str =
@@ -25,6 +25,7 @@ impl Client {
         match verb {
             SandboxVerb::Exec(exec) => return self.exec(exec),
             SandboxVerb::Create(create) => self.create(create)?,
+            SandboxVerb::Template(verb) => self.asset(AssetKind::Template, verb)?,
             SandboxVerb::List(list) => self.list(list)?,
             SandboxVerb::Get { name, output } => self.get(&name, output)?,
             SandboxVerb::Stop { name } => {

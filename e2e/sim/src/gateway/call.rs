@@ -6,7 +6,7 @@ use anyhow::Result;
 use prost::Message;
 
 use crate::Behaviour;
-use crate::grpc::messages::{DeleteResponse, Named, Page};
+use crate::grpc::messages::{DeleteResponse, Page};
 use crate::grpc::{Body, Fields, Method, Scope, Status};
 use crate::protocol::Deletion;
 
@@ -34,8 +34,8 @@ impl<'a> Call<'a> {
         M::decode(self.message).map_err(malformed)
     }
 
-    pub(super) fn name(&self) -> Result<String> {
-        Ok(self.request::<Named>()?.name)
+    pub(super) fn name(&self) -> Result<&str> {
+        self.fields.text(self.method.name_field()).map_err(malformed)
     }
 
     /// The namespace of the gateway that is called.
@@ -79,13 +79,17 @@ impl<'a> Call<'a> {
 
     /// Replies to a delete.
     pub(super) fn deleted(&self, result: Result<Deletion>) -> Result<Body> {
+        self.deletion(result).map(reply)
+    }
+
+    pub(super) fn deletion(&self, result: Result<Deletion>) -> Result<DeleteResponse> {
         let flag = self.method.allow_missing_field(&self.behaviour);
         let allows_missing = flag.is_some_and(|flag| self.fields.number(flag) != 0);
         let deletion = match result {
             Err(error) if allows_missing && Status::NotFound.message_of(&error).is_some() => Deletion::NothingDeleted,
             result => result?,
         };
-        Ok(reply(DeleteResponse::of(deletion, &self.behaviour)))
+        Ok(DeleteResponse::of(deletion, &self.behaviour))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::Behaviour;
 use crate::credential::Credential;
 use crate::grpc::Status;
 use crate::grpc::messages::{self, CreateWorkspaceRequest};
-use crate::protocol::{Deletion, Labels, Provider, Variables, Workspace, WorkspaceStatus, timestamp};
+use crate::protocol::{Asset, AssetKind, Deletion, Labels, Provider, Variables, Workspace, WorkspaceStatus, timestamp};
 use crate::scratch::{Scratch, load, save};
 
 pub(super) struct Catalog {
@@ -22,13 +22,14 @@ pub(super) struct Catalog {
     gateways: BTreeMap<String, Entries>,
 }
 
-/// Both lists are oldest first.
+/// The lists are oldest first.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Entries {
     workspaces: Vec<Workspace>,
     providers: Vec<Provider>,
     profiles: Profiles,
+    assets: Vec<Asset>,
     /// The values of each provider's credentials, by its id.
     values: BTreeMap<String, Variables>,
 }
@@ -39,7 +40,7 @@ impl Catalog {
         Ok(Self { gateways: load(&file)?.unwrap_or_default(), file })
     }
 
-    fn save(&self) -> Result<()> {
+    pub(super) fn save(&self) -> Result<()> {
         save(&self.file, &self.gateways)
     }
 
@@ -89,6 +90,11 @@ impl Catalog {
 
     pub(super) fn providers(&mut self, namespace: &str) -> Vec<Provider> {
         self.of(namespace).providers.clone()
+    }
+
+    /// Whoever changes these must then call [`Self::save`].
+    pub(super) fn assets(&mut self, namespace: &str) -> &mut Vec<Asset> {
+        &mut self.of(namespace).assets
     }
 
     pub(super) fn profiles(&mut self, namespace: &str) -> &Profiles {
@@ -171,13 +177,18 @@ impl Store {
 
         let mut contents = Vec::new();
         if self.sandboxes_of(namespace).iter().any(|sandbox| sandbox.workspace == name) {
-            contents.push("sandbox");
+            contents.push("sandbox".into());
         }
         if self.catalog.of(namespace).providers.iter().any(|provider| provider.workspace == name) {
-            contents.push("provider");
+            contents.push("provider".into());
         }
         if self.catalog.of(namespace).profiles.any_in(name) {
-            contents.push("provider profile");
+            contents.push("provider profile".into());
+        }
+        for kind in [AssetKind::Template, AssetKind::Secret] {
+            if self.catalog.assets(namespace).iter().any(|asset| asset.kind == kind && asset.workspace == name) {
+                contents.push(kind.to_string());
+            }
         }
         if contents.is_empty() {
             return Ok(());

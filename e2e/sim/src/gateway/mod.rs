@@ -5,6 +5,7 @@
 //! fresh read, by the periodic pass (`reconciler`). As 0.1 it has one defect, which that documents: a
 //! driver operation that its death interrupts stays pending.
 
+mod assets;
 mod call;
 mod catalog;
 mod driver;

@@ -13,7 +13,7 @@ use crate::grpc::messages::{
 };
 use crate::grpc::{Body, Method, Status};
 use crate::policy::Policy;
-use crate::protocol::{Location, Provider, Workspace};
+use crate::protocol::{AssetKind, Location, Provider, Workspace};
 use crate::server::NODE_FILE;
 
 const HEALTHY: i32 = 1;
@@ -53,7 +53,7 @@ impl Gateway {
             Method::CreateWorkspace => {
                 self.store().catalog.create_workspace(namespace, call.request()?).map(workspace_reply)
             }
-            Method::GetWorkspace => match self.store().catalog.workspace(namespace, &call.name()?) {
+            Method::GetWorkspace => match self.store().catalog.workspace(namespace, call.name()?) {
                 Ok(found) => Ok(workspace_reply(found.clone())),
                 Err(_) => Err(Status::NotFound.error("workspace not found")),
             },
@@ -63,13 +63,13 @@ impl Gateway {
                 let all = self.store().catalog.workspaces(namespace).into_iter();
                 call.page(all.filter(|found| selected(&found.labels)).map(messages::Workspace::from))
             }
-            Method::DeleteWorkspace => call.deleted(self.delete_workspace(behaviour, &call.name()?).await),
+            Method::DeleteWorkspace => call.deleted(self.delete_workspace(behaviour, call.name()?).await),
 
             Method::CreateProvider => {
                 let provider = call.request::<One<messages::Provider>>()?.item;
                 self.store().catalog.create_provider(behaviour, workspace, provider).map(provider_reply)
             }
-            Method::GetProvider => match self.store().catalog.provider(namespace, workspace, &call.name()?) {
+            Method::GetProvider => match self.store().catalog.provider(namespace, workspace, call.name()?) {
                 Some(found) => Ok(provider_reply(found.clone())),
                 None => Err(Status::NotFound.error("provider not found")),
             },
@@ -77,7 +77,7 @@ impl Gateway {
                 let all = self.store().catalog.providers(namespace).into_iter();
                 call.page(all.filter(|found| call.covers(&found.workspace)).map(messages::Provider::from))
             }
-            Method::DeleteProvider => call.deleted(self.store().delete_provider(behaviour, workspace, &call.name()?)),
+            Method::DeleteProvider => call.deleted(self.store().delete_provider(behaviour, workspace, call.name()?)),
 
             Method::ImportProviderProfiles => {
                 let (scope, request) = (call.named_workspace(), call.request()?);
@@ -86,7 +86,7 @@ impl Gateway {
             }
             Method::GetProviderProfile => {
                 let item =
-                    self.store().catalog.profiles(namespace).get(behaviour, call.named_workspace(), &call.name()?)?;
+                    self.store().catalog.profiles(namespace).get(behaviour, call.named_workspace(), call.name()?)?;
                 Ok(reply(One { item }))
             }
             Method::ListProviderProfiles => {
@@ -94,8 +94,15 @@ impl Gateway {
             }
             Method::DeleteProviderProfile => {
                 let (scope, id) = (call.named_workspace(), call.name()?);
-                call.deleted(self.store().catalog.change_profiles(namespace, |profiles| profiles.delete(scope, &id)))
+                call.deleted(self.store().catalog.change_profiles(namespace, |profiles| profiles.delete(scope, id)))
             }
+
+            Method::CreateSandboxTemplate => self.create_asset(AssetKind::Template, call),
+            Method::GetSandboxTemplate => self.get_asset(AssetKind::Template, call),
+            Method::DeleteSandboxTemplate => self.delete_asset(AssetKind::Template, call),
+            Method::CreateSecret => self.create_asset(AssetKind::Secret, call),
+            Method::GetSecret => self.get_asset(AssetKind::Secret, call),
+            Method::DeleteSecret => self.delete_asset(AssetKind::Secret, call),
 
             Method::Locate => json_reply(self.locate(&*self.named(call)?)),
             Method::AwaitProvisioned => {
@@ -120,7 +127,7 @@ impl Gateway {
 
     /// The sandbox that `call` names.
     pub(super) fn named(&self, call: &Call) -> Result<Arc<Sandbox>> {
-        let found = self.store().find(call.namespace(), call.workspace(), &call.name()?);
+        let found = self.store().find(call.namespace(), call.workspace(), call.name()?);
         found.ok_or_else(|| Status::NotFound.error("sandbox not found"))
     }
 

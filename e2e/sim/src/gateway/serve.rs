@@ -77,7 +77,7 @@ impl Gateway {
         }
         let path = head.uri.path();
         let missing = || Status::Unimplemented.error(format_args!("the simulator does not have {path}"));
-        let method = Method::at(path).ok_or_else(missing)?;
+        let method = Method::at(path, &behaviour).ok_or_else(missing)?;
         let received = timeout(LONGEST_REQUEST, Received::read(body)).await.context("the request never ended")??;
         self.handle(&Call::new(method, behaviour, received.message()?)?).await
     }

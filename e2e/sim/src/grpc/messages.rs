@@ -268,6 +268,20 @@ pub(crate) struct Diagnostic {
     pub(crate) severity: String,
 }
 
+#[derive(Message)]
+pub(crate) struct CreateSecretRequest {
+    #[prost(string, tag = "2")]
+    pub(crate) name: String,
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(crate) struct DeleteSecretResponse {
+    #[prost(int32, tag = "1")]
+    pub(crate) outcome: i32,
+}
+
 /// A request to the simulator's own service, about the sandbox with this name.
 #[derive(Message)]
 pub(crate) struct SimulatorRequest {

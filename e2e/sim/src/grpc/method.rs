@@ -31,6 +31,12 @@ pub(crate) enum Method {
     GetProviderProfile,
     ListProviderProfiles,
     DeleteProviderProfile,
+    CreateSandboxTemplate,
+    GetSandboxTemplate,
+    DeleteSandboxTemplate,
+    CreateSecret,
+    GetSecret,
+    DeleteSecret,
     // The rest belong to the simulator's own service.
     Locate,
     AwaitProvisioned,
@@ -54,9 +60,21 @@ impl Method {
         }
     }
 
-    pub(crate) fn at(path: &str) -> Option<Self> {
+    /// The method at `path`, if the version has it.
+    pub(crate) fn at(path: &str, behaviour: &Behaviour) -> Option<Self> {
         let method: Self = serde_json::from_value(path.rsplit('/').next()?.into()).ok()?;
-        (method.path() == path).then_some(method)
+        let is_modern = method.is_about_secret()
+            || matches!(method, Self::CreateSandboxTemplate | Self::GetSandboxTemplate | Self::DeleteSandboxTemplate);
+        (method.path() == path && (behaviour.modern || !is_modern)).then_some(method)
+    }
+
+    fn is_about_secret(self) -> bool {
+        matches!(self, Self::CreateSecret | Self::GetSecret | Self::DeleteSecret)
+    }
+
+    /// Where a request about one thing has that thing's name, or a profile's id.
+    pub(crate) fn name_field(self) -> u32 {
+        if self.is_about_secret() { 2 } else { 1 }
     }
 
     /// The field is the workspace's name in 0.0, and a [`WorkspaceSelector`] in 0.1.
@@ -73,6 +91,7 @@ impl Method {
             Self::ListSandboxes => Some(4),
             Self::ListProviders | Self::ListProviderProfiles => Some(3),
             Self::DeleteProvider if behaviour.modern => Some(3),
+            _ if self.is_about_secret() => Some(1),
             _ => Some(2),
         }
     }
@@ -91,7 +110,9 @@ impl Method {
         match self {
             _ if !behaviour.modern => None,
             Self::DeleteWorkspace => Some(2),
-            Self::DeleteSandbox | Self::DeleteProviderProfile => Some(3),
+            Self::DeleteSandbox | Self::DeleteProviderProfile | Self::DeleteSandboxTemplate | Self::DeleteSecret => {
+                Some(3)
+            }
             Self::DeleteProvider => Some(4),
             _ => None,
         }
@@ -160,8 +181,10 @@ mod tests {
     }
 
     #[test]
-    fn a_method_is_found_only_in_its_own_service() {
-        assert_eq!(Method::at("/openshell.v1.OpenShell/GetSandbox"), Some(Method::GetSandbox));
-        assert_eq!(Method::at("/openshell.v1.OpenShell/Locate"), None);
+    fn a_method_is_found_only_in_its_own_service_and_version() {
+        let at = |path, modern| Method::at(path, &Behaviour { modern, ..Behaviour::default() });
+        assert_eq!(at("/openshell.v1.OpenShell/GetSecret", true), Some(Method::GetSecret));
+        assert_eq!(at("/openshell.v1.OpenShell/GetSecret", false), None);
+        assert_eq!(at("/openshell.v1.OpenShell/Locate", true), None);
     }
 }

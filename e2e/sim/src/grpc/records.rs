@@ -6,9 +6,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::messages::{self, CreateSandboxRequest, DeleteResponse, Metadata, PodTemplate, SandboxSpec, Seconds};
+use super::messages::{
+    self, CreateSandboxRequest, DeleteResponse, DeleteSecretResponse, Metadata, PodTemplate, SandboxSpec, Seconds,
+};
 use crate::Behaviour;
-use crate::protocol::{Deletion, Phase, Provider, Record, Spec, Workspace, WorkspaceStatus, timestamp};
+use crate::protocol::{Asset, Deletion, Phase, Provider, Record, Spec, Workspace, WorkspaceStatus, timestamp};
 
 const ACTIVE: i32 = 1;
 const TERMINATING: i32 = 2;
@@ -137,6 +139,12 @@ impl From<messages::Provider> for Provider {
     }
 }
 
+impl From<Asset> for Metadata {
+    fn from(Asset { id, name, workspace, labels, created_at, .. }: Asset) -> Self {
+        Self { id, name, workspace, labels, resource_version: 1, ..Self::default() }.created(&created_at)
+    }
+}
+
 impl messages::Profile {
     pub(crate) fn of(document: &Value) -> Result<Self> {
         let id = document["id"].as_str().context("missing field `id`")?;
@@ -149,6 +157,12 @@ impl messages::Profile {
             Some(document) => Ok(serde_json::from_str(document)?),
             None => Ok(json!({ "id": self.id })),
         }
+    }
+}
+
+impl From<DeleteSecretResponse> for DeleteResponse {
+    fn from(DeleteSecretResponse { outcome }: DeleteSecretResponse) -> Self {
+        Self { outcome, ..Self::default() }
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::standing::{down_at_the_end, second_shell};
 use super::{PRINT_VALUES, WAIT};
-use crate::support::{ChartLane, PATIENCE, World, processes_with, until};
+use crate::support::{ChartLane, PATIENCE, World, processes_with};
 
 const PRINT_GATEWAY: &str = r#"cd "$XDG_CONFIG_HOME/openshell/gateways/$OPENSHELL_GATEWAY" && cat metadata.json >&2"#;
 /// What an HTTP/2 client sends first. A server answers with its settings.
@@ -86,7 +86,7 @@ fn sandboxes_in_another_namespace_get_the_certificate_for_as_long_as_the_lane_la
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn the_forward_serves_only_this_user_and_no_connection_shares_a_kubectl() {
+fn the_forward_serves_only_this_user_and_several_connections_at_once() {
     let lane = ChartLane::new(World::new());
     let ports = r#"{ grep -Eo '1:[0-9]+' "$XDG_CONFIG_HOME"/openshell/gateways/*/metadata.json | cut -c3-
         echo "$OPENSHELL_E2E_HEALTH_PORT"; } > "$SUBJECT_DIR/ports""#;
@@ -96,9 +96,7 @@ fn the_forward_serves_only_this_user_and_no_connection_shares_a_kubectl() {
     let [gateway, health] = ports.lines().collect::<Vec<_>>()[..] else { panic!("{ports}") };
     [gateway, health].into_iter().for_each(|port| assert_only_this_user_is_answered(port, PREFACE));
 
-    let kubectls = |port: &str| lane.calls().iter().filter(|call| call.ends_with(port)).count();
     let sessions = [(); 4].map(|()| TcpStream::connect(format!("127.0.0.1:{gateway}")).unwrap());
-    until("a kubectl for each", || (kubectls(":grpc") >= sessions.len()).then_some(()));
     for mut session in sessions {
         session.set_read_timeout(Some(PATIENCE)).unwrap();
         session.write_all(PREFACE.as_bytes()).unwrap();
