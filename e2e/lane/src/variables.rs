@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::{DEFAULT_RUNS_DIR, RUNS_VARIABLE};
 use sandbox_harness_core::util::process::shell_line;
 
 use crate::inputs;
@@ -30,6 +31,7 @@ impl Variables {
         let unset = names.filter(|name| !set.contains_key(name)).collect();
         set.insert("SANDBOX_E2E_LANE".into(), record.plan.lane.to_string());
         set.insert(LANES_DIR.into(), folder.path.parent().unwrap_or(&folder.path).display().to_string());
+        set.insert(RUNS_VARIABLE.into(), std::path::absolute(DEFAULT_RUNS_DIR)?.display().to_string());
         Ok(Self { set, unset })
     }
 

@@ -8,7 +8,7 @@ use sandbox_harness::{Condition, Fixture, ResourceHandle, Result};
 pub async fn environment_and_files_are_there_when_ready(fixture: &Fixture) -> Result<()> {
     let local = tempfile::NamedTempFile::new()?;
     fs::write(&local, "up\n")?;
-    let main = r#"until [ -s /sandbox/in ]; do sleep 0.1; done; echo "$WHO" > /sandbox/out; exec sleep 600"#;
+    let main = r#"test -s /sandbox/in && echo "$WHO" > /sandbox/out; exec sleep 600"#;
     let sandbox = fixture
         .sandbox()
         .command(["sh", "-c", main])

@@ -23,6 +23,8 @@ use super::create_flags::{Identity, take_identity};
 use super::guard::SandboxGuard;
 use super::policy::Policy;
 use super::shared::SharedSandbox;
+use super::source::{self, SourceLine};
+use super::upload_gate;
 use crate::{Error, Output, Result};
 
 /// A sandbox to be created. Start with [`Fixture::sandbox`](crate::Fixture::sandbox).
@@ -39,6 +41,8 @@ pub struct SandboxBuilder {
     image: Option<String>,
     policy: Option<Policy>,
     uploads: Vec<(PathBuf, PathBuf)>,
+    collected: Vec<String>,
+    source: SourceLine,
     conditions: Vec<Condition>,
     detached: bool,
     /// Set while this test sets up a shared sandbox.
@@ -46,6 +50,7 @@ pub struct SandboxBuilder {
 }
 
 impl SandboxBuilder {
+    #[track_caller]
     pub(crate) fn new(attempt: Arc<Attempt>) -> Self {
         let settings = attempt.settings();
         Self {
@@ -59,6 +64,8 @@ impl SandboxBuilder {
             image: settings.image.clone(),
             policy: None,
             uploads: Vec::new(),
+            collected: Vec::new(),
+            source: source::of_caller(),
             conditions: Vec::new(),
             detached: false,
             share: None,
@@ -116,9 +123,20 @@ impl SandboxBuilder {
 
     /// Copies a local file or folder in, as [`SandboxGuard::upload`] does.
     ///
-    /// OpenShell can upload only to a running sandbox, so the main process starts before the files arrive.
+    /// The [`command`](Self::command) starts once every upload has arrived, so it may be one of the uploaded files.
+    /// Until then `sh` waits in its place, for the file `.sandbox-e2e-uploaded` in the working folder.
     pub fn upload(mut self, local: impl AsRef<Path>, destination: impl AsRef<Path>) -> Self {
         self.uploads.push((local.as_ref().into(), destination.as_ref().into()));
+        self
+    }
+
+    /// Copies this file or folder out of the sandbox, into the evidence, if the test fails or is killed.
+    ///
+    /// Secrets are masked, except in compressed data. The last 2 MiB of a file are kept, and 100 files and 16 MiB of
+    /// one sandbox. The sandbox must still be running, and its image must have `sh`, `find`, `wc`, `head`, `tail` and
+    /// `base64`. The evidence says what was left out, and why.
+    pub fn collect(mut self, path: impl AsRef<Path>) -> Self {
+        self.collected.push(path.as_ref().to_string_lossy().into());
         self
     }
 
@@ -152,13 +170,22 @@ impl SandboxBuilder {
     /// The guard exists before the CLI starts, so a create that fails or is cancelled leaves nothing.
     pub async fn create(mut self) -> Result<SandboxGuard> {
         let (uploads, conditions) = (take(&mut self.uploads), take(&mut self.conditions));
-        let attach = self.attaches();
+        let (attach, source) = (self.attaches(), self.source);
+        let is_held = !uploads.is_empty() && !self.command.is_empty();
+        if is_held {
+            let patience =
+                std::iter::repeat_n(self.timeout, 2 + uploads.len()).fold(Duration::ZERO, Duration::saturating_add);
+            self.command = upload_gate::hold(take(&mut self.command), patience);
+        }
         let guard = self.create_only().await?;
         if attach {
             guard.sandbox.attach()?;
         }
         for (local, destination) in uploads {
-            guard.upload(local, destination).await?;
+            guard.upload_command(&local, &destination).called_from(source).await?;
+        }
+        if is_held {
+            upload_gate::open(&guard).await?;
         }
         for condition in conditions {
             guard.wait_until(condition).await?;
@@ -214,9 +241,9 @@ impl SandboxBuilder {
     /// The command runs through [`exec`](SandboxGuard::exec), and not as the main process, because
     /// OpenShell keeps no output of a main process that ends before the sandbox is ready.
     pub async fn run(self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
-        let command = words(command);
+        let (command, source) = (words(command), self.source);
         let guard = self.create().await?;
-        let output = guard.exec(command).await?;
+        let output = guard.exec(command).called_from(source).await?;
         guard.delete().await?;
         Ok(output)
     }
@@ -253,6 +280,7 @@ impl SandboxBuilder {
         let uploads = self.uploads.iter().map(|(local, to)| (std::path::absolute(local).ok(), to));
         Ok(Fingerprint::default()
             .with("args", &self.flags)
+            .with("collect", &self.collected)
             .with("command", &self.command)
             .with("env", BTreeMap::from_iter(self.variables.clone()))
             .with("image", &self.image)
@@ -266,7 +294,7 @@ impl SandboxBuilder {
     /// The deadlines of all that [`create`](Self::create) does, with the removal that follows a failure.
     fn longest_set_up(&self) -> Duration {
         let waits = self.conditions.iter().map(|condition| condition.timeout.unwrap_or(self.timeout));
-        let calls = std::iter::repeat_n(self.timeout, 1 + self.uploads.len());
+        let calls = std::iter::repeat_n(self.timeout, 2 + self.uploads.len());
         waits.chain(calls).fold(self.attempt.settings().delete_timeout, Duration::saturating_add)
     }
 
@@ -302,8 +330,9 @@ impl SandboxBuilder {
         let sandbox = Arc::clone(&guard.sandbox);
         let waiting = Arc::clone(&sandbox);
         off_thread(move |cancel| create::await_room(&waiting, RoomWish::Take, &cancel)).await?;
+        sandbox.collect_on_failure(take(&mut self.collected))?;
         self.labels.extend(sandbox.ownership_label());
-        let call = create::start(&sandbox, self.arguments(&sandbox.name), self.timeout)?;
+        let call = create::start(&sandbox, self.arguments(&sandbox.name), self.timeout, self.source)?;
         let has_command = !self.command.is_empty();
         let created = off_thread(move |_| {
             let _kept_for_the_cli = policy_file;

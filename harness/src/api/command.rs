@@ -12,6 +12,7 @@ use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::util::redact::redact_arguments;
 
 use super::running::Running;
+use super::source::{self, SourceLine};
 use crate::{Output, Result};
 
 /// A command in a sandbox, from [`SandboxGuard::exec`](crate::SandboxGuard::exec), or a call of the
@@ -37,8 +38,14 @@ pub struct Command {
 }
 
 impl Command {
+    #[track_caller]
     pub(super) fn new(request: Request) -> Self {
-        Self { request }
+        Self { request }.called_from(source::of_caller())
+    }
+
+    pub(super) fn called_from(mut self, source: SourceLine) -> Self {
+        self.request.source = source;
+        self
     }
 
     /// Adds one argument, which may be a path.

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::net::IpAddr;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use sandbox_harness_core::attempt::Attempt;
@@ -69,6 +70,7 @@ impl Fixture {
     }
 
     /// Describes a new sandbox.
+    #[track_caller]
     pub fn sandbox(&self) -> SandboxBuilder {
         SandboxBuilder::new(Arc::clone(&self.attempt))
     }
@@ -129,6 +131,7 @@ impl Fixture {
 
     /// A call of the CLI with any arguments. Await it, after setting any of [`Command`]'s options.
     /// Nothing runs until then, so it can be given to [`defer`](Self::defer).
+    #[track_caller]
     pub fn openshell<I>(&self, args: I) -> Command
     where
         I: IntoIterator<Item: AsRef<OsStr>>,
@@ -180,6 +183,14 @@ impl Fixture {
         cleanup: impl IntoFuture<Output = Result<T, E>, IntoFuture: Send + 'static>,
     ) {
         self.attempt.defer(Deferred::new(what.into(), cleanup.into_future()));
+    }
+
+    /// Adds `bytes` to the test's evidence, as the file `attachments/NAME`. The report shows it if the test fails.
+    ///
+    /// Secrets are masked, except in compressed data. A second file of the same name replaces the first. The last 2 MiB
+    /// of a file are kept, and 100 files and 16 MiB of one test. The evidence says what was left out.
+    pub fn attach(&self, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+        self.attempt.cli().recorder.attach(name.as_ref(), bytes.as_ref());
     }
 
     /// What has happened to the test's sandboxes so far.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use sandbox_harness_core::attempt::Attempt;
 use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
 use sandbox_harness_core::attempt::sandbox::{TrackedSandbox, objects, startup};
@@ -18,6 +19,7 @@ use sandbox_harness_core::util::warn;
 use super::command::Command;
 use super::condition::Condition;
 use super::policy::{Policy, PolicyText};
+use super::source::{self, SourceLine};
 use crate::{Error, Output, Record, Result};
 
 /// A handle to a sandbox, which is removed when the handle is dropped.
@@ -94,17 +96,20 @@ impl SandboxGuard {
     /// A command to run in the sandbox. Await it, after setting any of [`Command`]'s options.
     ///
     /// No shell is involved: each word stays one argument.
+    #[track_caller]
     pub fn exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         Command::new(Request::new(Recipient::Exec(Arc::clone(&self.sandbox)), words(command), self.timeout))
     }
 
     /// Short for [`exec`](Self::exec) with [`any_status`](Command::any_status).
+    #[track_caller]
     pub fn try_exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         self.exec(command).any_status()
     }
 
     /// Like [`Fixture::openshell`](crate::Fixture::openshell), in this sandbox's workspace and with its
     /// timeout. The arguments still have to name the sandbox.
+    #[track_caller]
     pub fn openshell(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         Command::new(Request::new(Recipient::CliAbout(Arc::clone(&self.sandbox)), words(args), self.timeout))
     }
@@ -113,19 +118,31 @@ impl SandboxGuard {
     ///
     /// A folder lands inside `destination`, under its own name. A file becomes `destination`, unless that
     /// ends in `/` or is directly under the root, as `/sandbox` is: then it lands inside too.
-    pub async fn upload(&self, local: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
-        let arguments = self.copy_arguments("upload", [local.as_ref(), destination.as_ref()]);
-        self.openshell(arguments).arg("--no-git-ignore").await.map(drop)
+    #[track_caller]
+    pub fn upload(&self, local: impl AsRef<Path>, destination: impl AsRef<Path>) -> impl Future<Output = Result<()>> {
+        self.upload_command(local.as_ref(), destination.as_ref()).into_future().map_ok(drop)
+    }
+
+    #[track_caller]
+    pub(super) fn upload_command(&self, local: &Path, destination: &Path) -> Command {
+        self.openshell(self.copy_arguments("upload", [local, destination])).arg("--no-git-ignore")
     }
 
     /// Copies a file or folder from the sandbox to the local `destination`.
-    pub async fn download(&self, remote: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
-        self.openshell(self.copy_arguments("download", [remote.as_ref(), destination.as_ref()])).await.map(drop)
+    #[track_caller]
+    pub fn download(
+        &self,
+        remote: impl AsRef<Path>,
+        destination: impl AsRef<Path>,
+    ) -> impl Future<Output = Result<()>> {
+        let arguments = self.copy_arguments("download", [remote.as_ref(), destination.as_ref()]);
+        self.openshell(arguments).into_future().map_ok(drop)
     }
 
     /// Replaces the sandbox's policy, and waits until the supervisor has loaded it.
     ///
     /// OpenShell lets only the network rules of a running sandbox change.
+    #[track_caller]
     pub fn set_policy(&self, policy: Policy) -> Command {
         // The CLI's own limit is raised to a day, so that the command's deadline is the one that counts.
         let command = self.openshell(["policy", "set", self.name(), "--wait", "--timeout", "86400", "--policy"]);
@@ -139,19 +156,27 @@ impl SandboxGuard {
     ///
     /// Before and after the call, it waits until Kubernetes agrees with the gateway. For a test of
     /// that race, use [`Faults::call`](crate::faults::Faults::call).
-    pub async fn stop(&self) -> Result<()> {
-        self.sandbox.attachment().detach();
-        self.change_phase("stop").await
+    #[track_caller]
+    pub fn stop(&self) -> impl Future<Output = Result<()>> {
+        let source = source::of_caller();
+        async move {
+            self.sandbox.attachment().detach();
+            self.change_phase("stop", source).await
+        }
     }
 
     /// Starts a stopped sandbox, and waits as [`stop`](Self::stop) does. Starting a ready sandbox succeeds.
-    pub async fn start(&self) -> Result<()> {
-        self.change_phase("start").await?;
-        // The main process is a new one.
-        if self.sandbox.attachment().latest().is_some() {
-            self.sandbox.attach()?;
+    #[track_caller]
+    pub fn start(&self) -> impl Future<Output = Result<()>> {
+        let source = source::of_caller();
+        async move {
+            self.change_phase("start", source).await?;
+            // The main process is a new one.
+            if self.sandbox.attachment().latest().is_some() {
+                self.sandbox.attach()?;
+            }
+            Ok(())
         }
-        Ok(())
     }
 
     /// Removes the sandbox once Kubernetes agrees with the gateway, and reports failure to the caller.
@@ -191,7 +216,7 @@ impl SandboxGuard {
         .await
     }
 
-    async fn change_phase(&self, verb: &'static str) -> Result<()> {
+    async fn change_phase(&self, verb: &'static str, source: SourceLine) -> Result<()> {
         let sandbox = Arc::clone(&self.sandbox);
         self.with_cli(move |cli| {
             let (deadline, cancel) = (cli.client.deadline(), &cli.client.cancel);
@@ -201,7 +226,7 @@ impl SandboxGuard {
                 cancel,
             );
             sandbox.check_name(deadline)?;
-            let call = || cli.run(["sandbox", verb, &sandbox.name]);
+            let call = || cli.called_from(source).run(["sandbox", verb, &sandbox.name]);
             let result = match verb {
                 "start" => startup::coming_up(&sandbox, &cli.client.cancel, call),
                 _ => call().map_err(|error| startup::with_causes(&sandbox, error)),

@@ -19,6 +19,8 @@ mod running;
 #[cfg(feature = "scenario")]
 pub mod scenario;
 mod shared;
+mod source;
+mod upload_gate;
 mod wait;
 
 /// Makes a test of an `async fn` that borrows a [`Fixture`].

@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::sync::Once;
 
 use futures_util::FutureExt;
+use sandbox_harness_core::util::last_panic;
 use sandbox_harness_core::util::redact::redact;
 use sandbox_harness_core::util::threads::panic_message;
 
@@ -55,6 +56,8 @@ pub(super) fn mask_panics() {
                 return;
             }
             let (message, thread) = (info.payload_as_str().unwrap_or_default(), std::thread::current());
+            let place = location.as_ref().map(|location| format!("\n  at {location}")).unwrap_or_default();
+            last_panic::note(format!("panicked: {message}{place}"));
             match redact(message) {
                 masked if masked == message => existing(info),
                 masked => eprintln!(

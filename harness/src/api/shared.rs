@@ -41,11 +41,13 @@ impl SharedSandbox {
     }
 
     /// See [`SandboxGuard::exec`]. Other tests may run commands at the same time, and see what this one writes.
+    #[track_caller]
     pub fn exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         self.0.exec(command)
     }
 
     /// See [`SandboxGuard::try_exec`].
+    #[track_caller]
     pub fn try_exec(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         self.0.try_exec(command)
     }

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::DEFAULT_RUNS_DIR;
 use sandbox_harness_core::model::names::RunId;
 
 use sandbox_e2e_report::summary::{self, Summary};
-
-const DEFAULT: &str = "target/sandbox-e2e";
 
 /// No shorter than `SANDBOX_E2E_KEEP_FOR` can be, so that a kept sandbox never outlasts its evidence.
 const KEEP_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -18,7 +17,7 @@ const KEEP_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// Creates the run's folder: `SANDBOX_E2E_ARTIFACTS`, or a folder inside it if another run has taken it.
 pub fn claim(environment: &Environment, run: &RunId) -> Result<PathBuf> {
     let named = environment.path("SANDBOX_E2E_ARTIFACTS");
-    let parent = named.clone().map_or_else(|| std::path::absolute(DEFAULT), Ok)?;
+    let parent = named.clone().map_or_else(|| std::path::absolute(DEFAULT_RUNS_DIR), Ok)?;
     let create = |folder: &Path| {
         fs::create_dir_all(folder).with_context(|| format!("SANDBOX_E2E_ARTIFACTS: cannot create {}", folder.display()))
     };

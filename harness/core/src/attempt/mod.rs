@@ -4,6 +4,7 @@
 mod audit;
 pub mod commands;
 pub mod context;
+mod ending;
 mod evidence;
 pub mod exit;
 pub mod faults;
@@ -14,23 +15,25 @@ pub mod process_state;
 pub mod proxied;
 pub mod sandbox;
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use self::audit::Auditor;
 use self::context::TestContext;
+use self::ending::Ending;
 use self::evidence::observer::Observer;
 use self::faults::explored;
 use self::lane_session::LaneSession;
 use self::ownership::deferred::Deferred;
 use self::ownership::other_things::Cleanup;
 use self::process_state::ProcessState;
-use self::sandbox::{TrackedSandbox, clues};
+use self::sandbox::TrackedSandbox;
 use crate::cleanup::dependents::Lineage;
 use crate::cleanup::watchdog::PROCESS_BEGAN;
 use crate::clients::explorer::Explorer;
 use crate::clients::settings::{Overrides, Settings};
-use crate::model::claim::{Claim, until};
+use crate::model::claim::Claim;
 use crate::model::names;
 use crate::model::timeline::{Outcome, Timeline, What};
 use crate::store::ledger::{LedgerContents, Line};
@@ -76,7 +79,8 @@ impl Attempt {
         let environment = &process.backends.settings.environment;
         client.explorer = Explorer::join(environment, header, || explored::command_for(header))?;
         let (id, test) = (names::random(8), header.test.clone());
-        let recorder = Arc::new(Recorder::start(header, &id, process.backends.settings.artifacts.as_deref())?);
+        let run_folder = process.backends.settings.run_folder(process_state::run());
+        let recorder = Arc::new(Recorder::start(header, &id, run_folder.as_deref())?);
         exit::watch(recorder.folder());
         let evidence = recorder.folder().map(Into::into);
         process.ledger.append(&Line::Began {
@@ -182,15 +186,15 @@ impl Attempt {
         if !matches!(outcome, Outcome::Failed | Outcome::Panicked) {
             errors.splice(..0, self.context.auditor.check_trusted().err());
         }
-        let result = Error::none_of(errors);
-        let message = result.as_ref().err().map(Error::to_string);
-        let message =
-            clues::explain(sandboxes.iter().map(|sandbox| (&*sandbox.name, &sandbox.clues)), outcome, message);
-        let kept = claims.iter().filter(|claim| claim.expires.is_some());
-        let kept = kept.map(|claim| format!("sandbox {} is kept{}", claim.name, until(claim.expires)));
-        let message = message.into_iter().chain(kept).reduce(|lines, line| format!("{lines}\n{line}"));
+        let ending = Ending { outcome, errors, sandboxes: &sandboxes, evidence: self.evidence_to_point_to() };
+        let (result, message) = ending.tell();
         self.record_outcome(if result.is_ok() { outcome } else { Outcome::Failed }, message);
         result
+    }
+
+    /// The attempt's folder, unless `sandbox-e2e run` will say where that is.
+    fn evidence_to_point_to(&self) -> Option<&Path> {
+        self.cli().recorder.folder().filter(|_| self.settings().leased_run.is_none())
     }
 
     /// Waits for the dependents of the removed sandboxes to go, then looks for strays.
@@ -200,7 +204,7 @@ impl Attempt {
         self.context.auditor.audit(&removed, self.cli())
     }
 
-    /// Only the first call counts. A test that passed keeps its timeline and no other evidence.
+    /// Only the first call counts. A test that passed keeps its timeline and an excerpt of its output.
     fn record_outcome(&self, outcome: Outcome, message: Option<String>) {
         if self.outcome_is_recorded.swap(true, Ordering::Relaxed) {
             return;
@@ -220,6 +224,11 @@ impl Attempt {
 /// Without a fixture, the attempt ends when its last guard is dropped.
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.record_outcome(if std::thread::panicking() { Outcome::Panicked } else { Outcome::Unfinished }, None);
+        if self.outcome_is_recorded.load(Ordering::Relaxed) {
+            return;
+        }
+        let outcome = if std::thread::panicking() { Outcome::Panicked } else { Outcome::Unfinished };
+        let ending = Ending { outcome, errors: Vec::new(), sandboxes: &[], evidence: self.evidence_to_point_to() };
+        self.record_outcome(outcome, ending.tell().1);
     }
 }

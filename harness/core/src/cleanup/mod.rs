@@ -5,9 +5,11 @@
 pub mod abandoned;
 pub mod backends;
 pub mod cleaner;
+pub(crate) mod collect;
 pub mod dependents;
 pub mod eviction;
 pub mod inventory;
+pub mod kept;
 pub mod leftover;
 mod other_things;
 pub mod recovery;

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::clients::cli::Cli;
 use crate::clients::gateway::PinnedGateway;
 use crate::clients::settings::Settings;
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, State};
 use crate::model::share::Share;
 use crate::model::timeline::{Outcome, What};
 use crate::policy::ownership::Provenance;
@@ -32,6 +32,7 @@ pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
     for attempt in contents.attempts.values().filter(|attempt| !attempt.ended) {
         parallel(&attempt.uses, |share| preserve_shared(backends, attempt, share).unwrap_or_else(warn));
     }
+    preserve_kept(backends, &contents).unwrap_or_else(warn);
     let mut recorders = end_attempts(&mut contents, ledger);
     // The end of the run is no part of the test that made a shared sandbox, unless the removal has failed.
     if contents.share.as_ref().is_some_and(Share::is_decided) && contents.first_leak().is_none() {
@@ -64,9 +65,22 @@ pub fn recover(backends: &Backends, ledger: &Ledger) -> Result<()> {
 }
 
 /// The CLI, set to the gateway that the ledger's process used.
-fn client_for(contents: &LedgerContents, settings: &Settings) -> Result<Cli> {
+pub(super) fn client_for(contents: &LedgerContents, settings: &Settings) -> Result<Cli> {
     let gateway = contents.gateway.clone().map_or_else(|| settings.gateway.clone(), PinnedGateway::to);
     Cli::new(&Settings { gateway, ..settings.clone() })
+}
+
+/// Saves the sandboxes that a killed test had kept already. No removal comes to those, but they are evidence too.
+fn preserve_kept(backends: &Backends, contents: &LedgerContents) -> Result<()> {
+    for claim in contents.sandboxes().filter(|claim| claim.state == State::Kept) {
+        let killed = contents.attempts.get(&claim.attempt).filter(|attempt| !attempt.ended);
+        let Some(folder) = killed.and_then(|attempt| attempt.evidence.as_deref()) else { continue };
+        let recorder = Arc::new(Recorder::resume(folder));
+        let cli = RecordingCli { client: client_for(contents, &backends.settings)?, recorder };
+        let cleaner = Cleaner { backends, cli, ledger: None, run: contents.run.clone(), source: Provenance::Run };
+        sandbox_log::preserve_with_log(&cleaner, claim);
+    }
+    Ok(())
 }
 
 /// Saves the shared sandbox whose ledger is at `path` as evidence of a killed `attempt`, and keeps it if

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
 use super::cleaner::Cleaner;
-use super::snapshot;
+use super::{collect, snapshot};
 use crate::Result;
 use crate::clients::cli::{Cli, words};
 use crate::model::claim::Claim;
@@ -40,9 +40,10 @@ pub(crate) fn save(cli: &RecordingCli, claim: &Claim, log: &Result<String>) {
     }
 }
 
-/// Saves the snapshot and the log of a sandbox whose test has died.
+/// Saves the snapshot, the collected files and the log of a sandbox whose test has died.
 pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &Claim) {
     cleaner.preserve(claim);
+    collect::save(cleaner.backends, &cleaner.cli, claim);
     let deadline = Deadline::after(cleaner.backends.settings.step_timeout() / 2);
     let is_wanted = snapshot::folder(&cleaner.cli, claim).is_some_and(|folder| !folder.join(LOG_FILE).exists());
     if is_wanted && cleaner.backends.holds_its_name(&cleaner.cli, claim, deadline) {

@@ -14,6 +14,7 @@ use crate::model::names::{self, RunId};
 use crate::model::proxy::{Detour, PROXY_VARIABLE};
 use crate::model::upstream;
 use crate::policy::sweep::Scope;
+use crate::util::warn;
 use crate::{Error, Result};
 
 /// Names the pipe on which `sandbox-e2e run` takes its tests' [notices](crate::util::notices::Notice).
@@ -25,6 +26,13 @@ pub const TOPOLOGY_VARIABLE: &str = "SANDBOX_E2E_TOPOLOGY";
 /// Set for the explorer and for a teardown, whose gateway goes with its database. A record that the
 /// gateway will not drop is then no leak.
 pub const DISPOSABLE_VARIABLE: &str = "SANDBOX_E2E_DISPOSABLE_GATEWAY";
+
+/// Names a folder in which tests that no `sandbox-e2e run` has started make a folder for their evidence.
+/// `sandbox-e2e env` sets it.
+pub const RUNS_VARIABLE: &str = "SANDBOX_E2E_RUNS_DIR";
+
+/// Where runs have their folders unless the user names one.
+pub const DEFAULT_RUNS_DIR: &str = "target/sandbox-e2e";
 
 const GATEWAYS_WORD: &str = "gateway";
 
@@ -158,6 +166,18 @@ impl Settings {
         }
     }
 
+    /// The folder for the evidence of `run`, if it is to have any.
+    pub(crate) fn run_folder(&self, run: &RunId) -> Option<PathBuf> {
+        // A run gives its tests a folder, or else means them to have none, as the explorer does.
+        if self.artifacts.is_some() || self.leased_run.is_some() {
+            return self.artifacts.clone();
+        }
+        let folder = self.environment.path(RUNS_VARIABLE)?.join(run.to_string());
+        // The user has not asked for this folder, so it fails no test.
+        let complain = |cause| warn(format_args!("no evidence is saved: cannot create {}: {cause}", folder.display()));
+        std::fs::create_dir_all(&folder).map_err(complain).ok().map(|()| folder)
+    }
+
     /// Finds the OpenShell CLI.
     pub fn cli(&self) -> Result<PathBuf> {
         find_cli(&self.environment)
@@ -187,6 +207,7 @@ fn pin_locations(environment: &mut Environment) {
     let defaults = [
         ("XDG_CONFIG_HOME", std::env::home_dir().map(|home| home.join(".config"))),
         ("SANDBOX_E2E_ARTIFACTS", None),
+        (RUNS_VARIABLE, None),
         ("SANDBOX_E2E_AUDIT_LOG", None),
         ("OPENSHELL_SYSTEM_GATEWAY_DIR", None),
     ];

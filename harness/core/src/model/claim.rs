@@ -47,6 +47,9 @@ pub struct Claim {
     /// When a thing that is kept may be swept. With `None`, it stays for good.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub expires: Option<SystemTime>,
+    /// The files and folders to copy out of a sandbox if its test fails or is killed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub collect: Vec<String>,
 }
 
 /// What a claim is to.
@@ -129,6 +132,12 @@ pub fn until(expires: Option<SystemTime>) -> String {
     expires.map(|at| format!(" until {}", humantime::format_rfc3339_seconds(at))).unwrap_or_default()
 }
 
+/// The commands that enter the kept `sandbox` and that remove it, each on an indented line of its own.
+pub fn commands_for_kept(sandbox: &str) -> String {
+    let name = shell_line([sandbox]);
+    format!("  enter:    sandbox-e2e shell {name}\n  remove:   sandbox-e2e remove {name}")
+}
+
 impl State {
     /// Confirmed gone just now.
     pub(crate) fn gone() -> Self {
@@ -153,6 +162,7 @@ impl Claim {
             resource: None,
             state: State::Open,
             expires: None,
+            collect: Vec::new(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod deadline;
+pub mod last_panic;
 pub mod notices;
 pub mod open_files;
 pub mod process;
@@ -19,6 +20,12 @@ pub fn warn(message: impl fmt::Display) {
     let message = redact::redact(&message.to_string());
     tracing::warn!("{message}");
     let _ = std::panic::catch_unwind(|| eprintln!("warning: {message}"));
+}
+
+/// Prints where a test runner shows it only if the test fails.
+pub(crate) fn remark(message: impl fmt::Display) {
+    let message = redact::redact(&message.to_string());
+    let _ = std::panic::catch_unwind(|| eprintln!("{message}"));
 }
 
 /// Prints past libtest's capture, which would hide a passing test's output.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::os::unix::fs::FileExt;
+use std::panic::Location;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub struct Request {
     pub replica: Option<usize>,
     pub timeout: Duration,
     pub expect: Expect,
+    /// The line of the test that made the command.
+    pub source: Option<&'static Location<'static>>,
 }
 
 /// What the arguments are given to.
@@ -65,7 +68,7 @@ pub enum Expect {
 impl Request {
     pub fn new(target: Recipient, arguments: Vec<OsString>, timeout: Duration) -> Self {
         let (input, expect) = (Input::None, Expect::Success);
-        Self { target, arguments, input, launch: Launch::default(), replica: None, timeout, expect }
+        Self { target, arguments, input, launch: Launch::default(), replica: None, timeout, expect, source: None }
     }
 
     /// Runs the command to its end, or until `cancel` is raised.
@@ -134,7 +137,7 @@ impl Request {
         if let Recipient::Exec(sandbox) = &self.target {
             let surprise = self.expect == Expect::Success && !reply.output.success();
             let suspect = ran && self.expect != Expect::Failure && (surprise || looks_denied(&reply));
-            sandbox.clues.command_ended(suspect);
+            sandbox.clues.command_ended(&reply.line, self.expect == Expect::Failure, suspect);
         }
         let result = match self.expect {
             Expect::Failure if reply.output.success() => Err(Error::Failed(format!(
@@ -168,7 +171,8 @@ impl Request {
 
     fn start(&self, permit: &Permit<TestCommand>, cancel: Cancel) -> Result<(RecordedCall, Option<PipeWriter>)> {
         let cli = self.sandbox().map_or_else(|| self.context().cli.clone(), TrackedSandbox::cli);
-        let cli = cli.on_replica(self.replica)?.by(Deadline::after(self.timeout)).until(cancel);
+        let cli =
+            cli.on_replica(self.replica)?.by(Deadline::after(self.timeout)).until(cancel).called_from(self.source);
         let (stdin, pipe) = self.stdin().map_err(Error::io("prepare the command's input"))?;
         let call = match &self.target {
             Recipient::Exec(_) => cli.start_permitted(permit, stdin)?,

@@ -3,12 +3,15 @@
 //! OpenShell gives that process's output only to `sandbox connect`, and only while the process
 //! runs. So the harness keeps such a call open in the background.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use crate::attempt::jobs::{AS_LONG_AS_NEEDED, Job, Jobs};
-use crate::clients::cli::{Cli, Reply};
+use crate::clients::cli::Reply;
 use crate::model::upstream;
+use crate::store::run_folder::live_output::LiveOutput;
+use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote_under;
 use crate::util::threads::{Cancel, lock};
@@ -33,7 +36,7 @@ impl Attachment {
     /// Attaches, unless an attachment is open. Output is replayed from its start.
     ///
     /// The call is not recorded: it is the harness's, and must not count as the test's last call.
-    pub(crate) fn open(&self, cli: &Cli, jobs: &Jobs, sandbox: &str) -> Result<Arc<Job>> {
+    pub(crate) fn open(&self, cli: &RecordingCli, jobs: &Jobs, sandbox: &str) -> Result<Arc<Job>> {
         let mut latest = lock(&self.latest);
         // Just after an exit the gateway still says Ready, and a new attachment would lose the last output.
         let just_exited = |job: &Job| exit_status(job).is_some() && job.ended_ago() < Some(USUAL_LAG);
@@ -43,9 +46,18 @@ impl Attachment {
             return Ok(Arc::clone(job));
         }
         let cancel = Cancel::default();
-        let cli = cli.by(Deadline::after(AS_LONG_AS_NEEDED)).until(cancel.clone());
-        let mut call = cli.prepare(["sandbox", "connect", sandbox])?.spawn()?;
-        let job = jobs.add(call.line.clone(), call.process.files(), cancel, move || call.finish());
+        let client = cli.client.by(Deadline::after(AS_LONG_AS_NEEDED)).until(cancel.clone());
+        let mut call = client.prepare(["sandbox", "connect", sandbox])?.spawn()?;
+        let mut live = live_file(cli, sandbox).map(|path| LiveOutput::new(path, call.process.files()));
+        let job = jobs.add(call.line.clone(), call.process.files(), cancel, move || {
+            let reply = call.finish_while(|| live.iter_mut().for_each(LiveOutput::update));
+            // The output of a process that has exited must outlast a kill of the test that comes later.
+            match live {
+                Some(mut live) if reply.is_ok() => live.complete(),
+                live => live.into_iter().for_each(LiveOutput::discard),
+            }
+            reply
+        });
         Ok(Arc::clone(latest.insert(job)))
     }
 
@@ -78,6 +90,11 @@ impl Attachment {
             Deadline::after(USUAL_LAG).ticks().find(|()| job.result().is_some());
         }
     }
+}
+
+/// Where the main process's output is saved as it comes, until the sandbox's evidence is.
+pub(super) fn live_file(cli: &RecordingCli, sandbox: &str) -> Option<PathBuf> {
+    Some(cli.recorder.folder()?.join(format!("{sandbox}.main.log")))
 }
 
 /// A sentence about the exit that `output` shows, or `None` if its status is unknown.

@@ -1,21 +1,19 @@
-//! What a failed test's message leads with: its sandboxes' policy denials, and main processes that
-//! exited. Both go with the sandbox, so they are collected just before its removal.
+//! What the harness adds to a failed test's own message: its sandboxes' policy denials, and main processes that
+//! failed. Both go with the sandbox, so they are collected just before its removal.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::attachment::{Attachment, describe_exit};
+use super::attachment::{Attachment, describe_exit, live_file};
 use crate::attempt::context::TestContext;
-use crate::cleanup::{sandbox_log, snapshot};
+use crate::cleanup::{collect, sandbox_log, snapshot};
 use crate::clients::cli::Reply;
 use crate::model::claim::Claim;
-use crate::model::timeline::Outcome;
 use crate::model::upstream::reads_as_denied;
 use crate::store::run_folder::save_log;
 use crate::util::deadline::Deadline;
 use crate::util::process::quote;
 use crate::util::threads::lock;
-use crate::util::warn;
 use crate::{Error, Result};
 
 /// The supervisor sends its log to the gateway every 500 ms, so a denial shows up that much later.
@@ -34,6 +32,11 @@ struct Collected {
     /// How many commands looked as if a policy had denied them.
     suspects: usize,
     wait_failed: bool,
+    /// Whether the test is known to have failed.
+    has_failed: bool,
+    /// The command lines that the test expected to fail, and the others.
+    meant_to_fail: Vec<String>,
+    other_commands: Vec<String>,
     /// `None` until they have been collected.
     clues: Option<Vec<String>>,
 }
@@ -44,8 +47,10 @@ impl Clues {
     }
 
     /// Notes that a command in the sandbox has ended, and whether a denial may be behind its result.
-    pub(crate) fn command_ended(&self, suspect: bool) {
+    pub(crate) fn command_ended(&self, line: &str, was_meant_to_fail: bool, suspect: bool) {
         let mut state = lock(&self.0);
+        let commands = if was_meant_to_fail { &mut state.meant_to_fail } else { &mut state.other_commands };
+        commands.push(line.into());
         state.log_complete = Some(Deadline::after(LOG_DELAY));
         state.suspects += usize::from(suspect);
     }
@@ -55,27 +60,34 @@ impl Clues {
         lock(&self.0).wait_failed = true;
     }
 
+    /// Notes that the test has failed, which makes it worth waiting for a denial that is late.
+    pub(crate) fn test_failed(&self) {
+        lock(&self.0).has_failed = true;
+    }
+
     /// Saves the sandbox's evidence, and collects what could explain a failure.
     ///
     /// A guard's `Drop` calls this in passing tests too. So the log is read beside the snapshot, and
     /// without a snapshot only if something points to a denial.
     pub(crate) fn collect(&self, context: &TestContext, attachment: &Attachment, claim: &Claim) {
-        let (cli, panicking) = (&context.cli, std::thread::panicking());
+        let cli = &context.cli;
         let mut state = lock(&self.0);
+        let has_failed = state.has_failed || std::thread::panicking();
         if state.clues.is_some() || claim.id.is_none() {
             return context.cleaner().preserve(claim);
         }
-        let looks_failed = state.suspects > 0 || state.wait_failed || (panicking && state.log_complete.is_some());
+        let looks_failed = state.suspects > 0 || state.wait_failed || (has_failed && state.log_complete.is_some());
         let wants_log = cli.recorder.folder().is_some() || looks_failed;
-        let expected = if panicking || state.is_shared { usize::MAX } else { state.suspects };
+        let expected = if has_failed || state.is_shared { usize::MAX } else { state.suspects };
         let log_complete = state.log_complete;
         let log = std::thread::scope(|scope| {
             let reader = wants_log.then(|| scope.spawn(|| read_log(context, claim, expected, log_complete)));
             context.cleaner().preserve(claim);
+            collect::save(context.backends(), cli, claim);
             reader.and_then(|reader| reader.join().ok())
         });
 
-        let exit = attachment.output().ok().as_ref().and_then(describe_exit);
+        let exit = attachment.output().ok().filter(|output| !output.success()).as_ref().and_then(describe_exit);
         attachment.detach();
         if let Some(log) = &log {
             sandbox_log::save(cli, claim, log);
@@ -83,10 +95,29 @@ impl Clues {
         if let (Some(job), Some(folder)) = (attachment.latest(), snapshot::folder(cli, claim)) {
             let text = job.files.recent_text().unwrap_or_else(|error| format!("[could not be read: {error}]\n"));
             save_log(&folder, "main.log", &text);
+            let _ = live_file(cli, &claim.name).map(std::fs::remove_file);
         }
-        let denials = log.and_then(Result::ok).and_then(|log| describe_denials(&log));
+        let log = log.and_then(Result::ok).unwrap_or_default();
+        let denials = describe_denials(sandbox_log::denials(&log).filter(|denial| !state.was_provoked(denial)));
         state.clues = Some(denials.into_iter().chain(exit).collect());
     }
+}
+
+impl Collected {
+    /// Whether `denial` is one that the test asked for: only commands that were meant to fail name its host, and
+    /// nothing else looks denied. Such a denial is no cause of the failure.
+    fn was_provoked(&self, denial: &str) -> bool {
+        let Some(host) = denied_host(denial) else { return false };
+        let name_it = |commands: &[String]| commands.iter().any(|command| command.contains(host));
+        self.suspects == 0 && !self.wait_failed && name_it(&self.meant_to_fail) && !name_it(&self.other_commands)
+    }
+}
+
+/// The host in `... -> HOST:PORT [...]` or in `... -> GET http://HOST/ [...]`.
+fn denied_host(denial: &str) -> Option<&str> {
+    let target = denial.split_once(" -> ")?.1.split(" [").next()?.rsplit(' ').next()?;
+    let address = target.split_once("://").map_or(target, |(_, rest)| rest);
+    address.split([':', '/']).next().filter(|host| !host.is_empty())
 }
 
 /// Whether a command looks as if its policy had refused it: it says so, or it failed and had a URL among
@@ -111,40 +142,22 @@ fn read_log(context: &TestContext, claim: &Claim, expected: usize, complete: Opt
     }
 }
 
-/// The message to record for a failed test: the clues about its `sandboxes`, then `failure`.
-///
-/// The clues are printed too, because the error that the test returns does not hold them.
-pub(crate) fn explain<'a>(
-    sandboxes: impl Iterator<Item = (&'a str, &'a Clues)>,
-    outcome: Outcome,
-    failure: Option<String>,
-) -> Option<String> {
-    if outcome == Outcome::Passed {
-        return failure;
-    }
+/// The clues about a failed test's `sandboxes` that its `failure` does not have already.
+pub(crate) fn beyond<'a>(failure: &str, sandboxes: impl Iterator<Item = (&'a str, &'a Clues)>) -> Vec<String> {
     let mut lines = Vec::new();
     for (sandbox, clues) in sandboxes {
         let state = lock(&clues.0);
-        let clues = state.clues.clone().unwrap_or_default();
         let caveat = if state.is_shared { " (shared, so another test may be the cause)" } else { "" };
         // An error may have the main process's exit already, indented further.
-        let is_new = |clue: &String| !failure.iter().any(|text| text.contains(clue.lines().next().unwrap_or("")));
-        lines.extend(clues.into_iter().filter(is_new).map(|clue| format!("sandbox {sandbox}{caveat}: {clue}")));
+        let is_new = |clue: &&String| !failure.contains(clue.lines().next().unwrap_or_default());
+        let clues = state.clues.iter().flatten().filter(is_new);
+        lines.extend(clues.map(|clue| format!("sandbox {sandbox}{caveat}: {clue}")));
     }
-    if lines.is_empty() {
-        return failure;
-    }
-    lines.iter().for_each(warn);
-    lines.push(
-        failure.unwrap_or(
-            "The fixture was not finished, so only the test runner's output has the test's own error.".into(),
-        ),
-    );
-    Some(lines.join("\n"))
+    lines
 }
 
-fn describe_denials(log: &str) -> Option<String> {
-    let denials = Vec::from_iter(sandbox_log::denials(log));
+fn describe_denials<'a>(denials: impl Iterator<Item = &'a str>) -> Option<String> {
+    let denials = Vec::from_iter(denials);
     let latest = &denials[denials.len().saturating_sub(MOST_DENIALS_SHOWN)..];
     let heading = match denials.len() {
         0 => return None,
@@ -180,10 +193,23 @@ mod tests {
     }
 
     #[test]
+    fn a_denial_that_the_test_asked_for_is_no_clue() {
+        let clues = Clues::new(false);
+        let provoked = || {
+            ["HTTP:GET DENIED curl(3) -> GET http://a.test:80/x [policy:-]", "NET:OPEN DENIED nc(4) -> b.test:443 [a]"]
+                .map(|denial| lock(&clues.0).was_provoked(denial))
+        };
+        clues.command_ended("curl http://a.test/x", true, false);
+        assert_eq!(provoked(), [true, false]);
+        clues.command_ended("fetch a.test", false, false);
+        assert_eq!(provoked(), [false, false]);
+    }
+
+    #[test]
     fn many_denials_are_counted_and_the_last_are_shown() {
         let log: String =
             (1..=7).map(|n| format!("[1] [sandbox] [OCSF ] [ocsf] NET:OPEN [MED] DENIED host{n}\n")).collect();
-        let text = describe_denials(&log).unwrap();
+        let text = describe_denials(sandbox_log::denials(&log)).unwrap();
         assert!(text.starts_with(
             "its policy denied 7 requests, of which these are the last:\n  NET:OPEN [MED] DENIED host3\n"
         ));

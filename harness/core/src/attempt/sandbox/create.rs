@@ -1,6 +1,7 @@
 //! Running `sandbox create` for a claimed sandbox, and noting in the claim what came of it.
 
 use std::ffi::OsString;
+use std::panic::Location;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
@@ -44,10 +45,16 @@ pub fn await_room(sandbox: &TrackedSandbox, wish: fn(String) -> RoomWish, cancel
 
 /// Starts the CLI. Only the sandbox's removal or `timeout` ends it early: killing it would not
 /// stop the create, only hide whether that is still in flight.
-pub fn start(sandbox: &TrackedSandbox, arguments: Vec<OsString>, timeout: Duration) -> Result<RecordedCall> {
+pub fn start(
+    sandbox: &TrackedSandbox,
+    arguments: Vec<OsString>,
+    timeout: Duration,
+    source: Option<&'static Location<'static>>,
+) -> Result<RecordedCall> {
     sandbox.unless_removed(|claim| {
         let in_flight = sandbox.context.process.backends.ledgers.create_lock(claim)?;
-        sandbox.cli().by(Deadline::after(timeout)).until(sandbox.background.clone()).start(arguments, in_flight.into())
+        let cli = sandbox.cli().by(Deadline::after(timeout)).until(sandbox.background.clone());
+        cli.called_from(source).start(arguments, in_flight.into())
     })
 }
 

@@ -18,7 +18,7 @@ use self::shared_ledger::SharedLedger;
 use super::context::TestContext;
 use super::jobs::Job;
 use crate::cleanup::cleaner::Cleaner;
-use crate::model::claim::{Claim, Proof, State, until};
+use crate::model::claim::{Claim, Proof, State, commands_for_kept, until};
 use crate::model::error::Complaint;
 use crate::model::faults::protocol::SandboxKey;
 use crate::model::look::Look;
@@ -153,9 +153,14 @@ impl TrackedSandbox {
         self.context.cli.in_workspace(&self.workspace)
     }
 
+    /// Has `paths` copied out of the sandbox if its test fails or is killed.
+    pub fn collect_on_failure(&self, paths: Vec<String>) -> Result<()> {
+        self.update(|claim| claim.collect = paths)
+    }
+
     /// Attaches to the main process, unless an attachment is open.
     pub fn attach(&self) -> Result<Arc<Job>> {
-        self.attachment.open(&self.cli().client, &self.context.jobs, &self.name)
+        self.attachment.open(&self.cli(), &self.context.jobs, &self.name)
     }
 
     /// The gateway's record of this sandbox. A successor with the same name does not count.
@@ -306,6 +311,13 @@ impl TrackedSandbox {
     /// `passed` and `failed` say what is known of the test's outcome.
     fn release(&self, inner: &mut Inner, passed: bool, failed: bool) -> Result<()> {
         let stays = self.is_borrowed();
+        if failed {
+            self.clues.test_failed();
+            // The test has kept it, so no removal comes to save its evidence.
+            if inner.claim.state == State::Kept {
+                self.preserve(&inner.claim);
+            }
+        }
         if stays && !failed || !inner.claim.is_open() || std::mem::replace(&mut inner.released, true) {
             return Ok(());
         }
@@ -328,9 +340,9 @@ impl TrackedSandbox {
     fn keep_claim(&self, claim: &mut Claim, expires: Option<SystemTime>) {
         if claim.is_open() {
             self.cleaner().carry_out(claim, &Step::Keep(expires)).unwrap_or_else(warn);
-            let remove = claim.by_hand();
+            let (commands, by_hand) = (commands_for_kept(&claim.name), claim.by_hand());
             warn(format_args!(
-                "kept sandbox {} (test {}){}\n  remove: {remove}",
+                "kept sandbox {} (test {}){}\n{commands}\n  by hand:  {by_hand}",
                 claim.name,
                 claim.test,
                 until(expires)

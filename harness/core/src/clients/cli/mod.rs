@@ -6,6 +6,7 @@ pub mod records;
 mod reply;
 
 use std::ffi::{OsStr, OsString};
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -36,6 +37,8 @@ pub struct Cli {
     replicas: Replicas,
     /// The one that its calls go to, if they do not go to any.
     pub(crate) replica: Option<usize>,
+    /// The line of the test that makes its calls, where that is known.
+    pub(crate) source: Option<&'static Location<'static>>,
     launch: Launch,
     timeout: Duration,
     deadline: Option<Deadline>,
@@ -88,6 +91,7 @@ impl Cli {
             gateway: settings.gateway.clone(),
             replicas: settings.replicas.clone(),
             replica: None,
+            source: None,
             launch: Launch::default(),
             timeout: settings.operation_timeout,
             deadline: None,
@@ -238,9 +242,18 @@ pub struct Call {
 impl Call {
     /// Waits for the CLI to exit, whatever its status.
     pub(crate) fn finish(&mut self) -> Result<Reply> {
+        self.finish_while(|| ())
+    }
+
+    /// Like [`finish`](Self::finish), and calls `meanwhile` many times a second.
+    pub(crate) fn finish_while(&mut self, mut meanwhile: impl FnMut()) -> Result<Reply> {
         let deadline = self.cli.deadline();
         let failed = || Error::io(format!("finish `{}`", self.line));
-        let ended = self.process.wait(deadline, || self.cli.cancel.is_cancelled()).map_err(failed())?;
+        let give_up = || {
+            meanwhile();
+            self.cli.cancel.is_cancelled()
+        };
+        let ended = self.process.wait(deadline, give_up).map_err(failed())?;
         if ended.is_none() {
             let printed = quote_under("it had printed", &self.process.files().recent_text().map_err(failed())?);
             return Err(deadline.missed(format!("`{}`, and killed it{printed}", self.line)).into());

@@ -57,7 +57,9 @@ impl What {
     pub(crate) fn text_mut(&mut self) -> Option<&mut String> {
         match self {
             Self::Resource { detail, .. } | Self::Pod { detail, .. } | Self::Fault { detail, .. } => Some(detail),
-            Self::Stuck { why } | Self::Gap { why } | Self::Leaked { why } => Some(why),
+            Self::Stuck { why } | Self::Gap { why } | Self::Leaked { why } | Self::WaitedForRoom { why, .. } => {
+                Some(why)
+            }
             Self::Violation { message: text, .. } | Self::Called { command: text, .. } => Some(text),
             Self::Ended { message, .. } => message.as_mut(),
             _ => None,
@@ -171,23 +173,28 @@ impl Timeline {
 
 /// A line to add to a failure if the test's last call failed or never returned, as that is usually the cause.
 pub fn last_call(timeline: &Timeline) -> String {
-    let status = |wanted: &u64| {
-        timeline.events().iter().rev().find_map(|event| match &event.what {
-            What::Returned { call, status, .. } if call == wanted => Some(*status),
-            _ => None,
-        })
-    };
-    let last = timeline.events().iter().rev().find_map(|event| match &event.what {
+    suspect_call(timeline).map(|(_, line)| line).unwrap_or_default()
+}
+
+/// The number of that call, and the same line.
+pub fn suspect_call(timeline: &Timeline) -> Option<(u64, String)> {
+    let (call, command, source) = timeline.events().iter().rev().find_map(|event| match &event.what {
         What::Called { call, command, verb } if !matches!(verb, Verb::Get | Verb::Delete) => {
-            Some((command, status(call)))
+            Some((*call, command, &event.source))
         }
         _ => None,
+    })?;
+    let status = timeline.events().iter().rev().find_map(|event| match event.what {
+        What::Returned { call: returned, status, .. } if returned == call => status,
+        _ => None,
     });
-    match last {
-        Some((command, None | Some(None))) => format!("\nIts last call never returned: {command}"),
-        Some((command, Some(Some(status @ 1..)))) => format!("\nIts last call exited with status {status}: {command}"),
-        _ => String::new(),
-    }
+    let ending = match status {
+        None => "never returned".into(),
+        Some(status @ 1..) => format!("exited with status {status}"),
+        Some(_) => return None,
+    };
+    let source = source.as_ref().map(|source| format!("\n  at {source}")).unwrap_or_default();
+    Some((call, format!("\nIts last call {ending}: {command}{source}")))
 }
 
 /// One line for each [notable](Timeline::notable) event, timed from the first.

@@ -61,6 +61,9 @@ pub struct Event {
     /// The replica of the gateway that made the request, or that the call was sent to, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<usize>,
+    /// For a call, the line of the test that made it, such as `tests/agent.rs:12`, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// What happened.
     #[serde(flatten)]
     pub what: What,
@@ -69,7 +72,7 @@ pub struct Event {
 impl Event {
     /// An event, such as for a test of your own invariant.
     pub fn new(at: SystemTime, sandbox: Option<&str>, what: What) -> Self {
-        Self { at, sandbox: sandbox.map(String::from), replica: None, what }
+        Self { at, sandbox: sandbox.map(String::from), replica: None, source: None, what }
     }
 }
 

@@ -4,6 +4,7 @@
 //! The file is locked for as long as that process or its watchdog lives. Both keep it open, so they
 //! can still read it after something has deleted it, and they then put it back.
 
+mod activity;
 mod contents;
 mod folder;
 mod prune;

@@ -1,7 +1,10 @@
 //! The evidence of each attempt, in a folder of its own under `SANDBOX_E2E_ARTIFACTS`.
 
+pub(crate) mod live_output;
+pub mod printed;
 pub mod recorder;
 pub mod recording_cli;
+pub mod user_files;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -204,10 +207,13 @@ fn check_written<T>(written: io::Result<T>) -> Option<T> {
     written.map_err(|cause| notices::note_loss(format!("evidence could not be written: {cause}"))).ok()
 }
 
-/// Deletes everything in an attempt's folder but the timeline.
+/// Deletes everything in an attempt's folder but the timeline and an [excerpt](printed::excerpt) of the output.
 pub fn discard_evidence(folder: &Path) {
+    if let Some(excerpt) = printed::excerpt(folder) {
+        save(folder, printed::EXCERPT_FILE, &serde_json::json!(excerpt).to_string());
+    }
     let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    for path in paths.filter(|path| !path.ends_with(TIMELINE_FILE)) {
+    for path in paths.filter(|path| !path.ends_with(TIMELINE_FILE) && !path.ends_with(printed::EXCERPT_FILE)) {
         let _ = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
     }
 }

@@ -3,23 +3,24 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
 use serde_json::json;
 
+use super::live_output::LiveOutput;
+use super::printed::{self, CALLS_FILE, MOST_PER_STREAM};
+use super::user_files::{ATTACHMENTS, UserFiles};
 use super::{Header, TIMELINE_FILE, append_event, check_written, read_header};
 use crate::model::timeline::{Event, Timeline, Verb, What};
 use crate::util::clock::Clock;
 use crate::util::deadline::brief;
-use crate::util::redact::redact;
-use crate::util::text::{file_name, shorten, strip_ansi, tail};
+use crate::util::process::OutputFiles;
+use crate::util::text::{file_name, shorten};
 use crate::util::threads::lock;
 use crate::{Error, Output, Result};
-
-const CALLS_FILE: &str = "calls.log";
-const MOST_PER_STREAM: usize = 16 << 10;
 
 /// Past this size, the log of calls keeps their command lines and drops their output.
 const MOST_CALL_OUTPUT: u64 = 8 << 20;
@@ -31,6 +32,7 @@ pub struct Recorder {
     /// That of the test's process, even if another one adds to its timeline.
     clock: Clock,
     state: Mutex<Recording>,
+    attachments: Mutex<Option<UserFiles>>,
 }
 
 #[derive(Default)]
@@ -50,7 +52,13 @@ struct Running {
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { span: tracing::Span::none(), folder: None, clock: Clock::own(), state: Mutex::default() }
+        Self {
+            span: tracing::Span::none(),
+            folder: None,
+            clock: Clock::own(),
+            state: Mutex::default(),
+            attachments: Mutex::default(),
+        }
     }
 }
 
@@ -108,8 +116,31 @@ impl Recorder {
         state.events.push(event);
     }
 
+    /// Adds a file of the test's own to the evidence, if there is a folder for that.
+    pub fn attach(&self, name: &Path, bytes: &[u8]) {
+        let Some(folder) = &self.folder else { return };
+        let mut attachments = lock(&self.attachments);
+        attachments.get_or_insert_with(|| UserFiles::new(folder.join(ATTACHMENTS))).save(name, bytes, bytes.len());
+    }
+
+    /// The file for what a call prints to `files` until it has returned.
+    pub(super) fn follow(&self, call: u64, files: OutputFiles) -> Option<LiveOutput> {
+        Some(LiveOutput::new(self.folder()?.join(printed::unfinished_file(call)), files))
+    }
+
     /// Notes the start of a CLI call, and returns its number.
-    pub(crate) fn called(&self, words: &[String], line: &str, replica: Option<usize>) -> u64 {
+    pub fn called(&self, words: &[String], line: &str, replica: Option<usize>) -> u64 {
+        self.called_from(words, line, replica, None)
+    }
+
+    /// Like [`called`](Self::called), with the line of the test that made the call.
+    pub(super) fn called_from(
+        &self,
+        words: &[String],
+        line: &str,
+        replica: Option<usize>,
+        source: Option<&Location>,
+    ) -> u64 {
         let (verb, sandbox) = subject(words);
         let mut state = lock(&self.state);
         state.next_call += 1;
@@ -121,7 +152,8 @@ impl Recorder {
         }
         drop(state);
         let what = What::Called { call, verb, command: line.into() };
-        self.add(Event { replica, ..Event::new(self.now(), sandbox, what) });
+        let source = source.map(|source| format!("{}:{}", source.file(), source.line()));
+        self.add(Event { replica, source, ..Event::new(self.now(), sandbox, what) });
         call
     }
 
@@ -136,12 +168,7 @@ impl Recorder {
         if file.metadata().is_ok_and(|metadata| metadata.len() > MOST_CALL_OUTPUT) {
             entry.push_str("  [output left out: this log has reached its limit]\n");
         } else if let Some(output) = output {
-            // The CLI wraps its errors, and could so split a secret in two.
-            for (stream, text) in [("out", output.stdout()), ("err", &output.stderr_text())] {
-                // Masking starts before the part that is kept, so that the cut cannot expose half a secret.
-                let text = redact(&strip_ansi(&tail(text, 4 * MOST_PER_STREAM)));
-                entry.extend(tail(&text, MOST_PER_STREAM).lines().map(|line| format!("  {stream}| {line}\n")));
-            }
+            entry.push_str(&printed::with_margins(output));
         }
         check_written(file.write_all(entry.as_bytes()));
     }

@@ -1,9 +1,11 @@
 //! The CLI, with every call recorded on one attempt's timeline and in its `calls.log`.
 
 use std::ffi::OsStr;
+use std::panic::Location;
 use std::process::Stdio;
 use std::sync::Arc;
 
+use super::live_output::LiveOutput;
 use super::recorder::Recorder;
 use crate::clients::cli::{Call, Cli, Invocation, PermittedCall, Reply, items, records};
 use crate::model::item::{Item, Noun};
@@ -54,6 +56,13 @@ impl RecordingCli {
         Ok(Self { client, recorder: Arc::clone(&self.recorder) })
     }
 
+    /// The same client, for calls that this line of the test makes.
+    pub fn called_from(&self, source: Option<&'static Location<'static>>) -> Self {
+        let mut cli = self.clone();
+        cli.client.source = source;
+        cli
+    }
+
     pub fn until(&self, cancel: Cancel) -> Self {
         self.with(|client| client.until(cancel))
     }
@@ -71,8 +80,11 @@ impl RecordingCli {
         invocation.command.stdin(stdin);
         let span = tracing::info_span!(parent: &self.recorder.span, "cli", command = invocation.line);
         // Invariants rely on a request being on the timeline before it can have any effect.
-        let number = self.recorder.called(&invocation.words, &invocation.line, self.client.replica);
-        Ok(RecordedCall { call: invocation.spawn()?, number, span, recorder: Arc::clone(&self.recorder) })
+        let number =
+            self.recorder.called_from(&invocation.words, &invocation.line, self.client.replica, self.client.source);
+        let call = invocation.spawn()?;
+        let live = self.recorder.follow(number, call.process.files());
+        Ok(RecordedCall { call, live, number, span, recorder: Arc::clone(&self.recorder) })
     }
 
     /// Runs the CLI to its end, whatever its status.
@@ -117,6 +129,7 @@ impl RecordingCli {
 /// A call that is under way. Dropping it records how it ended, and kills the CLI if that still runs.
 pub struct RecordedCall {
     call: Call,
+    live: Option<LiveOutput>,
     number: u64,
     span: tracing::Span,
     recorder: Arc<Recorder>,
@@ -125,7 +138,7 @@ pub struct RecordedCall {
 impl RecordedCall {
     /// Waits for the CLI to exit, whatever its status.
     pub(crate) fn finish(mut self) -> Result<Reply> {
-        self.call.finish()
+        self.call.finish_while(|| self.live.iter_mut().for_each(LiveOutput::update))
     }
 
     /// The whole command line, without secrets.
@@ -143,5 +156,6 @@ impl Drop for RecordedCall {
         let output = self.call.process.output().ok();
         self.span.in_scope(|| tracing::info!(status = output.as_ref().and_then(Output::status), "returned"));
         self.recorder.returned(self.number, output.as_ref());
+        self.live.take().into_iter().for_each(LiveOutput::discard);
     }
 }

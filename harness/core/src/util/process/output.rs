@@ -141,17 +141,26 @@ impl OutputFiles {
         Ok(Output::new(status, read(&self.stdout)?, read(&self.stderr)?))
     }
 
-    /// The last few kilobytes of both streams, without colours. Its cost does not grow with the output.
-    pub fn recent_text(&self) -> io::Result<String> {
-        let mut text = String::new();
-        for file in [&self.stdout, &self.stderr] {
+    /// How many bytes have been printed, on both streams together.
+    pub(crate) fn size(&self) -> u64 {
+        [&self.stdout, &self.stderr].iter().flat_map(|file| file.metadata()).map(|about| about.len()).sum()
+    }
+
+    /// The last few kilobytes of standard output and of standard error. The cost does not grow with the output.
+    pub(crate) fn recent(&self) -> io::Result<[Vec<u8>; 2]> {
+        let end_of = |file: &Arc<File>| {
             // More than is quoted, so that the cut cannot expose the second half of a secret.
             let offset = file.metadata()?.len().saturating_sub(4 * MOST_QUOTED as u64);
             let mut bytes = Vec::new();
             Position { file: Arc::clone(file), offset }.take(4 * MOST_QUOTED as u64).read_to_end(&mut bytes)?;
-            text.push_str(&strip_ansi(&String::from_utf8_lossy(&bytes)));
-        }
-        Ok(text)
+            io::Result::Ok(bytes)
+        };
+        Ok([end_of(&self.stdout)?, end_of(&self.stderr)?])
+    }
+
+    /// The same as one text, without colours.
+    pub fn recent_text(&self) -> io::Result<String> {
+        Ok(self.recent()?.map(|bytes| strip_ansi(&String::from_utf8_lossy(&bytes))).concat())
     }
 
     /// Readers of standard output and of standard error, each from its first line.

@@ -43,6 +43,11 @@ pub fn redact(text: &str) -> String {
     mask_text(text, find(text.as_bytes()))
 }
 
+/// Like [`redact`], for a file that need not be text. No other byte changes.
+pub(crate) fn redact_bytes(bytes: &[u8]) -> Vec<u8> {
+    mask(bytes, find(bytes))
+}
+
 fn find(text: &[u8]) -> Vec<Found> {
     let mut found = known::find(text);
     found.extend(shapes::find(text).into_iter().map(Found::from));
