@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use sandbox_harness_core::model::invariants;
-use sandbox_harness_core::model::timeline::describe::last_call;
+use sandbox_harness_core::model::timeline::describe::suspect_call;
 use sandbox_harness_core::model::timeline::{Event, Timeline, What};
-use sandbox_harness_core::store::run_folder::{Header, MOST_MESSAGE_BYTES};
+use sandbox_harness_core::store::run_folder::{Header, MOST_MESSAGE_BYTES, printed};
 use sandbox_harness_core::util::text::shorten;
 
 use crate::cause;
@@ -18,6 +18,7 @@ use crate::verdict::{Facts, Verdict, judge};
 /// The room for all the messages of one run. The page repeats each, and escaping can make it six times as long.
 const MOST_FOR_MESSAGES: usize = 400 << 10;
 const LEAST_FOR_A_MESSAGE: usize = 400;
+const MOST_LAST_LINES: usize = 12;
 
 /// A violated invariant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,8 +38,9 @@ pub struct Attempt {
     pub rerun: String,
     pub timeline: Timeline,
     pub verdict: Verdict,
-    /// From the beginning of the test to its own end.
+    /// From the beginning of the test to its own end, without `waited_for_room`.
     pub duration: Duration,
+    pub waited_for_room: Duration,
     /// A test that has one fixture or guard after another leaves a folder for each. Only the last counts.
     pub counts: bool,
     /// The folder that does.
@@ -84,17 +86,20 @@ impl Attempt {
             last.verdict = last.verdict.min(self.verdict);
             last.message = Some([own].into_iter().chain(last.message.take()).collect::<Vec<_>>().join("\n"));
         }
-        last.duration = last.duration.max(last.last_event().duration_since(self.header.began).unwrap_or_default());
+        last.waited_for_room += self.waited_for_room;
+        let span = last.last_event().duration_since(self.header.began).unwrap_or_default();
+        last.duration = last.duration.max(span.saturating_sub(last.waited_for_room));
         (self.verdict, self.last_part) = (last.verdict, last.folder.clone());
     }
 
     fn new(stored: Stored, facts: Facts, summary: &Summary, counts: bool) -> Self {
         let (verdict, why) = judge(if counts { facts } else { facts.of_an_earlier_part() });
         let recorded = stored.ending().and_then(|(_, _, message)| message.cloned());
-        let own =
-            (!why.is_empty()).then(|| recorded.unwrap_or_else(|| format!("{why}{}", last_call(&stored.timeline))));
+        let own = (!why.is_empty()).then(|| recorded.unwrap_or_else(|| format!("{why}{}", last_call(&stored))));
         let message = own.into_iter().chain(stored.unreported_leaks()).reduce(|lines, line| format!("{lines}\n{line}"));
-        let duration = stored.ended().duration_since(stored.header.began).unwrap_or_default();
+        let waited_for_room = waited_for_room(&stored.timeline);
+        let duration =
+            stored.ended().duration_since(stored.header.began).unwrap_or_default().saturating_sub(waited_for_room);
         let Stored { folder, header, timeline } = stored;
         Self {
             title: header.test.clone(),
@@ -107,9 +112,19 @@ impl Attempt {
             timeline,
             verdict,
             duration,
+            waited_for_room,
             counts,
             message,
         }
+    }
+
+    /// The sandboxes that it has kept, and that have not been removed since.
+    pub fn kept(&self) -> Vec<&str> {
+        let is_kept = |history: &[&Event]| {
+            let fate = history.iter().rfind(|event| matches!(event.what, What::Kept | What::Removed { .. }));
+            fate.is_some_and(|event| event.what == What::Kept)
+        };
+        self.timeline.by_sandbox().into_iter().filter(|(_, history)| is_kept(history)).map(|(name, _)| name).collect()
     }
 
     /// The time of its last event, which may be of the cleanup after it. Its process's exit is none of its own.
@@ -121,6 +136,22 @@ impl Attempt {
             .rfind(is_its_own)
             .map_or(self.header.began, |event| event.at.max(self.header.began))
     }
+}
+
+/// For an attempt that left no message: its last call if that may be the cause, with the last lines that it printed.
+fn last_call(stored: &Stored) -> String {
+    let Some((call, mut text)) = suspect_call(&stored.timeline) else { return String::new() };
+    let lines = printed::read(&stored.folder).remove(&call).unwrap_or_default();
+    if !lines.is_empty() {
+        text.push_str("\nThe last that it printed:");
+        text.extend(lines[lines.len().saturating_sub(MOST_LAST_LINES)..].iter().map(|line| format!("\n  {line}")));
+    }
+    text
+}
+
+fn waited_for_room(timeline: &Timeline) -> Duration {
+    let wait = |event: &Event| if let What::WaitedForRoom { waited, .. } = event.what { Some(waited) } else { None };
+    timeline.events().iter().filter_map(wait).fold(Duration::ZERO, Duration::saturating_add)
 }
 
 fn qualify_namesakes(attempts: &mut [Attempt]) {

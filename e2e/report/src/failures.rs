@@ -1,17 +1,19 @@
 //! What the terminal says about each test that did not pass.
 
+use sandbox_harness_core::model::claim::commands_for_kept;
 use sandbox_harness_core::util::text::shorten;
 
 use crate::attempt::Attempt;
+use crate::files;
 use crate::flaky::Test;
-use crate::runs::{OnLane, Runs};
 use crate::verdict::Verdict;
 use sandbox_e2e_host::ui;
 
 const MOST_TESTS: usize = 20;
-const MOST_MESSAGE_LINES: usize = 30;
+const MOST_MESSAGE_LINES: usize = 60;
+const MOST_FILES: usize = 5;
 
-const LONGEST_LINE: usize = 1000;
+const LONGEST_LINE: usize = 2000;
 
 /// For each test that did not pass: its message, its evidence, and how to run it again.
 pub fn of_run(tests: &[Test], attempts: &[Attempt]) -> Vec<String> {
@@ -22,16 +24,8 @@ pub fn of_run(tests: &[Test], attempts: &[Attempt]) -> Vec<String> {
     limited(tests.iter().filter_map(describe).collect())
 }
 
-/// The same for several runs, with each test's rate on every lane.
-pub fn of_runs(runs: &Runs) -> Vec<String> {
-    let on_lane = |OnLane { lane, test }: &OnLane| match test.failed {
-        0 => format!("\n{} {} on {lane}", test.name, test.rate),
-        _ => repeated(test, &format!(" on {lane}")),
-    };
-    limited(runs.tests.iter().map(|lanes| Vec::from_iter(lanes.iter().map(on_lane)).join("\n")).collect())
-}
-
-fn limited(mut paragraphs: Vec<String>) -> Vec<String> {
+/// The first paragraphs, and how many more there are.
+pub fn limited(mut paragraphs: Vec<String>) -> Vec<String> {
     if let more @ 1.. = paragraphs.len().saturating_sub(MOST_TESTS) {
         paragraphs.splice(MOST_TESTS.., [format!("\nand {more} more, which the report has")]);
     }
@@ -43,11 +37,15 @@ fn single(attempt: &Attempt) -> String {
     let mut lines = vec![format!("\n{} {}", ui::bad(heading), attempt.title)];
     lines.extend(quote(attempt.message.as_deref().unwrap_or_default(), "  "));
     lines.push(format!("  evidence: {}", attempt.folder.display()));
+    let own_files = files::names(&attempt.folder).filter(|name| files::is_of_the_program(name));
+    lines.extend(own_files.take(MOST_FILES).map(|name| format!("  file:     {}", attempt.folder.join(name).display())));
+    lines.extend(attempt.kept().into_iter().map(commands_for_kept));
     lines.push(format!("  rerun:    {}", attempt.rerun));
     lines.join("\n")
 }
 
-fn repeated(test: &Test, place: &str) -> String {
+/// For a test with several attempts. `place` ends its first line.
+pub fn repeated(test: &Test, place: &str) -> String {
     let heading = if test.is_flaky() { "flaky:" } else { "failed:" };
     let mut lines = vec![format!("\n{} {} {}{place}", ui::bad(heading), test.name, test.rate)];
     for cause in &test.causes {
@@ -62,9 +60,12 @@ fn repeated(test: &Test, place: &str) -> String {
     lines.join("\n")
 }
 
+/// A long message loses its middle, because its end may be the other side of an assertion.
 fn quote(message: &str, margin: &str) -> Vec<String> {
-    let lines = message.lines().take(MOST_MESSAGE_LINES).map(|line| ui::indent(&shorten(line, LONGEST_LINE)));
-    let more = message.lines().count().saturating_sub(MOST_MESSAGE_LINES);
-    let more = (more > 0).then(|| format!("[{more} more lines are in the report]"));
-    lines.chain(more).map(|line| format!("{margin}{line}")).collect()
+    let mut lines = Vec::from_iter(message.lines().map(|line| ui::indent(&shorten(line, LONGEST_LINE))));
+    if let more @ 1.. = lines.len().saturating_sub(MOST_MESSAGE_LINES) {
+        let head = MOST_MESSAGE_LINES / 2;
+        lines.splice(head..head + more, [format!("[{more} more lines are in the report]")]);
+    }
+    lines.into_iter().map(|line| format!("{margin}{line}")).collect()
 }

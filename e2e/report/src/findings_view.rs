@@ -5,25 +5,49 @@ use std::time::SystemTime;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
 use sandbox_harness_core::model::timeline::{Timeline, What};
 use sandbox_harness_core::util::process::shell_line;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::chart::Axis;
 use crate::findings::{Finding, Findings};
 use crate::swimlane::Swimlane;
 
-/// New findings come first.
-pub fn exploration(findings: &Findings) -> Value {
-    let mut in_order = Vec::from_iter(&findings.findings);
-    in_order.sort_by_key(|finding| finding.known);
-    json!({
-        "headline": findings.headline(),
-        "findings": Vec::from_iter(in_order.into_iter().map(finding_view)),
-        "remarks": findings.remarks(),
-        "errors": findings.errors,
-    })
+#[derive(Serialize)]
+pub struct Exploration<'a> {
+    headline: String,
+    /// New findings come first.
+    findings: Vec<FindingView<'a>>,
+    remarks: Vec<String>,
+    errors: &'a [String],
 }
 
-fn finding_view(finding: &Finding) -> Value {
+#[derive(Serialize)]
+struct FindingView<'a> {
+    id: &'a str,
+    title: &'a str,
+    known: bool,
+    reproduced: usize,
+    tries: usize,
+    steps: &'a [String],
+    aftermath: String,
+    replay: String,
+    sandbox: &'a str,
+    ticks: Vec<String>,
+    swimlane: Swimlane,
+    events: String,
+    log: String,
+    /// The source of a regression test. It is empty if the user's own test shows the finding.
+    test: &'a str,
+}
+
+impl<'a> Exploration<'a> {
+    pub fn of(findings: &'a Findings) -> Self {
+        let mut views = Vec::from_iter(findings.findings.iter().map(finding_view));
+        views.sort_by_key(|finding| finding.known);
+        Self { headline: findings.headline(), findings: views, remarks: findings.remarks(), errors: &findings.errors }
+    }
+}
+
+fn finding_view(finding: &Finding) -> FindingView<'_> {
     let timeline: Timeline = finding.timeline.iter().cloned().collect();
     let history: Vec<_> = timeline.events().iter().collect();
     let is_read = |what: &What| matches!(what, What::Request { verb, .. } if verb == "get" || verb == "list");
@@ -31,22 +55,22 @@ fn finding_view(finding: &Finding) -> Value {
     let [from, last] = ends.map(|event| event.map_or(SystemTime::UNIX_EPOCH, |event| event.at));
     // The long wait in which nothing changed is not drawn, except for enough to show the last state.
     let axis = Axis { from, until: last + last.duration_since(from).unwrap_or_default() / 5 };
-    json!({
-        "id": finding.id,
-        "title": finding.title,
-        "known": finding.known,
-        "reproduced": finding.reproduced,
-        "tries": finding.tries,
-        "steps": finding.steps,
-        "aftermath": finding.aftermath(),
-        "replay": shell_line([&finding.replay]),
-        "sandbox": finding.sandbox,
-        "ticks": axis.ticks(),
-        "swimlane": Swimlane::new(&history, axis, Vec::new()),
-        "events": timeline.to_string(),
-        "log": finding.log.join("\n"),
-        "test": if finding.is_of_users_test() { "" } else { &finding.test },
-    })
+    FindingView {
+        id: &finding.id,
+        title: &finding.title,
+        known: finding.known,
+        reproduced: finding.reproduced,
+        tries: finding.tries,
+        steps: &finding.steps,
+        aftermath: finding.aftermath(),
+        replay: shell_line([&finding.replay]),
+        sandbox: &finding.sandbox,
+        ticks: axis.ticks(),
+        swimlane: Swimlane::new(&history, axis, Vec::new()),
+        events: timeline.to_string(),
+        log: finding.log.join("\n"),
+        test: if finding.is_of_users_test() { "" } else { &finding.test },
+    }
 }
 
 /// A new finding is a failure, a known one is skipped, and one that no longer occurs has passed.

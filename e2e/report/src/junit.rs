@@ -16,26 +16,52 @@ use crate::verdict::Verdict;
 /// The class of the cases that are no test of the user's.
 const OWN_CLASS: &str = "sandbox-e2e";
 
-/// One case for each attempt, with those that it retries inside it.
-pub fn render(summary: &Summary, attempts: &[Attempt], findings: Option<&Findings>) -> Result<String> {
-    let mut suite = TestSuite::new(format!("sandbox-e2e on {}", summary.place()));
-    let own_cases = findings.into_iter().flat_map(junit_cases).chain(whole_run(summary, attempts, findings));
-    suite.add_test_cases(test_cases(attempts));
-    for mut case in own_cases {
-        case.set_classname(OWN_CLASS);
-        suite.add_test_case(case);
-    }
-
-    let mut report = Report::new(format!("run {}", summary.run));
-    report.add_test_suite(suite);
-    // quick-junit drops control characters, but XML 1.0 has no way to write these two either.
-    Ok(report.to_string()?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
+/// A JUnit file, with a suite for each run.
+pub struct Junit {
+    report: Report,
+    /// How many cases have had each class and name. Of several that have the same, GitLab keeps one.
+    names: HashMap<(String, String), usize>,
 }
 
-fn test_cases(attempts: &[Attempt]) -> Vec<TestCase> {
+impl Junit {
+    pub fn new(name: String) -> Self {
+        Self { report: Report::new(name), names: HashMap::new() }
+    }
+
+    /// Adds one case for each attempt, with those that it retries inside it. `suffix` ends the name of each case.
+    pub fn add_run(
+        &mut self,
+        name: String,
+        suffix: &str,
+        summary: &Summary,
+        attempts: &[Attempt],
+        findings: Option<&Findings>,
+    ) {
+        let own_cases = findings.into_iter().flat_map(junit_cases).chain(whole_run(summary, attempts, findings));
+        let own_cases = own_cases.map(|case| (OWN_CLASS.to_owned(), case));
+        let mut suite = TestSuite::new(name);
+        for (class, mut case) in test_cases(attempts).into_iter().chain(own_cases) {
+            let name = format!("{}{suffix}", case.name.as_str());
+            let round = self.names.entry((class.clone(), name.clone())).or_default();
+            *round += 1;
+            case.name = if *round == 1 { name } else { format!("{name} ({round})") }.into();
+            case.set_classname(class);
+            suite.add_test_case(case);
+        }
+        self.report.add_test_suite(suite);
+    }
+
+    pub fn render(&self) -> Result<String> {
+        // quick-junit drops control characters, but XML 1.0 has no way to write these two either.
+        Ok(self.report.to_string()?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
+    }
+}
+
+/// Each with its class.
+fn test_cases(attempts: &[Attempt]) -> Vec<(String, TestCase)> {
     let mut in_order = Vec::from_iter(attempts.iter().filter(|attempt| attempt.counts));
     in_order.sort_by_key(|attempt| attempt.header.began);
-    let (mut cases, mut retries, mut rounds) = (Vec::new(), HashMap::<_, Vec<_>>::new(), HashMap::new());
+    let (mut cases, mut retries) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     for Attempt { header, verdict, message, duration, .. } in in_order {
         let (message, retried) = (message.as_deref().unwrap_or_default(), retries.entry(&header.rerun).or_default());
         let mut status = match verdict {
@@ -50,14 +76,9 @@ fn test_cases(attempts: &[Attempt]) -> Vec<TestCase> {
             Verdict::Unknown | Verdict::Running => explained(NonSuccessKind::Error, message),
         };
         status.set_type(verdict.to_string()).add_reruns(retried.drain(..));
-        // Of several cases with one class and name, GitLab keeps one.
-        let name = match *rounds.entry((header.class(), &header.test)).and_modify(|round| *round += 1).or_insert(1) {
-            1 => header.test.clone(),
-            round => format!("{} ({round})", header.test),
-        };
-        let mut case = TestCase::new(name, status);
-        case.set_classname(header.class()).set_time(*duration);
-        cases.push(case);
+        let mut case = TestCase::new(header.test.as_str(), status);
+        case.set_time(*duration);
+        cases.push((header.class(), case));
     }
     cases
 }

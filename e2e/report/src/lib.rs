@@ -1,22 +1,26 @@
 //! A run's folder, as an HTML page, as JUnit, and as a step summary for GitHub Actions.
+//!
+//! A [`Report`] is that of one run, and [`merge`] makes one result of several.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 #![expect(missing_docs, reason = "only `sandbox-e2e` uses this crate")]
 
 mod attempt;
+mod calls;
 mod cause;
 mod chart;
 mod facts;
 mod failures;
+mod files;
 pub mod findings;
 mod findings_view;
 mod flaky;
 mod junit;
 pub mod junit_input;
 pub mod libtest;
+pub mod merge;
 mod page;
 pub mod rerun;
-mod runs;
 pub mod summary;
 mod swimlane;
 mod verdict;
@@ -24,6 +28,7 @@ mod verdict;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
@@ -34,13 +39,10 @@ use serde::Serialize;
 use self::attempt::Attempt;
 use self::findings::Findings;
 use self::flaky::Test;
-use self::runs::Runs;
+use self::junit::Junit;
 use self::summary::{Flaky, NotPassed, Summary, Tests};
 use self::verdict::Verdict;
 use sandbox_e2e_host::ui;
-
-/// The page of several runs. It goes in the current folder, as it belongs to none of them.
-const PAGE_OF_RUNS: &str = "sandbox-e2e-runs.html";
 
 /// The attempts in one run's folder.
 pub struct Report<'a> {
@@ -56,8 +58,7 @@ impl<'a> Report<'a> {
         let tests = Test::all(&attempts);
         let flaky = |test: &Test| Flaky { name: test.name.clone(), attempts: test.attempts, failed: test.failed };
         summary.flaky = tests.iter().filter(|test| test.is_flaky()).map(flaky).collect();
-        summary.tests = tally(&attempts);
-        summary.not_passed = attempts.iter().filter_map(not_passed).collect();
+        count_in(summary, &attempts);
         if summary.status.is_none() {
             summary.sandboxes.peak = summary.sandboxes.peak.max(chart::peak(&attempts));
         }
@@ -80,7 +81,9 @@ impl<'a> Report<'a> {
     pub fn render(&self, summary: &Summary) -> Result<PathBuf> {
         let findings = Findings::load(self.folder)?;
         let view = page::View::new(self.folder, summary, &self.tests, &self.attempts, findings.as_ref());
-        save(self.folder.join("junit.xml"), junit::render(summary, &self.attempts, findings.as_ref())?)?;
+        let mut junit = Junit::new(format!("run {}", summary.run));
+        junit.add_run(format!("sandbox-e2e on {}", summary.place()), "", summary, &self.attempts, findings.as_ref());
+        save(self.folder.join("junit.xml"), junit.render()?)?;
         let page = save(self.folder.join("report.html"), page::render("report.html", &view)?)?;
         append_step_summary(|| page::render("step-summary.html", &view));
         Ok(page)
@@ -92,35 +95,25 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Writes the reports for whatever is in `folders`. Returns the page's path, and what the terminal is to say.
-pub fn write(folders: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
-    if let [folder] = folders {
-        let mut summary = load_summary(folder)?;
-        let report = Report::read(folder, &mut summary);
-        return Ok((report.render(&summary)?, report.failures()));
-    }
-    let read = |folder| {
-        let mut summary = load_summary(folder)?;
-        // What the run itself warned of is in its own report.
-        summary.warnings.clear();
-        let attempts = Attempt::read_all(folder, &mut summary);
-        summary.tests = tally(&attempts);
-        Ok((folder, summary, attempts))
-    };
-    let runs = Runs::new(&folders.iter().map(PathBuf::as_path).map(read).collect::<Result<Vec<_>>>()?);
-    let page = save(std::path::absolute(PAGE_OF_RUNS)?, page::render("runs.html", &runs)?)?;
-    append_step_summary(|| page::render("step-summary-of-runs.html", &runs));
-    let warnings = runs.warnings.iter().map(|warning| format!("warning: {warning}"));
-    Ok((page, failures::of_runs(&runs).into_iter().chain(warnings).chain([format!("\n{}", runs.headline)]).collect()))
+/// Writes the reports of the run in `folder` again. Returns the page's path, and what the terminal is to say.
+pub fn write(folder: &Path) -> Result<(PathBuf, Vec<String>)> {
+    let mut summary = load_summary(folder)?;
+    let report = Report::read(folder, &mut summary);
+    Ok((report.render(&summary)?, report.failures()))
+}
+
+fn is_run_folder(folder: &Path) -> bool {
+    folder.join(summary::FILE).is_file() || folder.join("tests").is_dir()
 }
 
 fn load_summary(folder: &Path) -> Result<Summary> {
     ensure!(
-        folder.join(summary::FILE).is_file() || folder.join("tests").is_dir(),
+        is_run_folder(folder),
         "{} is not a run's folder: it has neither {} nor tests/",
         folder.display(),
         summary::FILE
     );
+    ensure!(!merge::is_merged_report(folder), "{} is a merged report; name the runs' own folders", folder.display());
     Summary::load(folder)
 }
 
@@ -136,6 +129,13 @@ fn append_step_summary(render: impl FnOnce() -> Result<String>) {
     if let Err(error) = render().and_then(append) {
         ui::warn(format_args!("GITHUB_STEP_SUMMARY: cannot write to {}: {error:#}", path.display()));
     }
+}
+
+fn count_in(summary: &mut Summary, attempts: &[Attempt]) {
+    summary.tests = tally(attempts);
+    summary.not_passed = attempts.iter().filter_map(not_passed).collect();
+    let waits = attempts.iter().filter(|attempt| attempt.counts).map(|attempt| attempt.waited_for_room);
+    summary.waited_for_room = waits.fold(Duration::ZERO, Duration::saturating_add);
 }
 
 fn tally(attempts: &[Attempt]) -> Tests {

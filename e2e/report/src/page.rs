@@ -1,23 +1,24 @@
 //! The data behind the HTML page and the step summary. The templates escape all of it.
 
-use std::cell::Cell;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use sandbox_e2e_host::status;
+use sandbox_harness_core::model::claim::commands_for_kept;
 use sandbox_harness_core::model::timeline::{Event, Timeline, What};
+use sandbox_harness_core::store::run_folder::printed::CALLS_FILE;
 use sandbox_harness_core::util::deadline::brief;
 use sandbox_harness_core::util::text::tail;
 use serde::Serialize;
-use walkdir::WalkDir;
 
 use crate::attempt::Attempt;
+use crate::calls::{self, CallView};
 use crate::chart::{Axis, Plot};
+use crate::files::{Embedded, Embedder, MOST_PER_FILE, is_of_the_program};
 use crate::findings::Findings;
-use crate::findings_view::exploration;
+use crate::findings_view::Exploration;
 use crate::flaky::Test;
 use crate::summary::Summary;
 use crate::swimlane::{Mark, Swimlane};
@@ -26,9 +27,6 @@ use crate::verdict::Verdict;
 // These keep the page of a long run small enough to open. It says where it leaves something out.
 const MOST_DRAWN_ATTEMPTS: usize = 200;
 const MOST_LANES: usize = 40;
-const MOST_PER_FILE: u64 = 64 << 10;
-/// Half of the page's limit. Messages have a quarter.
-const MOST_EMBEDDED: u64 = 8 << 20;
 
 /// Each name ends in `.html`, which makes minijinja escape values. A step summary is HTML inside Markdown, because
 /// HTML can be escaped reliably.
@@ -51,7 +49,8 @@ pub struct View<'a> {
     began: Option<String>,
     tests: String,
     sandboxes: Option<String>,
-    exploration: Option<minijinja::Value>,
+    waited_for_room: Option<String>,
+    exploration: Option<Exploration<'a>>,
     plot: Option<Plot>,
     entries: Vec<Entry<'a>>,
     logs: Vec<Embedded>,
@@ -73,6 +72,9 @@ struct AttemptView<'a> {
     verdict: Verdict,
     verdict_words: String,
     duration: String,
+    waited_for_room: Option<String>,
+    /// The commands for each sandbox that it has kept.
+    kept: Vec<String>,
     message: Option<&'a str>,
     rerun: &'a str,
     violations: Vec<String>,
@@ -80,7 +82,10 @@ struct AttemptView<'a> {
     ticks: Vec<String>,
     lanes: Vec<SandboxView<'a>>,
     lanes_left_out: usize,
-    calls: Vec<Embedded>,
+    calls: Vec<CallView>,
+    /// What was attached and collected, and the output of main processes.
+    files: Vec<Embedded>,
+    call_log: Vec<Embedded>,
 }
 
 #[derive(Serialize)]
@@ -91,21 +96,15 @@ struct SandboxView<'a> {
     files: Vec<Embedded>,
 }
 
-#[derive(Serialize)]
-struct Embedded {
-    name: String,
-    text: String,
-}
-
 impl<'a> View<'a> {
     pub fn new(
         folder: &Path,
         summary: &'a Summary,
         tests: &'a [Test],
         attempts: &'a [Attempt],
-        findings: Option<&Findings>,
+        findings: Option<&'a Findings>,
     ) -> Self {
-        let (embedder, mut numbers) = (Embedder { room: Cell::new(MOST_EMBEDDED) }, 1..);
+        let (embedder, mut numbers) = (Embedder::new(), 1..);
         let entry = |test: &'a Test| {
             let view = |(index, number): (&usize, _)| attempt_view(&attempts[*index], number, &embedder);
             let mut attempts = Vec::from_iter(test.examples.iter().zip(&mut numbers).map(view));
@@ -120,7 +119,8 @@ impl<'a> View<'a> {
             began: summary.began_in_seconds(),
             tests: summary.describe_tests(),
             sandboxes: summary.command_status.map(|_| summary.sandboxes.to_string()),
-            exploration: findings.map(|findings| Serde(exploration(findings)).into()),
+            waited_for_room: summary.describe_waiting(),
+            exploration: findings.map(Exploration::of),
             plot: Plot::new(attempts),
             entries: tests.iter().map(entry).collect(),
             logs: embedder.embed(&folder.join("logs"), |_| true),
@@ -149,7 +149,15 @@ fn attempt_view<'a>(attempt: &'a Attempt, number: usize, embedder: &Embedder) ->
     let (shown, left_out) =
         histories.split_at(histories.len().min(if number <= MOST_DRAWN_ATTEMPTS { MOST_LANES } else { 0 }));
 
-    let lanes = shown.iter().map(|(sandbox, history)| sandbox_view(attempt, sandbox, history, axis, embedder));
+    // These come from the user's own program, so they get room before the cluster's files do.
+    let calls = if number <= MOST_DRAWN_ATTEMPTS { calls::of(attempt, embedder) } else { Vec::new() };
+    let files = embedder.embed(&attempt.folder, is_of_the_program);
+    let mut lanes =
+        Vec::from_iter(shown.iter().map(|(sandbox, history)| sandbox_view(attempt, sandbox, history, axis, embedder)));
+    for lane in &mut lanes {
+        lane.swimlane
+            .link_calls(|call| calls.iter().any(|view| view.number == call).then(|| format!("call-{number}-{call}")));
+    }
     let violations = attempt.violations.iter().map(|found| format!("{}: {}", found.invariant, found.message));
     let gap = |event: &Event| match &event.what {
         What::Gap { why } => Some(axis.mark(event.at, "gap", why)),
@@ -161,14 +169,18 @@ fn attempt_view<'a>(attempt: &'a Attempt, number: usize, embedder: &Embedder) ->
         verdict: attempt.verdict,
         verdict_words: attempt.verdict.to_string(),
         duration: brief(attempt.duration),
+        waited_for_room: (!attempt.waited_for_room.is_zero()).then(|| brief(attempt.waited_for_room)),
+        kept: attempt.kept().into_iter().map(commands_for_kept).collect(),
         message: attempt.message.as_deref(),
         rerun: &attempt.rerun,
         violations: violations.collect(),
         gaps: attempt.timeline.events().iter().filter_map(gap).collect(),
         ticks: axis.ticks(),
-        lanes: lanes.collect(),
+        lanes,
         lanes_left_out: left_out.len(),
-        calls: embedder.embed(&attempt.folder, |name| name == "calls.log"),
+        calls,
+        files,
+        call_log: embedder.embed(&attempt.folder, |name| name == CALLS_FILE),
     }
 }
 
@@ -182,46 +194,12 @@ fn sandbox_view<'a>(
     let violations = attempt.violations.iter().filter(|found| found.sandbox == sandbox);
     let marks = violations.map(|found| axis.mark(found.at, &found.invariant, &found.message));
     let events = history.iter().copied().cloned().collect::<Timeline>().to_string();
-    let is_its_file = |name: &str| name.contains('/') && name.split(['/', '.']).next() == Some(sandbox);
+    let is_its_file =
+        |name: &str| name.contains('/') && name.split(['/', '.']).next() == Some(sandbox) && !is_of_the_program(name);
     SandboxView {
         sandbox,
         swimlane: Swimlane::new(history, axis, marks.collect()),
-        events: tail(&events, MOST_PER_FILE as usize).into(),
+        events: tail(&events, MOST_PER_FILE).into(),
         files: embedder.embed(&attempt.folder, is_its_file),
-    }
-}
-
-/// Reads evidence files into the page, until their total size reaches the limit.
-struct Embedder {
-    room: Cell<u64>,
-}
-
-impl Embedder {
-    /// Links are not followed, so the page holds nothing from outside the folder.
-    fn embed(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<Embedded> {
-        let files =
-            WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file());
-        let file = |entry: walkdir::DirEntry| {
-            let name = entry.path().strip_prefix(folder).ok()?.to_string_lossy();
-            let text = || self.end_of(entry.path()).unwrap_or_else(|cause| format!("[could not be read: {cause}]"));
-            wanted(&name).then(|| Embedded { name: name.into(), text: text() })
-        };
-        files.filter_map(file).collect()
-    }
-
-    fn end_of(&self, path: &Path) -> std::io::Result<String> {
-        let mut file = std::fs::File::open(path)?;
-        let length = file.metadata()?.len();
-        let taken = length.min(MOST_PER_FILE).min(self.room.get());
-        self.room.update(|room| room - taken);
-        file.seek(SeekFrom::Start(length - taken))?;
-        let mut bytes = Vec::new();
-        file.take(taken).read_to_end(&mut bytes)?;
-        // Escaping makes each of these up to six bytes.
-        let escapes = bytes.iter().filter(|byte| b"<>&\"'/".contains(byte)).count();
-        self.room.update(|room| room.saturating_sub(5 * escapes as u64));
-        let cut =
-            (taken < length).then(|| format!("[the first {} bytes are only in the run's folder]\n", length - taken));
-        Ok(cut.unwrap_or_default() + &String::from_utf8_lossy(&bytes))
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use cargo_metadata::{Metadata, MetadataCommand};
 use sandbox_e2e_host::tool::own_program;
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::RUNS_VARIABLE;
 use sandbox_harness_core::model::upstream::chart::IMAGES;
 use sandbox_harness_core::store::run_folder::Header;
 use sandbox_harness_core::util::process::shell_line;
@@ -31,6 +32,7 @@ const SETTINGS: [&str; 10] = [
 
 /// These belong to one run.
 const NOT_SETTINGS: [&str; 7] = [
+    RUNS_VARIABLE,
     "SANDBOX_E2E_RUN",
     "SANDBOX_E2E_ARTIFACTS",
     "SANDBOX_E2E_CONTROL",

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::AddAssign;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use sandbox_harness_core::model::claim::{Claim, Proof, State};
 use sandbox_harness_core::util::clock::Clock;
+use sandbox_harness_core::util::deadline::brief;
 use sandbox_harness_core::util::process::shell_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,7 +20,7 @@ use crate::verdict::Verdict;
 use sandbox_e2e_host::{status, ui};
 
 pub const FILE: &str = "summary.json";
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 /// Written when a run begins, and again when it ends.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -47,6 +49,9 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explored: Option<String>,
     pub tests: Tests,
+    /// How long the tests waited for room, all added up. That is no part of their own times.
+    #[serde(with = "humantime_serde", skip_serializing_if = "Duration::is_zero")]
+    pub waited_for_room: Duration,
     /// The tests that both failed and passed, on a retry or in another round.
     pub flaky: Vec<Flaky>,
     /// The attempts that did not pass and were not retried.
@@ -80,7 +85,7 @@ pub struct Flaky {
     pub failed: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NotPassed {
     /// Its package and binary.
     pub class: String,
@@ -89,7 +94,7 @@ pub struct NotPassed {
 }
 
 /// Attempts at tests that used the harness, except those that were retried.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tests {
     pub total: usize,
@@ -102,7 +107,7 @@ pub struct Tests {
     pub unfinished: usize,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sandboxes {
     pub created: usize,
@@ -187,18 +192,24 @@ impl Summary {
             (Some(status::CLEAN), _) if self.tests.passed == self.tests.total => "passed".into(),
             (Some(status::CLEAN), _) => {
                 let unseen = self.tests.total - self.tests.passed;
-                format!("ended with status 0, but the harness did not see {} pass", ui::count(unseen, "test"))
+                format!("reported success, but the harness did not see {} pass", ui::count(unseen, "test"))
             }
             (Some(status::INTERRUPTED), _) => "was interrupted".into(),
             (_, Some(status::FINDING)) if let Some(explored) = &self.explored => format!("failed: {explored}"),
-            (status, Some(own @ 1..)) if status == Some(own) => format!("failed: the command exited with status {own}"),
-            (Some(status::FINDING), _) if self.leaks.is_empty() => {
+            (status, Some(own @ 1..)) if status == Some(own) => match self.reasons_for_failing() {
+                Some(reasons) => format!("failed: {reasons}"),
+                None => {
+                    format!("failed: its command ended with an error (exit status {own}); see that command's output")
+                }
+            },
+            (Some(status::FINDING), command) if let Some(reasons) = self.reasons_for_failing() => {
+                let is_surprising = command == Some(0) && self.leaks.is_empty();
                 format!(
-                    "failed: {} did, although the command exited with status 0",
-                    ui::count(self.tests.failed, "test")
+                    "failed: {reasons}{}",
+                    if is_surprising { ", even though its command reported success" } else { "" }
                 )
             }
-            (Some(status::FINDING), _) => format!("failed: {}", ui::count(self.leaks.len(), "leak")),
+            (Some(status::FINDING), _) => "failed".into(),
             _ if self.errors.is_empty() && self.tests.passed < self.tests.total => {
                 format!("did not see {} pass", ui::count(self.tests.total - self.tests.passed, "test"))
             }
@@ -206,12 +217,33 @@ impl Summary {
         }
     }
 
+    /// Such as "2 of 3 tests did not pass, and 1 leak was found".
+    fn reasons_for_failing(&self) -> Option<String> {
+        let tests = match (self.tests.failed, self.tests.total) {
+            (0, _) => None,
+            (1, 1) => Some("its test did not pass".into()),
+            (failed, total) => Some(format!("{failed} of {total} tests did not pass")),
+        };
+        let leaks = match self.leaks.len() {
+            0 => None,
+            1 => Some("1 leak was found".into()),
+            leaks => Some(format!("{leaks} leaks were found")),
+        };
+        tests.into_iter().chain(leaks).reduce(|tests: String, leaks| format!("{tests}, and {leaks}"))
+    }
+
+    /// `None` if no test waited for room.
+    pub fn describe_waiting(&self) -> Option<String> {
+        let waited = Some(self.waited_for_room).filter(|waited| !waited.is_zero())?;
+        Some(format!("the tests waited {} in all for room for their sandboxes", brief(waited)))
+    }
+
     /// The counts of tests, saying what they leave out.
     pub fn describe_tests(&self) -> String {
         let counted = format!("{}, of those that used the harness", self.tests);
         match self.command_status {
-            Some(status @ 1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
-                format!("{counted}; the command failed with status {status} for another reason, which its output gives")
+            Some(1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
+                format!("{counted}; what failed is something else, such as the build or another test")
             }
             _ => counted,
         }
@@ -223,6 +255,30 @@ impl Summary {
 
     pub fn place(&self) -> String {
         format!("lane {}{}", self.lane, if self.simulated { " (simulated gateway)" } else { "" })
+    }
+}
+
+impl AddAssign for Tests {
+    fn add_assign(&mut self, other: Self) {
+        self.total += other.total;
+        self.passed += other.passed;
+        self.failed += other.failed;
+        self.cut_off += other.cut_off;
+        self.running += other.running;
+        self.unfinished += other.unfinished;
+    }
+}
+
+/// The peak of several runs is that of the busiest one.
+impl AddAssign for Sandboxes {
+    fn add_assign(&mut self, other: Self) {
+        self.created += other.created;
+        self.removed += other.removed;
+        self.rescued += other.rescued;
+        self.kept += other.kept;
+        self.leaked += other.leaked;
+        self.incomplete |= other.incomplete;
+        self.peak = self.peak.max(other.peak);
     }
 }
 
@@ -261,8 +317,6 @@ impl fmt::Display for Sandboxes {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use sandbox_harness_core::model::claim::Proof;
 
     use super::*;
@@ -272,8 +326,24 @@ mod tests {
         let tests = Tests { total: 25, passed: 25, ..Tests::default() };
         assert_eq!(
             Summary { command_status: Some(100), tests, ..Summary::new() }.describe_tests(),
-            "25 run, 25 passed, 0 failed, of those that used the harness; the command failed with status 100 for \
-             another reason, which its output gives"
+            "25 run, 25 passed, 0 failed, of those that used the harness; what failed is something else, \
+             such as the build or another test"
+        );
+    }
+
+    #[test]
+    fn a_run_ends_in_a_plain_sentence() {
+        let verdict = |status, command, failed, leaks| {
+            let tests = Tests { total: 3, passed: 3 - failed, failed, ..Tests::default() };
+            let leaks = vec![String::new(); leaks];
+            Summary { status: Some(status), command_status: Some(command), tests, leaks, ..Summary::new() }.verdict()
+        };
+        assert_eq!(verdict(100, 100, 2, 1), "failed: 2 of 3 tests did not pass, and 1 leak was found");
+        assert_eq!(verdict(1, 0, 1, 0), "failed: 1 of 3 tests did not pass, even though its command reported success");
+        assert_eq!(verdict(1, 0, 0, 2), "failed: 2 leaks were found");
+        assert_eq!(
+            verdict(7, 7, 0, 0),
+            "failed: its command ended with an error (exit status 7); see that command's output"
         );
     }
 

@@ -6,9 +6,11 @@ use std::time::SystemTime;
 use sandbox_harness_core::model::timeline::{Event, Life, Verb, What};
 use serde::Serialize;
 
+use crate::calls::{describe_ending, program, returns};
 use crate::chart::Axis;
 
 const MOST_BARS_IN_EXCERPT: usize = 60;
+const LONGEST_LABEL: usize = 160;
 
 #[derive(Serialize)]
 pub struct Swimlane {
@@ -36,6 +38,10 @@ struct Bar {
     class: String,
     label: String,
     title: String,
+    /// The number of the call that it stands for.
+    call: Option<u64>,
+    /// The id of that call's output on the page.
+    link: Option<String>,
 }
 
 /// A moment, drawn as a line across every row.
@@ -63,6 +69,13 @@ impl Swimlane {
             }
         }
         Self { tracks, marks, faults, notes: Vec::new() }
+    }
+
+    /// Makes the bar of each call lead to the part of the page whose id `id_of` returns.
+    pub fn link_calls(&mut self, id_of: impl Fn(u64) -> Option<String>) {
+        for bar in self.tracks.iter_mut().flat_map(|track| &mut track.bars) {
+            bar.link = bar.call.and_then(&id_of);
+        }
     }
 
     /// Only the part of `history` that is on `axis`, with one moment labelled above the rows and one below.
@@ -96,7 +109,7 @@ impl Axis {
     fn bar(self, from: SystemTime, until: Option<SystemTime>, class: &str, label: String, title: String) -> Bar {
         let x = self.x(from);
         let width = hundredths((self.x(until.unwrap_or(self.until)) - x).max(0.0));
-        Bar { x, width, room: width, class: class.into(), label, title }
+        Bar { x, width, room: width, class: class.into(), label, title, call: None, link: None }
     }
 }
 
@@ -118,27 +131,18 @@ fn writes(history: &[&Event], axis: Axis) -> Vec<Bar> {
 }
 
 fn calls(history: &[&Event], axis: Axis) -> Vec<Bar> {
-    let returns: BTreeMap<_, _> = (history.iter())
-        .filter_map(|event| {
-            if let What::Returned { call, status, .. } = &event.what { Some((call, (event.at, *status))) } else { None }
-        })
-        .collect();
+    let returns = returns(history.iter().copied());
     let bar = |event: &&Event| match &event.what {
         What::Called { call, verb, command } if *verb != Verb::Get => {
-            let (until, status) = returns.get(call).copied().unzip();
-            let (class, ending) = match status.flatten() {
-                Some(0) => ("call", "succeeded".into()),
-                Some(status) => ("bad", format!("exited with status {status}")),
-                None => ("bad", "never returned".into()),
-            };
-            let label = command.split(' ').nth(2).unwrap_or_default();
-            Some(axis.bar(
-                event.at,
-                until,
-                class,
-                label.into(),
-                format!("{}\n{ending}", event.to_string().replacen("$ ", "", 1)),
-            ))
+            let returned = returns.get(call);
+            let status = returned.and_then(|returned| returned.status);
+            let class = if status == Some(0) { "call" } else { "bad" };
+            let label = program(*verb, command).or(command.split(' ').nth(2)).unwrap_or_default();
+            let label = label.chars().take(LONGEST_LABEL).collect();
+            let source = event.source.as_ref().map(|source| format!("\nat {source}")).unwrap_or_default();
+            let title = format!("{}\n{}{source}", event.to_string().replacen("$ ", "", 1), describe_ending(status));
+            let bar = axis.bar(event.at, returned.map(|returned| returned.at), class, label, title);
+            Some(Bar { call: Some(*call), ..bar })
         }
         _ => None,
     };

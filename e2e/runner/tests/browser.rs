@@ -47,6 +47,17 @@ document.body.textContent = JSON.stringify({
 });
 </script>"#;
 
+/// Clicks the bar of a command.
+const PROBE_OF_CALL: &str = r#"<script>
+const link = document.querySelector("a.label"), call = document.querySelector(link.getAttribute("href"));
+const hiddenAtFirst = !call.querySelector("pre").checkVisibility();
+link.click();
+document.body.textContent = JSON.stringify({
+  oneClick: hiddenAtFirst && call.querySelector("pre").checkVisibility(),
+  fits: document.documentElement.scrollWidth <= innerWidth,
+});
+</script>"#;
+
 /// Writes the report of `run`, and returns what `probe` finds in it.
 fn open(run: &Path, probe: &str) -> Result<Value> {
     stored_run::report(run)?;
@@ -81,7 +92,7 @@ fn markup_stays_text_and_evidence_is_one_click_away() -> Result<()> {
     let found = open(stored_run::copy()?.path(), PROBE)?;
     let expected = json!({
         "injected": 0,
-        "title": "Run 4k2p9x failed: the command exited with status 100",
+        "title": "Run 4k2p9x failed: 2 of 3 tests did not pass, and 1 leak was found",
         "name": true,
         "verdictsFirst": true,
         "markAtPercent": 78, // 7 s into an attempt of 9 s.
@@ -100,5 +111,13 @@ fn a_failing_and_a_passing_attempt_line_up_at_their_last_common_step() -> Result
     let expected =
         json!({ "injected": 0, "shown": 2, "execAtPercent": [50, 50], "marks": [["the new Pod is deleted"], []] });
     assert_eq!(open(run.path(), PROBE_OF_DIFFERENCE)?, expected);
+    Ok(())
+}
+
+#[test]
+fn a_calls_output_is_one_click_from_its_bar() -> Result<()> {
+    let run = tempfile::tempdir()?;
+    stored_run::stress::write(run.path(), "aaaaaa", "kind", 1, 1)?;
+    assert_eq!(open(run.path(), PROBE_OF_CALL)?, json!({ "oneClick": true, "fits": true }));
     Ok(())
 }

@@ -19,7 +19,7 @@ fn format_1_opens_whole() -> Result<()> {
 
     let page = fs::read_to_string(run.path().join("report.html"))?;
     for text in [
-        "failed: the command exited with status 100",
+        "failed: 2 of 3 tests did not pass, and 1 leak was found",
         "4 created, 2 removed (1 rescued after the gateway lost them), 1 kept, 1 leaked; peak 3 alive at once",
         "could not delete cluster",
         "secrets were not audited",

@@ -8,7 +8,7 @@ use sandbox_harness_core::util::text::shorten;
 use serde::Serialize;
 
 use super::facts::{Sighting, between};
-use super::stages::{Stage, Step};
+use super::stages::{Kind, Stage, Step};
 use crate::chart::Axis;
 use crate::swimlane::Swimlane;
 
@@ -32,8 +32,11 @@ struct Side {
 }
 
 impl Aligned {
-    /// `passing` has the stages of the attempts that lack the fact.
+    /// `passing` has the stages of the attempts that lack the fact. A difference in output has nothing to draw.
     pub fn new<'a>(seen: &Sighting<'a>, passing: impl Iterator<Item = &'a Stage<'a>>) -> Option<Self> {
+        if matches!(seen.fact.step, Some((Kind::Output, _))) {
+            return None;
+        }
         let find = |stage: &'a Stage, text: &str| stage.steps.iter().find(|step| step.text == text);
         let marked = [seen.fact.step.map(|(_, text)| text), seen.fact.pending];
         let alike = passing.filter(|stage| stage.call == seen.stage.call && stage.sandbox.is_some());

@@ -1,4 +1,5 @@
-//! What could tell a failing attempt from the passing ones: a step, an order of two steps, or a missing step.
+//! What could tell a failing attempt from the passing ones: a step, an order of two steps, a missing step, or
+//! something that a command printed.
 //!
 //! A test that fails ends early, or waits longer than the others do. Neither may show up as a fact, or every
 //! failure would have an explanation.
@@ -115,6 +116,12 @@ impl<'a> Norms<'a> {
         let (mut found, mut pending) = (Vec::new(), usual.to_vec());
         let mut note =
             |at, step, pending| found.push(Sighting { fact: Fact { call: stage.call, step, pending }, stage, at });
+        // A failing test may run commands of its own to see what is wrong, and no passing attempt has their output.
+        for output in
+            stage.outputs.iter().filter(|output| self.of_steps.contains_key(&(stage.call, &*output.call.text)))
+        {
+            output.clauses.iter().for_each(|clause| note(output.call.at, Some((Kind::Output, clause.as_str())), None));
+        }
         for Step { at, kind, text } in watched {
             let step = (*kind, text.as_str());
             let is_usual = pending.iter().position(|usual| *usual == step).map(|index| pending.remove(index)).is_some();
@@ -148,7 +155,9 @@ pub fn between(earlier: SystemTime, later: SystemTime) -> Duration {
 impl fmt::Display for Fact<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = format!("`{}`", self.call);
-        if self.call != Verb::Other && self.step.is_none_or(|(_, text)| !text.starts_with(&call)) {
+        if self.call != Verb::Other
+            && self.step.is_none_or(|(kind, text)| kind != Kind::Output && !text.starts_with(&call))
+        {
             write!(f, "after {call} is called, ")?;
         }
         match (self.step, self.pending, self.call) {

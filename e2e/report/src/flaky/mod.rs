@@ -4,6 +4,7 @@ mod aligned;
 mod chance;
 mod compare;
 mod facts;
+mod output;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod tests;
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use sandbox_harness_core::store::run_folder::printed;
 use serde::Serialize;
 
 use self::compare::{Baseline, Comparison};
@@ -101,7 +103,10 @@ impl Test {
 
 fn causes(by_cause: &[Vec<&Parts>], passing: &[&Parts]) -> Vec<Cause> {
     let is_flaky = !by_cause.is_empty() && !passing.is_empty();
-    let stages_of = |attempts| if is_flaky { stages_of_each(attempts) } else { Vec::new() };
+    // An earlier release kept no output of passing attempts, beside which any line at all would stand out.
+    let has_output = |parts: &&Parts| parts.iter().all(|(_, part)| printed::excerpt(&part.folder).is_some());
+    let with_output = is_flaky && passing.iter().all(has_output);
+    let stages_of = |attempts| if is_flaky { stages_of_each(attempts, with_output) } else { Vec::new() };
     let (passing, failing) = (stages_of(passing), Vec::from_iter(by_cause.iter().map(|attempts| stages_of(attempts))));
     let baseline = is_flaky.then(|| Baseline::new(&passing));
     let compare = |causes: &[usize]| {
@@ -133,8 +138,12 @@ fn causes(by_cause: &[Vec<&Parts>], passing: &[&Parts]) -> Vec<Cause> {
     causes
 }
 
-fn stages_of_each<'a>(attempts: &[&Parts<'a>]) -> Vec<Vec<stages::Stage<'a>>> {
-    attempts.iter().map(|parts| parts.iter().flat_map(|(_, part)| stages::of(part)).collect()).collect()
+fn stages_of_each<'a>(attempts: &[&Parts<'a>], with_output: bool) -> Vec<Vec<stages::Stage<'a>>> {
+    let of_part = |part: &'a Attempt| {
+        let excerpt = with_output.then(|| printed::excerpt(&part.folder)).flatten();
+        stages::of(part, &excerpt.unwrap_or_default())
+    };
+    attempts.iter().map(|parts| parts.iter().flat_map(|(_, part)| of_part(part)).collect()).collect()
 }
 
 /// The items that have the same key, in the order of each group's first.

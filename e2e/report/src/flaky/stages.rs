@@ -4,11 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use sandbox_harness_core::model::timeline::{Event, Life, Verb, What};
+use sandbox_harness_core::store::run_folder::printed::Printed;
 
+use super::output;
 use crate::attempt::Attempt;
 use crate::cause::generalise;
 
 const LONGEST_COMMAND: usize = 80;
+const IS_CALLED: &str = " is called";
 
 /// What happened to one sandbox from a create, stop, start or delete until the next. Stages are not numbered, so a
 /// race looks the same in whichever round of a loop it strikes.
@@ -22,6 +25,15 @@ pub struct Stage<'a> {
     pub until: SystemTime,
     /// A step that is repeated counts once. The last is the call that begins the next stage.
     pub steps: Vec<Step>,
+    pub outputs: Vec<CallOutput>,
+}
+
+/// What one of a stage's calls printed.
+pub struct CallOutput {
+    /// The step with which the call began.
+    pub call: Step,
+    /// Clauses such as "`exec agent` prints `rate limited`".
+    pub clauses: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -42,11 +54,13 @@ pub enum Kind {
     Phase,
     /// It would have happened whether or not the test looked.
     Cluster,
+    /// A call printed something.
+    Output,
 }
 
 /// The stages of one folder. Those of a failed attempt leave out what only shows that it failed: the status of its
 /// last call, and the removal of its sandboxes, unless that went wrong itself.
-pub fn of(part: &Attempt) -> Vec<Stage<'_>> {
+pub fn of<'a>(part: &'a Attempt, printed: &Printed) -> Vec<Stage<'a>> {
     let (events, histories) = (part.timeline.events(), part.timeline.by_sandbox());
     let is_tests_own = |event: &&Event| {
         event.sandbox.is_some()
@@ -55,9 +69,9 @@ pub fn of(part: &Attempt) -> Vec<Stage<'_>> {
     let last_call = events.iter().rfind(is_tests_own).map_or(part.header.began, |event| event.at);
 
     let general = events.iter().filter(|event| event.sandbox.is_none() && event.at <= last_call);
-    let mut all = divide(part, &Vec::from_iter(general));
+    let mut all = divide(part, &Vec::from_iter(general), printed);
     for history in histories.values() {
-        let mut stages = divide(part, history);
+        let mut stages = divide(part, history, printed);
         let went_wrong = |event: &&Event| matches!(event.what, What::Leaked { .. } | What::Removed { rescued: true });
         if part.verdict.is_failure() && !history.iter().any(went_wrong) {
             while stages.pop_if(|stage| stage.call == Verb::Delete && stage.from > last_call).is_some() {
@@ -72,11 +86,12 @@ pub fn of(part: &Attempt) -> Vec<Stage<'_>> {
     all
 }
 
-fn divide<'a>(part: &'a Attempt, history: &[&'a Event]) -> Vec<Stage<'a>> {
+fn divide<'a>(part: &'a Attempt, history: &[&'a Event], printed: &Printed) -> Vec<Stage<'a>> {
     let (mut stages, mut narrator) = (Vec::<Stage>::new(), Narrator::default());
     for event in history {
         let steps = narrator.tell(event).into_iter().map(|(kind, text)| Step { at: event.at, kind, text });
         let steps = Vec::from_iter(steps);
+        let output = output_of(event, steps.first(), printed);
         let begins = match event.what {
             What::Called { verb, .. } if is_lifecycle(verb) => Some(verb),
             _ => stages.is_empty().then_some(Verb::Other),
@@ -88,9 +103,10 @@ fn divide<'a>(part: &'a Attempt, history: &[&'a Event]) -> Vec<Stage<'a>> {
             }
             narrator.new_pods.clear();
             let (sandbox, from, until) = (event.sandbox.as_deref(), event.at, part.last_event());
-            stages.push(Stage { part, sandbox, call, from, until, steps });
+            stages.push(Stage { part, sandbox, call, from, until, steps, outputs: Vec::from_iter(output) });
         } else if let Some(stage) = stages.last_mut() {
             stage.steps.extend(steps);
+            stage.outputs.extend(output);
         }
     }
     for stage in &mut stages {
@@ -98,6 +114,18 @@ fn divide<'a>(part: &'a Attempt, history: &[&'a Event]) -> Vec<Stage<'a>> {
         stage.steps.retain(|step| seen.insert(step.text.clone()));
     }
     stages
+}
+
+/// If `event` is a call that was told as `step`, this is what it printed.
+fn output_of(event: &Event, step: Option<&Step>, printed: &Printed) -> Option<CallOutput> {
+    let What::Called { call, verb, .. } = &event.what else { return None };
+    let (step, lines) = (step?, printed.get(call).filter(|_| !is_lifecycle(*verb))?);
+    let name = step.text.strip_suffix(IS_CALLED)?;
+    let phrases = output::phrases(lines, event.sandbox.as_deref());
+    Some(CallOutput {
+        call: step.clone(),
+        clauses: phrases.iter().map(|phrase| format!("{name} prints {phrase}")).collect(),
+    })
 }
 
 fn is_lifecycle(verb: Verb) -> bool {
@@ -126,7 +154,7 @@ impl<'a> Narrator<'a> {
                 let name =
                     name.trim_start_matches("sandbox ").replace(" --name NAME --no-tty --", "").replace('`', "'");
                 let name = format!("`{}`", &name[..name.floor_char_boundary(LONGEST_COMMAND)]);
-                return vec![(Kind::Call, format!("{} is called", self.calls.entry(*call).or_insert(name)))];
+                return vec![(Kind::Call, format!("{}{IS_CALLED}", self.calls.entry(*call).or_insert(name)))];
             }
             // A call is killed when its test gives up, so that is no step.
             What::Returned { call, status: Some(status), .. } if let Some(name) = self.calls.remove(call) => {

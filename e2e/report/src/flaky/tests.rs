@@ -1,6 +1,7 @@
 use std::time::{Duration, SystemTime};
 
 use sandbox_harness_core::Phase;
+use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::timeline::{Event, Life, Verb, What};
 use sandbox_harness_core::store::run_folder::Header;
 
@@ -45,6 +46,7 @@ fn attempt(number: usize, steps: &str, failure: Option<&str>) -> Attempt {
         timeline: steps.split_whitespace().map(event).collect(),
         title: "a".into(),
         duration: Duration::ZERO,
+        waited_for_room: Duration::ZERO,
         verdict: if failure.is_some() { Verdict::Failed } else { Verdict::Passed },
         counts: true,
         message: failure.map(String::from),
@@ -139,6 +141,45 @@ fn an_early_condition_is_shown_with_what_then_decides() {
           the Sandbox becomes ready before any `start` or `delete` (6 of 6 failing, 0 of 34 passing)"
         ]
     );
+}
+
+/// What is said of 4 failing and 28 passing attempts. `output` gives the lines of an attempt's two commands, of which
+/// only the failing ones run the second.
+fn told_of_output(output: impl Fn(usize, bool) -> Option<[String; 2]>) -> String {
+    let root = std::env::temp_dir().join(format!("flaky-output-{}", RunId::random()));
+    let attempt = |number: usize| {
+        let fails = number < 4;
+        let steps = format!("create@0 ok@10 exec@20 ok@30 {} delete@60", if fails { "logs@40 ok@50" } else { "" });
+        let folder = root.join(number.to_string());
+        std::fs::create_dir_all(&folder).unwrap();
+        if let Some([first, second]) = output(number, fails) {
+            let excerpt = printed::Printed::from([(2, vec![first]), (3, vec![second])]);
+            std::fs::write(folder.join("output.json"), serde_json::to_string(&excerpt).unwrap()).unwrap();
+        }
+        Attempt { folder, ..attempt(number, &steps, fails.then_some("wrong")) }
+    };
+    let comparison = Test::all(&Vec::from_iter((0..32).map(attempt))).remove(0).causes.remove(0).comparison;
+    std::fs::remove_dir_all(root).unwrap();
+    comparison.otherwise.map_or_else(|| comparison.differences[0].fact.clone(), String::from)
+}
+
+#[test]
+fn output_that_only_failing_attempts_have_is_named() {
+    let told = |failing: fn(usize) -> String| {
+        told_of_output(|number, fails| Some([if fails { failing(number) } else { "ok".into() }, String::new()]))
+    };
+    assert_eq!(told(|_| "rate limited".into()), "`exec NAME` prints `rate limited`");
+    assert_eq!(told(|number| format!("try {number}: 429")), "`exec NAME` prints `try N: N`");
+    assert_eq!(told(|number| format!("{} throttled", "x".repeat(number))), "`exec NAME` prints the word `throttled`");
+    assert_eq!(told(|_| String::new()), "`exec NAME` prints nothing");
+}
+
+#[test]
+fn output_that_cannot_be_compared_is_not() {
+    // Only the command that gathers evidence differs.
+    assert_eq!(told_of_output(|_, fails| Some(["ok".into(), format!("failed: {fails}")])), NOTHING);
+    // The passing attempts are those of an earlier release.
+    assert_eq!(told_of_output(|_, fails| fails.then(|| ["ok".into(), String::new()])), NOTHING);
 }
 
 /// Every attempt has the same twelve steps in an order of its own, so luck has over a hundred candidates to pick from.

@@ -51,6 +51,7 @@ pub fn report_and_summarise(folder: &Path, mut summary: Summary) -> Result<u8> {
     if summary.command_status.is_some() {
         ui::say(format_args!("  tests      {}\n  sandboxes  {}", summary.describe_tests(), summary.sandboxes));
     }
+    summary.describe_waiting().iter().for_each(|waiting| ui::say(format_args!("  waiting    {waiting}")));
     let flaky =
         summary.flaky.iter().map(|test| format!("{} failed {} of {} attempts", test.name, test.failed, test.attempts));
     for (label, names) in [

@@ -35,7 +35,8 @@ fn a_red_test_explains_itself_in_the_summary_and_the_reports() {
     }
 
     let denial = summary.split("\nfailed: ").find(|test| test.starts_with("attribute::red::a_denial")).unwrap();
-    assert!(denial.lines().nth(1).unwrap().ends_with("its policy denied a request:"), "{denial}");
+    assert!(denial.lines().nth(1).unwrap().contains("exited with status 22"), "its own message leads:\n{denial}");
+    assert!(denial.lines().nth(2).unwrap().ends_with("its policy denied a request:"), "{denial}");
     let field = |label| denial.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap().trim();
     assert!(field("rerun:").ends_with("--exact attribute::red::a_denial"), "{denial}");
     let sandbox = fs::read_dir(field("evidence:")).unwrap().flatten().find(|entry| entry.path().is_dir()).unwrap();

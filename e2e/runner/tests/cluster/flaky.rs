@@ -37,3 +37,19 @@ fn each_race_is_told_by_its_order_and_bad_luck_by_nothing() {
     assert!(flaky[0]["attempts"] == 40 && flaky[0]["failed"] == done.summary()["tests"]["failed"], "{flaky}");
     world.assert_ends_empty();
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_line_that_only_the_failing_attempts_print_is_named() {
+    let world = World::new();
+    world.write(
+        "plan",
+        "SUBJECT_REPLY='rate limited'\nSUBJECT_REPLY=done\nSUBJECT_REPLY=done\n".repeat(5).replace('\'', "\\'"),
+    );
+    let subject = world.subject("programs::is_rate_limited_now_and_then");
+    let repeat = world.command("sh").args(["-c", REPEAT, "sh"]).followed_by(&subject);
+    let expected = "differs:  `exec cat` prints `rate limited` (5 of 5 failing, 0 of 10 passing)";
+    let done = world.e2e(["run", "--lane", "attach"]).running(&repeat).run().says(expected);
+    // By now the passing attempts have only their excerpts.
+    world.e2e(["report"]).args([done.artifacts()]).run().says(expected);
+}

@@ -7,7 +7,7 @@ use crate::support::{NOTHING, World, eventually_equals};
 fn a_kept_sandbox_is_spared_by_everything() {
     let world = World::new();
     let done = world.attach("uses::keep").run().passes().says("2 created, 1 removed, 1 kept, 0 leaked");
-    let done = done.says("remove: openshell --workspace default sandbox delete NAME");
+    let done = done.says("by hand:  openshell --workspace default sandbox delete NAME");
 
     // On another machine, only the Lease says that it is kept.
     let elsewhere = |job: crate::support::Job| job.env("SANDBOX_E2E_STATE_DIR", world.path("elsewhere")).run().passes();

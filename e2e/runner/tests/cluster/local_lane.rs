@@ -57,7 +57,10 @@ fn the_scenarios_pass_on_v1alpha1() {
 fn kubectl_reaches_the_lane_despite_a_proxy_and_the_status_is_passed_on() {
     let world = World::new();
     let run = world.e2e(["run", "--", "sh", "-c", "kubectl get sandboxes && exit 7"]);
-    run.env("HTTPS_PROXY", "http://127.0.0.1:1").run().exits(7).says("failed: the command exited with status 7");
+    run.env("HTTPS_PROXY", "http://127.0.0.1:1")
+        .run()
+        .exits(7)
+        .says("failed: its command ended with an error (exit status 7)");
 }
 
 #[test]

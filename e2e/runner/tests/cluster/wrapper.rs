@@ -33,7 +33,7 @@ fn all_output_reaches_a_slow_reader_of_a_non_blocking_pipe() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_command_finds_out_that_its_reader_has_gone() {
     let world = World::new();
-    from_a_shell(&world, r#""$@" | head -n 1"#, &attached(&world, "yes")).run().says("exited with status 141");
+    from_a_shell(&world, r#""$@" | head -n 1"#, &attached(&world, "yes")).run().says("exit status 141");
 }
 
 #[test]

@@ -12,6 +12,18 @@ pub const TEST: &str = "restarts<b id=injected>";
 
 /// In every `period`th attempt, the Pod that a start has made is deleted.
 pub fn write(folder: &Path, run: &str, lane: &str, attempts: usize, period: usize) -> Result<()> {
+    write_named(folder, run, lane, attempts, period, |_| TEST.into())
+}
+
+/// Like [`write`], with each attempt at the test that `name` gives for its number.
+pub fn write_named(
+    folder: &Path,
+    run: &str,
+    lane: &str,
+    attempts: usize,
+    period: usize,
+    name: impl Fn(usize) -> String,
+) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(run.bytes().map(u64::from).sum());
     for number in 0..attempts {
         let (id, fails) = (format!("{run}-{number:08}"), number % period == period - 1);
@@ -19,9 +31,9 @@ pub fn write(folder: &Path, run: &str, lane: &str, attempts: usize, period: usiz
         let time = |at| humantime::format_rfc3339_millis(at).to_string();
         let program = format!("/{run}/deps/suite-{:016x}", run.bytes().map(u64::from).product::<u64>());
         let header = json!({
-            "format": 1, "test": TEST, "rerun": format!("{program} --exact restarts"), "program": program, "began": time(at),
+            "format": 1, "test": name(number), "rerun": format!("{program} --exact restarts"), "program": program, "began": time(at),
             // Process ids come round again.
-            "listed_as": TEST, "process": 1 + number % 7, "process_mark": id,
+            "listed_as": name(number), "process": 1 + number % 7, "process_mark": id,
         });
         let (sandbox, mut lines) = (format!("e2e-{id}"), header.to_string());
         for mut event in events(&sandbox, fails, &mut rng) {

@@ -12,6 +12,7 @@ mod interposer;
 mod names;
 mod newest;
 mod production;
+mod programs;
 mod readme;
 mod resources;
 mod room;

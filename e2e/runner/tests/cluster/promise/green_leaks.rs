@@ -97,7 +97,7 @@ fn a_shell_that_exits_0_does_not_speak_for_its_tests() {
     let script =
         r#"for test in with_abort with_an_error with_explicit_cleanup; do "$0" --exact ends::$test; done; true"#;
     let run = world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).args([&*SUBJECTS]);
-    let done = run.run().exits(1).says("3 run, 1 passed, 2 failed").says("although the command exited with status 0");
+    let done = run.run().exits(1).says("3 run, 1 passed, 2 failed").says("even though its command reported success");
     let files = walkdir::WalkDir::new(done.artifacts()).into_iter().map(|entry| entry.unwrap().into_path());
     assert_eq!(files.filter(|file| file.ends_with("sandbox.json")).count(), 2);
 }
