@@ -7,9 +7,12 @@ mod env;
 mod explore;
 mod expose;
 mod races;
+mod remove;
 mod report;
 mod run;
 mod sandbox_table;
+mod shell;
+mod status;
 mod sweep;
 mod up;
 
@@ -20,7 +23,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use sandbox_e2e_host::{status, ui};
+use sandbox_e2e_host::status::CLEAN;
+use sandbox_e2e_host::ui;
 
 /// Runs OpenShell end-to-end tests on a lane, and sees that their sandboxes go.
 #[derive(Parser)]
@@ -47,6 +51,12 @@ enum Command {
     Down(down::Arguments),
     /// Let sandboxes reach a port of this machine until stdin closes, and print the address for them
     Expose(expose::Arguments),
+    /// Show the lanes that are up, the running tests with their sandboxes, and what is kept
+    Status(status::Arguments),
+    /// Open a shell in a sandbox that a test has kept
+    Shell(shell::Arguments),
+    /// Remove a kept sandbox, with all else that its test has kept
+    Remove(remove::Arguments),
     /// Provoke lifecycle races on a lane
     Races(races::Arguments),
     /// Place faults between the gateway and Kubernetes, and report what it does not recover from
@@ -57,7 +67,7 @@ enum Command {
     Sweep(sweep::Arguments),
     /// Check what a lane needs, and say how to get what is missing
     Doctor(sandbox_e2e_lane::LaneFlags),
-    /// Write a run's report.html, even if the run was killed, or compare several runs
+    /// Write a run's report.html, even if the run was killed, or merge several runs into one result
     Report(report::Arguments),
     /// Print a completion script
     Completions {
@@ -103,6 +113,9 @@ pub fn main() -> Result<ExitCode> {
         Command::Env(arguments) => env::main(arguments)?,
         Command::Down(arguments) => down::main(arguments)?,
         Command::Expose(arguments) => expose::main(arguments)?,
+        Command::Status(arguments) => status::main(arguments)?,
+        Command::Shell(arguments) => shell::main(arguments)?,
+        Command::Remove(arguments) => remove::main(arguments)?,
         Command::Supervise { folder } => down::supervise(&folder)?,
         Command::Reap { folder } => down::reap(&folder)?,
         Command::Races(arguments) => races::main(arguments)?,
@@ -115,18 +128,16 @@ pub fn main() -> Result<ExitCode> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sandbox-e2e", &mut script);
             ui::result(String::from_utf8_lossy(&script));
-            status::CLEAN
+            CLEAN
         }
         Command::Scenarios { .. } => {
             return Ok(sandbox_harness::scenario::main_under(&["scenarios"], sandbox_scenarios::all()));
         }
         Command::Search(arguments) => explore::search(arguments)?,
         Command::Hunt(options) => races::hunt(options)?,
-        Command::Simulator { api, scratch, part: None } => {
-            sandbox_sim::serve(&api, &scratch).map(|()| status::CLEAN)?
-        }
+        Command::Simulator { api, scratch, part: None } => sandbox_sim::serve(&api, &scratch).map(|()| CLEAN)?,
         Command::Simulator { api, scratch, part: Some(part) } => {
-            sandbox_sim::serve_part(part, &api, &scratch).map(|()| status::CLEAN)?
+            sandbox_sim::serve_part(part, &api, &scratch).map(|()| CLEAN)?
         }
     };
     Ok(status.into())

@@ -12,6 +12,7 @@ mod chart_lanes;
 mod confinement;
 mod created_clusters;
 mod endings;
+mod everyday;
 mod evidence;
 mod explore;
 mod faults;
