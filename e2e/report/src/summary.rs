@@ -241,7 +241,7 @@ impl Summary {
     /// The counts of tests, saying what they leave out.
     pub fn describe_tests(&self) -> String {
         let counted = format!("{}, of those that used the harness", self.tests);
-        match self.command_status {
+        match self.command_status.filter(|_| self.status != Some(status::INTERRUPTED)) {
             Some(1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
                 format!("{counted}; what failed is something else, such as the build or another test")
             }
