@@ -4,15 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use sandbox_e2e_host::{interrupt, ui};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::LaneOwnership;
 use sandbox_harness_core::policy::{Permit, Refusal};
 use sandbox_harness_core::util::deadline::{Deadline, brief};
 use sandbox_harness_core::util::threads::parallel;
 
 use crate::{LaneHandle, occupants};
-use sandbox_e2e_host::{interrupt, ui};
 
 const MOST_NAMED: usize = 10;
 

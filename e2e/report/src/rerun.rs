@@ -31,7 +31,7 @@ const SETTINGS: [&str; 10] = [
 ];
 
 /// These belong to one run.
-const NOT_SETTINGS: [&str; 7] = [
+const NOT_SETTINGS: [&str; 8] = [
     RUNS_VARIABLE,
     "SANDBOX_E2E_RUN",
     "SANDBOX_E2E_ARTIFACTS",

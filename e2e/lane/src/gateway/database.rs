@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 use sandbox_harness_core::clients::environment::Environment;
-use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::redact::remember_secret;
 use serde_json::{Value, json};
 
-use crate::{DATABASE_POD, Helm, LaneHandle, SERVICE_ACCOUNT, TeardownStep, diagnosis, leftovers};
+use crate::{DATABASE_POD, Helm, LaneHandle, SERVICE_ACCOUNT, TeardownStep, diagnosis};
 
 pub const IMAGE_VARIABLE: &str = "SANDBOX_E2E_POSTGRES_IMAGE";
 

@@ -59,7 +59,7 @@ impl OpenDetour {
             !is_secure || !environment.flag("OPENSHELL_GATEWAY_INSECURE").unwrap_or(true),
             "OPENSHELL_GATEWAY_INSECURE is set"
         );
-        ensure!(!is_secure || registered.is_some(), "it uses TLS and is not named by OPENSHELL_GATEWAY");
+        ensure!(!is_secure || registered.is_some(), "it uses TLS and is not registered with the CLI");
 
         let tls = registered.as_ref().filter(|_| is_secure).map(|folder| Tls::new(&folder.join("mtls"))).transpose()?;
         let authorities = tls.as_ref().map(|tls| tls.authorities.clone());
@@ -70,9 +70,12 @@ impl OpenDetour {
             proxied.insert(ENDPOINT.to_owned(), own_endpoint.clone());
         }
         let mut overlay = None;
-        if let (Some(registered), Some(metadata), Some(name)) = (registered, &mut metadata, &gateway.name) {
+        if let (Some(registered), Some(metadata)) = (registered, &mut metadata) {
             (metadata["gateway_endpoint"], metadata["gateway_port"]) = (json!(own_endpoint), json!(port.number()));
-            let (home, own) = (folder.path().join("config"), Path::new("openshell/gateways").join(name));
+            let (home, own) = (
+                folder.path().join("config"),
+                Path::new("openshell/gateways").join(registered.file_name().unwrap_or_default()),
+            );
             let mut view = Overlay::new(&home);
             view.link(Path::new(""), &environment.path(CONFIG_HOME).unwrap_or_default(), &own)?;
             view.link(&own, &registered, Path::new("mtls"))?;

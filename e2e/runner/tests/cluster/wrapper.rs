@@ -72,7 +72,7 @@ fn a_lane_shares_the_users_settings_with_the_command_and_takes_none_for_its_serv
         fs::create_dir_all(world.path(file).parent().unwrap()).unwrap();
         world.write(file, text);
     }
-    let script = r#"cd "$XDG_CONFIG_HOME" && cat cloud/login && test ! -e openshell/active_gateway &&
+    let script = r#"cd "$XDG_CONFIG_HOME" && cat cloud/login && grep -q ^sandbox-e2e- openshell/active_gateway &&
         echo -n " again" >>cloud/login && mkdir tool && echo new >tool/login &&
         test "$XDG_DATA_HOME $ETCD_DATA_DIR" = "/data /mine" &&
         openshell sandbox create --name a --detach >&2 && openshell sandbox delete a >&2"#;

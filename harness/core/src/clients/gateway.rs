@@ -102,8 +102,12 @@ impl PinnedGateway {
 
     /// The folder in which the CLI keeps the gateway's metadata and credentials.
     pub fn folder(&self) -> Option<PathBuf> {
-        let name = self.get()?.name.as_ref()?;
-        let mut folders = self.folders.iter().map(|folder| folder.join("gateways").join(name));
+        // The SDKs use the active gateway even where an endpoint is set.
+        let Gateway { name, endpoint } = self.get()?;
+        let name = name
+            .clone()
+            .or_else(|| self.read("active_gateway").filter(|name| self.registered_endpoint(name) == *endpoint))?;
+        let mut folders = self.folders.iter().map(|folder| folder.join("gateways").join(&name));
         folders.find(|folder| folder.join("metadata.json").exists())
     }
 
