@@ -1,8 +1,11 @@
 //! Whose a loopback connection is, for the ports whose clients cannot show a credential.
 
+#[cfg(target_os = "linux")]
+mod diagnostics;
+
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
 /// The kernel hands a table out in pieces, and may skip a line while other sockets come and go.
@@ -24,12 +27,11 @@ impl Peer {
             return Some(Self { inode: None });
         }
         let (Ok(SocketAddr::V4(client)), Ok(SocketAddr::V4(server))) = (client, server) else { return None };
-        let [client, server] =
-            [client, server].map(|end| format!("{:08X}:{:04X}", u32::from_ne_bytes(end.ip().octets()), end.port()));
-        // A client may reach an IPv4 address through an IPv6 socket.
-        let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().cycle().take(2 * READS);
-        let (user, inode) =
-            tables.find_map(|table| owner(BufReader::new(File::open(table).ok()?), &client, &server))?;
+        #[cfg(target_os = "linux")]
+        let asked = diagnostics::owner(client, server);
+        #[cfg(not(target_os = "linux"))]
+        let asked = None;
+        let (user, inode) = asked.or_else(|| owner_in_the_tables(client, server))?;
         (user == 0 || user == rustix::process::geteuid().as_raw()).then_some(Self { inode: Some(inode) })
     }
 
@@ -48,6 +50,15 @@ impl Peer {
 /// Whether the connection from `client` to `server` is [this user's](Peer::of_this_user).
 pub fn is_from_this_user(client: io::Result<SocketAddr>, server: io::Result<SocketAddr>) -> bool {
     Peer::of_this_user(client, server).is_some()
+}
+
+/// For a kernel that has no socket diagnostics. Reading a table takes about a hundred times as long.
+fn owner_in_the_tables(client: SocketAddrV4, server: SocketAddrV4) -> Option<(u32, u64)> {
+    let [client, server] =
+        [client, server].map(|end| format!("{:08X}:{:04X}", u32::from_ne_bytes(end.ip().octets()), end.port()));
+    // A client may reach an IPv4 address through an IPv6 socket.
+    let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().cycle().take(2 * READS);
+    tables.find_map(|table| owner(BufReader::new(File::open(table).ok()?), &client, &server))
 }
 
 /// The user and the inode. A socket that its process has closed is listed as root's, without an inode. It has no owner.

@@ -15,7 +15,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sandbox_harness_core::attempt::proxied::Answer;
 use sandbox_harness_core::model::item::{Item, Noun};
 use sandbox_harness_core::model::timeline::Verb;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::Peer;
 use super::body::{Relayed, Report};
@@ -29,6 +29,7 @@ const CONNECTION_WINDOW: u32 = 16 << 20;
 const MOST_HEADER_BYTES: u32 = 1 << 20;
 /// How long the caller has to take what the gateway sent before it closed the connection.
 const LAST_ANSWERS: Duration = Duration::from_secs(30);
+const CLOSE_LAG: Duration = Duration::from_millis(50);
 const FAILED_PRECONDITION: i32 = 9;
 
 /// Whoever is told of the calls.
@@ -106,16 +107,40 @@ pub async fn serve(
         .handshake(TokioIo::new(gateway))
         .await?;
     let upstream = tokio::spawn(upstream);
-    let service = service_fn(|request| pass_on(request, sender.clone(), authority.clone(), Arc::clone(&caller)));
+    let has_broken = Arc::new(Notify::new());
+    let service = service_fn(|request| {
+        let (gateway, has_broken) = (sender.clone(), Arc::clone(&has_broken));
+        let passed_on = pass_on(request, gateway.clone(), authority.clone(), Arc::clone(&caller));
+        async move {
+            let response = passed_on.await;
+            // A caller tells a refused handshake or a dead gateway by the loss of its connection, and not of one call.
+            if response.is_err() && has_closed(&gateway).await {
+                has_broken.notify_one();
+                std::future::pending::<()>().await;
+            }
+            response
+        }
+    });
     let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
     server.initial_stream_window_size(CALL_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     server.max_header_list_size(MOST_HEADER_BYTES).max_concurrent_streams(None);
     let mut downstream = pin!(server.serve_connection(TokioIo::new(client), service));
     tokio::select! {
         ended = &mut downstream => return Ok(ended?),
-        _ = upstream => downstream.as_mut().graceful_shutdown(),
+        () = has_broken.notified() => return Ok(()),
+        ended = upstream => ended??,
     }
-    Ok(tokio::time::timeout(LAST_ANSWERS, downstream).await??)
+    downstream.as_mut().graceful_shutdown();
+    tokio::select! {
+        ended = tokio::time::timeout(LAST_ANSWERS, downstream) => Ok(ended??),
+        () = has_broken.notified() => Ok(()),
+    }
+}
+
+/// A call may fail a moment before its connection is known to have.
+async fn has_closed(gateway: &SendRequest<Relayed>) -> bool {
+    tokio::time::sleep(CLOSE_LAG).await;
+    gateway.is_closed()
 }
 
 async fn pass_on(

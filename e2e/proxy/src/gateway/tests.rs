@@ -150,3 +150,18 @@ fn a_create_is_read_in_the_form_of_either_release() {
         [Answer::Refused, Answer::Unknown, Answer::Unknown, Answer::Unknown]
     );
 }
+
+#[test]
+fn a_gateway_that_hangs_up_costs_the_caller_its_connection_and_not_only_its_call() {
+    let gateway = Port::open(0, |mut client, _| async move {
+        let mut received = Vec::new();
+        while !received.ends_with(b"last words") && client.read_buf(&mut received).await.is_ok_and(|length| length > 0)
+        {
+        }
+    })
+    .unwrap();
+    let proxy = proxy_for(&gateway, &Answers::default());
+    let request = Request::post("http://localhost/any").body(Full::from("last words")).unwrap();
+    let error = RUNTIME.block_on(async { connect(&proxy).await.send_request(request).await.unwrap_err() });
+    assert!(!format!("{error:?}").contains("Reset("), "{error:?}");
+}

@@ -18,7 +18,7 @@ use crate::measure::{ratio, rotate};
 
 /// Says that the lane is up, then copies its credentials and the command lines of its servers.
 const PROBE: &str = r#"echo up; from=$(dirname "$KUBECONFIG"); cp "$from"/*.* "$1"; sed "s|$from|$1|" "$KUBECONFIG" > "$1/kubeconfig"
-    ps -axww -o ppid=,args= | awk -v lane=$PPID '$1 == lane && $2 ~ /^(etcd|kube-apiserver)$/ { $1 = ""; print }' > "$1/servers""#;
+    ps -axww -o ppid=,args= | awk -v lane="$(pgrep -P $PPID -f ' supervis[e] ')" '$1 == lane && $2 ~ /^(etcd|kube-apiserver)$/ { $1 = ""; print }' > "$1/servers""#;
 
 pub fn row() -> Result<()> {
     let copy = tempfile::tempdir()?;

@@ -7,8 +7,10 @@ mod interposer;
 mod lane_start;
 mod masking;
 mod measure;
+mod proxy;
 mod report;
 mod roles;
+mod room;
 mod rows;
 mod sharing;
 mod whole_test;
@@ -17,19 +19,23 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::clients::settings::Settings;
 
 const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 
 type Row = fn() -> Result<()>;
 
 /// Each row's name, the simulator's faults for it, and whether it may run against a real gateway.
-const ROWS: [(&str, Row, &str, bool); 11] = [
+const ROWS: [(&str, Row, &str, bool); 14] = [
     ("removal", rows::removal, "", true),
     ("finish", rows::finish, "pod-lingers=2s", true),
     ("waiter", rows::waiter, "", true),
     ("fixture", rows::fixture, "", true),
     ("sigkill", rows::sigkill, "", true),
     ("test", whole_test::row, "", true),
+    ("proxy", proxy::rows, "", true),
+    ("quota", room::quota, "", true),
+    ("width", room::width, "", true),
     ("sharing", sharing::row, "", true),
     ("masking", masking::speed, "", true),
     ("report", report::rows, "", true),
@@ -51,8 +57,12 @@ fn main() -> Result<()> {
         ["--row", name] => ROWS.iter().filter(|row| row.0 == *name).try_for_each(|row| row.1()),
         ["--inside", names @ ..] => {
             for (name, _, faults, _) in ROWS.iter().filter(|row| wanted(names, row.0) && (local || row.3)) {
+                // What a row does by hand must not pay for the gateway proxy.
+                let direct = Settings::read(Environment::default())?.environment;
+                let mut row =
+                    if *name == "proxy" { Environment::default() } else { direct }.command(std::env::current_exe()?);
                 succeed(
-                    myself(["--row", name])?.env("SANDBOX_SIM_FAULTS", faults).env_remove("SANDBOX_E2E_ARTIFACTS"),
+                    row.args(["--row", name]).env("SANDBOX_SIM_FAULTS", faults).env_remove("SANDBOX_E2E_ARTIFACTS"),
                 )?;
             }
             Ok(())

@@ -117,10 +117,16 @@ fn a_sandbox_that_was_there_before_is_listed_but_not_blamed() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn the_run_reports_a_stray_that_no_test_saw() {
+fn a_run_whose_proxy_cannot_stand_in_between_says_so_and_reports_a_stray() {
     let world = World::new();
-    let done =
-        world.e2e(["run", "--lane", "attach", "--", "openshell", "sandbox", "create", "--name", "raw"]).run().exits(1);
+    let run = world.e2e(["run", "--lane", "attach", "--", "openshell", "sandbox", "create", "--name", "raw"]);
+    let folder = world.path("config/openshell/gateways/edge");
+    let metadata = serde_json::json!({ "gateway_endpoint": world.get("OPENSHELL_GATEWAY_ENDPOINT"), "auth_mode": "cloudflare_jwt" });
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| std::fs::write(folder.join("metadata.json"), metadata.to_string()))
+        .unwrap();
+    let done = run.env("XDG_CONFIG_HOME", world.path("config")).env("OPENSHELL_GATEWAY", "edge").run().exits(1);
+    let done = done.says("the gateway proxy cannot stand in front of this gateway: it is behind an edge tunnel");
     done.says("leak: sandbox raw appeared during the run and is nobody's").says("0 created, 0 removed, 1 leaked");
     assert_eq!(world.records(), ["raw"]);
 }

@@ -34,7 +34,10 @@ fn read(done: &Done, name: &str) -> String {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_search_finds_the_planted_defect_and_nothing_else() {
     let world = World::new();
-    let done = search(world.e2e(["explore", "--json"]).faults("poll-during-start")).exits(1).says(", 0 leaked");
+    // The whole search is left to `test:explore`.
+    let part = variable("EXPLORE_RUNS").is_none().then_some("--only=start");
+    let done =
+        search(world.e2e(["explore", "--json"]).args(part).faults("poll-during-start")).exits(1).says(", 0 leaked");
     let findings = done.json();
     assert_eq!(findings, serde_json::from_str::<Value>(&read(&done, "findings.json")).unwrap());
     let has_fault_in_start = |found: &Value| {

@@ -34,8 +34,8 @@ fn a_name_that_only_looks_generated_is_a_stray() {
     test.fails().says("appeared during the test and is nobody's");
     let run =
         world.e2e(["run", "--lane", "attach", "--", "openshell", "sandbox", "create", "--name", "e2e-policy-defaults"]);
-    run.run().exits(1).says("appeared during the run and is nobody's");
-    assert_eq!(world.records(), ["e2e-policy-defaults", "e2e-upload-symlinks"]);
+    run.run().exits(1).says("sandbox e2e-policy-defaults was left by the command");
+    assert_eq!(world.records(), ["e2e-upload-symlinks"]);
 }
 
 #[test]

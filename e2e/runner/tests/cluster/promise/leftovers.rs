@@ -29,14 +29,14 @@ fn a_vanished_runs_provider_workspace_and_adopted_sandbox_are_audited_and_swept(
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn a_provider_or_workspace_from_the_raw_cli_is_reported_and_not_removed() {
+fn a_provider_or_workspace_from_the_raw_cli_is_reported_and_only_a_run_removes_it() {
     let world = World::new();
     let done = world.subject("names::unguarded").run().fails().says("provider shared was created by the test");
     assert!(!done.says("by hand: openshell workspace delete left").text.contains("tidied"));
 
     let run = world.e2e(["run", "--lane", "attach", "--", "openshell", "workspace", "create", "--name", "by-a-script"]);
-    run.run().exits(1).says("workspace by-a-script appeared during the run and is nobody's").says("1 leaked");
-    assert_eq!(world.extras(), ["left", "by-a-script", "shared"]);
+    run.run().exits(1).says("workspace by-a-script was left by the command").says("1 leaked");
+    assert_eq!(world.extras(), ["left", "shared"]);
 }
 
 #[test]

@@ -39,7 +39,11 @@ impl Cluster {
         let mut running = self.as_user(job, user).spawn();
         if rng.u8(..3) > 0 || running.ends_within(Duration::from_millis(rng.u64(..2500))) {
             let Done { status, text, .. } = running.wait();
-            assert!(!text.contains("panicked at e2e/runner/src") && !text.contains("panicked at harness"), "{text}");
+            let is_ours = |place: &str| {
+                ["e2e/", "harness/"].iter().any(|root| place.starts_with(root))
+                    && !place.starts_with("e2e/runner/tests")
+            };
+            assert!(!text.split("panicked at ").skip(1).any(is_ours), "{text}");
             return self.count(format!("{what}: {}", if status == 0 { "passed" } else { "failed or refused" }));
         }
         match rng.choice(SIGNALS).filter(|_| rng.bool()) {
@@ -64,7 +68,12 @@ impl Cluster {
         let suite = |world: &World, lane| {
             world.e2e(["run", "--lane", lane]).running(&world.subject("script::run")).env("SUBJECT_STEPS", &steps)
         };
-        let (what, job) = match rng.u8(..12) {
+        // It knows nothing of the harness, and wants the names that the bystanders want.
+        let by_cli = format!("openshell sandbox create --detach --name {}; sleep 1", rng.choice(NAMES).unwrap());
+        let (what, job) = match rng.u8(..15) {
+            12.. => {
+                ("script", shared.e2e(["run", "--lane", "attach", "--leftovers", "remove", "--", "sh", "-c", &by_cli]))
+            }
             0..4 => ("run", suite(shared, "attach")),
             4..7 => ("plain test", script(shared, &steps, rng)),
             7 => ("sweep", shared.e2e(["sweep"])),
