@@ -1,7 +1,7 @@
-name: Explore
+name: Nightly
 
 on:
-  pull_request:
+  pull_request: # runs only the faults on the real gateway
   schedule:
     - cron: "23 3 * * *"
   workflow_dispatch:
@@ -36,3 +36,19 @@ jobs:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/prepare
       - run: scripts/mise run test:explore
+      - if: always()
+        uses: ./.github/actions/upload
+        with: { name: explore-local }
+
+  soak:
+    name: Random endings, faults and kills
+    if: github.event_name != 'pull_request'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/prepare
+      - run: scripts/mise run soak
+      - if: always()
+        uses: ./.github/actions/upload
+        with: { name: soak }
