@@ -54,7 +54,6 @@ impl<'a> Supervised<'a> {
                 let warning = format!(
                     "the gateway proxy cannot stand in front of this gateway: {why}\n  only what tests create through the harness is removed"
                 );
-                ui::warn(&warning);
                 summary.warnings.push(warning);
             }
         }

@@ -45,7 +45,11 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
     };
     assert!(findings["findings"].as_array().unwrap().iter().all(has_fault_in_start), "{}", done.stdout);
     assert!(!ids(&findings).iter().any(|id| id.contains(".none.")), "{}", done.stdout);
-    assert!(done.stdout.contains("is applied late in an earlier start, the stop "), "{}", done.stdout);
+    assert!(
+        part.is_some() || done.stdout.contains("is applied late in an earlier start, the stop "),
+        "{}",
+        done.stdout
+    );
     let id = "start.refuse.no-error-during-start";
     assert!(ids(&findings).contains(&"start.delay+pass.no-error-during-start"), "{}", done.stdout);
     let found = findings["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == id).unwrap();

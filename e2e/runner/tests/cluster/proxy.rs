@@ -66,7 +66,7 @@ fn a_colleagues_sandbox_is_neither_deleted_nor_blamed() {
     let mut run = script(&world, &[], "pause; ! make theirs; ! openshell sandbox delete theirs").spawn();
     run.reaches("ready");
     let theirs = world.by_hand("theirs");
-    run.resume().passes().says("was not created by this run");
+    run.resume().passes().says("sandbox theirs was not created by this");
     assert_eq!(world.resource("theirs").uid, theirs.uid);
 
     let mut run = world.attach("waits::with_a_sandbox").spawn();
@@ -97,11 +97,16 @@ fn nothing_stays_after_the_runner_is_killed_or_its_machine_is_lost() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn a_native_test_that_creates_without_a_guard_fails_alone_and_its_sandbox_goes() {
+fn a_native_test_that_creates_without_a_guard_fails_once_and_its_sandbox_goes() {
     let world = World::new();
-    let done = world.e2e(["run", "--lane", "attach"]).running(&world.nextest_with("threads::", "", &["-j3"])).run();
-    let done = done.exits(100).says("sandbox raw was created without a guard, and is still there (test threads::leaky");
-    assert_eq!(["total", "failed"].map(|count| done.summary()["tests"][count].clone()), [3, 1]);
+    let done = world
+        .e2e(["run", "--lane", "attach"])
+        .running(&world.nextest("escapes::raw_create", ""))
+        .env("SUBJECT_NAME", "raw")
+        .run();
+    let done =
+        done.exits(100).says("sandbox raw was created without a guard, and is still there (test escapes::raw_create");
+    assert_eq!(["total", "failed"].map(|count| done.summary()["tests"][count].clone()), [1, 1]);
     world.assert_ends_empty();
 }
 

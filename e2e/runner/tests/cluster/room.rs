@@ -46,6 +46,7 @@ fn a_test_that_is_killed_while_it_holds_room_or_waits_for_it_blocks_nobody() {
         until test -e "$SUBJECT_DIR/ready"; do sleep 0.1; done
         timeout --signal=KILL 2 "$@"
         timeout --signal=KILL 1 openshell sandbox create --detach --name never
+        ! openshell sandbox get never
         kill -KILL $holder
         openshell sandbox create --detach --name last && openshell sandbox delete last"#;
     let run = world.e2e(["run", "--lane", "attach", "--max-sandboxes", "1", "--", "sh", "-c", script, "sh"]);
@@ -58,6 +59,7 @@ fn a_test_that_is_killed_while_it_holds_room_or_waits_for_it_blocks_nobody() {
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_explorer_keeps_to_its_room() {
-    let done = World::new().e2e(["explore", "--only", "delete.conflict", "--max-sandboxes", "3"]).run().passes();
+    let world = World::new();
+    let done = world.e2e(["explore", "--only", "delete.conflict", "--max-sandboxes", "3"]).run().passes();
     assert!((1..=3).contains(&done.summary()["sandboxes"]["peak"].as_u64().unwrap()), "{}", done.text);
 }

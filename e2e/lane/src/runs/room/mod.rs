@@ -89,12 +89,12 @@ impl Room {
         loop {
             let (limits, mut queue) = (self.limits(), lock(&self.queue));
             let tightest = limits.iter().min_by_key(|limit| limit.now);
+            if !queue.waiting().contains_key(&ticket) || is_abandoned() {
+                bail!("the test has stopped waiting for room");
+            }
             if queue.grant(*ticket, tightest.map_or(usize::MAX, |limit| limit.now)) {
                 drop(queue);
                 return Ok(why.map(|why| Wait { waited: began.elapsed(), why }));
-            }
-            if !queue.waiting().contains_key(&ticket) || is_abandoned() {
-                bail!("the test has stopped waiting for room");
             }
             if let Some(tightest) = tightest {
                 check_can_be_met(&queue, &ask, &limits)?;

@@ -25,7 +25,7 @@ fn a_namespace_that_it_made_goes_after_a_signal() {
 fn a_namespace_that_it_made_stays_for_somebody_elses_sandbox() {
     let lane = ChartLane::new(World::new());
     let namespace = format!("{}-new", lane.namespace);
-    let run = lane.run_beside_a_colleague("theirs").env("SANDBOX_E2E_AUDIT", "owned");
+    let run = lane.run("kubernetes", "openshell sandbox create --name theirs").env("SANDBOX_E2E_AUDIT", "owned");
     let run = run.env("OPENSHELL_E2E_SANDBOX_NAMESPACE", &namespace).env("SANDBOX_SIM_NAMESPACE", &namespace);
     let done = run
         .run()

@@ -42,7 +42,7 @@ fn runs_and_shells_share_a_lane_until_down_leaves_the_namespace_as_it_was() {
 
     let run = lane.e2e(["run", "--lane", "kubernetes"]).running(&lane.subject("uses::keep"));
     run.run().passes().says("uses it and leaves it up").says("2 created, 1 removed, 1 kept");
-    lane.run_beside_a_colleague("stray").run().passes();
+    lane.run("kubernetes", "openshell sandbox create --name stray").run().exits(1).says("sandbox stray appeared");
     in_a_second_shell(&lane, r#"openshell sandbox list --names && "$E2E" run -- true"#)
         .passes()
         .says("stray")

@@ -34,7 +34,7 @@ fn a_name_that_only_looks_generated_is_a_stray() {
     test.fails().says("appeared during the test and is nobody's");
     let run =
         world.e2e(["run", "--lane", "attach", "--", "openshell", "sandbox", "create", "--name", "e2e-policy-defaults"]);
-    run.run().exits(1).says("sandbox e2e-policy-defaults was left by the command");
+    run.run().exits(1).says("sandbox NAME was left by the command");
     assert_eq!(world.records(), ["e2e-upload-symlinks"]);
 }
 
@@ -146,8 +146,8 @@ fn a_stray_record_without_a_resource_fails_the_run_that_made_it() {
         }],
     });
     world.kubectl(["create", "--filename", world.write("webhook.json", webhook).to_str().unwrap()]);
-    let run = |script| world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).run();
-    run("timeout 3 openshell sandbox create --name db; true").exits(1).says("sandbox db appeared during the run");
+    let run = |script| world.e2e(["run", "--lane", "attach", "--", "sh", "-c", script]).delete_timeout("2s").run();
+    run("timeout 3 openshell sandbox create --name db; true").exits(1).says("leak: sandbox db is not confirmed gone");
     assert_eq!(world.remains(), ["db"]);
     run("true").passes();
 }

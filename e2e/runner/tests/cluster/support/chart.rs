@@ -41,14 +41,6 @@ impl ChartLane {
         self.e2e(["run", "--lane", lane, "--", "sh", "-c", script])
     }
 
-    /// A run during which somebody creates the sandbox `name` by hand, past the run's gateway proxy.
-    pub fn run_beside_a_colleague(&self, name: &str) -> Job {
-        self.run(
-            "kubernetes",
-            &format!("XDG_CONFIG_HOME=$SANDBOX_E2E_CONTROL/../config openshell sandbox create --name {name}"),
-        )
-    }
-
     pub fn kind_clusters(&self) -> String {
         self.command("kind").args(["get", "clusters"]).run().stdout
     }

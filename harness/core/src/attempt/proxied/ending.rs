@@ -101,7 +101,11 @@ impl ProxiedRun {
             let leaks = Vec::from_iter(leftovers.iter().filter(|_| leftovers_fail).chain(&doubts).cloned());
             // A process may make calls before it first uses the harness. Its test must not count twice.
             let is_wanted = match scope.description.kind {
-                ScopeKind::Setup => outcome != Outcome::Passed || !leaks.is_empty(),
+                ScopeKind::Setup => {
+                    outcome != Outcome::Passed
+                        || !leaks.is_empty()
+                        || lock(&scope.things).iter().any(|thing| !lock(thing).is_gone())
+                }
                 _ => !native.contains(&scope.description.process),
             };
             match (&scope.folder, scope.end.get()) {
