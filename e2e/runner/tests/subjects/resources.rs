@@ -3,7 +3,7 @@
 use sandbox_harness::{Fixture, Result};
 
 fn open_files() -> usize {
-    std::fs::read_dir("/dev/fd").unwrap().count()
+    std::fs::read_dir("/dev/fd").expect("the system lists open files").count()
 }
 
 #[sandbox_harness::test]
