@@ -29,15 +29,15 @@
 //! - **A finalizer holds the sandbox.** The test fails and names it. Finalizers are left alone.
 //! - **The gateway or the API server does not answer** within `SANDBOX_E2E_DELETE_TIMEOUT`. The
 //!   test fails and says what could not be confirmed.
-//! - **The test made a sandbox that no guard claims.** It is reported, and not deleted. See
-//!   [`Fixture::reserve`] and [`Fixture::adopt`].
+//! - **The test made a sandbox that no guard claims.** The test fails. Only under `sandbox-e2e run` is the
+//!   sandbox removed, once the test's process has ended. See [`Fixture::reserve`] and [`Fixture::adopt`].
 //!
 //! # Settings
 //!
 //! `OPENSHELL_BIN` names the CLI, which is otherwise found on `PATH`. `OPENSHELL_E2E_KUBE_CONTEXT`
 //! names the cluster, and `OPENSHELL_E2E_SANDBOX_NAMESPACE` the namespace. The current context is
-//! never used unasked: with none named, removal is confirmed through the CLI alone and nothing is
-//! audited. `docs/settings.md` lists the rest.
+//! never used unasked. With none named, a test against a gateway on Kubernetes fails, unless
+//! `SANDBOX_E2E_AUDIT=gateway` says that the gateway's word will do. `docs/settings.md` lists the rest.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 

@@ -240,7 +240,7 @@ impl Summary {
 
     /// The counts of tests, saying what they leave out.
     pub fn describe_tests(&self) -> String {
-        let counted = format!("{}, of those that used the harness", self.tests);
+        let counted = format!("{}, of those that the harness saw", self.tests);
         match self.command_status.filter(|_| self.status != Some(status::INTERRUPTED)) {
             Some(1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
                 format!("{counted}; what failed is something else, such as the build or another test")
@@ -326,7 +326,7 @@ mod tests {
         let tests = Tests { total: 25, passed: 25, ..Tests::default() };
         assert_eq!(
             Summary { command_status: Some(100), tests, ..Summary::new() }.describe_tests(),
-            "25 run, 25 passed, 0 failed, of those that used the harness; what failed is something else, \
+            "25 run, 25 passed, 0 failed, of those that the harness saw; what failed is something else, \
              such as the build or another test"
         );
     }

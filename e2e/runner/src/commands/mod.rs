@@ -53,7 +53,7 @@ enum Command {
     Expose(expose::Arguments),
     /// Show the lanes that are up, the running tests with their sandboxes, and what is kept
     Status(status::Arguments),
-    /// Open a shell in a sandbox that a test has kept
+    /// Open a shell in a sandbox that a test has kept, or is using
     Shell(shell::Arguments),
     /// Remove a kept sandbox, with all else that its test has kept
     Remove(remove::Arguments),

@@ -12,8 +12,9 @@ fn create(world: &World) -> Job {
     world.subject("ends::with_explicit_cleanup").env("SANDBOX_E2E_STUCK_TIMEOUT", "1s")
 }
 
+/// A quota with a scope does not count as room, so the create goes ahead.
 fn forbid_pods(world: &World) {
-    world.kubectl(["create", "quota", "none", "--hard=pods=0"]);
+    world.kubectl(["create", "quota", "none", "--hard=pods=0", "--scopes=NotTerminating"]);
     world.kubectl(["wait", "quota/none", "--for=jsonpath={.status.hard.pods}=0"]);
 }
 
