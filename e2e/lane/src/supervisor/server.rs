@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use sandbox_e2e_host::ui;
 use sandbox_e2e_proxy::interposer::Session;
 use sandbox_harness_core::attempt::proxied::Findings;
+use sandbox_harness_core::cleanup::runs::Runs;
 use sandbox_harness_core::clients::control;
 use sandbox_harness_core::model::faults::protocol::{ExposeOrder, NO_CONTROL, Order, TurnOrder};
 use sandbox_harness_core::model::names::RunId;
@@ -91,7 +92,9 @@ impl Server {
         lock(&connection.exposed).clear();
         // A grant may have crossed with the close.
         self.active_runs().iter().for_each(|run| run.room.leave(Holder::Session(session)));
-        connection.run.get().and_then(|run| self.end_run(run, &Ending::default()).ok());
+        if let Some(run) = connection.run.get().filter(|run| self.end_run(run, &Ending::default()).is_ok()) {
+            self.release_lease(run).unwrap_or_else(|error| ui::error(&error));
+        }
         if let Ok(control) = self.control() {
             control.lift_all(session);
             // Only a test that was killed leaves this undone.
@@ -163,6 +166,14 @@ impl Server {
         let findings = self.run(id)?.end(ending);
         lock(&self.runs).remove(id);
         Ok(findings)
+    }
+
+    /// For a run that has died on a lane that stays up. Otherwise each sweep, and `down`, would wait to find that out.
+    fn release_lease(&self, run: &RunId) -> Result<()> {
+        let lane = lock(&self.lane);
+        let (stays_up, cluster, namespace) = (lane.record().idle.is_some(), lane.cluster()?, lane.settings().namespace);
+        drop(lane);
+        if stays_up { Ok(Runs::read(&cluster, &namespace)?.release(run)?) } else { Ok(()) }
     }
 
     /// A test that is no part of a run, or has its sandboxes elsewhere, does not queue.
