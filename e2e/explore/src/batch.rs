@@ -18,10 +18,13 @@ use sandbox_harness_core::util::deadline::Deadline;
 use crate::case::{Case, Disruption};
 use crate::plan::TRACED;
 use crate::probe_set::ProbeSet;
-use crate::trial::{CALL_TIMEOUT, Trial};
+use crate::trial::Trial;
 
 /// How long a request is held for the rest of its batch. Clients give up on one after about 30 s.
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
+
+/// How long the first member may take to reach its point.
+const LONGEST_APPROACH: Duration = Duration::from_secs(120);
 
 const HURRY_INTERVAL: Duration = Duration::from_millis(400);
 
@@ -94,7 +97,7 @@ fn restart(probes: &ProbeSet, replica: Option<usize>, members: &[Member<'_>]) ->
 /// Waits until each member is held or has ended its calls, or the first has been held for too long.
 fn gather(probes: &ProbeSet, members: &mut [Member<'_>]) {
     let mut hold = None;
-    for () in Deadline::after(CALL_TIMEOUT).ticks().take_while(|()| !probes.is_cancelled()) {
+    for () in Deadline::after(LONGEST_APPROACH).ticks().take_while(|()| !probes.is_cancelled()) {
         let mut on_their_way = 0;
         for member in members.iter_mut().filter(|member| !member.is_held) {
             let has_ended = member.calls.is_finished();

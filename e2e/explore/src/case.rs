@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sandbox_harness_core::model::faults::{Fault, Point, killed};
+use sandbox_harness_core::model::faults::{Fault, Point, SESSION_BREAKS, killed};
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::brief;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub struct Step {
 #[serde(deny_unknown_fields)]
 pub struct Placement {
     pub fault: Fault,
-    /// With no point, an eviction or a kill comes once the call has returned. That needs no interposer.
+    /// With no point, an eviction, a kill or a cut session comes once the call has returned. That needs no interposer.
     pub at: Option<Point>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timing: Option<Timing>,
@@ -100,6 +100,7 @@ impl Placement {
                 _ => fault.describe(point),
             },
             (None, Fault::Evict) => "the Pod is evicted".into(),
+            (None, Fault::CutSession) => SESSION_BREAKS.into(),
             (None, _) => killed(step.replica),
         }
     }
@@ -158,6 +159,38 @@ impl Case {
         self.steps.last().map_or(Verb::Create, |step| step.call)
     }
 
+    /// Its steps as far as the last one with a fault, or else all of them.
+    pub fn up_to_last_fault(&self) -> &[Step] {
+        let last = self.steps.iter().rposition(|step| !step.faults.is_empty());
+        last.map_or(&self.steps, |last| &self.steps[..=last])
+    }
+
+    /// The first part of its ids: the last call with a fault, and any call that is made meanwhile. Later calls do not
+    /// count, so the id is the same whichever test goes on to show the defect.
+    pub fn faulted_calls(&self) -> String {
+        let faulted = self.up_to_last_fault().last().into_iter();
+        let meanwhile = self.steps.iter().filter(|step| step.meanwhile && step.faults.is_empty());
+        Vec::from_iter(faulted.chain(meanwhile).map(|step| step.call.to_string())).join("+")
+    }
+
+    /// The case with the calls that were `made`. A user's test goes on after the fault, and a defect may need that.
+    pub fn as_run(&self, made: &[Verb]) -> Self {
+        if self.test.is_none() {
+            return self.clone();
+        }
+        let mut steps = self.up_to_last_fault().to_vec();
+        steps.extend(made.iter().take(MOST_STEPS).skip(steps.len()).copied().map(Step::new));
+        Self { steps, test: self.test.clone() }
+    }
+
+    pub fn has_call(&self, call: Verb) -> bool {
+        self.steps.iter().any(|step| step.call == call)
+    }
+
+    pub fn has_fault(&self, fault: Fault) -> bool {
+        self.placements().any(|placed| placed.fault == fault)
+    }
+
     /// The names of its faults, sorted and joined by `+`, or `none`. A pass during the call counts as one, and
     /// so do chosen replicas.
     pub fn fault(&self) -> String {
@@ -174,7 +207,7 @@ impl Case {
 
     /// What its ids begin with, such as `stop.delay.`. Cases that share it can yield the same finding.
     pub fn id_prefix(&self) -> String {
-        format!("{}.{}.", self.operation(), self.fault())
+        format!("{}.{}.", self.faulted_calls(), self.fault())
     }
 
     pub fn disruption(&self) -> Option<Disruption> {
@@ -237,12 +270,7 @@ impl Case {
 
     /// Whether a file could be lost in it, so that it is worth writing one first.
     pub fn risks_data(&self) -> bool {
-        let has = |call| self.steps.iter().any(|step| step.call == call);
-        (has(Verb::Start) || self.evicts()) && !has(Verb::Delete)
-    }
-
-    pub fn evicts(&self) -> bool {
-        self.placements().any(|placed| placed.fault == Fault::Evict)
+        (self.has_call(Verb::Start) || self.has_fault(Fault::Evict)) && !self.has_call(Verb::Delete)
     }
 
     /// One line for each step.
@@ -293,7 +321,11 @@ impl Case {
             for Placement { fault, at, timing } in &step.faults {
                 match at {
                     Some(point) => fault.check(point).map_err(anyhow::Error::msg)?,
-                    None => ensure!(matches!(fault, Fault::Evict | Fault::KillAfter), "{} needs a point", fault.name()),
+                    None => ensure!(
+                        matches!(fault, Fault::Evict | Fault::KillAfter | Fault::CutSession),
+                        "{} needs a point",
+                        fault.name()
+                    ),
                 }
                 let is_sole_and_last = self.placements().count() == 1 && index + 1 == self.steps.len();
                 ensure!(
@@ -307,5 +339,27 @@ impl Case {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Verb::{Create, Delete, Start, Stop};
+
+    use super::*;
+
+    #[test]
+    fn an_id_names_the_faulted_call_whichever_calls_follow() {
+        let (delay, patch) = (Fault::Delay(BRIEF), Point::request("patch", "a"));
+        let slow_stop = |calls: &[Verb]| Case::of(calls).with(1, delay, Some(&patch));
+        let test = Some(InTest { name: "restarts".into(), sandbox: 1, command: String::new() });
+        let in_test = Case { test, ..slow_stop(&[Create, Stop]) }.as_run(&[Create, Stop, Start]);
+        assert_eq!(in_test.steps, slow_stop(&[Create, Stop, Start]).steps);
+        assert_eq!([in_test.id_prefix(), slow_stop(&[Create, Stop]).id_prefix()], ["stop.delay."; 2]);
+        assert_eq!(in_test.control().id_prefix(), "start.none.");
+
+        let mut at_once = slow_stop(&[Create, Stop, Delete]);
+        at_once.steps[2].meanwhile = true;
+        assert_eq!(at_once.id_prefix(), "stop+delete.delay.");
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! The waits run in the background while the search goes on, so that they all overlap.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Scope;
 
+use sandbox_e2e_report::findings::Finding;
+use sandbox_harness_core::model::faults::rules::SandboxState;
 use sandbox_harness_core::util::threads::lock;
 
 use crate::case::Case;
@@ -27,7 +29,7 @@ type Control = OnceLock<Option<Outcome>>;
 #[derive(Default)]
 pub struct Confirmations {
     /// The id and the state of every suspect so far.
-    seen: Mutex<HashSet<(String, String)>>,
+    seen: Mutex<Vec<(String, SandboxState)>>,
     /// The outcome of each sequence of calls with no fault.
     controls: Mutex<HashMap<Vec<String>, Arc<Control>>>,
     /// Each suspect, with a channel that is closed once it has been judged.
@@ -35,6 +37,14 @@ pub struct Confirmations {
 }
 
 impl Confirmations {
+    /// Notes a suspect, and says whether it is the first with this id and this state.
+    fn note(&self, id: String, state: SandboxState) -> bool {
+        let (mut seen, suspect) = (lock(&self.seen), (id, state));
+        let is_new = !seen.contains(&suspect);
+        seen.extend(is_new.then_some(suspect));
+        is_new
+    }
+
     pub fn suspected_ids(&self) -> Vec<String> {
         lock(&self.seen).iter().map(|(id, _)| id.clone()).collect()
     }
@@ -55,24 +65,19 @@ impl Explorer {
     pub(crate) fn confirm_new<'s>(&'s self, scope: &'s Scope<'s, '_>, suspects: Vec<Suspect>) {
         let mut candidates = Vec::new();
         for (case, outcome) in suspects {
-            let key = |rule: &str| (case.id(rule), outcome.settled.state.to_string());
+            let state = &outcome.settled.state;
             let mut new = outcome.settled.broken.clone();
-            new.retain(|broken| lock(&self.confirmations.seen).insert(key(&broken.rule)));
+            new.retain(|broken| self.confirmations.note(case.id(&broken.rule), state.essence(&broken.rule)));
             new.retain(|broken| {
-                let known = self.scheduler.judge.known_as(&case, &broken.rule);
-                let needs_fault = known.is_none_or(|id| *id == case.id(&broken.rule));
+                let known = self.scheduler.judge.known.explaining(&case, &broken.rule, state);
+                let needs_fault = known.as_ref().is_none_or(|id| *id == case.id(&broken.rule));
                 let tries = usize::from(known.is_some());
-                self.record(&Evidence { case: &case, outcome: &outcome, broken, needs_fault }, tries, tries, tries > 0);
+                self.record(&Evidence { case: &case, outcome: &outcome, broken, needs_fault }, tries, tries);
                 known.is_none()
             });
-            candidates.extend((!new.is_empty()).then_some((case, new)));
+            candidates.extend((!new.is_empty()).then_some(case));
         }
-        // A second case with the same id is worth its reruns only if the first has not held up.
-        self.confirmations
-            .await_those(|earlier| candidates.iter().any(|(case, _)| case.id_prefix() == earlier.id_prefix()));
-        let is_found = |id: String| lock(&self.findings).findings.iter().any(|finding| finding.id == id);
-        candidates.retain(|(case, new)| !new.iter().all(|broken| is_found(case.id(&broken.rule))));
-        self.confirm(scope, candidates.into_iter().map(|(case, _)| case).collect());
+        self.confirm(scope, candidates);
     }
 
     pub(crate) fn confirm<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
@@ -109,29 +114,37 @@ impl Explorer {
             return;
         }
         if outcomes.is_empty() {
-            return self.note_error(case, &anyhow::anyhow!("the gateway never came to the fault's point"));
+            return self.note_unreached(case, control.as_ref());
         }
         // What the first look saw is withdrawn. Whatever has lasted takes its place.
         let steps = case.describe();
+        let is_of_case =
+            |found: &mut Finding| found.steps == steps || case.test.is_some() && found.steps.starts_with(&steps);
         self.update(|findings| {
-            for withdrawn in findings.unconfirmed.extract_if(.., |found| found.steps == steps) {
+            for withdrawn in findings.unconfirmed.extract_if(.., is_of_case) {
                 let _ = std::fs::remove_file(withdrawn.replay);
             }
         });
         // The tries that were examined are the evidence.
         outcomes.sort_by_key(|outcome| (outcome.log.is_empty(), outcome.mended.is_none()));
-        let mut rules = HashSet::new();
         for outcome in &outcomes {
-            for broken in outcome.settled.broken.iter().filter(|broken| rules.insert(&broken.rule)) {
-                lock(&self.confirmations.seen).insert((case.id(&broken.rule), outcome.settled.state.to_string()));
-                let reproduced = outcomes.iter().filter(|outcome| outcome.breaks(&broken.rule)).count();
+            for broken in &outcome.settled.broken {
+                self.confirmations.note(case.id(&broken.rule), outcome.settled.state.essence(&broken.rule));
+                let reproduced = outcomes.iter().filter(|other| other.breaks_like(outcome, &broken.rule)).count();
                 let needs_fault = !control.as_ref().is_some_and(|control| control.breaks(&broken.rule));
-                // A replay asks whether a defect is still there, and once is enough to say that. So it is where no
-                // fault is needed, and the replica that a sandbox connects to decides.
-                let is_chance = case.replicas() > 0 && !case.has_faults();
-                let is_finding = reproduced == TRIES || is_chance || matches!(self.options.task, Task::Replay(_));
-                self.record(&Evidence { case, outcome, broken, needs_fault }, reproduced, outcomes.len(), is_finding);
+                // A wrong state that has lasted for the full wait is a defect, even if it showed only once.
+                self.record(&Evidence { case, outcome, broken, needs_fault }, reproduced, outcomes.len());
             }
+        }
+    }
+
+    /// A replay passes on a gateway that has been mended so that it no longer makes the request.
+    fn note_unreached(&self, case: &Case, control: Option<&Outcome>) {
+        let is_sound = control.is_some_and(|control| control.settled.broken.is_empty());
+        if is_sound && matches!(self.options.task, Task::Replay(_)) {
+            self.update(|findings| findings.not_reached.push(case.describe().join("; ")));
+        } else {
+            self.note_error(case, &anyhow::anyhow!("the gateway never came to the fault's point"));
         }
     }
 

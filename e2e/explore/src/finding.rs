@@ -1,9 +1,12 @@
 //! Writing a broken rule up as a finding.
 
+use std::cmp::Reverse;
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use sandbox_e2e_host::ui;
-use sandbox_e2e_report::findings::{FORMAT, Finding};
-use sandbox_harness_core::model::faults::rules::BrokenRule;
+use sandbox_e2e_report::findings::{FOLDER, FORMAT, Finding, Findings};
+use sandbox_harness_core::model::faults::rules::{BrokenRule, RETURNS};
 use sandbox_harness_core::model::timeline::{Verb, What};
 use serde_json::json;
 
@@ -24,14 +27,18 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    fn fault(&self) -> String {
-        if self.needs_fault { self.case.fault() } else { self.case.control().fault() }
+    /// The case that its id is from.
+    fn blamed(&self) -> Case {
+        if self.needs_fault { self.case.clone() } else { self.case.control() }
     }
 
     fn title(&self) -> String {
         let mut faults = Vec::new();
         for (number, step) in (1..).zip(&self.case.steps).filter(|_| self.needs_fault) {
             faults.extend(step.faults.iter().map(|placed| match placed.at {
+                Some(_) if self.case.steps.get(number).is_some_and(|next| next.meanwhile) => {
+                    format!("{} in a {} that is still under way", placed.describe(step), step.call)
+                }
                 Some(_) if number < self.case.steps.len() => {
                     format!("{} in an earlier {}", placed.describe(step), step.call)
                 }
@@ -40,6 +47,9 @@ impl Evidence<'_> {
         }
         let cause = if faults.is_empty() { "With no fault".into() } else { format!("When {}", faults.join(" and ")) };
         let (operation, problem) = (self.case.operation(), &self.broken.problem);
+        if self.broken.rule == RETURNS {
+            return format!("{cause}, {problem}.");
+        }
         let last = self.case.steps.last().and_then(|step| step.replica);
         let place = last.map(|replica| format!(" on replica {replica}")).unwrap_or_default();
         if self.needs_fault && self.case.placements().next().is_some_and(|placed| placed.at.is_none()) {
@@ -55,33 +65,41 @@ impl Evidence<'_> {
 }
 
 impl Explorer {
-    /// Lists a finding, or an unconfirmed one. Of several with one id, that with the fewest steps stays.
-    pub(crate) fn record(&self, evidence: &Evidence, reproduced: usize, tries: usize, is_finding: bool) {
-        let Evidence { case, outcome, broken, .. } = *evidence;
-        let id = format!("{}.{}.{}", case.operation(), evidence.fault(), broken.rule);
-        let replay = self.options.folder.join("findings").join(format!("{id}.json"));
+    /// Lists a finding, which is unconfirmed if it has had no `tries`. Of several with one id and one state, that which
+    /// showed most often stays, and then that with the fewest steps.
+    pub(crate) fn record(&self, evidence: &Evidence, reproduced: usize, tries: usize) {
+        let Evidence { outcome, broken, .. } = *evidence;
+        let case = &evidence.case.as_run(&outcome.calls());
+        let evidence = Evidence { case, ..*evidence };
+        let id = evidence.blamed().id(&broken.rule);
         // The explorer's own looks are no part of the story.
         let is_told = |what: &What| {
             !matches!(what, What::Called { verb: Verb::Exec, .. } | What::Returned { verb: Verb::Exec, .. })
         };
-        let finding = Finding {
+        let mut finding = Finding {
             title: evidence.title(),
             operation: case.operation().to_string(),
-            fault: evidence.fault(),
+            fault: evidence.blamed().fault(),
             rule: broken.rule.clone(),
             state: outcome.settled.state.clone(),
             watched: std::time::Duration::from_secs(outcome.settled.watched.as_secs()),
             mended_by_repeating: outcome.mended,
             reproduced,
             tries,
-            known: self.options.known.iter().any(|known| known.id == id),
-            replay: replay.to_string_lossy().into(),
+            known: self.options.known.lists(&id, &outcome.settled.state),
+            replay: String::new(),
             steps: case.describe(),
             case: json!(case),
             test: match &case.test {
                 Some(test) => test.name.clone(),
                 None => {
-                    regression::source(&id, case, self.options.settle, self.scheduler.probes.settings().has_sessions)
+                    let timeout = self.scheduler.timeouts().doubled().in_case(case.operation(), case);
+                    let options = regression::Options {
+                        settle: self.options.settle,
+                        has_sessions: self.scheduler.probes.settings().has_sessions,
+                        timeout: (broken.rule == RETURNS).then_some(timeout),
+                    };
+                    regression::source(&id, case, options)
                 }
             },
             sandbox: outcome.sandbox.clone(),
@@ -90,24 +108,36 @@ impl Explorer {
             id: id.clone(),
         };
         self.update(|findings| {
-            let is_better = |old: &Finding| {
-                (old.tries > 0, old.reproduced, finding.steps.len()) < (tries > 0, reproduced, old.steps.len())
+            let rank = |found: &Finding| (found.tries > 0, found.reproduced, Reverse(found.steps.len()));
+            let old = findings.findings.iter().chain(&findings.unconfirmed).find(|old| old.is_like(&finding));
+            finding.replay = match old {
+                Some(old) if rank(old) >= rank(&finding) => return,
+                Some(old) => old.replay.clone(),
+                None => unused_path(&self.options.folder, &id, findings),
             };
-            let outranked = !is_finding && findings.findings.iter().any(|old| old.id == id);
-            let list = if is_finding { &findings.findings } else { &findings.unconfirmed };
-            if outranked || list.iter().any(|old| old.id == id && !is_better(old)) {
-                return;
-            }
-            findings.errors.extend(save_replay(&replay, &id, case).err().as_ref().map(ui::describe));
-            findings.unconfirmed.retain(|old| old.id != id);
-            findings.findings.retain(|old| old.id != id);
-            let list = if is_finding { &mut findings.findings } else { &mut findings.unconfirmed };
-            list.insert(list.partition_point(|old| old.id < id), finding);
+            findings.errors.extend(save_replay(finding.replay.as_ref(), &id, case).err().as_ref().map(ui::describe));
+            findings.unconfirmed.retain(|old| !old.is_like(&finding));
+            findings.findings.retain(|old| !old.is_like(&finding));
+            let list = if tries > 0 { &mut findings.findings } else { &mut findings.unconfirmed };
+            list.push(finding);
+            // What is broken with no fault comes first.
+            list.sort_by_cached_key(|found| (found.fault != "none", found.id.clone()));
         });
     }
 }
 
-fn save_replay(path: &std::path::Path, id: &str, case: &Case) -> Result<()> {
+/// The path for the replay of a new finding. The second with one id is `ID.2.json`.
+fn unused_path(folder: &Path, id: &str, findings: &Findings) -> String {
+    let path = |number: usize| {
+        let name = if number == 1 { format!("{id}.json") } else { format!("{id}.{number}.json") };
+        folder.join(FOLDER).join(name).to_string_lossy().into_owned()
+    };
+    let is_unused =
+        |path: &String| findings.findings.iter().chain(&findings.unconfirmed).all(|old| old.replay != *path);
+    (1..).map(path).find(is_unused).unwrap_or_default()
+}
+
+fn save_replay(path: &Path, id: &str, case: &Case) -> Result<()> {
     let replay = Replay { format: FORMAT, id: id.into(), case: case.clone(), test: case.test.clone() };
     let text = serde_json::to_string_pretty(&replay)? + "\n";
     let saved = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));

@@ -72,9 +72,9 @@ impl Explorer {
     /// Counts a mix, and says whether it was sound. What it breaks is a finding with no reruns, as a
     /// race seldom shows three times in a row.
     fn report(&self, case: &Case, outcome: &Outcome) -> Result<bool> {
-        let case = &Case { steps: case.steps[..outcome.calls()].to_vec(), test: None };
+        let case = &Case { steps: case.steps[..outcome.calls().len()].to_vec(), test: None };
         for broken in &outcome.settled.broken {
-            self.record(&Evidence { case, outcome, broken, needs_fault: false }, 1, 1, true);
+            self.record(&Evidence { case, outcome, broken, needs_fault: false }, 1, 1);
         }
         let rounds = case.steps.iter().filter(|step| step.call == Verb::Start).count();
         self.update(|findings| {

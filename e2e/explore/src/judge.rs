@@ -9,6 +9,7 @@ use sandbox_harness_core::model::faults::rules::Settled;
 use sandbox_harness_core::util::threads::lock;
 
 use crate::case::Case;
+use crate::known::KnownFindings;
 use crate::probe_set::ProbeSet;
 use crate::trial::{Outcome, Trial};
 
@@ -36,8 +37,8 @@ pub enum Purpose {
 }
 
 pub struct Judge {
-    /// The ids that need no proof.
-    known: Vec<String>,
+    /// The findings that need no proof.
+    pub known: KnownFindings,
     /// The steps and the broken rules of each trial that has been examined.
     examined: Mutex<HashSet<(Vec<String>, Vec<String>)>>,
     /// Whether repeating the call mends it, by the beginning of the id and the state. `None` while that is being tried.
@@ -45,26 +46,17 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn new(known: Vec<String>) -> Self {
+    pub fn new(known: KnownFindings) -> Self {
         Self { known, examined: Mutex::default(), mended: Mutex::default() }
-    }
-
-    /// The known id which says that `case` breaks `rule`, or that its calls do with no fault.
-    pub fn known_as(&self, case: &Case, rule: &str) -> Option<&String> {
-        self.known.iter().find(|id| **id == case.id(rule) || **id == case.control().id(rule))
-    }
-
-    /// Whether any known id is one that `case` could yield.
-    pub fn knows_of(&self, case: &Case) -> bool {
-        self.known.iter().any(|id| id.starts_with(&case.id_prefix()))
     }
 
     /// `gateway` is the lock that whoever makes a call shares.
     pub fn judge(&self, trial: &Trial, judging: Judging, probes: &ProbeSet, gateway: &RwLock<()>) -> Result<Outcome> {
         let case = &trial.case;
-        if self.knows_of(case) {
+        if self.known.knows_of(case) {
             let glance = trial.judge(judging.patience.min(GLANCE))?;
-            if glance.settled.broken.iter().all(|broken| self.known_as(case, &broken.rule).is_some()) {
+            let Settled { broken, state, .. } = &glance.settled;
+            if broken.iter().all(|broken| self.known.explaining(case, &broken.rule, state).is_some()) {
                 return Ok(glance);
             }
         }
@@ -85,7 +77,7 @@ impl Judge {
         let Some(broken) = left.broken.first().filter(|_| !left.is_sound) else { return };
         if judging.purpose == Purpose::FirstLook
             && trial.case.disruption().is_none()
-            && self.known_as(&trial.case, &broken.rule).is_none()
+            && self.known.explaining(&trial.case, &broken.rule, &left.state).is_none()
             && !lock(&self.mended).contains_key(&key(trial, left))
         {
             // A rerun makes up for a failure.

@@ -11,6 +11,7 @@ mod confirm;
 mod finding;
 mod hunt;
 mod judge;
+mod known;
 mod mix;
 mod only;
 mod passes;
@@ -23,6 +24,8 @@ mod replicas;
 mod scheduler;
 mod search;
 mod slots;
+mod timeouts;
+mod trace;
 mod trial;
 mod user_tests;
 
@@ -33,17 +36,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sandbox_e2e_host::ui;
-use sandbox_e2e_report::findings::{FORMAT, Finding, Findings, read_versioned};
+use sandbox_e2e_report::findings::{FORMAT, Findings, read_versioned};
+use sandbox_harness_core::model::faults::Fault;
 use sandbox_harness_core::model::invariants::Verdict;
 use sandbox_harness_core::util::threads::lock;
 use serde::{Deserialize, Serialize};
 
 use self::case::{Case, InTest};
+use self::known::Known;
 use self::passes::Period;
 use self::scheduler::Scheduler;
+use self::search::LeftOut;
+use self::timeouts::Timeouts;
 use crate::probe_set::ProbeSet;
 
 pub use self::hunt::Hunt;
+pub use self::known::KnownFindings;
 pub use self::only::Only;
 
 /// A trial mostly waits, for the API server or for a Pod. More would only queue up in the controller.
@@ -55,7 +63,7 @@ pub struct Options {
     pub seed: u64,
     /// How long a wrong state has to last to be a finding.
     pub settle: Duration,
-    pub known: Vec<Finding>,
+    pub known: KnownFindings,
     pub only: Only,
     /// The command that runs the user's own tests. Without one, the explorer makes the calls itself.
     pub command: Vec<OsString>,
@@ -101,6 +109,11 @@ impl Replay {
         read().with_context(|| format!("could not read {}", path.display()))
     }
 
+    /// Whether it replays the finding with this id.
+    fn is_of(&self, id: &str) -> bool {
+        self.id == id || self.id.rsplit_once('.').is_some_and(|(_, rule)| self.case.id(rule) == id)
+    }
+
     pub fn is_of_users_test(&self) -> bool {
         self.test.is_some()
     }
@@ -115,22 +128,12 @@ impl Replay {
     }
 }
 
-/// The findings in an earlier `findings.json`.
-pub fn read_known(path: &Path) -> Result<Vec<Finding>> {
-    #[derive(Deserialize)]
-    struct Known {
-        findings: Vec<Finding>,
-    }
-    let Known { findings } = read_versioned(path)?;
-    ensure!(findings.iter().all(|finding| !finding.id.is_empty()), "a finding in {} has no id", path.display());
-    Ok(findings)
-}
-
 struct Explorer {
     options: Options,
     scheduler: Scheduler,
     findings: Mutex<Findings>,
     confirmations: confirm::Confirmations,
+    left_out: Mutex<LeftOut>,
 }
 
 /// Explores the lane that this process runs on. `announce` gets the result as soon as there is one,
@@ -145,6 +148,7 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
             ..Findings::default()
         }),
         confirmations: confirm::Confirmations::default(),
+        left_out: Mutex::default(),
         options,
     };
     explorer.update(|_| ());
@@ -183,12 +187,12 @@ pub fn run(options: Options, announce: impl FnOnce(&Findings)) -> Result<Finding
 
 fn scheduler(options: &Options) -> Result<Scheduler> {
     // A replay is asked for proof.
-    let known = options.known.iter().filter(|_| matches!(options.task, Task::Search(_)));
-    let (period, known) = (Period::of(options.settle), known.map(|known| known.id.clone()).collect());
+    let known = if matches!(options.task, Task::Search(_)) { options.known.clone() } else { KnownFindings::default() };
+    let period = Period::of(options.settle);
     // A hunt disturbs no other test, so it shares the gateway with them.
     if let Task::Hunt(hunt) = options.task {
         let probes = ProbeSet::begin(format!("races with seed {}", options.seed))?;
-        return Scheduler::new(probes, hunt.sandboxes, period, known);
+        return Scheduler::new(probes, hunt.sandboxes, period, Timeouts::PATIENT, known);
     }
     let probes = ProbeSet::begin("explore".into())?;
     match options.runs_tests() {
@@ -196,7 +200,8 @@ fn scheduler(options: &Options) -> Result<Scheduler> {
         false => probes.be_alone()?,
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Scheduler::new(probes, MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE), period, known)
+    let at_once = MOST_TRIALS_AT_ONCE.min(cores * TRIALS_PER_CORE);
+    Scheduler::new(probes, at_once, period, Timeouts::untraced(options.settle), known)
 }
 
 impl Explorer {
@@ -247,17 +252,22 @@ impl Explorer {
                 findings.errors.push("no fault struck, so the search shows nothing".into());
             }
             // Only a whole search shows that something is absent.
-            if findings.complete && findings.errors.is_empty() && findings.notes.is_empty() {
-                let seen =
-                    |id: &String| findings.findings.iter().chain(&findings.unconfirmed).any(|found| found.id == *id);
-                let looked_for = |id: &String| !matches!(&self.options.task, Task::Replay(replay) if replay.id != *id);
-                let known =
-                    self.options.known.iter().filter(|known| known.is_of_users_test() == self.options.runs_tests());
-                let known = known.filter(|known| !known.fault.contains("replicas") || self.replicas() > 1);
-                let known = known.map(|known| known.id.clone());
-                findings.no_longer_occur =
-                    known.filter(|id| looked_for(id) && self.options.only.selects(id) && !seen(id)).collect();
+            let has_left_tests_out = self.options.runs_tests() && !findings.notes.is_empty();
+            if findings.complete && findings.errors.is_empty() && !has_left_tests_out {
+                let all = || findings.findings.iter().chain(&findings.unconfirmed);
+                let is_gone = |known: &&Known| !known.is_race && !all().any(|found| known.is(&found.id, &found.state));
+                let gone = self.options.known.iter().filter(|known| self.has_looked_for(known)).filter(is_gone);
+                findings.no_longer_occur = gone.map(|known| known.id.clone()).collect();
             }
         });
+    }
+
+    fn has_looked_for(&self, known: &Known) -> bool {
+        let is_other_replay = matches!(&self.options.task, Task::Replay(replay) if !replay.is_of(&known.id));
+        let lacks_replicas = known.id.contains("replicas") && self.replicas() == 1;
+        let lacks_sessions = known.id.contains(Fault::CutSession.name()) && lock(&self.left_out).cut_session;
+        known.is_of_users_test == self.options.runs_tests()
+            && self.options.only.selects(&known.id)
+            && !(is_other_replay || lacks_replicas || lacks_sessions)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sandbox_harness_core::model::faults::{Fault, Point};
 use sandbox_harness_core::model::timeline::Verb::{self, Create, Delete, Start, Stop};
 
-use crate::case::{Case, Timing};
+use crate::case::{Case, Step, Timing};
 
 /// The calls of a traced run.
 pub const TRACED: [Verb; 4] = [Create, Stop, Start, Delete];
@@ -29,6 +29,9 @@ const LONGEST_HOLD: Duration = Duration::from_secs(40);
 
 /// Just short of those 30 s, for a hold that the gateway is to sit through. It ends early once its purpose is served.
 pub const PATIENT_HOLD: Duration = Duration::from_secs(28);
+
+/// Long enough for a second call to reach Kubernetes. One that waits for the gateway's lock waits this long.
+const HOLD_FOR_RIVAL: Duration = Duration::from_secs(5);
 
 /// For a request that nobody waits for. It goes on once the case's calls have returned.
 const UNTIL_LIFTED: Duration = Duration::from_secs(600);
@@ -144,6 +147,57 @@ pub fn single_faults(points: &Points, hold: Duration) -> Vec<Case> {
     cases
 }
 
+/// The cases that fault the gateway's links to its caller and to the sandbox's supervisor.
+pub fn other_links(points: &Points) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for calls in WORKLOADS {
+        let (workload, last) = (Case::of(calls), calls.len() - 1);
+        let mut requests = Vec::from_iter(points.of(calls[last]).iter().filter(|point| !point.is_event()));
+        requests.sort_by_key(|point| !point.is_write());
+        cases.extend(requests.iter().map(|point| workload.clone().with(last, Fault::HangUp, Some(point))));
+        // A supervisor runs only once a create or a start is over, and when a stop or a delete begins.
+        if matches!(calls[last], Create | Start) {
+            cases.push(workload.with(last, Fault::CutSession, None));
+        } else {
+            let first_write = requests.into_iter().find(|point| point.is_write());
+            cases.extend(first_write.map(|point| workload.with(last, Fault::CutSession, Some(point))));
+        }
+    }
+    cases
+}
+
+/// The calls that can undo or overtake `call`.
+pub fn rivals(call: Verb) -> [Verb; 2] {
+    match call {
+        Stop => [Start, Delete],
+        Delete => [Stop, Start],
+        _ => [Stop, Delete],
+    }
+}
+
+/// The cases that test the gateway's own locks: a rival call is made while a write, or its reply, is held.
+pub fn two_at_once(points: &Points) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for calls in WORKLOADS {
+        let last = calls.len() - 1;
+        for write in points.of(calls[last]).iter().filter(|point| point.is_write()) {
+            for hold in [Fault::Delay(HOLD_FOR_RIVAL), Fault::LateReply(HOLD_FOR_RIVAL)] {
+                for rival in rivals(calls[last]) {
+                    let mut case = Case::of(calls).with(last, hold, Some(write));
+                    case.steps.push(Step { meanwhile: true, ..Step::new(rival) });
+                    cases.push(case);
+                }
+            }
+        }
+    }
+    cases
+}
+
+/// Every case that needs no background pass to be traced, and no replicas.
+pub fn for_calls(points: &Points, hold: Duration) -> Vec<Case> {
+    [single_faults(points, hold), other_links(points), two_at_once(points)].concat()
+}
+
 /// The requests of a background pass, as a running and a stopped sandbox at rest saw it.
 #[derive(Default)]
 pub struct PassPoints {
@@ -167,7 +221,7 @@ pub fn in_passes(PassPoints { running, stopped }: &PassPoints) -> Vec<Case> {
 /// A case of each kind, as for a gateway that writes, reads and watches in each call and in its passes.
 pub fn every_kind() -> Vec<Case> {
     let pass = vec![Point::pass("patch", "a"), Point::pass("list", "a")];
-    [single_faults(&Points::of_each_kind(), DELAY), in_passes(&PassPoints { running: pass.clone(), stopped: pass })]
+    [for_calls(&Points::of_each_kind(), DELAY), in_passes(&PassPoints { running: pass.clone(), stopped: pass })]
         .concat()
 }
 
@@ -218,11 +272,30 @@ mod tests {
     }
 
     #[test]
+    fn the_caller_the_supervisor_and_the_locks_are_faulted_too() {
+        let points = Points::common_to(&[trace("get:a patch:a watch:a")]);
+        let cases = [other_links(&points), two_at_once(&points)].concat();
+        cases.iter().for_each(|case| case.check().unwrap());
+        let line = |case: &Case| format!("{} {}", case.id_prefix(), case.describe()[1..].join("; "));
+        insta::assert_snapshot!(Vec::from_iter(cases.iter().map(line)).join("\n"), @r"
+        create.cut-session. the supervisor's connection breaks
+        stop.hang-up. stop, and the caller goes away while the `patch a` request is under way
+        stop.hang-up. stop, and the caller goes away while the `get a` request is under way
+        stop.cut-session. stop, and the supervisor's connection breaks just before the `patch a` request
+        start.cut-session. stop; start; the supervisor's connection breaks
+        stop+start.delay. stop, and the `patch a` request is slow; start meanwhile
+        stop+delete.delay. stop, and the `patch a` request is slow; delete meanwhile
+        stop+start.late-reply. stop, and the reply to the `patch a` request arrives late; start meanwhile
+        stop+delete.late-reply. stop, and the reply to the `patch a` request arrives late; delete meanwhile
+        ");
+    }
+
+    #[test]
     fn each_fault_is_first_tried_at_a_write() {
         let cases = single_faults(&Points::common_to(&[trace("list:a patch:a watch:a watch:a")]), DELAY);
         let groups = by_id(cases.clone());
         assert_eq!(groups.concat().len(), cases.len());
-        let of_stop = groups.iter().map(|group| &group[0]).filter(|case| case.operation() == Stop);
+        let of_stop = groups.iter().map(|group| &group[0]).filter(|case| case.faulted_calls() == "stop");
         let points: BTreeSet<_> = of_stop.flat_map(Case::placements).flat_map(|placed| placed.at.clone()).collect();
         assert_eq!(points, BTreeSet::from([Point::request("patch", "a"), Point::event("a")]));
     }

@@ -9,7 +9,17 @@ use sandbox_harness_core::model::timeline::Verb;
 use crate::case::{Case, Step, Timing};
 use crate::passes::Period;
 
-pub fn source(id: &str, case: &Case, settle: Duration, has_sessions: bool) -> String {
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub settle: Duration,
+    /// Whether a file can be written in the sandbox.
+    pub has_sessions: bool,
+    /// If the defect is that a call hangs: how long one may take.
+    pub timeout: Option<Duration>,
+}
+
+pub fn source(id: &str, case: &Case, Options { settle, has_sessions, timeout }: Options) -> String {
+    let call = |step: &Step| call(step, timeout);
     let mut body = vec!["let fixture = Fixture::start().await?;".to_owned()];
     let (set_up, rest) = case.steps.split_at(case.set_up_steps());
     let make = if set_up.is_empty() { "reserve()" } else { "sandbox().create()" };
@@ -38,16 +48,17 @@ pub fn source(id: &str, case: &Case, settle: Duration, has_sessions: bool) -> St
         };
         let last = &together[together.len() - 1];
         body.extend(match case.timing() {
-            Some(Timing::InPass) => [vec![await_strike.clone()], calls(together)].concat(),
+            Some(Timing::InPass) => [vec![await_strike.clone()], calls(together, timeout)].concat(),
             Some(Timing::AcrossPass) => while_held(format!("faults.await_pass({longest})")),
             None if last.meanwhile => while_held(call(last)),
-            None => calls(together),
+            None => calls(together, timeout),
         });
         body.extend(case.has_late_request().then(|| "faults.await_cluster(&sandbox).await?;".into()));
         for placed in placements().filter(|placed| placed.at.is_none()) {
             body.extend(write_file().filter(|_| together[0].call == Verb::Create));
             let step = match last.replica {
                 _ if placed.fault == Fault::Evict => "evict(&sandbox)".into(),
+                _ if placed.fault == Fault::CutSession => "cut_session(&sandbox)".into(),
                 Some(replica) => format!("kill_replica({replica})"),
                 None => "restart_gateway()".into(),
             };
@@ -67,14 +78,18 @@ pub fn source(id: &str, case: &Case, settle: Duration, has_sessions: bool) -> St
     )
 }
 
-fn calls(together: &[Step]) -> Vec<String> {
+fn calls(together: &[Step], timeout: Option<Duration>) -> Vec<String> {
     if let [alone] = together {
-        return vec![format!("{}.await?;", call(alone))];
+        return vec![format!("{}.await?;", call(alone, timeout))];
     }
     let (mut lines, mut offset) = (vec!["tokio::try_join!(".to_owned()], Duration::ZERO);
     for step in together {
         offset += step.overlap.unwrap_or_default();
-        lines.push(format!("    async {{ tokio::time::sleep({}).await; {}.await }},", duration(offset), call(step)));
+        lines.push(format!(
+            "    async {{ tokio::time::sleep({}).await; {}.await }},",
+            duration(offset),
+            call(step, timeout)
+        ));
     }
     lines.push(")?;".into());
     lines
@@ -84,9 +99,15 @@ fn sleep(time: Duration) -> String {
     format!("tokio::time::sleep({}).await;", duration(time))
 }
 
-fn call(step: &Step) -> String {
+fn call(step: &Step, timeout: Option<Duration>) -> String {
     let method = step.replica.map_or("call(".into(), |replica| format!("call_on({replica}, "));
-    format!("faults.{method}&sandbox, Verb::{:?})", step.call)
+    let call = format!("faults.{method}&sandbox, Verb::{:?})", step.call);
+    match timeout.map(duration) {
+        Some(timeout) => {
+            format!("async {{ tokio::time::timeout({timeout}, {call}).await.expect(\"the call hangs\") }}")
+        }
+        None => call,
+    }
 }
 
 fn fault(fault: Fault) -> String {
@@ -94,13 +115,14 @@ fn fault(fault: Fault) -> String {
     fault.hold().map_or(debug.clone(), |time| debug.replace(&format!("{time:?}"), &duration(time)))
 }
 
+/// A gateway that has been mended may no longer come to the point.
 fn point(point: &Point) -> String {
     let mut nth = if point.position() > 1 { format!(".nth({})", point.position()) } else { String::new() };
     nth.extend(point.replica().map(|replica| format!(".of_replica({replica})")));
     let kind = if point.is_pass() { "pass" } else { "request" };
     match point.is_event() {
-        true => format!("Point::event({:?}){nth}", point.resource()),
-        false => format!("Point::{kind}({:?}, {:?}){nth}", point.verb(), point.resource()),
+        true => format!("Point::event({:?}){nth}.if_reached()", point.resource()),
+        false => format!("Point::{kind}({:?}, {:?}){nth}.if_reached()", point.verb(), point.resource()),
     }
 }
 
@@ -116,6 +138,29 @@ mod tests {
     use super::*;
     use crate::plan::Points;
     use crate::replicas;
+
+    fn source(id: &str, case: &Case, settle: Duration, has_sessions: bool) -> String {
+        super::source(id, case, Options { settle, has_sessions, timeout: None })
+    }
+
+    /// The cluster tests run these, with the simulator's defects and without.
+    #[test]
+    fn faults_of_the_other_links_and_a_request_that_a_fix_removes_become_tests() {
+        let (seconds, patch) = (Duration::from_secs, Point::request("patch", "sandboxes"));
+        let options = Options { settle: seconds(6), has_sessions: false, timeout: None };
+        let restart = Case::of(&[Verb::Create, Verb::Stop, Verb::Start]);
+        let at_once = crate::plan::two_at_once(&Points([vec![], vec![patch.clone()], vec![], vec![]])).remove(1);
+        let slow_cleanup = Point::request("delete", "pods");
+        let sources = [
+            ("ends-with-caller", Case::of(&[Verb::Create, Verb::Stop]).with(1, Fault::HangUp, Some(&patch)), None),
+            ("lost-session-is-final", Case::of(&[Verb::Create]).with(0, Fault::CutSession, None), None),
+            ("start-hangs", restart.clone(), Some(seconds(20))),
+            ("slow-cleanup", restart.timed(Timing::InPass, Fault::Delay(seconds(28)), &slow_cleanup), None),
+            ("two-at-once", at_once, None),
+        ];
+        let sources = sources.map(|(name, case, timeout)| super::source(name, &case, Options { timeout, ..options }));
+        assert_eq!(sources.join("\n"), include_str!("../../runner/tests/subjects/links.rs.txt"));
+    }
 
     /// The cluster tests compile that file and run it.
     #[test]
@@ -147,7 +192,7 @@ mod tests {
     #[test]
     fn a_race_between_replicas_becomes_a_test() {
         let cases = replicas::cases(&Points::of_each_kind());
-        let sources = ["start.delay+replicas.", "create.kill-after+replicas."].map(|prefix| {
+        let sources = ["stop+start.delay+replicas.", "create.kill-after+replicas."].map(|prefix| {
             let case = cases.iter().find(|case| case.id_prefix() == prefix).unwrap();
             source(&case.id("agrees"), case, Duration::from_secs(125), true)
         });

@@ -2,19 +2,10 @@
 //! background work for all.
 
 use sandbox_harness_core::model::faults::{Fault, Point};
-use sandbox_harness_core::model::timeline::Verb::{self, Create, Delete, Start, Stop};
+use sandbox_harness_core::model::timeline::Verb::{Create, Stop};
 
 use crate::case::{Case, Step};
-use crate::plan::{PATIENT_HOLD, Points, WORKLOADS};
-
-/// The calls that can undo or overtake `call`.
-fn rivals(call: Verb) -> [Verb; 2] {
-    match call {
-        Stop => [Start, Delete],
-        Delete => [Stop, Start],
-        _ => [Stop, Delete],
-    }
-}
+use crate::plan::{PATIENT_HOLD, Points, WORKLOADS, rivals};
 
 /// Chance decides which replica a sandbox connects to, so each create is tried this often.
 const CREATES: usize = 3;
@@ -78,10 +69,10 @@ mod tests {
         stop.kill-after+replicas. stop on replica 1; replica 1 is killed
         stop.kill-before+replicas. stop on replica 1, and replica 1 is killed just before the `patch a` request of replica 1 arrives
         stop.kill-after+replicas. stop on replica 1, and replica 1 is killed just after the `patch a` request of replica 1 is applied
-        start.delay+replicas. stop on replica 1, and the `patch a` request of replica 1 is slow; start on replica 2 meanwhile
-        delete.delay+replicas. stop on replica 1, and the `patch a` request of replica 1 is slow; delete on replica 2 meanwhile
-        start.late-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 arrives late; start on replica 2 meanwhile
-        delete.late-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 arrives late; delete on replica 2 meanwhile
+        stop+start.delay+replicas. stop on replica 1, and the `patch a` request of replica 1 is slow; start on replica 2 meanwhile
+        stop+delete.delay+replicas. stop on replica 1, and the `patch a` request of replica 1 is slow; delete on replica 2 meanwhile
+        stop+start.late-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 arrives late; start on replica 2 meanwhile
+        stop+delete.late-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 arrives late; delete on replica 2 meanwhile
         stop.lose-reply+replicas. stop on replica 1, and the reply to the `patch a` request of replica 1 is lost; stop on replica 2
         stop.refuse+replicas. stop on replica 1, and the `patch a` request of replica 1 is refused with 500; stop on replica 2
         ");

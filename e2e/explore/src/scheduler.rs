@@ -13,6 +13,7 @@ use sandbox_e2e_host::ui;
 use sandbox_harness_core::Phase;
 use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::attempt::lane_session::PASS_TIME;
+use sandbox_harness_core::model::faults::Fault;
 use sandbox_harness_core::model::timeline::{Verb, What};
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::{lock, parallel};
@@ -20,12 +21,14 @@ use sandbox_harness_core::util::threads::{lock, parallel};
 use crate::batch;
 use crate::case::{Case, Disruption, Timing};
 use crate::judge::{Judge, Judging, Purpose};
+use crate::known::KnownFindings;
 use crate::passes::Period;
 use crate::plan::TRACED;
 use crate::pool::{Idle, Pool};
 use crate::probe_set::ProbeSet;
 use crate::progress::Progress;
 use crate::slots::Slots;
+use crate::timeouts::Timeouts;
 use crate::trial::{Trial, Verdict};
 use crate::user_tests::UserTests;
 
@@ -62,6 +65,7 @@ pub struct Scheduler {
     pub period: Period,
     pub tests: UserTests,
     pub judge: Judge,
+    timeouts: Mutex<Timeouts>,
     slots: Slots,
     pool: Pool,
     /// For how many sandboxes the run has room, if that is limited.
@@ -73,13 +77,28 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(probes: ProbeSet, at_once: usize, period: Period, known: Vec<String>) -> Result<Self> {
+    pub fn new(
+        probes: ProbeSet,
+        at_once: usize,
+        period: Period,
+        timeouts: Timeouts,
+        known: KnownFindings,
+    ) -> Result<Self> {
         let ((tests, gateway, gathering), room) = (Default::default(), probes.room()?);
         if let Some(room @ ..LEAST_ROOM) = room {
             bail!("the explorer needs room for {LEAST_ROOM} sandboxes, and the quotas or --max-sandboxes leave {room}");
         }
         let (progress, slots, pool) = (Progress::new(), Slots::new(at_once), Pool::new(room));
-        Ok(Self { probes, progress, period, tests, judge: Judge::new(known), slots, pool, room, gathering, gateway })
+        let (judge, timeouts) = (Judge::new(known), Mutex::new(timeouts));
+        Ok(Self { probes, progress, period, tests, judge, timeouts, slots, pool, room, gathering, gateway })
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        *lock(&self.timeouts)
+    }
+
+    pub fn set_timeouts(&self, timeouts: Timeouts) {
+        *lock(&self.timeouts) = timeouts;
     }
 
     /// Starts `cases`, and returns where each one's verdict will arrive. Those in batches have made their calls on return.
@@ -135,7 +154,9 @@ impl Scheduler {
         let may_take_over = judging.purpose == Purpose::FirstLook && matches!(case.set_up_steps(), 1 | 2);
         let idle = may_take_over.then(|| self.take_idle(case.begins_stopped(), judging.patience)).flatten();
         let (is_stopped, probe) = idle.map(|idle| (idle.is_stopped, idle.probe)).unzip();
-        let trial = Trial::new(case, probe.or(fresh).map_or_else(|| self.probes.probe(), Ok)?, self.period);
+        let probe = probe.or(fresh).map_or_else(|| self.probes.probe(), Ok)?;
+        let timeouts = if judging.purpose == Purpose::FirstLook { self.timeouts() } else { self.timeouts().doubled() };
+        let trial = Trial::new(case, probe, self.period, timeouts);
         let set_up = if may_take_over { trial.take_over(is_stopped) } else { trial.set_up() };
         Ok(Performed { struck: set_up.map(|()| false), trial })
     }
@@ -161,7 +182,7 @@ impl Scheduler {
     /// Lends `job` a running and a stopped sandbox, and then leaves them to later cases.
     pub fn with_resting<T>(&self, job: impl FnOnce([&Probe; 2]) -> Result<T>) -> Result<T> {
         let set_up = |calls| {
-            let trial = Trial::new(Case::of(&TRACED[..calls]), self.probes.probe()?, self.period);
+            let trial = Trial::new(Case::of(&TRACED[..calls]), self.probes.probe()?, self.period, self.timeouts());
             trial.take_over(None).map(|()| trial)
         };
         let trials = parallel([2, 3], set_up).into_iter().collect::<Result<Vec<_>>>()?;
@@ -240,7 +261,7 @@ impl Scheduler {
         drop(sender.send(verdict));
         settled.iter().flatten().for_each(|left| self.judge.mend_early(&trial, left, judging, &self.gateway));
         // The invariants tell Pods apart by counting starts, and an eviction makes one more.
-        let settled = settled.filter(|_| judging.purpose == Purpose::FirstLook && !trial.case.evicts());
+        let settled = settled.filter(|_| judging.purpose == Purpose::FirstLook && !trial.case.has_fault(Fault::Evict));
         let settled = settled.and_then(|settled| settled.or_else(|| trial.probe.settle(judging.patience).ok()));
         let idle = settled.and_then(|settled| Idle::new(trial.probe.clone(), &settled));
         if !idle.is_some_and(|idle| self.pool.put(idle)) {

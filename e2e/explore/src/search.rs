@@ -9,28 +9,32 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use sandbox_e2e_host::ui;
-use sandbox_harness_core::attempt::faults::probe::Probe;
-use sandbox_harness_core::model::faults::Point;
+use sandbox_harness_core::model::faults::Fault;
 use sandbox_harness_core::model::faults::protocol::Order;
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::process::shell_line;
 use sandbox_harness_core::util::redact::redact_arguments;
 use sandbox_harness_core::util::threads::{both, lock, parallel};
-use serde::Deserialize;
 
 use crate::case::{Case, Step, Timing};
 use crate::confirm::Suspect;
 use crate::judge::{Judging, Purpose};
-use crate::plan::{self, Points, TRACED, Trace};
+use crate::plan::{self, Points, Trace, WORKLOADS};
 use crate::scheduler::{Scheduler, receive};
-use crate::trial::{SET_UP_TIMEOUT, Verdict};
+use crate::trace::Traced;
+use crate::trial::Verdict;
 use crate::user_tests::Suite;
 use crate::{Explorer, mix, replicas};
 
-/// An odd number, so that a majority decides what is a point.
-const TRACES: usize = 3;
 const MIXES_AT_ONCE: usize = 12;
+
+/// What no case of this search may have, because it does not work on this lane.
+#[derive(Default)]
+pub struct LeftOut {
+    pub calls: Vec<Verb>,
+    pub cut_session: bool,
+}
 
 impl Explorer {
     pub(crate) fn replay<'s>(&'s self, scope: &'s Scope<'s, '_>, case: &Case) -> Result<()> {
@@ -81,35 +85,26 @@ impl Explorer {
         if self.replicas() > 1 && !self.replicas_work(scope) {
             return Ok(());
         }
-        let traces = match self.scheduler.probes.ask::<()>(&Order::CheckInterposer) {
-            Ok(()) => self.trace()?,
-            Err(why) => {
-                let left_out = format!("only evictions and restarts were tried: {why}");
-                let was_asked_for = self.select(plan::every_kind()).iter().any(Case::needs_interposer);
-                self.update(|findings| match was_asked_for {
-                    true => findings.errors.push(left_out),
-                    false => findings.notes.push(left_out),
-                });
-                Vec::new()
-            }
-        };
+        let (traced, ()) = both(|| self.trace_if_possible(), || self.check_sessions());
+        let Traced { traces, broken } = traced?;
+        self.leave_out(scope, &broken);
         let (points, has_interposer) = (Points::common_to(&traces), !traces.is_empty());
         ensure!(points.count() > 0 || !has_interposer, "the interposer saw no request about the traced sandboxes");
-        let mut cases = plan::single_faults(&points, self.hold());
+        let mut cases = plan::for_calls(&points, self.hold());
         if has_interposer && self.replicas() > 1 {
             cases.extend(replicas::cases(&points));
         }
         // A known finding may have come from a mix, which this search would not meet again.
-        for known in self.options.known.iter().filter_map(|known| Case::deserialize(&known.case).ok()) {
+        for known in self.options.known.iter().filter_map(|known| known.case.clone()) {
             if has_interposer && known.check().is_ok() && known.placements().count() > 1 && !cases.contains(&known) {
                 cases.push(known);
             }
         }
         let cases = self.select(cases);
         self.announce(&cases, format_args!("at {}", ui::count(points.count(), "point")));
-        let mix_for = mix_for.filter(|_| has_interposer);
+        let mix_for = mix_for.filter(|_| has_interposer && broken.is_empty());
         self.scheduler.progress.update(|counts| counts.mix_for = mix_for.unwrap_or_default());
-        let has_cases = !cases.is_empty();
+        let has_cases = !cases.is_empty() || !broken.is_empty();
         // Kills and cuts come first, with their reruns, so that none falls into the wait of another kind of fault.
         let (disruptive, calm): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| case.disruption().is_some());
         self.confirm_new(scope, self.screen(scope, disruptive));
@@ -121,6 +116,43 @@ impl Explorer {
             self.mix(scope, &points, duration);
         }
         Ok(())
+    }
+
+    fn trace_if_possible(&self) -> Result<Traced> {
+        let Err(why) = self.scheduler.probes.ask::<()>(&Order::CheckInterposer) else { return self.trace() };
+        let left_out = format!("only evictions, restarts and cut sessions were tried: {why}");
+        let was_asked_for = self.select(plan::every_kind()).iter().any(Case::needs_interposer);
+        self.update(|findings| match was_asked_for {
+            true => findings.errors.push(left_out),
+            false => findings.notes.push(left_out),
+        });
+        Ok(Traced::default())
+    }
+
+    /// Leaves `cut-session` out where the supervisor's container does not allow it.
+    fn check_sessions(&self) {
+        let is_wanted = self.select(plan::every_kind()).iter().any(|case| case.has_fault(Fault::CutSession));
+        if is_wanted && let Some(why) = self.why_no_session_can_be_cut() {
+            lock(&self.left_out).cut_session = true;
+            self.update(|findings| findings.notes.push(format!("cut-session was left out: {why}")));
+        }
+    }
+
+    /// Reports the calls that are `broken` with no fault. Every case with one of them would only show that again.
+    fn leave_out<'s>(&'s self, scope: &'s Scope<'s, '_>, broken: &[(Verb, String)]) {
+        for (call, error) in broken {
+            let news = format!("{call} fails even with no fault, so the cases that need it are left out: {error}");
+            self.scheduler.progress.say(&news);
+            lock(&self.left_out).calls.push(*call);
+            // Taking over a sandbox may need that call too.
+            self.scheduler.close_pool();
+            self.update(|findings| {
+                findings.errors.push(news);
+                findings.cases += 1;
+            });
+            let plain = WORKLOADS.into_iter().filter(|calls| calls.last() == Some(call)).map(Case::of);
+            self.confirm(scope, plain.collect());
+        }
     }
 
     /// Whether a plain create is sound on each replica. If it is not, every case would only show that again.
@@ -136,7 +168,10 @@ impl Explorer {
     }
 
     fn select(&self, mut cases: Vec<Case>) -> Vec<Case> {
+        let LeftOut { calls, cut_session } = &*lock(&self.left_out);
         cases.retain(|case| self.options.only.selects(&case.id_prefix()));
+        cases.retain(|case| !calls.iter().any(|call| case.has_call(*call)));
+        cases.retain(|case| !(*cut_session && case.has_fault(Fault::CutSession)));
         cases
     }
 
@@ -164,7 +199,8 @@ impl Explorer {
     /// Traces a pass, and returns the cases that hold one.
     fn plan_passes(&self, traces: &[Trace]) -> Result<Vec<Case>> {
         let is_wanted = self.select(plan::every_kind()).iter().any(|case| case.timing() == Some(Timing::InPass));
-        if traces.is_empty() || !is_wanted {
+        // A pass is traced on a stopped sandbox too.
+        if traces.is_empty() || !is_wanted || lock(&self.left_out).calls.contains(&Verb::Stop) {
             return Ok(Vec::new());
         }
         let Scheduler { probes, period, .. } = &self.scheduler;
@@ -179,7 +215,7 @@ impl Explorer {
     fn pursue<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
         parallel(plan::by_id(cases), |mut first| {
             let rest = first.split_off(1);
-            if first[0].mostly_waits() && !self.scheduler.judge.knows_of(&first[0]) {
+            if first[0].mostly_waits() && !self.scheduler.judge.known.knows_of(&first[0]) {
                 // A first look would cost it a whole period of the gateway, and its reruns would end last.
                 self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(1));
                 self.update(|findings| findings.cases += 1);
@@ -191,32 +227,6 @@ impl Explorer {
 
     fn hold(&self) -> Duration {
         plan::hold_for(self.options.settle)
-    }
-
-    /// Runs the lifecycle with no fault, and returns the requests and events that it consists of.
-    fn trace(&self) -> Result<Vec<Trace>> {
-        let traces = parallel(0..TRACES, |_| {
-            let probe = self.scheduler.probes.probe()?;
-            let traced = self.trace_one(&probe);
-            self.scheduler.remove(&probe);
-            traced
-        });
-        traces.into_iter().collect::<Result<_>>().context("could not trace a run with no fault")
-    }
-
-    fn trace_one(&self, probe: &Probe) -> Result<Trace> {
-        let take = || self.scheduler.probes.ask::<Vec<Point>>(&Order::Trace(probe.key()));
-        let mut trace = Trace::default();
-        take()?;
-        for (call, points) in TRACED.into_iter().zip(&mut trace) {
-            // A later call that fails is a defect, which the cases with no fault will report.
-            probe
-                .call(call, SET_UP_TIMEOUT)?
-                .or_else(|error| if call == Verb::Create { Err(error) } else { Ok(()) })?;
-            probe.await_controller();
-            *points = take()?;
-        }
-        Ok(trace)
     }
 
     /// Runs `cases` with a short wait, and returns those that look wrong.

@@ -6,22 +6,19 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
+use sandbox_harness_core::Error;
 use sandbox_harness_core::attempt::faults::probe::Probe;
 use sandbox_harness_core::model::faults::Fault;
-use sandbox_harness_core::model::faults::rules::Settled;
+use sandbox_harness_core::model::faults::rules::{BrokenRule, RETURNS, Settled};
 use sandbox_harness_core::model::invariants;
 use sandbox_harness_core::model::timeline::{Timeline, Verb, What};
 use sandbox_harness_core::util::clock;
+use sandbox_harness_core::util::deadline::brief;
 
 use crate::case::{Case, Step, Timing};
 use crate::passes::Period;
 use crate::plan::TRACED;
-
-/// A call under a fault, or on a chosen replica, that takes longer counts as failed.
-pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// A call with no fault may have to pull an image, or wait for a busy controller.
-pub const SET_UP_TIMEOUT: Duration = Duration::from_secs(300);
+use crate::timeouts::Timeouts;
 
 /// How long after a call a request that the gateway makes in the background may still reach its fault.
 pub const TRAILING: Duration = Duration::from_secs(2);
@@ -30,12 +27,15 @@ pub struct Trial {
     pub case: Case,
     pub probe: Probe,
     period: Period,
+    timeouts: Timeouts,
     /// What its sandbox went through before this is another case's story.
     began: SystemTime,
     /// Whether a request was not held for the pass or the call that it was to meet.
     missed: AtomicBool,
     /// The first call that failed, and its error.
     failure: OnceLock<(Verb, String)>,
+    /// The first call that did not return in its time, and that time.
+    hung: OnceLock<(Verb, Duration)>,
     /// Whether it stopped at a pause, because an invariant had been violated.
     is_decided: AtomicBool,
 }
@@ -71,34 +71,40 @@ impl Outcome {
         self.settled.broken.iter().any(|broken| broken.rule == rule)
     }
 
-    /// How many of its case's calls were made.
-    pub fn calls(&self) -> usize {
-        let is_call = |what: &What| matches!(what, What::Called { verb, .. } if TRACED.contains(verb));
-        self.history.events().iter().filter(|event| is_call(&event.what)).count()
+    /// Whether it breaks `rule` and has left the same as `other`.
+    pub fn breaks_like(&self, other: &Self, rule: &str) -> bool {
+        self.breaks(rule) && self.settled.state.essence(rule) == other.settled.state.essence(rule)
+    }
+
+    /// The creates, stops, starts and deletes that were made.
+    pub fn calls(&self) -> Vec<Verb> {
+        let call = |what: &What| if let What::Called { verb, .. } = what { Some(*verb) } else { None };
+        let calls = self.history.events().iter().filter_map(|event| call(&event.what));
+        calls.filter(|verb| TRACED.contains(verb)).collect()
     }
 }
 
 impl Trial {
-    pub fn new(case: Case, probe: Probe, period: Period) -> Self {
-        let (missed, is_decided, failure) = Default::default();
-        Self { case, probe, period, began: clock::now(), missed, failure, is_decided }
+    pub fn new(case: Case, probe: Probe, period: Period, timeouts: Timeouts) -> Self {
+        let (missed, is_decided, failure, hung) = Default::default();
+        Self { case, probe, period, timeouts, began: clock::now(), missed, failure, hung, is_decided }
     }
 
     /// Makes the calls that come before any fault.
     pub fn set_up(&self) -> Result<()> {
         let steps = &self.case.steps[..self.case.set_up_steps()];
-        steps.iter().try_for_each(|step| prepare(&self.probe, step.call).and_then(|()| self.write_file_after(step)))
+        steps.iter().try_for_each(|step| self.prepare(step.call).and_then(|()| self.write_file_after(step)))
     }
 
     /// Instead, brings a sandbox that another case has left running or stopped, or else a new one, to where
     /// those calls would. It gets its file in any case, because a later case may start what this one stops.
     pub fn take_over(&self, is_stopped: Option<bool>) -> Result<()> {
-        let is_stopped = is_stopped.map_or_else(|| prepare(&self.probe, Verb::Create).map(|()| false), Ok)?;
+        let is_stopped = is_stopped.map_or_else(|| self.prepare(Verb::Create).map(|()| false), Ok)?;
         if is_stopped != self.case.begins_stopped() {
             if !is_stopped {
                 write_file(&self.probe)?;
             }
-            prepare(&self.probe, if is_stopped { Verb::Start } else { Verb::Stop })?;
+            self.prepare(if is_stopped { Verb::Start } else { Verb::Stop })?;
         }
         if self.case.begins_stopped() || self.case.operation() == Verb::Delete {
             Ok(())
@@ -177,20 +183,35 @@ impl Trial {
     }
 
     fn call(&self, step: &Step) -> Result<()> {
-        let timeout = if self.case.has_faults() || step.replica.is_some() { CALL_TIMEOUT } else { SET_UP_TIMEOUT };
+        let timeout = self.timeouts.in_case(step.call, &self.case);
         let called = self.probe.call_on(step.replica, step.call, timeout)?;
         if let Err(error) = &called {
             self.failure.get_or_init(|| (step.call, error.to_string()));
+        }
+        if matches!(called, Err(Error::Timeout { .. })) && !self.probe.cancel.is_cancelled() {
+            self.hung.get_or_init(|| (step.call, timeout));
         }
         self.probe.await_strikes(TRAILING)?;
         for placed in step.faults.iter().filter(|placed| placed.at.is_none()) {
             called.clone().with_context(|| format!("the {} failed before any fault was placed", step.call))?;
             self.write_file_after(step)?;
             self.probe.await_controller();
-            if placed.fault == Fault::Evict {
-                self.probe.evict()?;
+            match placed.fault {
+                Fault::Evict => _ = self.probe.evict()?,
+                Fault::CutSession => self.probe.cut_session()?,
+                // Its batch shares the kill.
+                _ => {}
             }
         }
+        Ok(())
+    }
+
+    /// Makes a call that only sets the scene.
+    fn prepare(&self, call: Verb) -> Result<()> {
+        let called = self.probe.call(call, self.timeouts.doubled().of(call))?;
+        called.with_context(|| format!("the {call} failed before any fault was placed"))?;
+        // Otherwise a controller's last writes could conflict with the next call, or count towards a point.
+        self.probe.await_controller();
         Ok(())
     }
 
@@ -218,17 +239,14 @@ impl Trial {
             // The state's own rule comes first. It has not been broken for long enough to count.
             settled.broken.remove(0);
         }
+        // A wrong state says more than the call that it keeps waiting.
+        if let Some((call, timeout)) = self.hung.get().filter(|_| settled.broken.is_empty()) {
+            let problem = format!("the {call} has not returned after {}", brief(*timeout));
+            settled.broken.push(BrokenRule { rule: RETURNS.into(), problem });
+        }
         let failure = self.failure.get().map(|(_, error)| error.clone());
         Ok(Outcome { failure, ..Outcome::new(self.probe.key().name, settled, self.history())? })
     }
-}
-
-/// Makes a call that only sets the scene.
-fn prepare(probe: &Probe, call: Verb) -> Result<()> {
-    probe.call(call, SET_UP_TIMEOUT)?.with_context(|| format!("the {call} failed before any fault was placed"))?;
-    // Otherwise a controller's last writes could conflict with the next call, or count towards a point.
-    probe.await_controller();
-    Ok(())
 }
 
 /// Gives `keeps-data` a file to look for, where sandboxes take commands.

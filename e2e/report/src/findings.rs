@@ -1,6 +1,6 @@
 //! `findings.json`: what `sandbox-e2e explore` or `races` found.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,11 +8,14 @@ use sandbox_e2e_host::ui;
 use sandbox_harness_core::model::faults::rules::SandboxState;
 use sandbox_harness_core::model::timeline::Event;
 use sandbox_harness_core::util::deadline::brief;
+use sandbox_harness_core::util::process::shell_line;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const FILE: &str = "findings.json";
+/// Within a run's folder: a replay and a bug report for each finding.
+pub const FOLDER: &str = "findings";
 pub const FORMAT: u32 = 1;
 
 /// Far more than any run writes.
@@ -35,7 +38,7 @@ pub struct Findings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rounds: Option<usize>,
     pub findings: Vec<Finding>,
-    /// Defects that showed in some reruns but not in all. They fail nothing.
+    /// What looked wrong, and has had no rerun because the search was cut short. It fails nothing.
     pub unconfirmed: Vec<Finding>,
     /// The ids from `--known` that did not occur.
     pub no_longer_occur: Vec<String>,
@@ -53,6 +56,7 @@ pub struct Finding {
     /// `OPERATION.FAULT.RULE`, the same in every run.
     pub id: String,
     pub title: String,
+    /// The last call.
     pub operation: String,
     pub fault: String,
     pub rule: String,
@@ -130,6 +134,27 @@ impl Finding {
         !self.test.is_empty() && !self.test.contains("async fn ")
     }
 
+    /// Whether it showed in only some of its reruns.
+    pub fn is_race(&self) -> bool {
+        self.reproduced < self.tries
+    }
+
+    /// Whether it has the id of `other`, and has left the same.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.id == other.id && self.state.essence(&self.rule) == other.state.essence(&other.rule)
+    }
+
+    /// Such as `3 of 3 times`.
+    pub fn frequency(&self) -> String {
+        let race = if self.is_race() { ", so it is a race" } else { "" };
+        format!("{} of {} times{race}", self.reproduced, self.tries)
+    }
+
+    /// The Markdown file that is written beside its replay.
+    pub fn bug_report(&self) -> PathBuf {
+        Path::new(&self.replay).with_extension("md")
+    }
+
     /// The state that was left, for how long, and what a second call does.
     pub fn aftermath(&self) -> String {
         match self.mended_by_repeating {
@@ -146,12 +171,15 @@ impl Finding {
 
     /// All but the evidence, for a terminal or a JUnit failure.
     pub fn describe(&self) -> String {
-        let Self { title, reproduced, tries, replay, .. } = self;
-        let replay = sandbox_harness_core::util::process::shell_line(["--replay", replay]);
-        let (steps, left) = (self.steps.join("; "), self.aftermath());
-        format!(
-            "{title}\n  steps   {steps}\n  left    {left}\n  seen    {reproduced} of {tries} times\n  rerun   {replay}"
-        )
+        let lines = [
+            self.title.clone(),
+            format!("steps   {}", self.steps.join("; ")),
+            format!("left    {}", self.aftermath()),
+            format!("seen    {}", self.frequency()),
+            format!("rerun   {}", shell_line(["--replay", &self.replay])),
+            format!("report  {}", self.bug_report().display()),
+        ];
+        lines.join("\n  ")
     }
 }
 

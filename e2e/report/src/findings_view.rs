@@ -7,6 +7,7 @@ use sandbox_harness_core::model::timeline::{Timeline, What};
 use sandbox_harness_core::util::process::shell_line;
 use serde::Serialize;
 
+use crate::bug_report;
 use crate::chart::Axis;
 use crate::findings::{Finding, Findings};
 use crate::swimlane::Swimlane;
@@ -25,8 +26,9 @@ struct FindingView<'a> {
     id: &'a str,
     title: &'a str,
     known: bool,
-    reproduced: usize,
-    tries: usize,
+    frequency: String,
+    /// The path of its bug report within the run's folder.
+    bug_report: Option<String>,
     steps: &'a [String],
     aftermath: String,
     replay: String,
@@ -59,8 +61,8 @@ fn finding_view(finding: &Finding) -> FindingView<'_> {
         id: &finding.id,
         title: &finding.title,
         known: finding.known,
-        reproduced: finding.reproduced,
-        tries: finding.tries,
+        frequency: finding.frequency(),
+        bug_report: bug_report::path(finding).map(|path| path.to_string_lossy().into()),
         steps: &finding.steps,
         aftermath: finding.aftermath(),
         replay: shell_line([&finding.replay]),

@@ -6,6 +6,7 @@
 #![expect(missing_docs, reason = "only `sandbox-e2e` uses this crate")]
 
 mod attempt;
+mod bug_report;
 mod calls;
 mod cause;
 mod chart;
@@ -80,6 +81,9 @@ impl<'a> Report<'a> {
 
     pub fn render(&self, summary: &Summary) -> Result<PathBuf> {
         let findings = Findings::load(self.folder)?;
+        for finding in findings.iter().flat_map(|findings| &findings.findings) {
+            bug_report::save(self.folder, finding, summary)?;
+        }
         let view = page::View::new(self.folder, summary, &self.tests, &self.attempts, findings.as_ref());
         let mut junit = Junit::new(format!("run {}", summary.run));
         junit.add_run(format!("sandbox-e2e on {}", summary.place()), "", summary, &self.attempts, findings.as_ref());

@@ -41,6 +41,7 @@ pub(crate) struct Faults {
     pub(crate) gateway_down: bool,
     pub(crate) create_fails: bool,
     pub(crate) create_slow: Duration,
+    pub(crate) start_hangs: bool,
     pub(crate) delete_hangs: bool,
     pub(crate) delete_fails: bool,
     pub(crate) delete_refused: Duration,
@@ -49,6 +50,8 @@ pub(crate) struct Faults {
     pub(crate) stale_cleanup: bool,
     pub(crate) early_fence: bool,
     pub(crate) poll_during_start: bool,
+    pub(crate) ends_with_caller: bool,
+    pub(crate) lost_session_is_final: bool,
 }
 
 impl Behaviour {
@@ -97,10 +100,13 @@ impl Faults {
                 ("stale-cleanup", None) => faults.stale_cleanup = true,
                 ("early-fence", None) => faults.early_fence = true,
                 ("poll-during-start", None) => faults.poll_during_start = true,
+                ("ends-with-caller", None) => faults.ends_with_caller = true,
+                ("lost-session-is-final", None) => faults.lost_session_is_final = true,
+                ("start-hangs", None) => faults.start_hangs = true,
                 _ => bail!(
                     "`{fault}` is not one of gateway-down, create-fails, create-slow[=2s], delete-hangs, \
                      delete-fails, delete-refused[=2s], delete-loses-resource, pod-lingers[=2s], stale-cleanup, \
-                     early-fence, poll-during-start"
+                     early-fence, poll-during-start, ends-with-caller, lost-session-is-final, start-hangs"
                 ),
             }
         }

@@ -35,4 +35,5 @@ mod server;
 pub use behaviour::{Behaviour, HOST};
 pub use daemon::{Part, serve, serve_part};
 pub use objects::sandbox_crd;
+pub use scratch::cut_session;
 pub use server::Ready;

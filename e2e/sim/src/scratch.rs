@@ -9,6 +9,7 @@
 //!   tmp/                    stands for /tmp
 //!   policy.json, log        what `openshell policy get` and `openshell logs` show
 //!   credentials.json        what its proxy puts in place of each placeholder
+//!   session-cut             there until the gateway has noticed that the supervisor's session broke
 //!   POD_UID/                the main process's stdout and stderr, and how it ended
 //!   current                 a link to the latest Pod's folder
 //! ```
@@ -42,6 +43,12 @@ impl Scratch {
     }
 }
 
+/// Has the gateway that works in `scratch` lose the session of the sandbox `id`. The simulator has no supervisor, so a
+/// file stands for the broken connection.
+pub fn cut_session(scratch: &Path, id: &str) -> Result<()> {
+    Ok(fs::write(Scratch(scratch.into()).sandbox(id).session_cut(), "")?)
+}
+
 /// The files of one sandbox. They outlast its Pods, and go with it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SandboxFiles(PathBuf);
@@ -68,6 +75,10 @@ impl SandboxFiles {
         if !self.record().exists() && self.current_pod().is_none_or(has_ended) {
             let _ = fs::remove_dir_all(&self.0);
         }
+    }
+
+    pub(crate) fn session_cut(&self) -> PathBuf {
+        self.0.join("session-cut")
     }
 
     pub(crate) fn policy(&self) -> PathBuf {

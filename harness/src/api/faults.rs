@@ -1,4 +1,4 @@
-//! Faults in ordinary tests: lose one of the gateway's requests, evict a Pod, restart or upgrade the gateway.
+//! Faults in ordinary tests: lose one of the gateway's requests, kill its caller, evict a Pod, or restart it.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -14,8 +14,8 @@
 //! # }
 //! ```
 //!
-//! Placing a fault needs `sandbox-e2e run --faults`. A restart needs any lane but `attach`, a rollout one
-//! that installs the chart, and an eviction only a cluster.
+//! Placing a fault needs `sandbox-e2e run --faults`. A restart or a cut session needs any lane but `attach`, a
+//! rollout one that installs the chart, and an eviction only a cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +30,7 @@ use sandbox_harness_core::model::faults::protocol::{
 };
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::{Deadline, brief};
+use sandbox_harness_core::util::warn;
 
 use crate::{Error, Fixture, Result, SandboxGuard};
 
@@ -144,11 +145,12 @@ impl Faults {
         if has_come { Ok(()) } else { Err(deadline.missed("the gateway's next pass").into()) }
     }
 
-    /// Waits until each of the sandbox's faults has struck, and fails if one has not within `limit`.
+    /// Waits until each of the sandbox's faults has struck, and fails if one has not within `limit`, unless its
+    /// point is [optional](Point::if_reached).
     ///
     /// After a [late reply](Fault::LateReply) in a [pass](Point::pass), the next call makes that reply stale.
     pub async fn await_strike(&self, sandbox: &SandboxGuard, limit: Duration) -> Result<()> {
-        self.with_probe(sandbox, move |probe| check_struck(&probe, limit)).await
+        self.with_probe(sandbox, move |probe| check_struck(&probe, limit).map(drop)).await
     }
 
     /// Waits, for half a minute at most, until the cluster has finished with the last call. The gateway
@@ -161,11 +163,14 @@ impl Faults {
         .await
     }
 
-    /// Ends the sandbox's faults. It fails if one never struck, as the test would then prove nothing.
+    /// Ends the sandbox's faults. It fails if one never struck, as the test would then prove nothing. At an
+    /// [optional](Point::if_reached) point, that is only a warning.
     pub async fn lift(&self, sandbox: &SandboxGuard) -> Result<()> {
         self.with_probe(sandbox, |probe| {
             let struck = check_struck(&probe, LONGEST_WAIT_FOR_STRIKE);
-            probe.lift().and(struck)?;
+            for point in probe.lift().and(struck)? {
+                warn(format_args!("the gateway never came to {point}, so the fault there did not strike"));
+            }
             // One of them may have killed the gateway.
             probe.sandbox.context().await_gateway()
         })
@@ -207,6 +212,15 @@ impl Faults {
             }
         })
         .await
+    }
+
+    /// Breaks the connections of the sandbox's supervisor to the gateway, as a load balancer's restart does. The
+    /// supervisor connects again by itself.
+    ///
+    /// On a real gateway this runs `ss --kill` in the sandbox's Pod. It fails if the Pod has no `ss`, or may not
+    /// close its own sockets that way.
+    pub async fn cut_session(&self, sandbox: &SandboxGuard) -> Result<()> {
+        self.with_probe(sandbox, |probe| probe.cut_session()).await
     }
 
     /// Kills the gateway, and waits until it answers again. Its sandboxes may reconnect later.
@@ -265,12 +279,20 @@ impl Faults {
     }
 }
 
-fn check_struck(probe: &Probe, limit: Duration) -> Result<()> {
-    if probe.await_strikes(limit)? {
-        return Ok(());
+/// Fails if a fault that has to strike does not within `limit`. Returns the optional points that were not reached.
+fn check_struck(probe: &Probe, limit: Duration) -> Result<Vec<Point>> {
+    probe.await_strikes(limit)?;
+    let (optional, missed): (Vec<_>, Vec<_>) = probe.waiting()?.into_iter().partition(|(_, point)| point.is_optional());
+    if missed.is_empty() {
+        return Ok(optional.into_iter().map(|(_, point)| point).collect());
     }
-    let (name, waiting, history) = (&probe.sandbox.name, probe.waiting()?.join(", "), probe.history().to_string());
-    Err(Error::Failed(format!("a fault on sandbox {name} never struck: {waiting}\n{}", history.trim_end())))
+    let describe = |(fault, point): &(Fault, Point)| match fault {
+        Fault::HangUp => format!("hang-up at {point}, which needs a call that is made with `faults.call`"),
+        _ => format!("{} at {point}", fault.name()),
+    };
+    let (missed, history) = (Vec::from_iter(missed.iter().map(describe)).join(", "), probe.history().to_string());
+    let name = &probe.sandbox.name;
+    Err(Error::Failed(format!("a fault on sandbox {name} never struck: {missed}\n{}", history.trim_end())))
 }
 
 impl std::fmt::Debug for Faults {

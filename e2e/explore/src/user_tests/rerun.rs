@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use sandbox_harness_core::model::faults::exploring::{Instruction, Report, Watched};
 use sandbox_harness_core::model::faults::protocol::{Order, SandboxKey};
+use sandbox_harness_core::model::faults::{Fault, Point};
 use sandbox_harness_core::model::timeline::Verb;
 use sandbox_harness_core::util::deadline::Deadline;
 
@@ -45,7 +46,7 @@ impl Rerun<'_> {
 
     fn follow(&mut self, report: Report) -> Result<Instruction> {
         let wanted = self.case.test.as_ref().map(|test| test.sandbox).filter(|_| self.verdict.is_some());
-        let planned: Vec<_> = self.case.steps.iter().map(|step| step.call).collect();
+        let planned: Vec<_> = self.case.up_to_last_fault().iter().map(|step| step.call).collect();
         let is_ours = |(number, _): &(usize, _)| Some(*number) == wanted;
         match report {
             Report::Disturbing => {}
@@ -101,7 +102,7 @@ impl Rerun<'_> {
 
     fn has_struck(&self, sandbox: &SandboxKey, within: Duration) -> Result<bool> {
         for () in Deadline::after(within).ticks() {
-            if self.probes.ask::<Vec<String>>(&Order::Waiting(sandbox.clone()))?.is_empty() {
+            if self.probes.ask::<Vec<(Fault, Point)>>(&Order::Waiting(sandbox.clone()))?.is_empty() {
                 return Ok(true);
             }
         }

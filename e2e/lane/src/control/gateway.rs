@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use sandbox_e2e_proxy::interposer::Actions;
 use sandbox_harness_core::cleanup::backends::Backends;
 use sandbox_harness_core::cleanup::eviction::{self, evict_pods, pods_of};
@@ -15,8 +15,8 @@ use sandbox_harness_core::util::text::strip_ansi;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::json;
 
-use super::Simulated;
 use super::chart::ChartGateway;
+use super::{Simulated, session};
 
 const TOUCHED: &str = "sandbox-e2e/touched";
 
@@ -111,6 +111,15 @@ impl Actions for RunningGateway {
         let pods = pods_of(&self.cluster, &eviction::claimed(&self.backends, resource)?)?;
         evict_pods(&self.cluster, &pods)?;
         Ok(!pods.is_empty())
+    }
+
+    fn cut_session(&self, resource: &Object) -> Result<()> {
+        let pods = pods_of(&self.cluster, &eviction::claimed(&self.backends, resource)?)?;
+        ensure!(!pods.is_empty(), "sandbox {} has no Pod, and so no session to cut", resource.sandbox_name());
+        match &self.started {
+            Started::Simulated(simulated) => (simulated.cut_session)(resource.sandbox_id().unwrap_or_default()),
+            Started::Chart(chart) => session::cut(&chart.helm, pods.iter().map(|pod| &**pod)),
+        }
     }
 
     fn kill_gateway(&self, replica: Option<usize>) {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use sandbox_e2e_host::tool::until;
-use sandbox_e2e_proxy::interposer::{Endpoint, Interposer, Session};
+use sandbox_e2e_proxy::interposer::{Actions, Endpoint, Interposer, Session};
 use sandbox_e2e_proxy::port::listen_for_pods;
 use sandbox_harness_core::model::faults::protocol::{OWN_GATEWAY_FILE, Order};
+use sandbox_harness_core::model::object::Object;
 use sandbox_harness_core::store::request_log::RequestLog;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
@@ -23,6 +24,7 @@ mod gateway;
 mod numbers;
 pub mod replace;
 mod rollout;
+mod session;
 mod simulated;
 
 pub use self::chart::ChartGateway;
@@ -144,6 +146,9 @@ impl GatewayControl {
                 lock(rollout).upgrade(self.chart()?, &self.folder).context("could not upgrade the gateway")?
             }
             Order::RollBack => self.roll_back(rollout)?,
+            Order::CutSession(resource) => {
+                self.gateway.cut_session(&Object { kind: self.gateway.cluster().sandbox_kind()?, ..*resource })?;
+            }
             Order::CutWatches => {
                 let interposer = self.interposer()?;
                 let before = interposer.faults().latest_watch();

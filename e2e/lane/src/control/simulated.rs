@@ -12,7 +12,11 @@ use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::{Value, json};
 
+/// Breaks the session of the sandbox with this id.
+type CutSession = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
+
 pub struct Simulated {
+    pub(super) cut_session: CutSession,
     environment: Mutex<Environment>,
     arguments: Vec<OsString>,
     folder: PathBuf,
@@ -22,8 +26,14 @@ pub struct Simulated {
 
 impl Simulated {
     /// It will be this program with `arguments`, working in `folder`. Nothing is started yet.
-    pub fn new(environment: Environment, arguments: Vec<OsString>, folder: PathBuf, log: PathBuf) -> Self {
-        Self { environment: Mutex::new(environment), arguments, folder, log, server: Mutex::default() }
+    pub fn new(
+        environment: Environment,
+        arguments: Vec<OsString>,
+        folder: PathBuf,
+        log: PathBuf,
+        cut_session: CutSession,
+    ) -> Self {
+        Self { cut_session, environment: Mutex::new(environment), arguments, folder, log, server: Mutex::default() }
     }
 
     /// Gives it a kubeconfig of its own in the control `folder`, which names the interposer.

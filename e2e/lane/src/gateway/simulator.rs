@@ -29,11 +29,13 @@ pub fn start(lane: &mut LaneHandle, api: SandboxApi, faults: bool) -> Result<()>
         std::os::unix::fs::symlink(&program, &cli)?;
         let arguments = |part: &str| words(["simulator", part, &api.to_string(), &scratch.to_string_lossy()]);
         lane.serve("simulator", lane.tool(&program).args(arguments("--part=node")))?;
+        let files = scratch.clone();
         let gateway = Simulated::new(
             lane.environment.clone(),
             arguments("--part=gateway"),
             lane.path(""),
             lane.server_log("gateway")?,
+            Box::new(move |id| sandbox_sim::cut_session(&files, id)),
         );
         let host = if faults { Interposing::At(Ipv4Addr::LOCALHOST.into()) } else { Interposing::Off };
         lane.control = Some(GatewayControl::start(&lane.config(), &lane.path(CONTROL_FOLDER), gateway.into(), host)?);

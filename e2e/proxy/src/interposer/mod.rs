@@ -58,6 +58,8 @@ pub trait Actions: Send + Sync {
     fn annotate(&self, path: &str) -> Result<()>;
     /// Evicts the Pods of this Sandbox resource, and says whether there were any.
     fn evict(&self, resource: &Object) -> Result<bool>;
+    /// Breaks the connections to the gateway of this Sandbox resource's supervisor. It fails if there are none.
+    fn cut_session(&self, resource: &Object) -> Result<()>;
     /// Kills the gateway, or one `replica`, and waits until it is back.
     fn kill_gateway(&self, replica: Option<usize>);
     /// Which replica the Pod with this UID is, on a lane that has replicas.
@@ -146,7 +148,9 @@ impl Interposer {
             (about.verb == "create").then(|| serde_json::from_slice::<Metadata>(request.body()).ok()).flatten();
         let sandbox = lock(&self.directory).owner_of_request(&about, object.as_ref().map(|object| &object.metadata));
         let lists_all = sandbox.is_none() && about.point() == Point::request("list", "sandboxes");
-        let exchange = Exchange { interposer: Arc::clone(&self), sandbox, replica, about, request, received };
+        let (gateway, _for_as_long_as_it_waits) = tokio::sync::oneshot::channel();
+        let interposer = Arc::clone(&self);
+        let exchange = Exchange { interposer, sandbox, replica, about, request, received, gateway };
         // A task of its own runs to its end, and so is logged, even if the gateway hangs up.
         let response = tokio::spawn(exchange.answer()).await?;
         if lists_all && !self.relist_is_due.swap(false, Ordering::Relaxed) {

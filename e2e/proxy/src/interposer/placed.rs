@@ -150,11 +150,11 @@ impl PlacedFaults {
         })
     }
 
-    /// The faults on `sandbox` that have not struck, in words.
-    pub fn waiting(&self, session: Session, sandbox: &SandboxKey) -> Vec<String> {
+    /// The faults on `sandbox` that have not struck.
+    pub fn waiting(&self, session: Session, sandbox: &SandboxKey) -> Vec<(Fault, Point)> {
         let ours = self.faults.get(sandbox).into_iter().flatten().filter(|placed| placed.session == session);
         let waiting = ours.filter(|placed| placed.struck.is_none());
-        waiting.map(|placed| format!("{} at {}", placed.fault.name(), placed.point)).collect()
+        waiting.map(|placed| (placed.fault, placed.point.clone())).collect()
     }
 
     /// Returns the points that `sandbox` has passed since the last call, and goes on tracing.
@@ -189,7 +189,7 @@ mod tests {
         faults.place(1, key("a"), Fault::LoseRequest, get.clone().nth(2), false);
         assert!(faults.reach(Some(&key("b")), &get, None).is_none());
         assert!(faults.reach(Some(&key("a")), &Point::request("get", "secrets"), None).is_none());
-        assert_eq!(faults.waiting(1, &key("a")), ["lose-request at `get pods` request 2"]);
+        assert_eq!(faults.waiting(1, &key("a")), [(Fault::LoseRequest, get.clone().nth(2))]);
         assert_eq!([(); 3].map(|()| faults.reach(Some(&key("a")), &get, None).is_some()), [false, true, false]);
         assert!(faults.waiting(1, &key("a")).is_empty());
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body_util::BodyExt;
@@ -16,6 +17,7 @@ use sandbox_harness_core::util::clock;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::lock;
 use serde_json::json;
+use tokio::sync::oneshot;
 
 use super::placed::Strike;
 use super::request::ApiRequest;
@@ -25,7 +27,11 @@ use super::{Body, Interposer, full};
 /// the result would depend on which of the two is faster.
 const PAUSE_FOR_EVENT: Duration = Duration::from_secs(1);
 
-/// How long a request waits for the controller to notice an eviction. Clients give up after about 30 s.
+/// Lets a supervisor, which first waits for a second, connect again before the request goes on.
+const PAUSE_FOR_SESSION: Duration = Duration::from_secs(3);
+
+/// How long a request waits for the controller to notice an eviction, or for its caller to go away.
+/// Clients give up after about 30 s.
 const LONGEST_REACTION: Duration = Duration::from_secs(20);
 
 /// How long a request is held for a kill that never comes.
@@ -40,6 +46,8 @@ pub struct Exchange {
     pub about: ApiRequest,
     pub request: Request<Bytes>,
     pub received: SystemTime,
+    /// It is closed once the gateway has given up on the request.
+    pub gateway: oneshot::Sender<()>,
 }
 
 impl Exchange {
@@ -102,6 +110,20 @@ impl Exchange {
                 strike.hold(PAUSE_FOR_EVENT).await;
                 self.forward().await
             }
+            Fault::CutSession => {
+                self.interfere(strike.fault, strike.sandboxes.clone()).await;
+                strike.hold(PAUSE_FOR_SESSION).await;
+                self.forward().await
+            }
+            Fault::HangUp => {
+                strike.hold(LONGEST_REACTION).await;
+                // An API server abandons the request of a client that has gone.
+                if self.gateway.is_closed() {
+                    self.record(None);
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
+                self.forward().await
+            }
             _ => self.forward().await,
         }
     }
@@ -111,8 +133,11 @@ impl Exchange {
         let (interposer, path) = (Arc::clone(&self.interposer), self.about.path.clone());
         let act = move || {
             for sandbox in &sandboxes {
-                let acted =
-                    if fault == Fault::Evict { interposer.evict(sandbox) } else { interposer.actions.annotate(&path) };
+                let acted = match fault {
+                    Fault::Evict => interposer.evict(sandbox),
+                    Fault::CutSession => interposer.cut_session(sandbox),
+                    _ => interposer.actions.annotate(&path),
+                };
                 acted.unwrap_or_else(|error| interposer.note_failure(sandbox, fault, &error));
             }
         };
@@ -147,6 +172,11 @@ impl Interposer {
             Deadline::after(LONGEST_REACTION).ticks().any(|()| current().is_some_and(has_changed));
         }
         Ok(())
+    }
+
+    fn cut_session(&self, sandbox: &SandboxKey) -> anyhow::Result<()> {
+        let resource = lock(&self.directory).resource(sandbox).context("the sandbox has no supervisor yet")?;
+        self.actions.cut_session(&resource)
     }
 
     async fn hold_for_kill(self: Arc<Self>, mut strike: Strike) -> io::Result<Response<Body>> {

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use sandbox_e2e_explore::{self, Only, Replay, Task};
+use sandbox_e2e_explore::{self, KnownFindings, Only, Replay, Task};
 use sandbox_e2e_host::tool::own_command;
 use sandbox_e2e_host::{status, ui};
 use sandbox_e2e_lane::{Lane, LaneFlags};
-use sandbox_e2e_report::findings::{Finding, Findings};
+use sandbox_e2e_report::findings::Findings;
 use sandbox_harness::timeline::Timeline;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::settings::DISPOSABLE_VARIABLE;
@@ -132,7 +132,7 @@ pub fn on_lane(
         seed: seed.unwrap_or_default(),
         settle: settle.unwrap_or(if simulated { SIMULATED_SETTLE } else { REAL_SETTLE }),
         folder: Environment::default().path("SANDBOX_E2E_ARTIFACTS").context("this runs only on a lane")?,
-        known: Vec::new(),
+        known: KnownFindings::default(),
         only: Only::default(),
         command: Vec::new(),
         simulated,
@@ -153,8 +153,8 @@ pub fn perform(options: sandbox_e2e_explore::Options, json: bool) -> Result<u8> 
 }
 
 impl Options {
-    fn files(&self) -> Result<(Vec<Finding>, Option<Replay>)> {
-        let known = self.known.as_deref().map(sandbox_e2e_explore::read_known).transpose().context("--known")?;
+    fn files(&self) -> Result<(KnownFindings, Option<Replay>)> {
+        let known = self.known.as_deref().map(KnownFindings::read).transpose().context("--known")?;
         Ok((known.unwrap_or_default(), self.replay.as_deref().map(Replay::read).transpose().context("--replay")?))
     }
 

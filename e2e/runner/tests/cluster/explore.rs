@@ -59,6 +59,7 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
         read(&done, "junit.xml").contains(&format!("<failure message=\"{}", &found["title"].as_str().unwrap()[..9]))
     );
     assert!(read(&done, "report.html").contains("<span>refuse</span>"));
+    assert!(read(&done, &format!("findings/{id}.md")).contains("## Expected\n\nThe phase is not Error between"));
 
     let replay = || world.e2e(["explore", "--settle=2s", "--replay", found["replay"].as_str().unwrap()]);
     let known = || ["--known".into(), done.artifacts().join("findings.json")];
@@ -84,6 +85,31 @@ fn a_pass_that_acts_on_a_late_list_is_found() {
     let findings = search.run().exits(1).json();
     assert_eq!(ids(&findings), ["start.late-reply.started-pod-survives"]);
     assert!(findings["findings"][0]["test"].as_str().unwrap().contains("Point::pass(\"list\", "), "{findings:#}");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_call_that_ends_with_its_caller_is_found_and_is_known_only_with_its_state() {
+    let world = World::new();
+    let search = |known: Value| {
+        let known = world.write("known.json", json!({ "format": 1, "findings": [known] }).to_string());
+        let search = world.e2e(["explore", "--json", "--only=stop.hang-up", "--settle=3s", "--known"]).args([known]);
+        search.faults("ends-with-caller").run()
+    };
+    let id = "stop.hang-up.settles";
+    let mut findings = search(json!({ "id": id, "state": { "phase": "Starting", "resource": true } })).exits(1).json();
+    assert_eq!((ids(&findings), &findings["no_longer_occur"]), (vec![id], &json!([id])));
+    assert_eq!(search(findings["findings"][0].take()).passes().json()["findings"][0]["known"], true);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_replay_passes_once_the_gateway_no_longer_makes_the_request() {
+    let world = World::new();
+    let fault = json!({ "fault": { "delay": "15s" }, "at": { "verb": "delete", "resource": "pods", "nth": 1 } });
+    let case = json!([{ "call": "create" }, { "call": "stop", "faults": [fault] }, { "call": "start" }]);
+    let replay = world.write("replay.json", json!({ "format": 1, "id": "x", "case": case }).to_string());
+    world.e2e(["explore", "--settle=2s", "--replay"]).args([replay]).run().passes().says("never struck in 1 case");
 }
 
 #[test]
@@ -171,6 +197,13 @@ fn bad_input_is_refused_before_the_lane_starts() {
 
 /// With `EXPLORE_RUNS` set, each race is found that many times, and a sound gateway yields nothing as often.
 fn further_searches(world: &World) {
+    if variable("EXPLORE_RUNS").is_some() {
+        // A call that hangs with no fault is reported, and the cases that do not need it are still tried.
+        let done = search(world.e2e(["explore", "--json", "--only=st"]).faults("start-hangs")).exits(1);
+        let findings = done.says("start fails even with no fault, so the cases that need it are left out").json();
+        assert_eq!(ids(&findings), ["start.none.returns"]);
+        assert!(findings["cases"].as_u64().unwrap() > 20, "{findings:#}");
+    }
     for seed in 0..variable("EXPLORE_RUNS").map_or(0, |runs| runs.parse().unwrap()) {
         search(world.e2e(["explore", "--duration=10s", &format!("--seed={seed}")])).passes().says("no finding in");
         for (fault, rule) in [

@@ -7,7 +7,7 @@ use crate::support::{World, variable};
 fn tests_place_faults_side_by_side() {
     let world = World::new();
     let subjects = world.subjects("faults::").args(["--test-threads=8"]);
-    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("12 run, 12 passed, 0 failed");
+    let done = world.e2e(["run", "--faults"]).running(&subjects).run().passes().says("18 run, 18 passed, 0 failed");
     let page = std::fs::read_to_string(done.artifacts().join("report.html")).unwrap();
     for shown in ["<span>patch 503</span>", "<span>patch lost</span>", "<span>kill-before</span>", "<span>evict</span>"]
     {
@@ -41,6 +41,27 @@ fn each_race_of_a_background_pass_fails_its_regression_test() {
             assert!(runs.is_empty() || line("with").unwrap().contains("ok. 1 passed"), "{}", done.stdout);
         }
     }
+}
+
+/// The first test runs these without the defects. There, the gateway never comes to the point of `slow_cleanup`.
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_regression_test_fails_for_as_long_as_its_defect_is_there() {
+    let world = World::new();
+    let names = ["ends_with_caller", "slow_cleanup", "start_hangs", "lost_session_is_final"];
+    let script = r#"
+        SANDBOX_SIM_FAULTS=ends-with-caller "$0" --exact "faults::$2" &
+        SANDBOX_SIM_FAULTS=stale-cleanup "$0" --exact "faults::$3" &
+        SANDBOX_SIM_FAULTS=start-hangs "$0" --exact "faults::$4" &
+        SANDBOX_SIM_FAULTS=lost-session-is-final "$0" --exact "faults::$5" &
+        wait"#;
+    let run = world.e2e(["run", "--faults", "--", "sh", "-c", script]).followed_by(&world.subjects("faults::"));
+    let done = run.args(names).faults("ends-with-caller").env("SANDBOX_SIM_SLOW_STEP", "0s").run();
+    done.says("4 run, 0 passed, 4 failed")
+        .says("breaks the rule settles: the record stays Stopping")
+        .says("breaks the rule started-pod-survives")
+        .says("the call hangs")
+        .says("breaks the rule agrees: the record says Error while the Pod is healthy");
 }
 
 #[test]

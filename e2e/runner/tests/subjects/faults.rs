@@ -12,6 +12,7 @@ const FOR_EVER: Duration = Duration::from_secs(3600);
 // Tests as the report prints them.
 include!("regression.rs.txt");
 include!("passes.rs.txt");
+include!("links.rs.txt");
 
 /// The API server's answers to the gateway's requests of one verb about the Sandbox resource.
 fn answers(fixture: &Fixture, sandbox: &SandboxGuard, wanted: &str) -> Vec<Option<u16>> {
@@ -60,6 +61,22 @@ async fn one_that_never_strikes_fails_its_test() -> Result<()> {
     faults.place(&sandbox, Fault::LoseRequest, Point::request("delete", "sandbox")).await?;
     let error = faults.assert_settles(&sandbox, PATIENCE).await.unwrap_err().to_string();
     assert!(error.contains("never struck: lose-request at the `delete sandbox` request"), "{error}");
+    fixture.finish().await
+}
+
+#[tokio::test]
+async fn a_hang_up_kills_only_a_call_that_is_made_for_it() -> Result<()> {
+    let fixture = Fixture::start().await?;
+    let (faults, sandbox) = (fixture.faults(), fixture.sandbox().create().await?);
+    faults.place(&sandbox, Fault::HangUp, Point::request("patch", "sandboxes")).await?;
+    assert!(!faults.call(&sandbox, Verb::Stop).await?, "the caller was killed");
+    faults.assert_settles(&sandbox, PATIENCE).await?;
+    assert_eq!(sandbox.get().await?.phase, Phase::Stopped);
+
+    faults.place(&sandbox, Fault::HangUp, Point::request("patch", "sandboxes")).await?;
+    let (started, lifted) = tokio::join!(sandbox.start(), faults.lift(&sandbox));
+    assert!(lifted.unwrap_err().to_string().contains("needs a call that is made with `faults.call`"));
+    started?;
     fixture.finish().await
 }
 

@@ -72,6 +72,9 @@ impl Gateway {
     }
 
     pub(super) async fn start(&self, sandbox: &Sandbox) -> Result<()> {
+        if sandbox.behaviour.faults.start_hangs {
+            sleep(HANG).await;
+        }
         if can_be_rerun(sandbox) {
             self.stop(sandbox).await?;
         }
@@ -125,7 +128,11 @@ impl Gateway {
 
 /// Waits for `requests`, with the stored record saying so meanwhile.
 async fn as_operation(sandbox: &Sandbox, requests: impl Future<Output = Result<()>>) -> Result<()> {
-    sandbox.update(|state| state.operation_pending = sandbox.behaviour.modern);
+    sandbox.update(|state| {
+        state.operation_pending = sandbox.behaviour.modern;
+        // With this fault, the reconciler does not take over a call that never ends.
+        state.applied |= sandbox.behaviour.faults.ends_with_caller;
+    });
     let result = requests.await;
     sandbox.update(|state| state.operation_pending = false);
     leave_to_reconciler(result)

@@ -97,6 +97,16 @@ impl Sandbox {
         has_race_fault && !self.behaviour.slow_step.is_zero() || self.behaviour.slow_step >= ALWAYS_SLOW
     }
 
+    /// Takes Ready back if the supervisor's session has broken. The next pass finds the sandbox ready again.
+    ///
+    /// `lost-session-is-final` takes the break for a failure.
+    pub(super) fn notice_lost_session(&self) {
+        if std::fs::remove_file(self.files.session_cut()).is_ok() && self.phase() == Phase::Ready {
+            log!("{}: its supervisor's session has ended", self.name);
+            self.enter(if self.behaviour.faults.lost_session_is_final { Phase::Error } else { Phase::Provisioning });
+        }
+    }
+
     /// Notices a main process that has ended.
     ///
     /// The safeguard: it skips a sandbox that is starting. `poll-during-start` does not, and until the resource is

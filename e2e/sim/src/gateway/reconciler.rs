@@ -27,6 +27,7 @@ impl Gateway {
     /// Tries again for each sandbox that still needs a request. After a restart, that is all of them.
     pub(super) async fn retry_for_ever(self: &Arc<Self>) {
         loop {
+            self.all_sandboxes().iter().for_each(|sandbox| sandbox.notice_lost_session());
             let unfinished = self.all_sandboxes().into_iter().filter(|sandbox| !sandbox.state().applied);
             unfinished.for_each(|sandbox| self.reconcile_in_background(sandbox));
             sleep(RETRY_AFTER).await;

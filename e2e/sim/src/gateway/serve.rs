@@ -56,10 +56,12 @@ impl Gateway {
     async fn serve_connection(self: Arc<Self>, socket: TcpStream, connection: Arc<Connection>) -> Result<()> {
         socket.set_nodelay(true)?;
         let service = service_fn(move |request| {
-            // As on the real gateway, a request runs to its end even if its client dies.
-            let task = tokio::spawn(Arc::clone(&self).answer(Arc::clone(&connection), request));
-            async {
-                Ok::<_, Infallible>(respond(task.await.unwrap_or_else(|panic| Err(Status::Internal.error(panic)))))
+            let ends_with_caller = connection.default_behaviour.faults.ends_with_caller;
+            let answer = Arc::clone(&self).answer(Arc::clone(&connection), request);
+            async move {
+                // The safeguard: a task of its own runs to its end even if the client dies.
+                let answered = if ends_with_caller { Ok(answer.await) } else { tokio::spawn(answer).await };
+                Ok::<_, Infallible>(respond(answered.unwrap_or_else(|panic| Err(Status::Internal.error(panic)))))
             }
         });
         Ok(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await?)

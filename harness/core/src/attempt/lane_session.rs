@@ -1,6 +1,6 @@
 //! An attempt's connection to the supervisor of its lane, and its end of the request log.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::clients::control::{Control, REPLY_TIMEOUT};
 use crate::clients::settings::Settings;
+use crate::model::faults::Point;
 use crate::model::faults::protocol::{
     CONTROL_VARIABLE, ExposeOrder, NO_CONTROL, Order, RELAY_VARIABLE, SandboxKey, TurnOrder,
 };
@@ -40,6 +41,8 @@ pub struct LaneSession {
     pub(crate) requests: Option<Mutex<RequestReader>>,
     /// The sandboxes in which a file was written, to be looked for later.
     pub(crate) marked: Mutex<HashSet<SandboxKey>>,
+    /// The sandboxes with a `hang-up` for which no call has been killed yet, and its point.
+    pub(crate) hang_ups: Mutex<HashMap<SandboxKey, Point>>,
 }
 
 impl LaneSession {
@@ -56,6 +59,7 @@ impl LaneSession {
             has_rolled: AtomicBool::new(false),
             has_left: AtomicBool::new(false),
             marked: Mutex::default(),
+            hang_ups: Mutex::default(),
             patience,
             folder,
         };

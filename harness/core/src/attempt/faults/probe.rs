@@ -8,7 +8,7 @@ use crate::attempt::sandbox::{TrackedSandbox, create};
 use crate::cleanup::eviction::{evict_pods, pods_of};
 use crate::model::claim::Proof;
 use crate::model::faults::protocol::{Order, SandboxKey};
-use crate::model::faults::{Fault, Point};
+use crate::model::faults::{Fault, Point, SESSION_BREAKS};
 use crate::model::object::Object;
 use crate::model::timeline::{Timeline, Verb, What};
 use crate::policy::{Permit, test_command};
@@ -18,6 +18,9 @@ use crate::util::threads::{Cancel, lock};
 use crate::{Error, Result};
 
 pub(super) const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long the gateway is given to notice that a supervisor has gone.
+const TIME_TO_NOTICE_CUT: Duration = Duration::from_secs(2);
 
 /// The file that shows whether a sandbox keeps its data.
 pub(super) const MARK: &str = "sandbox-e2e-mark";
@@ -56,11 +59,25 @@ impl Probe {
     pub fn place(&self, fault: Fault, point: Point, shared: bool) -> Result<()> {
         self.check_present()?;
         point.replica().map(|replica| self.sandbox.context.settings().replicas.endpoint(replica)).transpose()?;
-        self.sandbox.context.lane.ask(&Order::Place { sandbox: self.key(), fault, point, shared })
+        let lane = &self.sandbox.context.lane;
+        if fault == Fault::HangUp {
+            lock(&lane.hang_ups).insert(self.key(), point.clone());
+        }
+        lane.ask(&Order::Place { sandbox: self.key(), fault, point, shared })
     }
 
     /// The faults that have been placed and have not struck.
-    pub fn waiting(&self) -> Result<Vec<String>> {
+    pub fn waiting(&self) -> Result<Vec<(Fault, Point)>> {
+        let mut waiting = self.unreached()?;
+        // A request that is held with no call to kill is no hang-up.
+        waiting.retain(|(fault, _)| *fault != Fault::HangUp);
+        let hang_up = lock(&self.sandbox.context.lane.hang_ups).get(&self.key()).cloned();
+        waiting.extend(hang_up.map(|point| (Fault::HangUp, point)));
+        Ok(waiting)
+    }
+
+    /// The faults whose points the gateway has not come to.
+    pub(super) fn unreached(&self) -> Result<Vec<(Fault, Point)>> {
         let lane = &self.sandbox.context.lane;
         if lane.has_faults() { lane.ask(&Order::Waiting(self.key())) } else { Ok(Vec::new()) }
     }
@@ -78,6 +95,7 @@ impl Probe {
     /// Ends its faults. What they were holding goes on.
     pub fn lift(&self) -> Result<()> {
         let lane = &self.sandbox.context.lane;
+        lock(&lane.hang_ups).remove(&self.key());
         if lane.has_faults() { lane.ask(&Order::Lift(self.key())) } else { Ok(()) }
     }
 
@@ -97,6 +115,10 @@ impl Probe {
 
     /// Likewise, on `replica` if one is named.
     pub fn call_on(&self, replica: Option<usize>, verb: Verb, timeout: Duration) -> Result<Result<()>> {
+        self.as_caller(timeout, |caller| caller.run_cli(replica, verb, timeout))
+    }
+
+    fn run_cli(&self, replica: Option<usize>, verb: Verb, timeout: Duration) -> Result<Result<()>> {
         self.check_present()?;
         // Nobody else takes a generated name, so a gateway that cannot be asked need not stop that call.
         if self.sandbox.claim().proof != Proof::Generated {
@@ -164,6 +186,15 @@ impl Probe {
             evict_pods(cluster, &pods)?;
         }
         Ok(pods.iter().map(|pod| Object::clone(pod)).collect())
+    }
+
+    /// Breaks the connections of the sandbox's supervisor to the gateway, and gives the gateway time to notice.
+    pub fn cut_session(&self) -> Result<()> {
+        self.check_present()?;
+        let resource = self.resource()?.ok_or_else(|| Error::NotFound(self.sandbox.name.clone()))?;
+        self.note(Fault::CutSession, SESSION_BREAKS);
+        self.sandbox.context.lane.ask::<()>(&Order::CutSession(resource.into()))?;
+        self.sleep(TIME_TO_NOTICE_CUT)
     }
 
     /// The permit for the sandbox's resource, if it has one now.

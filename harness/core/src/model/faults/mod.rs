@@ -47,6 +47,12 @@ pub enum Fault {
     KillAfter,
     /// The sandbox's Pods are evicted just before the request.
     Evict,
+    /// The request is held, and the CLI that made the call is killed. The request goes on once the fault is lifted,
+    /// unless the gateway has given up on it. The call has to be made with `Faults::call`.
+    HangUp,
+    /// The connections of the sandbox's supervisor to the gateway break. The request waits for three seconds, in which
+    /// the supervisor may connect again.
+    CutSession,
 }
 
 impl Fault {
@@ -65,6 +71,8 @@ impl Fault {
             Self::KillBefore => "kill-before",
             Self::KillAfter => "kill-after",
             Self::Evict => "evict",
+            Self::HangUp => "hang-up",
+            Self::CutSession => "cut-session",
         }
     }
 
@@ -97,6 +105,8 @@ impl Fault {
             Self::KillBefore => format!("{killed} just before {point} arrives"),
             Self::KillAfter => format!("{killed} just after {point} is applied"),
             Self::Evict => format!("the Pod is evicted just before {point}"),
+            Self::HangUp => format!("the caller goes away while {point} is under way"),
+            Self::CutSession => format!("{SESSION_BREAKS} just before {point}"),
         }
     }
 
@@ -119,12 +129,17 @@ impl Fault {
             Self::Refuse(status) if !matches!(status, 429 | 500..600) => {
                 Err(format!("{name} needs 429 or a 5xx status, not {status}"))
             }
+            Self::HangUp if point.pass => Err(format!("{name} needs a request of a call, as a pass has no caller")),
             _ if point.pass && point.is_event() => Err("a watch event belongs to a sandbox, not to a pass".into()),
             _ if self.hold() > Some(LONGEST_HOLD) => Err(format!("{name} can last for at most an hour")),
             _ => Ok(()),
         }
     }
 }
+
+/// The clause that says what [`Fault::CutSession`] does.
+#[doc(hidden)]
+pub const SESSION_BREAKS: &str = "the supervisor's connection breaks";
 
 /// The clause that says that this replica is killed, or else the whole gateway.
 #[doc(hidden)]
@@ -145,13 +160,15 @@ pub struct Point {
     pass: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     replica: Option<usize>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    optional: bool,
 }
 
 impl Point {
     /// The next request with this verb and resource, both as RBAC spells them: `("delete", "sandboxes")`.
     pub fn request(verb: &str, resource: &str) -> Self {
         let [verb, resource] = [verb, resource].map(|word| word.trim().to_lowercase());
-        Self { verb, resource, nth: 1, pass: false, replica: None }
+        Self { verb, resource, nth: 1, pass: false, replica: None, optional: false }
     }
 
     /// The next such request that names no sandbox, as the `("list", "sandboxes")` of a periodic pass.
@@ -176,6 +193,18 @@ impl Point {
     #[must_use]
     pub fn of_replica(self, replica: usize) -> Self {
         Self { replica: Some(replica), ..self }
+    }
+
+    /// Lets a test pass although the gateway never comes to this point. A regression test needs that, because a
+    /// gateway that has been mended may no longer make the request.
+    #[must_use]
+    pub fn if_reached(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    /// Whether [`if_reached`](Self::if_reached) was called.
+    pub fn is_optional(&self) -> bool {
+        self.optional
     }
 
     /// The only replica whose requests and events count, if there is one.
@@ -221,7 +250,7 @@ impl Point {
 
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verb, resource, nth, pass, replica } = self;
+        let Self { verb, resource, nth, pass, replica, .. } = self;
         let kind = if *pass { "background " } else { "" };
         match (self.is_event(), nth) {
             (true, 1) => write!(f, "the next `{resource}` watch event"),
@@ -250,6 +279,7 @@ mod tests {
             Fault::Conflict.check(&Point::request("create", "sandboxes")),
             Fault::Refuse(404).check(&delete),
             Fault::Delay(Duration::MAX).check(&delete),
+            Fault::HangUp.check(&Point::pass("list", "sandboxes")),
         ];
         insta::assert_snapshot!(refusals.map(Result::unwrap_err).join("\n"), @r"
         `post` is not one of get, list, create, update, patch, delete
@@ -259,6 +289,7 @@ mod tests {
         conflict needs an update, a patch or a delete, not a create
         refuse needs 429 or a 5xx status, not 404
         delay can last for at most an hour
+        hang-up needs a request of a call, as a pass has no caller
         ");
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Point};
+use crate::model::object::Object;
 
 /// Names the lane's private folder, which holds the socket and the request log.
 pub const CONTROL_VARIABLE: &str = "SANDBOX_E2E_CONTROL";
@@ -64,7 +65,7 @@ pub enum Order {
         /// If set, a kill or a cut only holds its point, until `RestartGateway` or `CutWatches`.
         shared: bool,
     },
-    /// Returns the sandbox's faults that have not struck, in words.
+    /// Returns the sandbox's faults that have not struck, each with its point.
     Waiting(SandboxKey),
     /// Ends the sandbox's faults, and waits for any restart that one of them began.
     Lift(SandboxKey),
@@ -80,6 +81,8 @@ pub enum Order {
     Upgrade,
     /// Undoes every `Roll` and `Upgrade` of this connection.
     RollBack,
+    /// Breaks the connections to the gateway of the supervisor of this Sandbox resource.
+    CutSession(Box<Object>),
     /// Breaks every watch that is holding events back.
     CutWatches,
     /// Closes the gateway's connections to the interposer, each as soon as it carries no request.

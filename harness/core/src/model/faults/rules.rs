@@ -10,6 +10,32 @@ use crate::Phase;
 use crate::model::invariants::{self, Verdict};
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
 
+/// The rule that a call breaks if it hangs. Only the explorer checks it, because only that knows how long a call takes.
+pub const RETURNS: &str = "returns";
+
+/// The rules that judge the state that is left, each with what it expects.
+const ABOUT_STATE: [(&str, &str); 4] = [
+    ("agrees", "The gateway's record agrees with the Sandbox resource and its Pod."),
+    ("settles", "The sandbox comes to rest: it does not stay Provisioning, Starting, Stopping or Deleting."),
+    ("keeps-its-word", "A call that succeeded has taken effect. One that failed leaves the state before or after it."),
+    ("keeps-data", "A file that was written in the sandbox is still there."),
+];
+
+/// The rules that judge what happened on the way there.
+const ABOUT_EVENTS: [(&str, &str); 6] = [
+    (RETURNS, "Every call returns, whether it succeeds or fails."),
+    ("started-pod-survives", "A Pod that a start has made is not deleted before the next stop or delete."),
+    ("no-early-suspend", "A new sandbox is not suspended before it is Ready, unless somebody asks for that."),
+    ("no-error-during-start", "The phase is not Error between a start and Ready, unless the new Pod has ended."),
+    ("no-fall-back", "A sandbox that was started does not fall back to Stopped."),
+    ("delete-removes-resource", "A delete that reports success has removed the Sandbox resource."),
+];
+
+/// What `rule` expects, as a sentence.
+pub fn expectation(rule: &str) -> Option<&'static str> {
+    ABOUT_STATE.iter().chain(&ABOUT_EVENTS).find(|(name, _)| *name == rule).map(|(_, expected)| *expected)
+}
+
 /// A sandbox as the gateway and the cluster show it at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -83,6 +109,22 @@ impl SandboxState {
     /// Whether it may be about to change although it breaks no rule, as when a Pod is being replaced.
     pub(crate) fn may_change(&self) -> bool {
         self.pod.is_some() && !self.pod_ready || self.phase.as_ref().is_some_and(Phase::is_terminal)
+    }
+
+    /// The part of this state that tells two defects apart which both break `rule`. It leaves out what depends on
+    /// the moment of the look, such as a Pod's phase, and everything if the rule is not about the state.
+    pub fn essence(&self, rule: &str) -> Self {
+        if !ABOUT_STATE.iter().any(|(name, _)| *name == rule) {
+            return Self::default();
+        }
+        Self {
+            phase: self.phase.clone(),
+            resource: self.resource,
+            suspended: self.suspended,
+            exec: self.exec.filter(|works| !works),
+            operation_pending: self.operation_pending,
+            ..Self::default()
+        }
     }
 
     /// The first rule that this state breaks, given the sandbox's `history`.
@@ -271,6 +313,8 @@ mod tests {
         ] {
             let broken = state.broken_rules(&history(calls));
             assert_eq!(broken.first().map(|broken| &*broken.rule), expected, "{calls}: {state}");
+            assert!(expected.is_none_or(|rule| expectation(rule).is_some()));
         }
+        assert!(invariants::ALL.iter().all(|invariant| expectation(invariant.name()).is_some()));
     }
 }
