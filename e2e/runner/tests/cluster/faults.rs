@@ -48,15 +48,14 @@ fn each_race_of_a_background_pass_fails_its_regression_test() {
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_regression_test_fails_for_as_long_as_its_defect_is_there() {
     let world = World::new();
-    let names = ["ends_with_caller", "slow_cleanup", "start_hangs", "lost_session_is_final"];
     let script = r#"
-        SANDBOX_SIM_FAULTS=ends-with-caller "$0" --exact "faults::$2" &
-        SANDBOX_SIM_FAULTS=stale-cleanup "$0" --exact "faults::$3" &
-        SANDBOX_SIM_FAULTS=start-hangs "$0" --exact "faults::$4" &
-        SANDBOX_SIM_FAULTS=lost-session-is-final "$0" --exact "faults::$5" &
+        SANDBOX_SIM_FAULTS=ends-with-caller "$0" --exact faults::ends_with_caller &
+        SANDBOX_SIM_FAULTS=stale-cleanup "$0" --exact faults::slow_cleanup &
+        SANDBOX_SIM_FAULTS=start-hangs "$0" --exact faults::start_hangs &
+        SANDBOX_SIM_FAULTS=lost-session-is-final "$0" --exact faults::lost_session_is_final &
         wait"#;
     let run = world.e2e(["run", "--faults", "--", "sh", "-c", script]).followed_by(&world.subjects("faults::"));
-    let done = run.args(names).faults("ends-with-caller").env("SANDBOX_SIM_SLOW_STEP", "0s").run();
+    let done = run.faults("ends-with-caller").env("SANDBOX_SIM_SLOW_STEP", "0s").run();
     done.says("4 run, 0 passed, 4 failed")
         .says("breaks the rule settles: the record stays Stopping")
         .says("breaks the rule started-pod-survives")

@@ -119,7 +119,8 @@ fn one_that_cannot_be_removed_fails_the_process_or_the_run() {
     for (is_run, status) in [(false, 101), (true, 1)] {
         let world = World::new();
         let job = if is_run { under_a_run(&world, "waits") } else { world.subject("sharing::waits") };
-        let mut test = job.delete_timeout("1s").spawn();
+        // Saving the evidence gets only a part of this time.
+        let mut test = job.delete_timeout(if is_run { "5s" } else { "1s" }).spawn();
         let resource = world.resource(&test.reaches("ready"));
         world.patch(&resource, json!({ "finalizers": ["example.com/hold"] }));
         let done =

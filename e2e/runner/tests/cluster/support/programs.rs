@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::{Job, World, variable};
 
-const INHERITED: [&str; 6] =
-    ["SANDBOX_SIM_UNCONFINED", "HOME", "TMPDIR", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
+/// With another `CARGO_INCREMENTAL`, a job that runs cargo would build the whole workspace again.
+const INHERITED: [&str; 7] =
+    ["SANDBOX_SIM_UNCONFINED", "HOME", "TMPDIR", "CARGO_HOME", "CARGO_INCREMENTAL", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
 /// What `scripts/build-subjects` has noted for nextest.
 const BINARIES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/subjects/binaries.json");
 const WORKSPACE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/subjects/cargo.json");
