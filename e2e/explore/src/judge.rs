@@ -8,7 +8,6 @@ use anyhow::Result;
 use sandbox_harness_core::model::faults::rules::Settled;
 use sandbox_harness_core::util::threads::lock;
 
-use crate::case::Case;
 use crate::known::KnownFindings;
 use crate::probe_set::ProbeSet;
 use crate::trial::{Outcome, Trial};
