@@ -21,7 +21,7 @@ pub fn save(folder: &Path, finding: &Finding, summary: &Summary) -> Result<()> {
 }
 
 fn render(finding: &Finding, summary: &Summary) -> String {
-    let mut versions = vec![format!("lane: {}", summary.place())];
+    let mut versions = vec![format!("run on {}", summary.place())];
     versions.extend(summary.versions.iter().map(|(part, version)| format!("{part}: {version}")));
     versions.extend(summary.images.iter().map(|image| format!("image: {image}")));
     let steps = Vec::from_iter((1..).zip(&finding.steps).map(|(number, step)| format!("{number}. {step}")));
