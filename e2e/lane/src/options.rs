@@ -70,17 +70,17 @@ impl Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
-    /// A real control plane on loopback, and a simulated gateway
+    /// A Kubernetes API server on this machine, with a simulated gateway
     Local,
-    /// A new Kind cluster, and the Helm chart
+    /// A new Kind cluster, with OpenShell's Helm chart
     Kind,
-    /// A new k3d cluster, and the Helm chart
+    /// A new k3d cluster, with OpenShell's Helm chart
     K3s,
-    /// The context in OPENSHELL_E2E_KUBE_CONTEXT, and the Helm chart
+    /// The cluster that OPENSHELL_E2E_KUBE_CONTEXT names, in which the lane installs the chart
     Kubernetes,
-    /// As kubernetes, on a cluster that must be OpenShift
+    /// Like kubernetes, but it fails unless the cluster is OpenShift
     Openshift,
-    /// The context in OPENSHELL_E2E_KUBE_CONTEXT, and a gateway that is already running
+    /// A gateway that is already running, in the cluster that OPENSHELL_E2E_KUBE_CONTEXT names
     Attach,
 }
 

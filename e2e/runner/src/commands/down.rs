@@ -15,10 +15,10 @@ use crate::run::report_unfinished;
 pub struct Arguments {
     #[command(flatten)]
     choice: Choice,
-    /// Every lane that is up
+    /// Take down every lane that is up
     #[arg(long, conflicts_with_all = ["lane", "run"])]
     all: bool,
-    /// Even if somebody is using it
+    /// Take it down even if somebody is using it
     #[arg(long)]
     force: bool,
 }

@@ -31,7 +31,7 @@ const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct Arguments {
     #[command(flatten)]
     target: LaneFlags,
-    /// Have at most so many sandboxes at once; by default, only the namespace's quotas limit that
+    /// Have at most this many sandboxes at once [default: as many as the quotas allow]
     #[arg(long, value_name = "COUNT")]
     max_sandboxes: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -40,10 +40,10 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct Options {
-    /// Fixes the mixes that --duration runs [default: random]
+    /// The seed of the random cases that --duration adds, to repeat an earlier search [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// After every single fault, run mixes of overlapping calls and several faults for this long, such as 10m
+    /// Afterwards, try random cases with overlapping calls and several faults for this long, such as 10m
     #[arg(long, value_parser = duration, conflicts_with = "replay")]
     duration: Option<Duration>,
     /// How long a wrong state must last to be a finding [default: 125s, or 10s on local]
@@ -52,7 +52,7 @@ pub struct Options {
     /// An earlier findings.json: fail only on other findings, and say which of these no longer occur
     #[arg(long, value_name = "FILE")]
     known: Option<PathBuf>,
-    /// Try only the cases whose ids begin so, such as delete or stop.conflict
+    /// Try only the cases whose ids begin with this, such as delete or stop.conflict
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["replay", "duration"])]
     only: Option<Only>,
     /// Rerun only the finding in this file, from the findings folder of an earlier run

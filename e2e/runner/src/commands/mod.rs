@@ -26,13 +26,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sandbox_e2e_host::status::CLEAN;
 use sandbox_e2e_host::ui;
 
-/// Runs OpenShell end-to-end tests on a lane, and sees that their sandboxes go.
+/// Runs end-to-end tests against an OpenShell gateway, and removes the sandboxes that they create.
 #[derive(Parser)]
 #[command(
     name = "sandbox-e2e",
     version,
-    after_help = "Exit status: 0 clean, 1 a leak or a finding, 2 could not run or could not tell, 130 \
-                  interrupted.\n`run` passes on a failing command's own status."
+    after_help = "The exit status is 0 if all is well, 1 after a leak or a finding, 2 if it could not run or could not \
+                  tell,\nand 130 if it was interrupted. If your command fails, `run` exits with that command's status."
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -41,7 +41,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Set up a lane, run a command on it, audit, and tear down
+    /// Set up a lane (a cluster and a gateway), run a command, remove what it has left, and take the lane down
     Run(run::Arguments),
     /// Set up a lane and leave it up, for tests from any shell, IDE or debugger
     Up(up::Arguments),
@@ -55,15 +55,15 @@ enum Command {
     Status(status::Arguments),
     /// Open a shell in a sandbox that a test has kept, or is using
     Shell(shell::Arguments),
-    /// Remove a kept sandbox, with all else that its test has kept
+    /// Remove a kept sandbox, and everything else that its test has kept
     Remove(remove::Arguments),
-    /// Provoke lifecycle races on a lane
+    /// Stop and start sandboxes with random pauses, and report any that ends up in a wrong state
     Races(races::Arguments),
-    /// Place faults between the gateway and Kubernetes, and report what it does not recover from
+    /// Make the gateway's requests and connections fail, and report what it does not recover from
     Explore(explore::Arguments),
-    /// List the namespace's sandboxes with whose they are, and fail on a leak
+    /// List the namespace's sandboxes and their owners, and fail if one has leaked
     Audit(audit::Arguments),
-    /// Remove what dead runs have left
+    /// Remove what earlier runs have left because they were killed
     Sweep(sweep::Arguments),
     /// Check what a lane needs, and say how to get what is missing
     Doctor(sandbox_e2e_lane::LaneFlags),
@@ -75,7 +75,7 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
-    /// The built-in scenarios as a test binary, for use inside `run`
+    /// Run the built-in tests, with the arguments of a test binary; use it inside `run`
     #[command(disable_help_flag = true)]
     Scenarios {
         /// libtest's arguments, such as a name filter or --list

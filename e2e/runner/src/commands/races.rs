@@ -28,7 +28,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 struct Flags {
-    /// Fixes the pauses between steps [default: random]
+    /// The seed of the random pauses, to repeat an earlier search [default: random]
     #[arg(long)]
     seed: Option<u64>,
     /// Stop after this many stops and starts [default on local: 60]
@@ -37,7 +37,7 @@ struct Flags {
     /// Stop after this long, such as 90s [default on other lanes: 5m]
     #[arg(long, value_parser = duration)]
     duration: Option<Duration>,
-    /// How many sandboxes loop at once
+    /// How many sandboxes are stopped and started at the same time
     #[arg(long, default_value_t = 6, value_parser = value_parser!(u8).range(1..=64))]
     sandboxes: u8,
     /// How long a wrong state must last to be a finding [default: 125s, or 10s on local]

@@ -15,7 +15,7 @@ pub struct Arguments {
     target: LaneFlags,
     #[command(flatten)]
     options: RunOptions,
-    /// What to run; by default, the built-in scenarios
+    /// The command that runs your tests [default: the built-in tests]
     #[arg(last = true)]
     command: Vec<OsString>,
 }

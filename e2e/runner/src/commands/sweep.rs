@@ -21,7 +21,7 @@ pub struct Arguments {
     /// Say what would be removed, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Sweep only this run, even if it has no Lease
+    /// Remove only what this run has left, even if the cluster has no record (Lease) of the run
     #[arg(long, value_name = "ID")]
     run: Option<RunId>,
     /// Print JSON

@@ -16,7 +16,7 @@ use crate::run::{report_unfinished, set_up};
 pub struct Arguments {
     #[command(flatten)]
     target: LaneFlags,
-    /// Go down after this long without use, such as 30m [default: SANDBOX_E2E_IDLE, or 2h]
+    /// Take the lane down after this long without use, such as 30m [default: SANDBOX_E2E_IDLE, or 2h]
     #[arg(long, value_name = "DURATION", value_parser = idle_time)]
     idle: Option<Duration>,
 }

@@ -11,7 +11,7 @@ pub struct RunOptions {
     /// What happens to a test that passes and leaves something behind. The thing is removed either way
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub leftovers: Leftovers,
-    /// Let creates wait while the run has so many sandboxes; by default, only the namespace's quotas limit it
+    /// Make a create wait while the run has this many sandboxes [default: as many as the quotas allow]
     #[arg(long, value_name = "COUNT")]
     pub max_sandboxes: Option<NonZeroUsize>,
     /// The explorer creates nothing but through the harness, so it gets no gateway proxy.
@@ -21,9 +21,9 @@ pub struct RunOptions {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Leftovers {
-    /// It fails
+    /// The test fails
     #[default]
     Fail,
-    /// It is only listed
+    /// The run prints a warning
     Remove,
 }
