@@ -69,11 +69,18 @@ fn a_colleagues_sandbox_is_neither_deleted_nor_blamed() {
     run.resume().passes().says("sandbox theirs was not created by this");
     assert_eq!(world.resource("theirs").uid, theirs.uid);
 
+    let mut run = script(&world, &[], "make reused; pause; ! openshell sandbox delete reused").spawn();
+    run.reaches("ready");
+    world.openshell(["sandbox", "delete", "reused"]).run().passes();
+    eventually_equals(|| (world.records(), world.resources().len()), (vec!["theirs".to_owned()], 1));
+    world.by_hand("reused");
+    run.resume().passes().says("sandbox reused was not created by this");
+
     let mut run = world.attach("waits::with_a_sandbox").spawn();
     run.reaches("ready");
     world.by_hand("later");
     run.resume().passes();
-    assert_eq!(world.records(), ["later", "theirs"]);
+    assert_eq!(world.records(), ["later", "reused", "theirs"]);
 }
 
 #[test]

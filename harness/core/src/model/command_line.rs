@@ -4,7 +4,7 @@ use super::item::Noun;
 use super::names::RunId;
 use super::object::Object;
 
-/// The arguments of one call, up to any `--`.
+/// The arguments of one call, without the command that it runs in a sandbox.
 pub(crate) struct CommandLine<'a> {
     /// The value of `--workspace`.
     pub(crate) workspace: Option<&'a str>,
@@ -19,7 +19,8 @@ pub(crate) struct CommandLine<'a> {
 impl<'a> CommandLine<'a> {
     pub(crate) fn parse(arguments: &'a [String]) -> Self {
         let mut line = Self { workspace: None, name: None, flags: Vec::new(), words: Vec::new() };
-        let mut rest = arguments.iter().map(String::as_str).take_while(|word| *word != "--");
+        let mut all = arguments.iter().map(String::as_str);
+        let mut rest = all.by_ref().take_while(|word| *word != "--");
         while let Some(word) = rest.next() {
             let (flag, inline) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
             match flag {
@@ -28,6 +29,10 @@ impl<'a> CommandLine<'a> {
                 _ if word.starts_with('-') => line.flags.push(word),
                 _ => line.words.push(word),
             }
+        }
+        // Only these take a command after `--`. For the others, what follows it is a name.
+        if !matches!(line.subject(), Some((Noun::Sandbox, "create" | "exec", _))) {
+            line.words.extend(all);
         }
         line
     }
@@ -48,6 +53,11 @@ impl<'a> CommandLine<'a> {
             ["workspace" | "ws", verb, rest @ ..] => Some((Noun::Workspace, verb, rest)),
             _ => None,
         }
+    }
+
+    /// Whether it is `sandbox delete --all`.
+    pub(crate) fn deletes_all(&self) -> bool {
+        matches!(self.subject(), Some((Noun::Sandbox, "delete", []))) && self.flags.contains(&"--all")
     }
 
     /// The name of what it creates.

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use super::{Permit, Refusal};
 use crate::model::claim::Claim;
 use crate::model::item::{Item, Noun};
+use crate::model::object::Object;
 
 pub(crate) const ALL: &str = "--all";
 
@@ -61,6 +62,18 @@ pub(crate) fn permit(arguments: &[OsString], victims: &[Victim]) -> Result<Permi
         false => vec![word.clone()],
     };
     Ok(Permit(TestCommand(arguments.iter().flat_map(spell_out).collect())))
+}
+
+/// Leave for a `sandbox delete --all` that has nothing to delete. It becomes a list of no sandboxes, which succeeds or
+/// fails as the delete would, and cannot take a sandbox that appears meanwhile.
+pub(crate) fn permit_for_nothing(arguments: &[OsString]) -> Permit<TestCommand> {
+    let verb = arguments.iter().rposition(|word| word == "delete");
+    let harmless = |(index, word): (usize, &OsString)| match word {
+        _ if Some(index) == verb => "list".into(),
+        _ if word == ALL => format!("--selector={}=none", Object::CLAIM_LABEL).into(),
+        _ => word.clone(),
+    };
+    Permit(TestCommand(arguments.iter().enumerate().map(harmless).collect()))
 }
 
 /// Leave to send one bare delete for the test's own sandbox, unless its name may be somebody else's by now.

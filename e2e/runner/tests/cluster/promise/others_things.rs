@@ -75,6 +75,7 @@ fn a_tests_own_delete_takes_nothing_of_anybody_elses() {
     world.by_hand("theirs");
     test.resume().fails().says("the delete was refused: sandbox theirs is not this test's");
     deleting("sandbox delete raw theirs").resume().fails().says("sandbox theirs was there before the test began");
+    deleting("sandbox delete -- theirs").resume().fails().says("sandbox theirs was there before the test began");
     deleting("provider delete keys").resume().fails().says("provider keys is not known to be this test's");
     assert_eq!([world.records(), world.extras()].concat(), ["theirs", "keys"]);
 }

@@ -22,19 +22,26 @@ impl TestContext {
     /// The permit to run `arguments` in `workspace`, or an error if they would delete what is not the test's.
     pub(crate) fn vet(&self, arguments: &[OsString], workspace: &str, launch: &Launch) -> Result<Permit<TestCommand>> {
         // What another gateway has, the harness cannot see.
-        let victims = if launch.names_a_gateway() { Vec::new() } else { self.victims(&lossy(arguments), workspace)? };
+        let words = lossy(arguments);
+        let line = CommandLine::parse(&words);
+        if launch.names_a_gateway() || line.names_a_gateway() {
+            return test_command::permit(arguments, &[]).map_err(Error::Invalid);
+        }
+        let victims = self.victims(&line, workspace)?;
+        if line.deletes_all() && victims.is_empty() {
+            return Ok(test_command::permit_for_nothing(arguments));
+        }
         test_command::permit(arguments, &victims).map_err(Error::Invalid)
     }
 
-    fn victims(&self, arguments: &[String], workspace: &str) -> Result<Vec<Victim>> {
-        let line = CommandLine::parse(arguments);
-        let Some((noun, "delete", names)) = line.subject().filter(|_| !line.names_a_gateway()) else {
+    fn victims(&self, line: &CommandLine<'_>, workspace: &str) -> Result<Vec<Victim>> {
+        let Some((noun, "delete", names)) = line.subject() else {
             return Ok(Vec::new());
         };
         let cli = self.cli.unrecorded().in_workspace(line.workspace.unwrap_or(workspace));
         let cli = cli.by(Deadline::after(self.settings().delete_timeout));
         match noun {
-            Noun::Sandbox if names.is_empty() && line.flags.contains(&ALL) => {
+            Noun::Sandbox if line.deletes_all() => {
                 or_none(cli.list(&[]))?.iter().map(|record| self.sandbox_victim(record, false)).collect()
             }
             Noun::Sandbox => {
@@ -80,7 +87,14 @@ impl TestContext {
         if names.iter().all(|name| is_this_runs(name)) {
             return Ok(Vec::new());
         }
-        let listed = or_none(items::list(noun, &[], |arguments| cli.call(arguments)))?.unwrap_or_default();
+        let is_made = |name: &&str| is_this_runs(name) || made.iter().any(|own| own.noun == noun && own.name == *name);
+        let listed = match items::list(noun, &[], |arguments| cli.call(arguments)) {
+            Ok(None) if !names.iter().all(is_made) => {
+                let why = format!("you may not list each {noun}, so nothing shows whose {} is", names.join(" or "));
+                return Err(Error::Invalid(format!("the delete was refused: {why}")));
+            }
+            listed => or_none(listed)?.unwrap_or_default(),
+        };
         // The gateway itself refuses to delete its default workspace.
         let is_meant =
             |item: &&Item| names.contains(&&*item.name) && (noun, &*item.name) != (Noun::Workspace, "default");

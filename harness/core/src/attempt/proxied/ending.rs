@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{ProxiedRun, ScopeKind, TestScope, pids};
-use crate::Phase;
 use crate::cleanup::cleaner::execute;
 use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, State};
+use crate::model::error::Complaint;
+use crate::model::look::Look;
+use crate::model::names::RunId;
 use crate::model::timeline::{Event, Outcome, What};
 use crate::policy::plan::{Asker, Entry, Step};
 use crate::policy::verdicts::{Execution, Verdicts};
@@ -18,6 +20,7 @@ use crate::store::run_folder::recorder::Recorder;
 use crate::util::deadline::Deadline;
 use crate::util::threads::{lock, parallel};
 use crate::util::warn;
+use crate::{Phase, Record};
 
 const NO_VERDICT: &str = "The command has failed, and nothing says whether this test has. Pass --junit FILE to take the verdicts from the test runner.";
 
@@ -72,18 +75,31 @@ impl ProxiedRun {
         scope.stop_recording();
     }
 
-    /// Whether the test has left it. Without an id, whether anything has its name.
+    /// Whether the test has left it. Without an id, whether anything may be what its create has made.
     fn is_there(&self, claim: &Claim) -> bool {
-        let cli = self.quiet_cli().by(Deadline::after(self.backends.settings.step_timeout()));
-        let id = match claim.item().filter(|item| !item.name.is_empty()) {
-            Some(item) if claim.kind.is_sandbox() => {
-                let record = cli.in_workspace(&item.workspace).get(&item.name).unwrap_or_default();
-                record.filter(|record| record.phase != Phase::Deleting).map(|record| record.id)
-            }
-            Some(item) => cli.get_item(&item).unwrap_or_default().map(|found| found.id),
-            None => None,
+        match (self.id_under_name(claim), &claim.id) {
+            (Look::There(id), Some(own)) => id == *own,
+            (Look::Gone, _) => false,
+            // With an id, the removal looks again, and reports what it cannot confirm.
+            (_, own) => own.is_none(),
+        }
+    }
+
+    /// The id of whatever has the name of `claim` now. If the gateway was to choose the name, it is the id of any
+    /// sandbox of the workspace that this run does not know.
+    pub(super) fn id_under_name(&self, claim: &Claim) -> Look<String> {
+        let Some(item) = claim.item() else { return Look::Gone };
+        let deadline = Deadline::after(self.backends.settings.step_timeout());
+        let cli = self.quiet_cli().around(&item).by(deadline);
+        let id_unless_going = |record: Record| (record.phase != Phase::Deleting).then_some(record.id);
+        let is_unknown = |record: &Record| RunId::of(&record.name).is_none() && self.named(&record.into()).is_none();
+        let id = match (claim.kind.is_sandbox(), item.name.is_empty()) {
+            (true, false) => cli.get(&item.name).map(|record| record.and_then(id_unless_going)),
+            (true, true) => cli.list(&[]).map(|all| all.into_iter().filter(is_unknown).find_map(id_unless_going)),
+            (false, false) => cli.get_item(&item).map(|found| found.map(|found| found.id)),
+            (false, true) => Ok(None),
         };
-        id.is_some_and(|id| claim.id.as_ref().is_none_or(|own| *own == id))
+        id.or_else(|error| if error.is(Complaint::NoWorkspace) { Ok(None) } else { Err(error) }).into()
     }
 
     /// Gives each test its verdict, and closes the ledger. Every scope must have been cleaned up.
@@ -151,6 +167,13 @@ fn leftover(thing: &str, TestScope { description, .. }: &TestScope) -> String {
 }
 
 fn doubt(claim: &Claim) -> String {
+    if claim.name.is_empty() {
+        let (workspace, test) = (&claim.workspace, &claim.test);
+        return format!(
+            "a sandbox in workspace {workspace} may be left (test {test})\n  the answer to a create was lost, and the \
+             gateway was to choose the name\n  look for it: sandbox-e2e audit"
+        );
+    }
     let why = "the answer to its create was lost, so it may be somebody else's";
     claim.failure(why)
 }

@@ -65,7 +65,7 @@ impl ProxiedRun {
         }
     }
 
-    fn named(&self, item: &Item) -> Option<Thing> {
+    pub(super) fn named(&self, item: &Item) -> Option<Thing> {
         lock(&self.by_name).get(&(item.noun, item.workspace.clone(), item.name.clone())).cloned()
     }
 
@@ -73,6 +73,12 @@ impl ProxiedRun {
     /// On a gateway that `is_the_runs_own`, one that nobody claims may go.
     pub fn begin_delete(&self, scope: &TestScope, item: &Item, is_the_runs_own: bool) -> Result<()> {
         let claim = self.named(item).map(|thing| lock(&thing).clone()).filter(|claim| !claim.is_gone());
+        // Somebody may have deleted ours past the proxy, and used the name again.
+        let claim = claim.filter(|claim| match self.id_under_name(claim) {
+            Look::There(id) => Some(id) == claim.id,
+            Look::Gone => true,
+            Look::CouldNotTell(_) => false,
+        });
         let Some(claim) = claim else { return self.check_is_nobody_elses(item, is_the_runs_own) };
         if let Some(recording) = scope.recording().filter(|_| scope.folder.is_some()) {
             sandbox_log::preserve_with_log(&self.cleaner(recording.cli.clone()), &claim);
