@@ -30,7 +30,7 @@ pub mod overview;
 mod plan;
 mod pods;
 mod presence;
-mod relay;
+pub mod relay;
 mod rendered;
 pub mod renewal;
 mod runs;

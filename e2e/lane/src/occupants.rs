@@ -1,8 +1,8 @@
 //! What a delete would take with it that is not the lane's: a namespace's objects, or a CRD's.
 
 use anyhow::Result;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::fields::{items, text};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::contents::Contents;
@@ -45,12 +45,11 @@ fn in_namespace(cluster: &Cluster, namespace: &str, run: &RunId) -> sandbox_harn
 }
 
 fn instances(cluster: &Cluster, crd: &str) -> sandbox_harness_core::Result<Vec<String>> {
-    let Some(crd) = cluster.list_whole(CRD, &Select::everywhere().named(crd))?.pop() else { return Ok(Vec::new()) };
-    let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
+    let found = cluster.list_typed(&Select::everywhere().named(crd))?.pop();
+    let Some(CustomResourceDefinition { spec, .. }) = found else { return Ok(Vec::new()) };
     // The stored version needs no conversion webhook.
-    let served = items(&spec["versions"]).iter().filter(|version| version["served"] == true);
-    let Some(version) = served.max_by_key(|version| version["storage"] == true) else { return Ok(Vec::new()) };
-    let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-    let kind = Kind::discovered(text(&names["kind"]), &api_version, text(&names["plural"]));
+    let served = spec.versions.iter().filter(|version| version.served);
+    let Some(version) = served.max_by_key(|version| version.storage) else { return Ok(Vec::new()) };
+    let kind = Kind::discovered(&spec.names.kind, &format!("{}/{}", spec.group, version.name), &spec.names.plural);
     Ok(cluster.list(kind, &Select::everywhere())?.iter().map(with_namespace).collect())
 }

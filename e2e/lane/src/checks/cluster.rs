@@ -3,21 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::apimachinery::pkg::version::Info;
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Cluster;
-use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
-use serde_json::json;
 
 use super::{Checks, refuse_existing_release};
 use crate::cluster::agent_sandbox;
 use crate::gateway::openshift::is_openshift;
 use crate::state::in_cluster;
 use crate::{Config, GatewaySource, Lane, Plan, leftovers};
-
-const REVIEW: Kind = Kind::new("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews");
 
 /// A context that does not answer within this time is reported, not waited for.
 const REACH: Duration = Duration::from_secs(20);
@@ -72,12 +70,11 @@ impl Checks {
         let settings = &config.settings;
         let reached = Cluster::new(settings).map_err(anyhow::Error::from).and_then(|cluster| {
             let cluster = cluster.context("no context is named")?;
-            Ok((cluster.by(Deadline::after(REACH.min(settings.delete_timeout))).get("/version")?, cluster))
+            Ok((cluster.by(Deadline::after(REACH.min(settings.delete_timeout))).get_typed("/version")?, cluster))
         });
         let remedy = "check OPENSHELL_E2E_KUBE_CONTEXT and KUBECONFIG, and that you are logged in";
-        let describe = |(version, cluster): &(serde_json::Value, Cluster)| {
-            format!("{}, Kubernetes {}", cluster.context(), version["gitVersion"].as_str().unwrap_or_default())
-        };
+        let describe =
+            |(version, cluster): &(Info, Cluster)| format!("{}, Kubernetes {}", cluster.context(), version.git_version);
         let Some((_, cluster)) = self.require("context", reached, Some(remedy), describe) else { return };
         let (namespace, installs) = (&settings.namespace, plan.gateway == GatewaySource::Chart);
 
@@ -160,16 +157,17 @@ fn permitted<'a>(cluster: &Cluster, namespace: &str, needs: impl Iterator<Item =
     let denied = parallel(questions, |(verb, what, reach)| {
         let (resource, group) = what.split_once('.').unwrap_or((what, ""));
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let namespace = matches!(reach, Reach::Namespace).then_some(namespace);
-        let attributes = json!({
-            "verb": verb,
-            "group": group,
-            "resource": resource,
-            "subresource": subresource,
-            "namespace": namespace,
-        });
-        let answer = cluster.create(REVIEW, json!({ "metadata": {}, "spec": { "resourceAttributes": attributes } }));
-        answer.map(|answer| (answer["status"]["allowed"] != true).then(|| format!("{verb} {what}")))
+        let attributes = ResourceAttributes {
+            verb: Some(verb.into()),
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: matches!(reach, Reach::Namespace).then(|| namespace.into()),
+            ..ResourceAttributes::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let answer = cluster.create_typed(&SelfSubjectAccessReview { spec, ..Default::default() });
+        answer.map(|answer| answer.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {what}")))
     });
     let denied: Vec<_> = denied.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
     ensure!(denied.is_empty(), "in namespace {namespace} it is forbidden to {}", denied.join(", "));

@@ -1,10 +1,11 @@
 //! Whether the gateway's and the sandboxes' volume claims, which name no class, can be bound.
 
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::ResourceExt;
 use sandbox_harness_core::cleanup::volumes::{default_class, default_policy};
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::object::{Kind, Object};
-use serde_json::Value;
+use sandbox_harness_core::model::fields::text;
 
 use super::Checks;
 
@@ -15,19 +16,19 @@ const REMEDY: &str = "annotate one with storageclass.kubernetes.io/is-default-cl
 impl Checks {
     /// It fails only if the claims are sure to stay pending.
     pub(super) fn storage(&mut self, cluster: &Cluster, environment: &Environment) {
-        let list = |kind| cluster.list_whole(kind, &Select::everywhere());
-        let classes = match list(Kind::STORAGE_CLASS) {
+        let everywhere = Select::everywhere();
+        let classes = match cluster.list_typed(&everywhere) {
             Ok(classes) => classes,
             Err(error) => return self.warn(NAME, error.to_string(), "make sure that one is the default"),
         };
         let names_a_class = |file| std::fs::read_to_string(file).is_ok_and(|values| values.contains("torageClass"));
-        let is_free = |volume: &Value| {
-            volume["status"]["phase"] == "Available"
-                && volume["spec"]["storageClassName"].as_str().is_none_or(str::is_empty)
+        let is_free = |volume: &PersistentVolume| {
+            volume.status.as_ref().is_some_and(|status| text(&status.phase) == "Available")
+                && volume.spec.as_ref().is_none_or(|spec| text(&spec.storage_class_name).is_empty())
         };
         let outcome = match default_class(&classes) {
-            Some(class) => Ok(Object::of(Kind::STORAGE_CLASS, class).name),
-            None if list(Kind::PERSISTENT_VOLUME).is_ok_and(|volumes| volumes.iter().any(is_free)) => {
+            Some(class) => Ok(class.name_any()),
+            None if cluster.list_typed(&everywhere).is_ok_and(|volumes| volumes.iter().any(is_free)) => {
                 return self.warn(NAME, format!("{NO_DEFAULT}, so each claim needs a free volume of no class"), REMEDY);
             }
             None if environment.paths("OPENSHELL_E2E_KUBE_EXTRA_VALUES").into_iter().any(names_a_class) => {

@@ -9,16 +9,20 @@ use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, Container, ContainerStatus, HostPathVolumeSource, Pod, PodSpec, Volume, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sandbox_e2e_host::tool::until;
 use sandbox_e2e_host::{interrupt, ui};
 use sandbox_e2e_proxy::port::listen_for_pods;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::fields::{containers, items, reason_and_message, text};
+use sandbox_harness_core::model::fields::{explanation, items};
 use sandbox_harness_core::model::object::Kind;
-use serde_json::{Value, json};
+use sandbox_harness_core::model::pod::{Activity, container_statuses, has_ended};
 
 use super::node;
-use crate::{CONFIG_MAP, LaneHandle, Provider, leftovers};
+use crate::{LaneHandle, Provider, leftovers};
 
 const NAMESPACE: &str = "kube-system";
 const POD_START: Duration = Duration::from_secs(90);
@@ -45,8 +49,11 @@ fn candidates(lane: &LaneHandle, provider: Provider, node: &str) -> Result<BTree
         }
         // k3d writes its own answer into CoreDNS's configuration.
         Provider::K3d => {
-            let coredns = lane.cluster()?.list_whole(CONFIG_MAP, &Select::within(NAMESPACE).named("coredns"))?;
-            let hosts = coredns.iter().flat_map(|coredns| text(&coredns["data"]["NodeHosts"]).lines());
+            let coredns = lane.cluster()?.list_typed::<ConfigMap>(&Select::within(NAMESPACE).named("coredns"))?;
+            let hosts = coredns
+                .iter()
+                .filter_map(|coredns| coredns.data.as_ref()?.get("NodeHosts"))
+                .flat_map(|hosts| hosts.lines());
             hosts.filter(|line| line.trim().ends_with("host.k3d.internal")).collect()
         }
     };
@@ -66,17 +73,25 @@ impl Candidate {
     }
 
     /// It asks for `path` with the node's own kubectl, which is static in both kinds of node. So any image will do.
-    fn container(&self, image: &str, path: &str) -> io::Result<Value> {
+    fn container(&self, image: &str, path: &str) -> io::Result<Container> {
         let server = format!("--server=http://{}:{}", self.0, self.1.local_addr()?.port());
-        Ok(json!({
-            "name": self.0.to_string().replace('.', "-"),
-            "image": image,
-            "imagePullPolicy": "Never",
-            "command": ["/kubectl"],
-            "args": [server, format!("--request-timeout={}s", REQUEST.as_secs()), "get", "--raw", path],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": [{ "name": "kubectl", "mountPath": "/kubectl", "readOnly": true }],
-        }))
+        let timeout = format!("--request-timeout={}s", REQUEST.as_secs());
+        let mount = VolumeMount {
+            name: "kubectl".into(),
+            mount_path: "/kubectl".into(),
+            read_only: Some(true),
+            ..VolumeMount::default()
+        };
+        Ok(Container {
+            name: self.0.to_string().replace('.', "-"),
+            image: Some(image.into()),
+            image_pull_policy: Some("Never".into()),
+            command: Some(vec!["/kubectl".into()]),
+            args: Some(vec![server, timeout, "get".into(), "--raw".into(), path.into()]),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            volume_mounts: Some(vec![mount]),
+            ..Container::default()
+        })
     }
 
     /// Answers one caller, if one is waiting, and says whether it asked for `path`.
@@ -96,20 +111,24 @@ fn prove(lane: &LaneHandle, node: &str, addresses: &BTreeSet<Ipv4Addr>) -> Resul
     let (image, path) = (smallest_image(&cluster, node)?, format!("/{name}"));
     let candidates = addresses.iter().map(|&address| Candidate::new(address.into())).collect::<io::Result<Vec<_>>>()?;
     let containers = candidates.iter().map(|it| it.container(&image, &path)).collect::<io::Result<Vec<_>>>()?;
-    let pod = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": { "name": name, "namespace": NAMESPACE, "labels": ownership.labels() },
-        "spec": {
-            "containers": containers,
-            "automountServiceAccountToken": false,
-            "nodeName": node,
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 0,
-            "volumes": [{ "name": "kubectl", "hostPath": { "path": "/bin/kubectl" } }],
-        },
-    });
-    lane.kubectl().args(["create", "--filename"]).args([lane.write("probe.json", pod.to_string())?]).run()?;
+    let kubectl = HostPathVolumeSource { path: "/bin/kubectl".into(), type_: None };
+    let spec = PodSpec {
+        containers,
+        automount_service_account_token: Some(false),
+        node_name: Some(node.into()),
+        restart_policy: Some("Never".into()),
+        termination_grace_period_seconds: Some(0),
+        volumes: Some(vec![Volume { name: "kubectl".into(), host_path: Some(kubectl), ..Volume::default() }]),
+        ..PodSpec::default()
+    };
+    let metadata = ObjectMeta {
+        name: Some(name.clone()),
+        namespace: Some(NAMESPACE.into()),
+        labels: Some(ownership.labels()),
+        ..ObjectMeta::default()
+    };
+    let pod = serde_json::to_string(&Pod { metadata, spec: Some(spec), status: None })?;
+    lane.kubectl().args(["create", "--filename"]).args([lane.write("probe.json", pod)?]).run()?;
 
     let select = Select::within(NAMESPACE).named(&name);
     let arrived = await_request(&cluster, &select, &candidates, &path);
@@ -120,30 +139,32 @@ fn prove(lane: &LaneHandle, node: &str, addresses: &BTreeSet<Ipv4Addr>) -> Resul
 }
 
 fn await_request(cluster: &Cluster, pod: &Select, candidates: &[Candidate], path: &str) -> Result<IpAddr> {
-    let mut seen = Value::Null;
+    let mut seen = Pod::default();
     let waited = until("the Pod's request", POD_START, || {
-        seen = cluster.list_whole(Kind::POD, pod)?.pop().unwrap_or_default();
+        seen = cluster.list_typed(pod)?.pop().unwrap_or_default();
         let reached = candidates.iter().find(|candidate| candidate.was_asked_for(path).unwrap_or(false));
-        if reached.is_none() && ["Failed", "Succeeded"].contains(&text(&seen["status"]["phase"])) {
+        if reached.is_none() && has_ended(&seen) {
             bail!("no request arrived");
         }
         Ok(reached.map(|candidate| candidate.0))
     });
     waited.map_err(|error| {
-        let explain = |container: &Value| {
-            let state = container["state"].as_object().and_then(|states| states.values().next());
-            let state = state.map(reason_and_message).unwrap_or_default();
-            format!("\n  {}: {}", text(&container["name"]).replace('-', "."), ui::indent(state.trim()))
+        let explain = |container: &ContainerStatus| {
+            let state = match Activity::of(container) {
+                Some(Activity::Waiting(waiting)) => explanation(&waiting.reason, &waiting.message),
+                Some(Activity::Terminated(ended)) => explanation(&ended.reason, &ended.message),
+                Some(Activity::Running) | None => String::new(),
+            };
+            format!("\n  {}: {}", container.name.replace('-', "."), ui::indent(state.trim()))
         };
-        anyhow!("{error:#}{}", containers(&seen).map(explain).collect::<String>())
+        anyhow!("{error:#}{}", container_statuses(&seen).map(explain).collect::<String>())
     })
 }
 
 /// The kubelet lists the node's images from the largest down, and each one's tags after its digests.
 fn smallest_image(cluster: &Cluster, node: &str) -> Result<String> {
     until(&format!("node {node} to have an image"), POD_START, || {
-        let found = node::read(cluster, node)?;
-        let name = items(&found["status"]["images"]).iter().rev().find_map(|image| items(&image["names"]).last());
-        Ok(name.map(|name| text(name).into()))
+        let status = node::read(cluster, node)?.and_then(|found| found.status).unwrap_or_default();
+        Ok(items(&status.images).iter().rev().find_map(|image| items(&image.names).last()).cloned())
     })
 }

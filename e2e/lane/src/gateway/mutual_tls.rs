@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sandbox_harness_core::Error;
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
-use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::util::deadline::Deadline;
-use serde_json::{Value, json};
 
 use super::labels::release_labels;
 use crate::LaneHandle;
@@ -28,10 +26,10 @@ pub fn store(lane: &LaneHandle, secret: &str, folder: &str) -> Result<()> {
     if FILES.into_iter().all(|file| lane.path(&path(file)).exists()) {
         return Ok(());
     }
-    let whole = read(&lane.cluster()?, &lane.record().namespace, secret)?;
+    let mut data = read(&lane.cluster()?, &lane.record().namespace, secret)?.data.unwrap_or_default();
     for file in FILES {
-        let contents = whole["data"][file].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-        lane.write(&path(file), contents.with_context(|| format!("the Secret {secret} has no {file}"))?)?;
+        let contents = data.remove(file).with_context(|| format!("the Secret {secret} has no {file}"))?;
+        lane.write(&path(file), contents.0)?;
     }
     Ok(())
 }
@@ -40,12 +38,16 @@ pub fn store(lane: &LaneHandle, secret: &str, folder: &str) -> Result<()> {
 pub fn share_with_sandboxes(lane: &LaneHandle, secret: &str, layout: &Layout) -> Result<()> {
     let (cluster, namespace) = (lane.cluster()?, &layout.sandbox_namespace);
     let original = read(&cluster, &layout.namespace, secret)?;
-    let metadata = json!({ "name": secret, "namespace": namespace, "labels": release_labels(lane)? });
-    match cluster
-        .create(Kind::SECRET, json!({ "metadata": metadata, "type": original["type"], "data": original["data"] }))
-    {
+    let metadata = ObjectMeta {
+        name: Some(secret.into()),
+        namespace: Some(namespace.clone()),
+        labels: Some(release_labels(lane)?),
+        ..ObjectMeta::default()
+    };
+    let copy = Secret { metadata, type_: original.type_, data: original.data, ..Secret::default() };
+    match cluster.create_typed(&copy) {
         Err(error) if error.http_status() == Some(409) => ensure!(
-            read(&cluster, namespace, secret)?["data"] == original["data"],
+            read(&cluster, namespace, secret)?.data == copy.data,
             "namespace {namespace} has another gateway's Secret {secret}, with which sandboxes could not reach this \
              one; name another in server.tls.clientTlsSecretName"
         ),
@@ -76,8 +78,8 @@ pub fn check_refusal(lane: &LaneHandle) -> Result<()> {
     }
 }
 
-fn read(cluster: &Cluster, namespace: &str, secret: &str) -> Result<Value> {
-    let found = cluster.list_whole(Kind::SECRET, &Select::within(namespace).named(secret))?.pop();
+fn read(cluster: &Cluster, namespace: &str, secret: &str) -> Result<Secret> {
+    let found = cluster.list_typed(&Select::within(namespace).named(secret))?.pop();
     found.with_context(|| {
         format!(
             "namespace {namespace} has no Secret {secret} with a client certificate (server.tls.clientTlsSecretName)"

@@ -1,9 +1,10 @@
 //! What OpenShell's own tests expect of a gateway once it is installed.
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::error::Complaint;
-use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::model::upstream::chart::PROFILES;
 use serde_json::json;
 
@@ -28,15 +29,22 @@ pub fn export(environment: &mut Environment, chart: &Chart, layout: &Layout) {
 pub fn create_pull_secret(lane: &LaneHandle, layout: &Layout) -> Result<()> {
     let Some(name) = lane.environment.text(PULL_SECRET) else { return Ok(()) };
     let mut labels = release_labels(lane)?;
-    labels["openshell.ai/sandbox-attachable"] = "true".into();
+    labels.insert("openshell.ai/sandbox-attachable".into(), "true".into());
     let config =
         json!({ "auths": { "registry.example.test": { "username": "e2e-user", "password": "e2e-password" } } });
-    let secret = json!({
-        "metadata": { "name": name, "namespace": layout.sandbox_namespace, "labels": labels },
-        "type": "kubernetes.io/dockerconfigjson",
-        "stringData": { ".dockerconfigjson": config.to_string() },
-    });
-    match lane.cluster()?.create(Kind::SECRET, secret) {
+    let metadata = ObjectMeta {
+        name: Some(name),
+        namespace: Some(layout.sandbox_namespace.clone()),
+        labels: Some(labels),
+        ..ObjectMeta::default()
+    };
+    let secret = Secret {
+        metadata,
+        type_: Some("kubernetes.io/dockerconfigjson".into()),
+        string_data: Some([(".dockerconfigjson".into(), config.to_string())].into()),
+        ..Secret::default()
+    };
+    match lane.cluster()?.create_typed(&secret) {
         Err(error) if error.http_status() == Some(409) => Ok(()),
         created => created.map(drop).context(PULL_SECRET),
     }

@@ -1,7 +1,7 @@
 //! The relay Pod, by which Pods reach this machine where no direct address works. Its connections come back through the
 //! API server's port-forward, and only to the ports that have been exposed.
 
-mod tunnel;
+pub mod tunnel;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -9,19 +9,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, Pod, PodSecurityContext, PodSpec, ResourceRequirements, SeccompProfile, SecurityContext,
+    ServiceAccount,
+};
+use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicySpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::Api;
 use sandbox_e2e_host::tool::until;
 use sandbox_e2e_host::{interrupt, ui};
 use sandbox_e2e_proxy::port::Stream;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
+use sandbox_harness_core::model::fields::explanation;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::model::pod::{Activity, container_statuses, is_starting, phase};
 use sandbox_harness_core::util::deadline::Deadline;
-use serde_json::{Value, json};
 
-use self::tunnel::Dial;
+use self::tunnel::{Dial, PROGRAM};
 use crate::SERVICE_ACCOUNT;
 use crate::state::layout::Layout;
 
@@ -36,7 +43,7 @@ pub const KINDS: [Kind; 3] = [SERVICE_ACCOUNT, Kind::POD, Kind::NETWORK_POLICY];
 const CONTROL_PORT: u16 = 61001;
 const POD_START: Duration = Duration::from_secs(90);
 const PROGRAM_START: Duration = Duration::from_secs(5);
-const NOBODY: u32 = 65534;
+const NOBODY: i64 = 65534;
 
 /// `None` if the user wants no relay.
 pub fn image(environment: &Environment) -> Option<String> {
@@ -55,7 +62,7 @@ pub struct Place {
     pub namespace: String,
     pub name: String,
     /// Those that show them to be the lane's.
-    pub labels: Value,
+    pub labels: BTreeMap<String, String>,
 }
 
 pub struct Relay {
@@ -76,9 +83,14 @@ impl Relay {
     }
 
     fn try_to_start(mut place: Place, image: &str, is_openshift: bool) -> Result<Self> {
-        place.labels["app.kubernetes.io/name"] = "sandbox-e2e-relay".into();
-        place.create(SERVICE_ACCOUNT, json!({ "automountServiceAccountToken": false }))?;
-        place.create(Kind::POD, json!({ "spec": pod(&place.name, image, is_openshift) }))?;
+        place.labels.insert("app.kubernetes.io/name".into(), "sandbox-e2e-relay".into());
+        place.cluster.create_typed(&ServiceAccount {
+            metadata: place.metadata(),
+            automount_service_account_token: Some(false),
+            ..ServiceAccount::default()
+        })?;
+        let spec = pod_spec(&place.name, image, is_openshift);
+        place.cluster.create_typed(&Pod { metadata: place.metadata(), spec: Some(spec), status: None })?;
         let address = until("the relay's Pod", POD_START, || place.address())?;
         let (pods, name) = (Api::<Pod>::default_namespaced(place.cluster.client(&place.namespace)), place.name.clone());
         let dial: Dial = Arc::new(move || {
@@ -99,20 +111,22 @@ impl Relay {
 
     /// Admits only the lane's own namespaces, where the cluster enforces that.
     pub fn admit(&self, layout: &Layout) -> Result<()> {
-        let named =
-            [&layout.namespace, &layout.sandbox_namespace].map(|name| json!({ "kubernetes.io/metadata.name": name }));
-        let selector = layout.managed_selector();
-        let managed = layout
-            .is_managed()
-            .then(|| json!(BTreeMap::from_iter(selector.split(',').filter_map(|pair| pair.split_once('=')))));
-        let from =
-            named.into_iter().chain(managed).map(|labels| json!({ "namespaceSelector": { "matchLabels": labels } }));
-        let spec = json!({
-            "podSelector": { "matchLabels": self.place.labels },
-            "policyTypes": ["Ingress"],
-            "ingress": [{ "from": Vec::from_iter(from) }],
-        });
-        self.place.create(Kind::NETWORK_POLICY, json!({ "spec": spec }))
+        let named = |name: &String| BTreeMap::from([("kubernetes.io/metadata.name".into(), name.clone())]);
+        let mut namespaces = vec![named(&layout.namespace), named(&layout.sandbox_namespace)];
+        if layout.is_managed() {
+            namespaces.push(layout.managed_labels());
+        }
+        let matching = |labels| Some(LabelSelector { match_labels: Some(labels), match_expressions: None });
+        let peer = |labels| NetworkPolicyPeer { namespace_selector: matching(labels), ..NetworkPolicyPeer::default() };
+        let rule = NetworkPolicyIngressRule { from: Some(namespaces.into_iter().map(peer).collect()), ports: None };
+        let spec = NetworkPolicySpec {
+            pod_selector: matching(self.place.labels.clone()),
+            policy_types: Some(vec!["Ingress".into()]),
+            ingress: Some(vec![rule]),
+            egress: None,
+        };
+        self.place.cluster.create_typed(&NetworkPolicy { metadata: self.place.metadata(), spec: Some(spec) })?;
+        Ok(())
     }
 
     /// Lets Pods reach this machine's `port`, at the same port of the relay's address, for as long as the result is held.
@@ -125,44 +139,86 @@ impl Relay {
 }
 
 impl Place {
-    fn create(&self, kind: Kind, mut object: Value) -> Result<()> {
-        object["metadata"] = json!({ "name": self.name, "namespace": self.namespace, "labels": self.labels });
-        Ok(self.cluster.create(kind, object).map(drop)?)
+    fn metadata(&self) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(self.name.clone()),
+            namespace: Some(self.namespace.clone()),
+            labels: Some(self.labels.clone()),
+            ..ObjectMeta::default()
+        }
     }
 
     /// That of the Pod, once it runs. It fails as soon as the Pod shows that it will not.
     fn address(&self) -> Result<Option<IpAddr>> {
-        let whole = self.cluster.list_whole(Kind::POD, &Select::within(&self.namespace).named(&self.name))?.pop();
-        let status =
-            serde_json::from_value::<Pod>(whole.context("its Pod has been deleted")?)?.status.unwrap_or_default();
-        let state =
-            status.container_statuses.into_iter().flatten().find_map(|container| container.state).unwrap_or_default();
-        let waiting = state.waiting.unwrap_or_default();
-        if let Some(reason) = waiting.reason.filter(|reason| reason != "ContainerCreating") {
-            bail!("{reason}: {}", waiting.message.unwrap_or_default());
+        let found = self.cluster.list_typed(&Select::within(&self.namespace).named(&self.name))?.pop();
+        let pod: Pod = found.context("its Pod has been deleted")?;
+        if let Some(Activity::Waiting(waiting)) = container_statuses(&pod).find_map(Activity::of)
+            && waiting.reason.is_some()
+            && !is_starting(waiting)
+        {
+            bail!("{}", explanation(&waiting.reason, &waiting.message));
         }
-        let is_running = status.phase.as_deref() == Some("Running");
-        is_running
-            .then(|| status.pod_ip.and_then(|address| address.parse().ok()).context("its Pod has no address"))
-            .transpose()
+        if phase(&pod) != "Running" {
+            return Ok(None);
+        }
+        let address = pod.status.and_then(|status| status.pod_ip?.parse().ok());
+        address.context("its Pod has no address").map(Some)
     }
 }
 
 /// It meets the `restricted` Pod Security Standard. OpenShift chooses the user itself.
-fn pod(name: &str, image: &str, is_openshift: bool) -> Value {
-    let container = json!({
-        "name": "relay",
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["python3", "-c", include_str!("relay.py"), CONTROL_PORT.to_string()],
-        "resources": { "requests": { "cpu": "10m", "memory": "32Mi" }, "limits": { "cpu": "1", "memory": "128Mi" } },
-        "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] }, "readOnlyRootFilesystem": true },
-    });
-    let user = (!is_openshift).then_some(NOBODY);
-    json!({
-        "containers": [container],
-        "serviceAccountName": name,
-        "securityContext": { "runAsNonRoot": true, "runAsUser": user, "seccompProfile": { "type": "RuntimeDefault" } },
-        "terminationGracePeriodSeconds": 0,
-    })
+fn pod_spec(name: &str, image: &str, is_openshift: bool) -> PodSpec {
+    let amounts = |cpu: &str, memory: &str| {
+        Some(BTreeMap::from([("cpu".into(), Quantity(cpu.into())), ("memory".into(), Quantity(memory.into()))]))
+    };
+    let container = Container {
+        name: "relay".into(),
+        image: Some(image.into()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        command: Some(vec!["python3".into(), "-c".into(), PROGRAM.into(), CONTROL_PORT.to_string()]),
+        resources: Some(ResourceRequirements {
+            requests: amounts("10m", "32Mi"),
+            limits: amounts("1", "128Mi"),
+            ..ResourceRequirements::default()
+        }),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+            read_only_root_filesystem: Some(true),
+            ..SecurityContext::default()
+        }),
+        ..Container::default()
+    };
+    PodSpec {
+        containers: vec![container],
+        service_account_name: Some(name.into()),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: (!is_openshift).then_some(NOBODY),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..PodSecurityContext::default()
+        }),
+        termination_grace_period_seconds: Some(0),
+        ..PodSpec::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_pod_has_what_the_restricted_standard_asks_for() {
+        let spec = |is_openshift| json!(pod_spec("relay", "python", is_openshift));
+        let mut context = json!({ "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } });
+        assert_eq!(spec(true)["securityContext"], context);
+        context["runAsUser"] = NOBODY.into();
+        assert_eq!(spec(false)["securityContext"], context);
+        assert_eq!(
+            spec(false)["containers"][0]["securityContext"],
+            json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] }, "readOnlyRootFilesystem": true })
+        );
+    }
 }

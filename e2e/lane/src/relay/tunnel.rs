@@ -1,6 +1,6 @@
 //! The lane's end of the relay: it has the Pod listen on a port, and carries each connection to that port on this machine.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,9 @@ use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
+/// The Pod's program, for `python3 -c`. Its argument is its control port.
+pub const PROGRAM: &str = include_str!("relay.py");
+
 /// Three of the Pod's heartbeats.
 const SILENCE: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -19,6 +22,17 @@ const CHUNK: usize = 256 << 10;
 
 /// Opens a connection to the Pod's control port.
 pub type Dial = Arc<dyn Fn() -> BoxFuture<'static, Result<Box<dyn Stream>>> + Send + Sync>;
+
+/// Reaches a [`PROGRAM`] that runs on this machine, as a test or a benchmark has it.
+pub fn dial_loopback(control_port: u16) -> Dial {
+    Arc::new(move || {
+        Box::pin(async move {
+            let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, control_port)).await?;
+            stream.set_nodelay(true)?;
+            Ok(Box::new(stream) as Box<dyn Stream>)
+        })
+    })
+}
 
 type Announcements = Lines<BufReader<Box<dyn Stream>>>;
 
@@ -108,13 +122,9 @@ mod tests {
         let [control, port] =
             [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap().port());
         let start = || {
-            let pod =
-                Command::new("python3").args(["-c", include_str!("relay.py"), &control.to_string()]).spawn().unwrap();
+            let pod = Command::new("python3").args(["-c", PROGRAM, &control.to_string()]).spawn().unwrap();
             scopeguard::guard(pod, |mut pod: Child| drop(pod.kill().and(pod.wait())))
         };
-        let dial: Dial = Arc::new(move || {
-            Box::pin(async move { Ok(Box::new(TcpStream::connect(("127.0.0.1", control)).await?) as Box<dyn Stream>) })
-        });
         let echo = Port::open(0, |mut client, _| async move {
             let (mut from, mut to) = client.split();
             let _ = tokio::io::copy(&mut from, &mut to).await;
@@ -122,7 +132,7 @@ mod tests {
         let (echo, pod) = (echo.unwrap(), start());
         assert!(eventually(|| std::net::TcpStream::connect(("127.0.0.1", control)).is_ok()) && !is_echoed(port));
 
-        let exposed = Exposed::open(dial, port, ([127, 0, 0, 1], echo.number()).into()).unwrap();
+        let exposed = Exposed::open(dial_loopback(control), port, ([127, 0, 0, 1], echo.number()).into()).unwrap();
         assert!(is_echoed(port));
         drop(pod);
         let _pod = start();

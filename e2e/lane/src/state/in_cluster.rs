@@ -3,16 +3,19 @@
 //! The Lease is created first and deleted last. So a ConfigMap without its Lease belongs to a lane
 //! that a sweep has already found dead.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::model::object::{Kind, Object};
 use sandbox_harness_core::policy::lane::{LaneOwnership, RECORD_LABEL as LABEL};
 use sandbox_harness_core::store::lease::Lease;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{LaneRecord, TeardownStep};
 use crate::CONFIG_MAP;
@@ -22,12 +25,15 @@ const KEY: &str = "lane.json";
 
 /// Creates the Lease and the ConfigMap. A user who may not do that gets a warning.
 pub fn create(cluster: Cluster, record: &LaneRecord, id: &RunId, duration: Duration) -> Result<Option<Renewal>> {
-    let config_map = json!({
-        "metadata": { "name": name(record), "namespace": record.namespace, "labels": { LABEL: record.run } },
-        "data": data(record)?,
-    });
+    let metadata = ObjectMeta {
+        name: Some(name(record)),
+        namespace: Some(record.namespace.clone()),
+        labels: Some([(LABEL.into(), record.run.to_string())].into()),
+        ..ObjectMeta::default()
+    };
+    let config_map = ConfigMap { metadata, data: Some(data(record)?), ..ConfigMap::default() };
     let created = Lease::create(&cluster, &record.namespace, id, duration)
-        .and_then(|lease| cluster.create(CONFIG_MAP, config_map).map(|_| lease));
+        .and_then(|lease| cluster.create_typed(&config_map).map(|_| lease));
     match created {
         Err(error) if error.is_forbidden() => {
             ui::warn(format_args!("if this machine vanishes, no other run can remove this lane: {error}"));
@@ -55,19 +61,20 @@ pub fn save(cluster: &Cluster, record: &LaneRecord) -> Result<()> {
 
 /// The lanes that are recorded in `namespace`.
 pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<LaneRecord>> {
-    let read = |config_map: &Value| {
-        let stored = serde_json::from_str(config_map["data"][KEY].as_str().unwrap_or_default());
+    let read = |config_map: &ConfigMap| {
+        let text = config_map.data.as_ref().and_then(|data| data.get(KEY));
+        let stored = serde_json::from_str(text.map_or("", String::as_str));
         let record = stored.map_err(Into::into).and_then(LaneRecord::parse);
-        let mut record = record.with_context(|| format!("could not read {}", Object::of(CONFIG_MAP, config_map)))?;
+        let mut record = record.with_context(|| format!("could not read {}", Object::from(config_map)))?;
         // Whoever can write to the cluster must not direct what happens on this machine.
         record.local = Default::default();
         record.undo.retain(|step| !matches!(step, TeardownStep::Cluster { .. }));
         record.namespace = namespace.into();
         // Otherwise a second ConfigMap could speak for a lane that has one of its own.
-        Ok((config_map["metadata"]["name"] == name(&record)).then_some(record))
+        Ok((config_map.metadata.name == Some(name(&record))).then_some(record))
     };
     cluster
-        .list_whole(CONFIG_MAP, &Select::within(namespace).labelled(LABEL))?
+        .list_typed(&Select::within(namespace).labelled(LABEL))?
         .iter()
         .map(read)
         .filter_map(Result::transpose)
@@ -112,8 +119,8 @@ fn name(record: &LaneRecord) -> String {
     format!("{LABEL}-{}", record.run)
 }
 
-fn data(record: &LaneRecord) -> Result<Value> {
+fn data(record: &LaneRecord) -> Result<BTreeMap<String, String>> {
     let mut shared = record.clone();
     shared.local = Default::default();
-    Ok(json!({ KEY: serde_json::to_string(&shared)? }))
+    Ok([(KEY.into(), serde_json::to_string(&shared)?)].into())
 }

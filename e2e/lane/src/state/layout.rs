@@ -1,7 +1,10 @@
 //! Where a release puts things.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::model::fields::items;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,16 +27,25 @@ impl Layout {
         self.workspace_mode == "managed"
     }
 
-    /// The label selector for the managed namespaces of every gateway with this id.
+    /// The labels of the managed namespaces of every gateway with this id.
+    pub fn managed_labels(&self) -> BTreeMap<String, String> {
+        let labels = [("openshell.ai/managed-by", "openshell"), ("openshell.ai/gateway-id", &self.gateway_id)];
+        labels.map(|(key, value)| (key.into(), value.into())).into()
+    }
+
+    /// The same as a label selector.
     pub fn managed_selector(&self) -> String {
-        format!("openshell.ai/managed-by=openshell,openshell.ai/gateway-id={}", self.gateway_id)
+        Vec::from_iter(self.managed_labels().iter().map(|(key, value)| format!("{key}={value}"))).join(",")
     }
 }
 
 /// The namespace of the gateway that made the managed `namespace`, which its NetworkPolicy admits SSH from.
 pub fn admitted_by(cluster: &Cluster, namespace: &str) -> sandbox_harness_core::Result<Option<String>> {
     let by_a_gateway = Select::within(namespace).labelled("openshell.ai/managed-by=openshell");
-    let policies = cluster.list_whole(Kind::NETWORK_POLICY, &by_a_gateway)?;
-    let peer = "/spec/ingress/0/from/0/namespaceSelector/matchLabels/kubernetes.io~1metadata.name";
-    Ok(policies.iter().find_map(|policy| policy.pointer(peer)?.as_str()).map(String::from))
+    let first_admitted = |policy: &NetworkPolicy| {
+        let rule = items(&policy.spec.as_ref()?.ingress).first()?;
+        let selector = items(&rule.from).first()?.namespace_selector.as_ref()?;
+        selector.match_labels.as_ref()?.get("kubernetes.io/metadata.name").cloned()
+    };
+    Ok(cluster.list_typed(&by_a_gateway)?.iter().find_map(first_admitted))
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::{self as kubernetes, Pod};
 use kube::api::LogParams;
 use serde_json::{Value, json};
 
@@ -11,9 +12,10 @@ use crate::cleanup::backends::Backends;
 use crate::cleanup::dependents::{self, Family, Lineage, Survivors};
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::{Claim, Proof};
-use crate::model::fields::containers;
+use crate::model::fields::decode;
 use crate::model::look::Unchecked;
 use crate::model::object::{Kind, Object};
+use crate::model::pod::container_statuses;
 use crate::model::timeline::{Event, What};
 use crate::store::run_folder::recording_cli::RecordingCli;
 use crate::store::run_folder::{save, save_log};
@@ -97,7 +99,7 @@ fn save_dependents(cluster: &Cluster, owner: &Object, dependents: &[Object], fol
     write_json(folder, "dependents.json", objects.clone().into());
     let mut missing = Vec::from_iter(save_events(cluster, owner, dependents, folder).err());
     let pods = dependents.iter().zip(&objects).filter(|(object, _)| object.kind == Kind::POD);
-    missing.extend(parallel(pods, |(_, pod)| save_logs(cluster, pod, folder)).into_iter().flatten());
+    missing.extend(parallel(pods, |(_, pod)| save_logs(cluster, &decode(pod), folder)).into_iter().flatten());
     Ok(missing)
 }
 
@@ -112,27 +114,29 @@ fn whole(cluster: &Cluster, object: &Object) -> Result<Value> {
 fn save_events(cluster: &Cluster, resource: &Object, dependents: &[Object], folder: &Path) -> Result<()> {
     // By name, so that the events of a Pod that a restart has replaced are kept too.
     let names: HashSet<_> = dependents.iter().chain([resource]).map(|object| object.name.as_str()).collect();
-    let lists = parallel(names, |name| cluster.list_whole(Kind::EVENT, &Select::beside(resource).about(name)));
+    let lists = parallel(names, |name| cluster.list_typed::<kubernetes::Event>(&Select::beside(resource).about(name)));
     let events = lists.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    let line = |event: &Value| {
-        let at = event["lastTimestamp"].as_str().or(event["eventTime"].as_str()).unwrap_or("-");
-        let fields = ["/type", "/involvedObject/kind", "/involvedObject/name", "/reason", "/message"];
-        let [level, kind, name, reason, message] =
-            fields.map(|path| event.pointer(path).and_then(Value::as_str).unwrap_or("-"));
-        format!("{at} {level} {kind} {name} {reason}: {message}\n")
-    };
-    let mut lines: Vec<_> = events.iter().map(line).collect();
+    let mut lines: Vec<_> = events.iter().map(event_line).collect();
     lines.sort();
     save_log(folder, "events.txt", &lines.concat());
     Ok(())
 }
 
+fn event_line(event: &kubernetes::Event) -> String {
+    let last = event.last_timestamp.as_ref().map(|time| time.0.to_string());
+    let at = last.or_else(|| event.event_time.as_ref().map(|time| format!("{:.6}", time.0)));
+    let about = &event.involved_object;
+    let [at, level, kind, name, reason, message] =
+        [&at, &event.type_, &about.kind, &about.name, &event.reason, &event.message]
+            .map(|field| field.as_deref().unwrap_or("-"));
+    format!("{at} {level} {kind} {name} {reason}: {message}\n")
+}
+
 /// Saves the current and previous log of each container of `pod`, and returns what failed.
-pub fn save_logs(cluster: &Cluster, pod: &Value, folder: &Path) -> Vec<Error> {
-    let object = Object::of(Kind::POD, pod);
-    let logs = containers(pod).flat_map(|status| {
-        let restarted = status["restartCount"].as_u64() > Some(0);
-        let container = status["name"].as_str().unwrap_or_default();
+pub fn save_logs(cluster: &Cluster, pod: &Pod, folder: &Path) -> Vec<Error> {
+    let object = Object::from(pod);
+    let logs = container_statuses(pod).flat_map(|status| {
+        let (container, restarted) = (status.name.as_str(), status.restart_count > 0);
         [(container, false)].into_iter().chain(restarted.then_some((container, true)))
     });
     let save = |(container, previous): (&str, bool)| {

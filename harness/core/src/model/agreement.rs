@@ -4,9 +4,7 @@
 //! controller has written that to the Sandbox's status. A stop or a delete sent in between can
 //! conflict with the controller's write.
 
-use serde_json::Value;
-
-use super::fields::condition;
+use super::sandbox::Sandbox;
 use crate::Phase;
 
 /// Whether the gateway is in the middle of changing the sandbox.
@@ -15,35 +13,29 @@ pub fn is_in_transition(phase: &Phase) -> bool {
 }
 
 /// What the Sandbox `resource` and its Pods still lack to match `phase`, or `None` if they match.
-pub(crate) fn disagreement(phase: &Phase, resource: &Value, pods: usize) -> Option<&'static str> {
-    let is_true = |kind: &str| condition(resource, kind)["status"] == "True";
-    let ready = condition(resource, "Ready");
-    let is_stale = ready.get("observedGeneration").is_some_and(|seen| *seen != resource["metadata"]["generation"]);
-    if ready.is_null() || is_stale {
+pub(crate) fn disagreement(phase: &Phase, resource: &Sandbox, pods: usize) -> Option<&'static str> {
+    if !resource.has_current_status() {
         return Some("the controller has not yet reported on the Sandbox's latest spec");
     }
-
-    // v1alpha1 stops a sandbox by its replicas, and has no Suspended condition.
-    let scaled_to_zero = resource["spec"]["replicas"] == 0;
-    let wants_no_pod = scaled_to_zero || resource["spec"]["operatingMode"] == "Suspended";
-    let reports_no_pod =
-        if scaled_to_zero { resource["status"]["replicas"].as_u64().unwrap_or(0) == 0 } else { is_true("Suspended") };
     match phase {
-        Phase::Ready if wants_no_pod => Some("the Sandbox's spec asks for no Pod"),
-        Phase::Ready if !is_true("Ready") => Some("the Sandbox's Ready condition is not true"),
-        Phase::Stopped if !wants_no_pod => Some("the Sandbox's spec asks for a Pod"),
+        Phase::Ready if resource.asks_to_suspend() => Some("the Sandbox's spec asks for no Pod"),
+        Phase::Ready if !resource.is_ready() => Some("the Sandbox's Ready condition is not true"),
+        Phase::Stopped if !resource.asks_to_suspend() => Some("the Sandbox's spec asks for a Pod"),
         Phase::Stopped if pods > 0 => Some("its Pod is still there"),
-        Phase::Stopped if !reports_no_pod => Some("the Sandbox's status does not yet say that its Pod is gone"),
-        Phase::Error | Phase::Completed if is_true("Ready") => Some("the Sandbox's Ready condition is still true"),
+        Phase::Stopped if !resource.reports_suspended() => {
+            Some("the Sandbox's status does not yet say that its Pod is gone")
+        }
+        Phase::Error | Phase::Completed if resource.is_ready() => Some("the Sandbox's Ready condition is still true"),
         _ => None,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::model::fields::decode;
 
     /// A Sandbox at generation 2 whose controller has seen generation `seen`.
     fn resource(spec: Value, seen: u32, ready: &str, suspended: &str) -> Value {
@@ -73,7 +65,11 @@ mod tests {
             (Phase::Error, resource(running(), 2, "False", "False"), 1, true),
         ];
         for (phase, resource, pods, agrees) in cases {
-            assert_eq!(disagreement(&phase, &resource, pods).is_none(), agrees, "{phase}, {pods} Pods, {resource}");
+            assert_eq!(
+                disagreement(&phase, &decode(&resource), pods).is_none(),
+                agrees,
+                "{phase}, {pods} Pods, {resource}"
+            );
         }
     }
 }

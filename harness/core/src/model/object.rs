@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use k8s_openapi::api::{apps, batch, coordination, core, networking, storage};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{Metadata, Resource};
 use serde::{Deserialize, Serialize};
 
 /// A kind of Kubernetes object, with the parts of its URL.
@@ -19,21 +22,21 @@ pub struct Kind {
 
 #[expect(missing_docs, reason = "the names say it all")]
 impl Kind {
-    pub const PVC: Self = Self::new("PersistentVolumeClaim", "v1", "persistentvolumeclaims");
-    pub const DEPLOYMENT: Self = Self::new("Deployment", "apps/v1", "deployments");
-    pub const EVENT: Self = Self::new("Event", "v1", "events");
-    pub const JOB: Self = Self::new("Job", "batch/v1", "jobs");
-    pub const LEASE: Self = Self::new("Lease", "coordination.k8s.io/v1", "leases");
-    pub const NAMESPACE: Self = Self::new("Namespace", "v1", "namespaces");
-    pub const NETWORK_POLICY: Self = Self::new("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies");
-    pub const NODE: Self = Self::new("Node", "v1", "nodes");
-    pub const PERSISTENT_VOLUME: Self = Self::new("PersistentVolume", "v1", "persistentvolumes");
-    pub const POD: Self = Self::new("Pod", "v1", "pods");
-    pub const REPLICA_SET: Self = Self::new("ReplicaSet", "apps/v1", "replicasets");
-    pub const SECRET: Self = Self::new("Secret", "v1", "secrets");
-    pub const SERVICE: Self = Self::new("Service", "v1", "services");
-    pub const STATEFUL_SET: Self = Self::new("StatefulSet", "apps/v1", "statefulsets");
-    pub const STORAGE_CLASS: Self = Self::new("StorageClass", "storage.k8s.io/v1", "storageclasses");
+    pub const PVC: Self = Self::of::<core::v1::PersistentVolumeClaim>();
+    pub const DEPLOYMENT: Self = Self::of::<apps::v1::Deployment>();
+    pub const EVENT: Self = Self::of::<core::v1::Event>();
+    pub const JOB: Self = Self::of::<batch::v1::Job>();
+    pub const LEASE: Self = Self::of::<coordination::v1::Lease>();
+    pub const NAMESPACE: Self = Self::of::<core::v1::Namespace>();
+    pub const NETWORK_POLICY: Self = Self::of::<networking::v1::NetworkPolicy>();
+    pub const NODE: Self = Self::of::<core::v1::Node>();
+    pub const PERSISTENT_VOLUME: Self = Self::of::<core::v1::PersistentVolume>();
+    pub const POD: Self = Self::of::<core::v1::Pod>();
+    pub const REPLICA_SET: Self = Self::of::<apps::v1::ReplicaSet>();
+    pub const SECRET: Self = Self::of::<core::v1::Secret>();
+    pub const SERVICE: Self = Self::of::<core::v1::Service>();
+    pub const STATEFUL_SET: Self = Self::of::<apps::v1::StatefulSet>();
+    pub const STORAGE_CLASS: Self = Self::of::<storage::v1::StorageClass>();
 
     /// The versions of the Sandbox API, in the order in which the gateway tries them.
     pub const SANDBOXES: [Self; 2] = [
@@ -47,6 +50,11 @@ impl Kind {
 
     pub const fn new(name: &'static str, api_version: &'static str, plural: &'static str) -> Self {
         Self { name, api_version, plural }
+    }
+
+    /// The kind of one of `k8s-openapi`'s types.
+    pub const fn of<K: Resource>() -> Self {
+        Self::new(K::KIND, K::API_VERSION, K::URL_PATH_SEGMENT)
     }
 
     /// A kind that is known only at run time. A cluster has few, so their names are never freed.
@@ -93,7 +101,26 @@ impl Object {
     pub(crate) const NAME_LABEL: &str = "openshell.ai/sandbox-name";
     pub(crate) const WORKSPACE_LABEL: &str = "openshell.ai/sandbox-workspace";
 
-    /// The metadata of a whole object.
+    /// What the harness keeps of `metadata`.
+    pub fn new(kind: Kind, metadata: ObjectMeta) -> Self {
+        let owners = metadata.owner_references.into_iter().flatten();
+        Self {
+            kind,
+            name: metadata.name.unwrap_or_default(),
+            namespace: metadata.namespace,
+            uid: metadata.uid.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            creation_timestamp: metadata.creation_timestamp.map(|time| time.0.into()),
+            deletion_timestamp: metadata.deletion_timestamp.map(|time| time.0.to_string()),
+            labels: metadata.labels.unwrap_or_default(),
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            owner_references: owners
+                .map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid })
+                .collect(),
+        }
+    }
+
+    /// The metadata of an object's JSON.
     pub fn of(kind: Kind, whole: &serde_json::Value) -> Self {
         Self { kind, ..Self::deserialize(&whole["metadata"]).unwrap_or_default() }
     }
@@ -136,6 +163,12 @@ impl Object {
             (true, [finalizer]) => format!("held by finalizer {finalizer}"),
             (true, finalizers) => format!("held by finalizers {}", finalizers.join(", ")),
         }
+    }
+}
+
+impl<K: Metadata<Ty = ObjectMeta>> From<&K> for Object {
+    fn from(typed: &K) -> Self {
+        Self::new(Kind::of::<K>(), typed.metadata().clone())
     }
 }
 

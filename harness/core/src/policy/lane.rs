@@ -2,10 +2,10 @@
 //!
 //! A lane's record only says where to look. The permit comes from the run's label on the object.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::rbac::v1::RoleBinding;
 
 use super::{Permit, Refusal};
 use crate::model::names::RunId;
@@ -73,26 +73,26 @@ impl LaneOwnership {
         Self { run: run.clone(), home: home.into(), is_private: true, made_home: false, also_in: BTreeSet::new() }
     }
 
-    /// For a record that was read in the namespace `home`. `bindings` are whole RoleBindings from the
+    /// For a record that was read in the namespace `home`. `bindings` are from the
     /// other namespaces that it names: Helm notes on each where its release is.
-    pub fn from_cluster(run: &RunId, home: &Object, bindings: &[Value]) -> Self {
-        let is_its_releases = |binding: &&Value| {
-            let noted = &binding["metadata"]["annotations"];
-            noted["meta.helm.sh/release-name"] == RELEASE && noted["meta.helm.sh/release-namespace"] == home.name
+    pub fn from_cluster(run: &RunId, home: &Object, bindings: &[RoleBinding]) -> Self {
+        let is_its_releases = |binding: &&RoleBinding| {
+            let noted = |key: &str| binding.metadata.annotations.as_ref()?.get(key).map(String::as_str);
+            noted("meta.helm.sh/release-name") == Some(RELEASE)
+                && noted("meta.helm.sh/release-namespace") == Some(&home.name)
         };
-        let also_in =
-            bindings.iter().filter(is_its_releases).filter_map(|binding| binding["metadata"]["namespace"].as_str());
+        let also_in = bindings.iter().filter(is_its_releases).filter_map(|binding| binding.metadata.namespace.clone());
         Self {
             is_private: false,
             made_home: home.label(RUN_LABEL) == Some(run.as_str()),
-            also_in: also_in.map(String::from).collect(),
+            also_in: also_in.collect(),
             ..Self::private(run, &home.name)
         }
     }
 
     /// The labels that mark an object as this lane's.
-    pub fn labels(&self) -> Value {
-        json!({ RUN_LABEL: self.run, HOME_LABEL: self.home })
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        [(RUN_LABEL.into(), self.run.to_string()), (HOME_LABEL.into(), self.home.clone())].into()
     }
 
     /// Whether the record may lead to deletes in `namespace`.

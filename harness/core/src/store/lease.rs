@@ -1,7 +1,12 @@
 //! A run's Kubernetes Lease. It tells other machines that the run is alive, and what it owns.
 
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::{Lease as StoredLease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -9,6 +14,7 @@ use super::format_1::Undo;
 use crate::clients::environment::Environment;
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::claim::Claim;
+use crate::model::fields::decode;
 use crate::model::names::RunId;
 use crate::model::object::{Kind, Object};
 use crate::policy::lane::{self, LEASE_LABEL};
@@ -53,7 +59,7 @@ impl Lease {
 
     /// The Leases of all runs in `namespace`.
     pub fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Self>> {
-        let leases = cluster.list_whole(Kind::LEASE, &Select::within(namespace).labelled(LEASE_LABEL))?;
+        let leases = cluster.list_typed(&Select::within(namespace).labelled(LEASE_LABEL))?;
         Ok(leases.iter().filter_map(Self::parse).collect())
     }
 
@@ -65,16 +71,21 @@ impl Lease {
 
     /// Creates the Lease of a new run.
     pub fn create(cluster: &Cluster, namespace: &str, run: &RunId, duration: Duration) -> Result<Self> {
-        let lease = json!({
-            "metadata": {
-                "name": run.resource_name(),
-                "namespace": namespace,
-                "labels": { LEASE_LABEL: run },
-                "annotations": { FORMAT_ANNOTATION: FORMATS.last() },
-            },
-            "spec": { "holderIdentity": run, "leaseDurationSeconds": duration.as_secs().max(1), "renewTime": now() },
-        });
-        Self::answer(&cluster.create(Kind::LEASE, lease)?)
+        let [.., format] = FORMATS;
+        let metadata = ObjectMeta {
+            name: Some(run.resource_name()),
+            namespace: Some(namespace.into()),
+            labels: Some([(LEASE_LABEL.into(), run.to_string())].into()),
+            annotations: Some([(FORMAT_ANNOTATION.into(), format.into())].into()),
+            ..ObjectMeta::default()
+        };
+        let spec = LeaseSpec {
+            holder_identity: Some(run.to_string()),
+            lease_duration_seconds: Some(duration.as_secs().max(1).try_into().unwrap_or(i32::MAX)),
+            renew_time: Some(now()),
+            ..LeaseSpec::default()
+        };
+        Self::answer(&cluster.create_typed(&StoredLease { metadata, spec: Some(spec) })?)
     }
 
     /// Shows that the run is alive. The answer says whether it still holds the Lease.
@@ -100,26 +111,28 @@ impl Lease {
     }
 
     fn patch(&self, cluster: &Cluster, patch: Value) -> Result<Self> {
-        Self::answer(&cluster.patch(Kind::LEASE, self.object.namespace.as_deref(), &self.object.name, patch)?)
+        let patched = cluster.patch(Kind::LEASE, self.object.namespace.as_deref(), &self.object.name, patch)?;
+        Self::answer(&decode(&patched))
     }
 
-    fn answer(whole: &Value) -> Result<Self> {
-        Self::parse(whole).ok_or_else(|| Error::Failed(format!("the run's Lease has lost its label {LEASE_LABEL}")))
+    fn answer(stored: &StoredLease) -> Result<Self> {
+        Self::parse(stored).ok_or_else(|| Error::Failed(format!("the run's Lease has lost its label {LEASE_LABEL}")))
     }
 
-    fn parse(whole: &Value) -> Option<Self> {
-        let object = Object::of(Kind::LEASE, whole);
+    fn parse(stored: &StoredLease) -> Option<Self> {
+        let object = Object::from(stored);
         let run: RunId = object.label(LEASE_LABEL)?.parse().ok()?;
         // Otherwise a second Lease could speak for a run that has one of its own.
         lane::lease(&run, &object).ok()?;
-        let annotations = &whole["metadata"]["annotations"];
+        let annotations = stored.annotations();
         let mut claims = entries(annotations, CLAIM_PREFIX);
         claims.extend(entries::<Undo>(annotations, UNDO_PREFIX).into_iter().map(|undo| undo.map(Claim::from)));
-        let seconds = whole["spec"]["leaseDurationSeconds"].as_u64();
+        let spec = stored.spec.clone().unwrap_or_default();
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
         Some(Self {
             duration: Duration::from_secs(seconds.unwrap_or_default()),
-            held: whole["spec"]["holderIdentity"] == run.to_string(),
-            understood: FORMATS.iter().any(|format| annotations[FORMAT_ANNOTATION] == *format)
+            held: spec.holder_identity == Some(run.to_string()),
+            understood: annotations.get(FORMAT_ANNOTATION).is_some_and(|format| FORMATS.contains(&format.as_str()))
                 && seconds.is_some()
                 && claims.iter().all(Option::is_some),
 
@@ -137,13 +150,13 @@ fn annotate(cluster: &Cluster, namespace: &str, run: &RunId, key: String, entry:
 }
 
 /// The entries with this prefix, and `None` for each that cannot be read.
-fn entries<T: DeserializeOwned>(annotations: &Value, prefix: &str) -> Vec<Option<T>> {
-    let listed = annotations.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with(prefix));
-    listed.map(|(_, text)| serde_json::from_str(text.as_str()?).ok()).collect()
+fn entries<T: DeserializeOwned>(annotations: &BTreeMap<String, String>, prefix: &str) -> Vec<Option<T>> {
+    let listed = annotations.iter().filter(|(key, _)| key.starts_with(prefix));
+    listed.map(|(_, text)| serde_json::from_str(text).ok()).collect()
 }
 
-fn now() -> String {
-    humantime::format_rfc3339_micros(SystemTime::now()).to_string()
+fn now() -> MicroTime {
+    MicroTime(Timestamp::now())
 }
 
 #[cfg(test)]
@@ -151,7 +164,7 @@ mod tests {
     use super::*;
     use crate::model::claim::State;
 
-    fn stored() -> Value {
+    fn stored() -> StoredLease {
         serde_json::from_str(include_str!("../../tests/formats/lease-1.json")).unwrap()
     }
 
@@ -166,7 +179,7 @@ mod tests {
     #[test]
     fn a_later_format_is_not_understood() {
         let mut later = stored();
-        later["metadata"]["annotations"][FORMAT_ANNOTATION] = "3".into();
+        later.annotations_mut().insert(FORMAT_ANNOTATION.into(), "3".into());
         assert!(!Lease::parse(&later).unwrap().understood);
     }
 }

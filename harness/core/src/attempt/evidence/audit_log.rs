@@ -4,18 +4,63 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+use crate::model::fields::decode;
 use crate::model::object::{Kind, Object};
-use crate::model::timeline::describe::asks_to_suspend;
+use crate::model::sandbox::Sandbox;
 use crate::model::timeline::{Event, What};
 use crate::util::clock::Clock;
 use crate::util::warn;
 
 /// A change of the wall clock up to this size is the error of reading it, and no step.
 const JITTER: Duration = Duration::from_millis(20);
+
+/// An `Event` of `audit.k8s.io`, for which `k8s-openapi` has no type. A line that lacks one of these fields is not
+/// about a finished write to one object.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    stage: String,
+    verb: String,
+    user: User,
+    object_ref: ObjectRef,
+    /// An object, a merge patch or a JSON patch.
+    request_object: Value,
+    response_status: ResponseStatus,
+    #[serde(with = "humantime_serde")]
+    request_received_timestamp: SystemTime,
+}
+
+#[derive(Deserialize)]
+struct User {
+    username: String,
+}
+
+#[derive(Deserialize)]
+struct ObjectRef {
+    resource: String,
+    subresource: Option<String>,
+    namespace: String,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct ResponseStatus {
+    code: u16,
+}
+
+/// One step of a JSON patch.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PatchStep {
+    op: String,
+    path: String,
+    value: Value,
+}
 
 pub(crate) struct AuditLog {
     path: PathBuf,
@@ -59,52 +104,44 @@ impl AuditLog {
         let mut line = Vec::new();
         while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
             self.offset += line.len() as u64;
-            events.extend(self.interpret(&serde_json::from_slice(&line).unwrap_or_default(), ours));
+            events.extend(serde_json::from_slice(&line).ok().and_then(|entry| self.interpret(entry, ours)));
             line.clear();
         }
         Ok(())
     }
 
-    fn interpret(&mut self, entry: &Value, ours: &HashSet<(String, String)>) -> Option<Event> {
-        let (target, body) = (&entry["objectRef"], entry.get("requestObject")?);
-        if entry["stage"] != "ResponseComplete"
-            || target["resource"] != "sandboxes"
-            || target["subresource"].is_string()
-        {
+    fn interpret(&mut self, entry: Entry, ours: &HashSet<(String, String)>) -> Option<Event> {
+        let target = entry.object_ref;
+        if entry.stage != "ResponseComplete" || target.resource != "sandboxes" || target.subresource.is_some() {
             return None;
         }
-        let key = (target["namespace"].as_str()?.to_owned(), target["name"].as_str()?.to_owned());
-        let what = match entry["verb"].as_str()? {
+        let key = (target.namespace, target.name);
+        let what = match entry.verb.as_str() {
             "create" => {
-                let created = Object::of(Kind::default(), body);
+                let created = Object::of(Kind::default(), &entry.request_object);
                 let (_, name) = ours.get(&(created.workspace().into(), created.sandbox_name().into()))?;
                 self.resources.insert(key.clone(), name.clone());
                 What::Audited
             }
-            "patch" | "update"
-                if asks_to_suspend(body) || body.as_array().is_some_and(|steps| steps.iter().any(suspends)) =>
-            {
-                let status = entry["responseStatus"]["code"].as_u64()?.try_into().ok()?;
-                What::SuspendAttempt { user: entry["user"]["username"].as_str()?.into(), status }
+            "patch" | "update" if suspends(&entry.request_object) => {
+                What::SuspendAttempt { user: entry.user.username, status: entry.response_status.code }
             }
             _ => return None,
         };
-        let at = humantime::parse_rfc3339(entry["requestReceivedTimestamp"].as_str()?).ok()?;
-        Some(Event::new(at, Some(self.resources.get(&key)?), what))
+        Some(Event::new(entry.request_received_timestamp, Some(self.resources.get(&key)?), what))
     }
 }
 
-/// Whether one step of a JSON patch asks for no Pod.
-fn suspends(step: &Value) -> bool {
-    let field = step["path"].as_str().and_then(|path| path.strip_prefix("/spec/"));
-    step["op"] != "test"
-        && field.is_some_and(|field| asks_to_suspend(&serde_json::json!({ "spec": { field: step["value"] } })))
+/// Whether the body of a write asks for no Pod.
+fn suspends(body: &Value) -> bool {
+    let Some(steps) = body.as_array() else { return decode::<Sandbox>(body).asks_to_suspend() };
+    steps.iter().map(decode::<PatchStep>).filter(|step| step.op != "test").any(|step| {
+        step.path.strip_prefix("/spec/").is_some_and(|field| suspends(&json!({ "spec": { field: step.value } })))
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn entry(verb: &str, name: &str, body: Value, code: u16) -> String {

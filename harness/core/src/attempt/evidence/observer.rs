@@ -10,6 +10,7 @@ use super::audit_log::AuditLog;
 use crate::cleanup::backends::Backends;
 use crate::clients::kubernetes::{Change, Cluster, Task};
 use crate::model::claim::{Claim, Proof};
+use crate::model::fields::decode;
 use crate::model::object::{Kind, Object};
 use crate::model::timeline::{Event, What};
 use crate::model::upstream::is_spare;
@@ -208,10 +209,10 @@ impl Stream {
         let (owner, what) = if self.kind == Kind::POD {
             let Some(owner) = object.owner_references.iter().find(|owner| owner.kind == "Sandbox") else { return };
             tracker.pods.entry(owner.uid.clone()).or_default().insert(object.uid.clone());
-            (owner.uid.clone(), What::of_pod(&object, whole))
+            (owner.uid.clone(), What::of_pod(&object, &decode(whole)))
         } else {
             tracker.learn(&object);
-            (object.uid.clone(), What::of_resource(&object, whole))
+            (object.uid.clone(), What::of_resource(&object, &decode(whole)))
         };
         let what = if gone { what.gone() } else { what };
         let before = if gone {

@@ -3,11 +3,10 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::attachment::{USUAL_LAG, describe_exit};
 use super::{TrackedSandbox, objects};
 use crate::model::error::Complaint;
+use crate::model::pod::{Activity, container_statuses, is_starting};
 use crate::model::upstream::MAIN_CONTAINER;
 use crate::util::deadline::Deadline;
 use crate::{Error, Output, Phase, Record};
@@ -56,19 +55,16 @@ pub fn blame(sandbox: &TrackedSandbox, mut error: Error) -> Error {
 
 fn status_from_pod(sandbox: &TrackedSandbox, lag: Duration) -> Option<i32> {
     let deadline = Deadline::after(lag);
-    let resource = objects::resource(sandbox, deadline).ok()??;
+    let resource = objects::typed_resource(sandbox, deadline).ok()??;
     for () in deadline.ticks() {
-        let pods = objects::pods(sandbox, &resource, deadline).ok()?;
-        let state = &pods.iter().find_map(main_container)?["state"];
+        let pods = objects::typed_pods(sandbox, &resource, deadline).ok()?;
+        let main = pods.iter().flat_map(container_statuses).find(|container| container.name == MAIN_CONTAINER)?;
         // The kubelet reports an exit after the gateway does, and a quick one before it reports the start.
-        let is_starting = matches!(state["waiting"]["reason"].as_str(), Some("PodInitializing" | "ContainerCreating"));
-        if state["running"].is_null() && !is_starting {
-            return state["terminated"]["exitCode"].as_i64()?.try_into().ok();
+        match Activity::of(main)? {
+            Activity::Terminated(ended) => return Some(ended.exit_code),
+            Activity::Waiting(waiting) if !is_starting(waiting) => return None,
+            Activity::Waiting(_) | Activity::Running => {}
         }
     }
     None
-}
-
-fn main_container(pod: &Value) -> Option<&Value> {
-    pod["status"]["containerStatuses"].as_array()?.iter().find(|container| container["name"] == MAIN_CONTAINER)
 }

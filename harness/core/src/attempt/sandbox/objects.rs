@@ -2,20 +2,22 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use super::TrackedSandbox;
 use crate::clients::kubernetes::Select;
 use crate::model::agreement::disagreement;
 use crate::model::claim::Place;
+use crate::model::fields::{decode, text};
 use crate::model::object::{Kind, Object};
+use crate::model::sandbox::Sandbox;
 use crate::model::timeline::What;
-use crate::model::timeline::describe::asks_to_suspend;
 use crate::util::deadline::Deadline;
 use crate::util::threads::Cancel;
 use crate::{Phase, Result};
 
-/// The Sandbox resource, or `None` if there is none now.
+/// The JSON of the Sandbox resource, or `None` if there is none now.
 pub fn resource(sandbox: &TrackedSandbox, deadline: Deadline) -> Result<Option<Value>> {
     let cluster = sandbox.context.cluster()?.by(deadline);
     let mut claim = sandbox.claim();
@@ -27,13 +29,29 @@ pub fn resource(sandbox: &TrackedSandbox, deadline: Deadline) -> Result<Option<V
     cluster.read_whole(&Object { kind, namespace: Some(namespace), name, uid, ..Object::default() })
 }
 
-/// The Pods that `resource` owns.
+/// The JSON of the Pods that `resource` owns.
 pub fn pods(sandbox: &TrackedSandbox, resource: &Value, deadline: Deadline) -> Result<Vec<Value>> {
     let cluster = sandbox.context.cluster()?.by(deadline);
-    let metadata = &resource["metadata"];
-    let mut pods = cluster.list(Kind::POD, &Select::within(metadata["namespace"].as_str().unwrap_or_default()))?;
-    pods.retain(|pod| pod.owner_references.iter().any(|owner| metadata["uid"] == owner.uid));
+    let pods = list_pods(sandbox, &decode(resource), deadline)?;
     pods.iter().filter_map(|pod| cluster.read_whole(pod).transpose()).collect()
+}
+
+pub(super) fn typed_resource(sandbox: &TrackedSandbox, deadline: Deadline) -> Result<Option<Sandbox>> {
+    Ok(resource(sandbox, deadline)?.as_ref().map(decode))
+}
+
+pub(super) fn typed_pods(sandbox: &TrackedSandbox, resource: &Sandbox, deadline: Deadline) -> Result<Vec<Pod>> {
+    let cluster = sandbox.context.cluster()?.by(deadline);
+    let pods = list_pods(sandbox, resource, deadline)?;
+    pods.iter().filter_map(|pod| cluster.read_typed(pod).transpose()).collect()
+}
+
+/// The metadata of the Pods that `resource` owns.
+fn list_pods(sandbox: &TrackedSandbox, resource: &Sandbox, deadline: Deadline) -> Result<Vec<Object>> {
+    let cluster = sandbox.context.cluster()?.by(deadline);
+    let mut pods = cluster.list(Kind::POD, &Select::within(text(&resource.metadata.namespace)))?;
+    pods.retain(|pod| pod.owner_references.iter().any(|owner| owner.uid == text(&resource.metadata.uid)));
+    Ok(pods)
 }
 
 /// What Kubernetes still lacks to agree with the gateway's `phase`. With no cluster, nothing.
@@ -41,9 +59,9 @@ pub fn lack(sandbox: &TrackedSandbox, phase: &Phase, deadline: Deadline) -> Resu
     if sandbox.context.cluster().is_err() {
         return Ok(None);
     }
-    Ok(match resource(sandbox, deadline)? {
+    Ok(match typed_resource(sandbox, deadline)? {
         Some(resource) if *phase == Phase::Stopped => {
-            disagreement(phase, &resource, pods(sandbox, &resource, deadline)?.len())
+            disagreement(phase, &resource, list_pods(sandbox, &resource, deadline)?.len())
         }
         Some(resource) => disagreement(phase, &resource, 0),
         None => Some("there is no Sandbox resource"),
@@ -62,12 +80,12 @@ pub fn await_controller(sandbox: &TrackedSandbox, deadline: Deadline, cancel: &C
     }
     let is_under_way = || -> Result<bool> {
         let Some(resource) =
-            resource(sandbox, deadline)?.filter(|found| found["metadata"]["deletionTimestamp"].is_null())
+            typed_resource(sandbox, deadline)?.filter(|found| found.metadata.deletion_timestamp.is_none())
         else {
             return Ok(false);
         };
-        let wanted = if asks_to_suspend(&resource) { Phase::Stopped } else { Phase::Ready };
-        let pods = if wanted == Phase::Stopped { pods(sandbox, &resource, deadline)?.len() } else { 0 };
+        let wanted = if resource.asks_to_suspend() { Phase::Stopped } else { Phase::Ready };
+        let pods = if wanted == Phase::Stopped { list_pods(sandbox, &resource, deadline)?.len() } else { 0 };
         Ok(disagreement(&wanted, &resource, pods).is_some()
             && sandbox.find_record(&sandbox.cli().by(deadline))?.is_some_and(|record| record.phase == wanted))
     };

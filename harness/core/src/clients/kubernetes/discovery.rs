@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
-use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use super::failure::Failure;
 use crate::Result;
 use crate::model::object::Kind;
 use crate::util::threads::parallel;
@@ -14,11 +12,11 @@ use crate::util::threads::parallel;
 impl Cluster {
     /// Every kind that goes with its namespace, each in its preferred version. It fails if any API group does not answer.
     pub fn namespaced_kinds(&self) -> Result<Vec<Kind>> {
-        let groups = self.get_as::<APIGroupList>("/apis")?.groups;
+        let groups = self.get_typed::<APIGroupList>("/apis")?.groups;
         let versions =
             groups.into_iter().flat_map(|group| group.versions).map(|it| format!("/apis/{}", it.group_version));
         let mut kinds = BTreeMap::new();
-        for list in parallel(versions.chain(["/api/v1".into()]), |path| self.get_as::<APIResourceList>(&path)) {
+        for list in parallel(versions.chain(["/api/v1".into()]), |path| self.get_typed::<APIResourceList>(&path)) {
             let APIResourceList { group_version, resources } = match list {
                 // Its CRD has just been deleted.
                 Err(error) if error.http_status() == Some(404) => continue,
@@ -31,11 +29,6 @@ impl Cluster {
             }
         }
         Ok(kinds.into_values().collect())
-    }
-
-    fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        serde_json::from_value(self.get(path)?)
-            .map_err(|cause| self.failed(&format!("read {path}"), Failure::other(cause)))
     }
 }
 

@@ -43,6 +43,10 @@ const MOST_PATIENCE: Duration = Duration::from_secs(90);
 
 /// A cluster, as one kubeconfig context reaches it.
 ///
+/// Objects come in three forms. `list` gives only their metadata, as [`Object`]s. The methods that end in `_typed` give
+/// the types of `k8s-openapi`, or a [`Sandbox`](crate::model::sandbox::Sandbox), and are for code that reads fields.
+/// Those that end in `_whole` give JSON with every field, and are for evidence and for users.
+///
 /// A call retries by itself while the API server is away or busy, or a credential is being renewed.
 #[derive(Clone)]
 pub struct Cluster {

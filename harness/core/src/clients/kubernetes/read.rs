@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
+use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::Client;
-use kube::api::{Api, ListParams, LogParams, ObjectList, ObjectMeta};
+use kube::api::{Api, ListParams, LogParams, ObjectList};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::failure::Failure;
 use super::transport::{self, Purpose};
 use super::{Cluster, Select, api, to_json};
 use crate::Result;
-use crate::model::object::{Kind, Object, Owner};
+use crate::model::fields::decode;
+use crate::model::object::{Kind, Object};
 
 const PAGE_SIZE: u32 = 2000;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,9 +29,9 @@ impl Cluster {
         let action = "find the Sandbox API";
         let versions = match self.call(action, |client| get_json(client, "/apis/agents.x-k8s.io".into())) {
             Err(error) if error.http_status() == Some(404) => Vec::new(),
-            group => group?["versions"].as_array().cloned().unwrap_or_default(),
+            group => decode::<APIGroup>(&group?).versions,
         };
-        let served: Vec<_> = versions.iter().filter_map(|version| version["groupVersion"].as_str()).collect();
+        let served: Vec<_> = versions.iter().map(|version| version.group_version.as_str()).collect();
         let kind = Kind::SANDBOXES.into_iter().find(|kind| served.contains(&kind.api_version)).ok_or_else(|| {
             let cause = match served.as_slice() {
                 [] => "agents.x-k8s.io is not served; install Agent Sandbox, or name the gateway's cluster".into(),
@@ -48,7 +52,17 @@ impl Cluster {
         Ok(self.list_with_version(kind, select)?.0)
     }
 
-    /// The selected objects, with their spec and status.
+    /// The selected objects, with their spec and status. An odd field reads as missing, and hides no object.
+    pub fn list_typed<K: Resource + DeserializeOwned + Default>(&self, select: &Select) -> Result<Vec<K>> {
+        Ok(self.list_whole(Kind::of::<K>(), select)?.iter().map(decode).collect())
+    }
+
+    /// `object` with its spec and status, or `None` if it has gone. A successor of the same name does not count.
+    pub(crate) fn read_typed<K: DeserializeOwned + Default>(&self, object: &Object) -> Result<Option<K>> {
+        Ok(self.read_whole(object)?.as_ref().map(decode))
+    }
+
+    /// The JSON of the selected objects.
     pub fn list_whole(&self, kind: Kind, select: &Select) -> Result<Vec<Value>> {
         let (namespace, params) = (select.namespace.clone(), first_page(select));
         self.call(&format!("list {}", select.describe(kind)), move |client| async move {
@@ -57,7 +71,7 @@ impl Cluster {
         })
     }
 
-    /// `object` with its spec and status, or `None` if it has gone. A successor of the same name does not count.
+    /// The JSON of `object`, or `None` if it has gone. A successor of the same name does not count.
     pub(crate) fn read_whole(&self, object: &Object) -> Result<Option<Value>> {
         let named = self.list_whole(object.kind, &Select::beside(object).named(&object.name))?;
         // The items of a list leave these two out.
@@ -74,7 +88,7 @@ impl Cluster {
         self.call(&format!("list {}", select.describe(kind)), move |client| async move {
             let api = &api(client, kind, namespace.as_deref());
             let page = |params| async move { api.list_metadata(&params).await };
-            all_pages(params, page, |item| object_of(kind, item.metadata)).await
+            all_pages(params, page, |item| Object::new(kind, item.metadata)).await
         })
     }
 
@@ -82,6 +96,12 @@ impl Cluster {
     pub fn get(&self, path: &str) -> Result<Value> {
         let (action, path) = (format!("read {path}"), path.to_owned());
         self.call(&action, |client| get_json(client, path))
+    }
+
+    /// The same as a `T`. An answer of another shape is an error.
+    pub fn get_typed<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        serde_json::from_value(self.get(path)?)
+            .map_err(|cause| self.failed(&format!("read {path}"), Failure::other(cause)))
     }
 
     /// Whether the API server says that it is ready. It is asked only once.
@@ -141,21 +161,5 @@ where
         if params.continue_token.is_none() {
             return Ok((items, page.metadata.resource_version.unwrap_or_default()));
         }
-    }
-}
-
-pub(super) fn object_of(kind: Kind, metadata: ObjectMeta) -> Object {
-    let owners = metadata.owner_references.into_iter().flatten();
-    Object {
-        kind,
-        name: metadata.name.unwrap_or_default(),
-        namespace: metadata.namespace,
-        uid: metadata.uid.unwrap_or_default(),
-        resource_version: metadata.resource_version.unwrap_or_default(),
-        creation_timestamp: metadata.creation_timestamp.map(|time| time.0.into()),
-        deletion_timestamp: metadata.deletion_timestamp.map(|time| time.0.to_string()),
-        labels: metadata.labels.unwrap_or_default(),
-        finalizers: metadata.finalizers.unwrap_or_default(),
-        owner_references: owners.map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid }).collect(),
     }
 }

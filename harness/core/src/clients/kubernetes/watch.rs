@@ -13,7 +13,6 @@ use serde_json::Value;
 
 use super::failure::Failure;
 use super::link::Task;
-use super::read::object_of;
 use super::transport::{self, Purpose};
 use super::{Cluster, Select, api, to_json};
 use crate::Result;
@@ -95,7 +94,7 @@ impl Cluster {
                     match events.try_next().await? {
                         Some(WatchEvent::Deleted(gone)) => drop(left.remove(&gone.metadata.uid.unwrap_or_default())),
                         Some(WatchEvent::Modified(changed)) => {
-                            let changed = object_of(kind, changed.metadata);
+                            let changed = Object::new(kind, changed.metadata);
                             left.entry(changed.uid.clone()).and_modify(|seen| *seen = changed);
                         }
                         Some(WatchEvent::Added(_) | WatchEvent::Bookmark(_)) => {}

@@ -1,20 +1,31 @@
 //! Writing: create, patch, delete and evict.
 
+use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{
     Api, DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::failure::{Class, Failure};
 use super::retry::pause;
 use super::{Cluster, api, to_json};
 use crate::Result;
+use crate::model::fields::decode;
 use crate::model::object::{Kind, Object};
 use crate::policy::Permit;
 
 impl Cluster {
-    /// Creates `object`, filling in its kind, and returns it as stored.
+    /// Creates `object`, and returns it as stored.
+    pub fn create_typed<K: Resource + Serialize + DeserializeOwned + Default>(&self, object: &K) -> Result<K> {
+        let unwritable = |cause| self.failed(&format!("create {}", K::KIND), Failure::other(cause));
+        let whole = serde_json::to_value(object).map_err(unwritable)?;
+        Ok(decode(&self.create(Kind::of::<K>(), whole)?))
+    }
+
+    /// Creates an object from its JSON, filling in its kind, and returns it as stored.
     pub fn create(&self, kind: Kind, mut object: Value) -> Result<Value> {
         (object["apiVersion"], object["kind"]) = (kind.api_version.into(), kind.name.into());
         let action = format!("create {} {}", kind.name, object["metadata"]["name"].as_str().unwrap_or_default());

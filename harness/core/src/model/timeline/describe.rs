@@ -2,49 +2,43 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
 use super::{Event, Life, Outcome, Timeline, Verb, What};
-use crate::model::fields::{condition, containers, items, reason_and_message, text};
+use crate::model::fields::{explanation, text};
 use crate::model::object::Object;
+use crate::model::pod::{self, Activity};
+use crate::model::sandbox::{Condition, Sandbox};
 use crate::util::deadline::brief;
 use crate::util::redact::redact;
 
 impl What {
-    /// The state of a whole Sandbox resource of either API version.
-    pub(crate) fn of_resource(object: &Object, whole: &Value) -> Self {
-        let conditions = items(&whole["status"]["conditions"]);
-        let describe = |found: &Value| {
-            format!("{}={} ({})", text(&found["type"]), text(&found["status"]), reason_and_message(found))
+    /// The state of a Sandbox resource, whose metadata is `object`.
+    pub(crate) fn of_resource(object: &Object, sandbox: &Sandbox) -> Self {
+        let describe = |found: &Condition| {
+            format!("{}={} ({})", found.type_, found.status, explanation(&found.reason, &found.message))
         };
         Self::Resource {
             uid: object.uid.clone(),
             life: life(object),
-            suspended: asks_to_suspend(whole),
-            ready: condition(whole, "Ready")["status"] == "True",
-            detail: conditions.iter().map(describe).collect::<Vec<_>>().join(", "),
+            suspended: sandbox.asks_to_suspend(),
+            ready: sandbox.is_ready(),
+            detail: sandbox.conditions().iter().map(describe).collect::<Vec<_>>().join(", "),
         }
     }
 
-    /// The state of a whole Pod.
-    pub(crate) fn of_pod(object: &Object, whole: &Value) -> Self {
-        let status = &whole["status"];
-        let phase = status["phase"].as_str().unwrap_or("Pending");
-        let container = |found: &Value| {
-            let (state, facts) = found["state"].as_object()?.iter().next()?;
-            let code = facts["exitCode"].as_i64().map(|code| format!("status {code}")).unwrap_or_default();
-            let words = [text(&found["name"]), state, text(&facts["reason"]), &code];
-            Some(words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
-        };
-        let unscheduled = items(&status["conditions"]).iter().filter(|found| found["reason"] == "Unschedulable");
-        let unscheduled = unscheduled.map(|found| text(&found["message"]).into());
-        let facts = containers(whole).filter_map(container).chain(unscheduled);
+    /// The state of a Pod, whose metadata is `object`.
+    pub(crate) fn of_pod(object: &Object, pod: &Pod) -> Self {
+        let mut facts = vec![pod::phase(pod).to_owned()];
+        facts.extend(pod::container_statuses(pod).filter_map(describe_container));
+        let refusal = pod::condition(pod, "PodScheduled").filter(|found| text(&found.reason) == "Unschedulable");
+        facts.extend(refusal.map(|found| text(&found.message).to_owned()));
         Self::Pod {
             name: object.name.clone(),
             uid: object.uid.clone(),
             life: life(object),
-            finished: matches!(phase, "Succeeded" | "Failed"),
-            detail: [phase.to_owned()].into_iter().chain(facts).collect::<Vec<_>>().join(", "),
+            finished: pod::has_ended(pod),
+            detail: facts.join(", "),
         }
     }
 
@@ -75,9 +69,16 @@ impl What {
     }
 }
 
-/// Whether a Sandbox, or a merge patch for one, asks for no Pod.
-pub fn asks_to_suspend(sandbox: &Value) -> bool {
-    sandbox["spec"]["operatingMode"] == "Suspended" || sandbox["spec"]["replicas"] == 0
+/// Such as `agent terminated Error status 7`.
+fn describe_container(container: &ContainerStatus) -> Option<String> {
+    let join = |words: &[&str]| Vec::from_iter(words.iter().copied().filter(|word| !word.is_empty())).join(" ");
+    Some(match Activity::of(container)? {
+        Activity::Waiting(waiting) => join(&[&container.name, "waiting", text(&waiting.reason)]),
+        Activity::Running => join(&[&container.name, "running"]),
+        Activity::Terminated(ended) => {
+            join(&[&container.name, "terminated", text(&ended.reason), "status", &ended.exit_code.to_string()])
+        }
+    })
 }
 
 fn life(object: &Object) -> Life {

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::model::fields::{items, text};
+use crate::model::fields::text;
 use crate::util::redact::redact;
 use crate::util::text::strip_ansi;
 
@@ -67,31 +68,24 @@ pub(super) fn one_line(text: &str) -> String {
     }
 }
 
-pub(super) fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-/// The names of the volume claims that `pod` mounts.
-pub(super) fn claims_of(pod: &Value) -> impl Iterator<Item = &str> {
-    items(&pod["spec"]["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
-}
-
-/// When an event last occurred, to the second, in a form that sorts.
-pub(super) fn last_seen(event: &Value) -> &str {
-    let times = [&event["series"]["lastObservedTime"], &event["lastTimestamp"], &event["eventTime"]];
-    times.into_iter().find_map(|time| time.as_str()?.get(..19)).unwrap_or_default()
+/// When an event last occurred, in seconds since 1970.
+pub(super) fn last_seen(event: &Event) -> Option<i64> {
+    let of_series = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref()).map(|time| time.0);
+    let last = event.last_timestamp.as_ref().map(|time| time.0);
+    let first = event.event_time.as_ref().map(|time| time.0);
+    of_series.or(last).or(first).map(|time| time.as_second())
 }
 
 /// The latest event about `object` that is `wanted`. Those of an earlier object with its name do not count.
 pub(super) fn latest_event<'a>(
-    events: &'a [Value],
-    object: &Value,
-    wanted: impl Fn(&Value) -> bool,
-) -> Option<&'a Value> {
-    let about = events.iter().filter(|event| event["involvedObject"]["uid"] == object["metadata"]["uid"]);
+    events: &'a [Event],
+    object: &ObjectMeta,
+    wanted: impl Fn(&Event) -> bool,
+) -> Option<&'a Event> {
+    let about = events.iter().filter(|event| event.involved_object.uid == object.uid);
     about.filter(|event| wanted(event)).max_by_key(|event| last_seen(event))
 }
 
-pub(super) fn is_warning(event: &Value) -> bool {
-    event["type"] == "Warning"
+pub(super) fn is_warning(event: &Event) -> bool {
+    text(&event.type_) == "Warning"
 }

@@ -12,15 +12,19 @@ mod tests;
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::{Event, Node, PersistentVolumeClaim, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::LogParams;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 pub use self::cause::{Cause, Outlook};
-use self::cause::{claims_of, last_seen, name, one_line};
+use self::cause::{last_seen, one_line};
 use super::{Cluster, Select};
 use crate::Error;
-use crate::model::fields::{is_ready, text};
+use crate::model::fields::{decode, text};
 use crate::model::object::{Kind, Object};
+use crate::model::pod::{is_ready, phase, volume_claims};
 use crate::util::deadline::Deadline;
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -32,17 +36,17 @@ impl Cluster {
     /// their namespace could not create one.
     pub fn why_not_up(&self, pods: &Select) -> Vec<Cause> {
         let reader = Reader::new(self, pods.namespace.as_deref());
-        let pods = reader.list(Kind::POD, pods);
+        let pods = reader.list::<Pod>(pods);
         if !pods.is_empty() {
             return worst_first(reader.causes_of_pods(&pods));
         }
-        let refusals = reader.list(Kind::EVENT, &reader.namespace.clone().for_reason("FailedCreate"));
+        let refusals = reader.list::<Event>(&reader.namespace.clone().for_reason("FailedCreate"));
         if refusals.is_empty() {
             return Vec::new();
         }
         // Events outlive their subject, and an earlier install's are no reason for this one.
         let owners: Vec<_> = POD_OWNERS.into_iter().flat_map(|kind| reader.metadata(kind)).collect();
-        let is_current = |event: &&Value| owners.iter().any(|owner| event["involvedObject"]["uid"] == owner.uid);
+        let is_current = |event: &&Event| owners.iter().any(|owner| text(&event.involved_object.uid) == owner.uid);
         let latest = refusals.iter().filter(is_current).max_by_key(|event| last_seen(event));
         latest.map(coming_up::of_failed_create).into_iter().collect()
     }
@@ -50,10 +54,10 @@ impl Cluster {
     /// Why a Sandbox is not ready, worst first.
     pub(crate) fn why_sandbox_is_not_up(&self, sandbox: &Object) -> Vec<Cause> {
         let reader = Reader::new(self, sandbox.namespace.as_deref());
-        let Some(whole) = reader.whole(sandbox) else { return Vec::new() };
-        let pods: Vec<_> = reader.owned_by(sandbox, Kind::POD).iter().filter_map(|pod| reader.whole(pod)).collect();
+        let Some(resource) = reader.read(sandbox) else { return Vec::new() };
+        let pods: Vec<_> = reader.owned_by(sandbox, Kind::POD).iter().filter_map(|pod| reader.read(pod)).collect();
         let mut causes = reader.causes_of_pods(&pods);
-        causes.extend(coming_up::of_sandbox(&whole));
+        causes.extend(coming_up::of_sandbox(&resource));
         worst_first(causes)
     }
 
@@ -82,16 +86,16 @@ impl Reader {
         Self { cluster: cluster.by(Deadline::after(TIME_LIMIT)), namespace }
     }
 
-    fn list(&self, kind: Kind, select: &Select) -> Vec<Value> {
-        self.cluster.list_whole(kind, select).unwrap_or_default()
+    fn list<K: Resource + DeserializeOwned + Default>(&self, select: &Select) -> Vec<K> {
+        self.cluster.list_typed(select).unwrap_or_default()
     }
 
     fn metadata(&self, kind: Kind) -> Vec<Object> {
         self.cluster.list(kind, &self.namespace).unwrap_or_default()
     }
 
-    fn whole(&self, object: &Object) -> Option<Value> {
-        self.cluster.read_whole(object).unwrap_or_default()
+    fn read<K: DeserializeOwned + Default>(&self, object: &Object) -> Option<K> {
+        self.cluster.read_typed(object).unwrap_or_default()
     }
 
     fn owned_by(&self, owner: &Object, kind: Kind) -> Vec<Object> {
@@ -100,31 +104,34 @@ impl Reader {
         objects
     }
 
-    fn events_about(&self, object: &Value) -> Vec<Value> {
-        self.list(Kind::EVENT, &self.namespace.clone().about(name(object)))
+    fn events_about(&self, object: &ObjectMeta) -> Vec<Event> {
+        self.list(&self.namespace.clone().about(text(&object.name)))
     }
 
-    fn causes_of_pods(&self, pods: &[Value]) -> Vec<Cause> {
+    fn causes_of_pods(&self, pods: &[Pod]) -> Vec<Cause> {
         let mut causes = Vec::new();
-        let is_troubled = |pod: &&Value| !is_ready(pod);
+        let is_troubled = |pod: &&Pod| !is_ready(pod);
         for pod in pods.iter().filter(is_troubled).take(MOST_CAUSES) {
-            let object = Object::of(Kind::POD, pod);
+            let object = Object::from(pod);
             if object.is_terminating() {
                 let lines = [vec![format!("{object} is {}", object.why_it_remains())], self.why_not_gone(&object)];
                 causes.push(Cause::new(Outlook::MayMend, lines.concat().join("; ")));
                 continue;
             }
-            if pod["status"]["phase"] == "Pending" {
-                let claims =
-                    claims_of(pod).flat_map(|claim| self.list(Kind::PVC, &self.namespace.clone().named(claim)));
-                let unbound = claims.filter(|claim| claim["status"]["phase"] != "Bound");
-                causes.extend(unbound.filter_map(|claim| coming_up::of_claim(&claim, &self.events_about(&claim))));
+            if phase(pod) == "Pending" {
+                causes.extend(volume_claims(pod).filter_map(|claim| self.cause_of_claim(claim)));
             }
-            causes.extend(
-                coming_up::of_pod(pod, &self.events_about(pod)).into_iter().map(|cause| self.with_log(pod, cause)),
-            );
+            let own = coming_up::of_pod(pod, &self.events_about(&pod.metadata));
+            causes.extend(own.into_iter().map(|cause| self.with_log(pod, cause)));
         }
         causes
+    }
+
+    fn cause_of_claim(&self, name: &str) -> Option<Cause> {
+        let claim = self.list::<PersistentVolumeClaim>(&self.namespace.clone().named(name)).pop()?;
+        // This saves a request for the events of a claim that is bound.
+        coming_up::unbound_phase(&claim)?;
+        coming_up::of_claim(&claim, &self.events_about(&claim.metadata))
     }
 
     fn why_not_gone(&self, object: &Object) -> Vec<String> {
@@ -132,15 +139,16 @@ impl Reader {
             return Vec::from_iter(self.why_not_deleted(object));
         }
         // A Secret is never read whole.
-        let whole = (object.kind != Kind::SECRET).then(|| self.whole(object));
+        let whole = (object.kind != Kind::SECRET).then(|| self.cluster.read_whole(object).unwrap_or_default());
         let Some(whole) = whole.flatten() else { return Vec::new() };
         let mut lines = match object.kind {
-            Kind::NAMESPACE => going::of_namespace(&whole),
+            Kind::NAMESPACE => going::of_namespace(&decode(&whole)),
             Kind::POD => {
-                let node = Select::everywhere().named(text(&whole["spec"]["nodeName"]));
-                self.list(Kind::NODE, &node).iter().filter_map(going::of_node).collect()
+                let spec = decode::<Pod>(&whole).spec.unwrap_or_default();
+                let node = Select::everywhere().named(text(&spec.node_name));
+                self.list::<Node>(&node).iter().filter_map(going::of_node).collect()
             }
-            Kind::PVC => Vec::from_iter(going::of_claim(&whole, &self.list(Kind::POD, &self.namespace))),
+            Kind::PVC => Vec::from_iter(going::of_claim(&object.name, &self.list(&self.namespace))),
             _ if object.finalizers.iter().any(|finalizer| finalizer == "foregroundDeletion") => {
                 let dependents = [Kind::POD, Kind::PVC].into_iter().flat_map(|kind| self.owned_by(object, kind));
                 dependents
@@ -150,7 +158,8 @@ impl Reader {
             _ => Vec::new(),
         };
         if object.namespace.is_some() {
-            lines.extend(going::of_events(&whole, &self.events_about(&whole)));
+            let metadata = decode(&whole["metadata"]);
+            lines.extend(going::of_events(&metadata, &self.events_about(&metadata)));
         }
         lines.truncate(MOST_CAUSES);
         lines
@@ -181,11 +190,11 @@ impl Reader {
         }
     }
 
-    fn with_log(&self, pod: &Value, mut cause: Cause) -> Cause {
+    fn with_log(&self, pod: &Pod, mut cause: Cause) -> Cause {
         if let Some(crashed) = cause.crashed.take() {
             let (container, previous) = (Some(crashed.container), crashed.restarted);
             let params = LogParams { container, previous, tail_lines: Some(5), ..LogParams::default() };
-            cause.add_last_line_of(&self.cluster.logs(&Object::of(Kind::POD, pod), &params).unwrap_or_default());
+            cause.add_last_line_of(&self.cluster.logs(&Object::from(pod), &params).unwrap_or_default());
         }
         cause
     }

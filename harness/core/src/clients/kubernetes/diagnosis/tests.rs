@@ -1,25 +1,29 @@
 //! Tables of what Kubernetes reports, and what the rules make of it.
 
 use insta::assert_snapshot;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Cause, coming_up, going};
+use crate::model::fields::decode;
 
-fn object(name: &str, status: Value) -> Value {
-    json!({ "metadata": { "name": name, "uid": name }, "status": status })
+fn object<K: DeserializeOwned + Default>(name: &str, status: Value) -> K {
+    decode(&json!({ "metadata": { "name": name, "uid": name }, "status": status }))
 }
 
-fn event(about: &str, second: u32, kind: &str, reason: &str, message: &str) -> Value {
+fn event(about: &str, second: u32, kind: &str, reason: &str, message: &str) -> Event {
     let at = format!("2026-01-01T00:00:{second:02}Z");
-    json!({ "involvedObject": { "uid": about }, "lastTimestamp": at, "type": kind, "reason": reason, "message": message })
+    let about = json!({ "uid": about });
+    decode(&json!({ "involvedObject": about, "lastTimestamp": at, "type": kind, "reason": reason, "message": message }))
 }
 
-fn with_container(mut container: Value) -> Value {
+fn with_container(mut container: Value) -> Pod {
     container["name"] = "agent".into();
     object("p", json!({ "phase": "Pending", "containerStatuses": [container] }))
 }
 
-fn waiting(reason: &str, message: &str) -> Value {
+fn waiting(reason: &str, message: &str) -> Pod {
     with_container(json!({ "state": { "waiting": { "reason": reason, "message": message } } }))
 }
 
@@ -35,8 +39,7 @@ fn table<C: IntoIterator<Item = Cause>>(rows: impl IntoIterator<Item = C>) -> St
 fn images() {
     let backing_off = || waiting("ImagePullBackOff", "Back-off pulling image \"x\"");
     let failed = event("p", 10, "Warning", "Failed", "Failed to pull image \"x\": not found");
-    let mut failed_often = failed.clone();
-    failed_often["count"] = 3.into();
+    let failed_often = Event { count: Some(3), ..failed.clone() };
     let pulling = |second| event("p", second, "Normal", "Pulling", "Pulling image \"x\"");
     let rows = [
         (waiting("InvalidImageName", "repository name must be lowercase"), vec![]),
@@ -180,15 +183,13 @@ fn things_that_do_not_go() {
     assert_eq!(going::of_node(&node("True")), None);
 
     let user = |name: &str, phase: &str| {
-        let mut pod = object(name, json!({ "phase": phase }));
-        pod["spec"]["volumes"] = json!([{ "persistentVolumeClaim": { "claimName": "c" } }]);
-        pod
+        let spec = decode(&json!({ "volumes": [{ "persistentVolumeClaim": { "claimName": "c" } }] }));
+        Pod { spec, ..object(name, json!({ "phase": phase })) }
     };
     let pods = [user("live", "Running"), user("done", "Succeeded"), object("other", Value::Null)];
-    assert_eq!(going::of_claim(&object("c", Value::Null), &pods).unwrap(), "it is mounted by Pod live");
+    assert_eq!(going::of_claim("c", &pods).unwrap(), "it is mounted by Pod live");
 
-    let mut pod = object("p", Value::Null);
-    pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:30Z".into();
+    let pod = decode(&json!({ "uid": "p", "deletionTimestamp": "2026-01-01T00:00:30Z" }));
     let events =
         [event("p", 1, "Warning", "FailedKillPod", "runtime timed out"), event("p", 2, "Warning", "Unhealthy", "")];
     assert_eq!(going::of_events(&pod, &events).unwrap(), "FailedKillPod: runtime timed out");
