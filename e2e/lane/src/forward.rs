@@ -14,10 +14,9 @@ use kube::Api;
 use sandbox_e2e_host::ui;
 use sandbox_e2e_proxy::port::{Port, Stream};
 use sandbox_harness_core::clients::kubernetes::Cluster;
-use sandbox_harness_core::model::fields::{is_ready, items};
-use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::fields::{items, text};
+use sandbox_harness_core::model::pod::{containers, is_ready};
 use sandbox_harness_core::util::deadline::Deadline;
-use serde_json::Value;
 use tokio::net::TcpStream;
 
 use crate::control::GatewayControl;
@@ -154,12 +153,12 @@ impl GatewayPods {
         pods.retain(is_ready);
         if let Some((control, number)) = &self.replica {
             let uid = control.chart()?.pod_of(*number)?;
-            pods.retain(|pod| Some(Object::of(Kind::POD, pod).uid) == uid);
+            pods.retain(|pod| pod.metadata.uid == uid);
         }
-        let address = |pod: &Value| {
-            let mut ports = items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["ports"]));
-            let port = ports.find(|port| port["name"] == port_name)?["containerPort"].as_u64()?.try_into().ok()?;
-            Some((Object::of(Kind::POD, pod).name, port))
+        let address = |pod: &Pod| {
+            let mut ports = containers(pod).iter().flat_map(|container| items(&container.ports));
+            let port = ports.find(|port| text(&port.name) == port_name)?.container_port.try_into().ok()?;
+            Some((pod.metadata.name.clone()?, port))
         };
         fastrand::choice(Vec::from_iter(pods.iter().filter_map(address))).context("no Pod of the gateway is ready")
     }

@@ -27,9 +27,7 @@ use crate::presence::Presence;
 use crate::relay::{Exposed, Relay};
 use crate::renewal::Renewal;
 use crate::state::{LaneFolder, LaneRecord, in_cluster, is_private};
-use crate::{
-    ACTIVE_CONTEXT, CONTEXT, CONTROL_FOLDER, ClusterSource, Config, ROLE_BINDING, TeardownStep, config_folder,
-};
+use crate::{ACTIVE_CONTEXT, CONTEXT, CONTROL_FOLDER, ClusterSource, Config, TeardownStep, config_folder};
 
 /// Dropping it stops the lane's servers, and undoes nothing.
 pub struct LaneHandle {
@@ -146,7 +144,7 @@ impl LaneHandle {
         let (cluster, mut bindings) = (self.cluster()?, Vec::new());
         for step in &record.undo {
             if let TeardownStep::Release(release) = step {
-                bindings.extend(cluster.list_whole(ROLE_BINDING, &Select::within(&release.layout.sandbox_namespace))?);
+                bindings.extend(cluster.list_typed(&Select::within(&release.layout.sandbox_namespace))?);
             }
         }
         let home = cluster.get(&format!("/api/v1/namespaces/{}", record.namespace)).unwrap_or_default();

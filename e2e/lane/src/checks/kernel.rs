@@ -1,8 +1,8 @@
 //! Whether the nodes' kernels can run the newest OpenShell's sandboxes.
 
+use k8s_openapi::api::core::v1::Node;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::object::Kind;
 use sandbox_harness_core::model::upstream::LANDLOCK_KERNEL;
 
 use super::Checks;
@@ -23,8 +23,10 @@ impl Checks {
 
     /// Nodes that this user may not list are left out.
     pub(super) fn kernels_of_nodes(&mut self, cluster: &Cluster) {
-        let nodes = cluster.list_whole(Kind::NODE, &Select::everywhere()).unwrap_or_default();
-        self.kernels(nodes.iter().filter_map(|node| node["status"]["nodeInfo"]["kernelVersion"].as_str()));
+        let nodes = cluster.list_typed::<Node>(&Select::everywhere()).unwrap_or_default();
+        self.kernels(
+            nodes.iter().filter_map(|node| Some(node.status.as_ref()?.node_info.as_ref()?.kernel_version.as_str())),
+        );
     }
 
     /// The nodes of Kind and k3d share the Docker engine's kernel.

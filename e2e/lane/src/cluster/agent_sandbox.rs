@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule, Role};
 use sandbox_e2e_host::tool::{Tool, until};
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::environment::Environment;
@@ -20,10 +22,9 @@ use crate::diagnosis::{self, CONTROLLER_NAMESPACE};
 use crate::helm::Helm;
 use crate::leftovers::{self, serves_sandboxes};
 use crate::state::Installed;
-use crate::{CONFIG_MAP, CRD, LaneHandle, ROLE, SandboxApi, TeardownStep, occupants};
+use crate::{CONFIG_MAP, CRD, LaneHandle, SandboxApi, TeardownStep, occupants};
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs/agent-sandbox/releases/download";
-const CLUSTER_ROLE: Kind = Kind::new("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles");
 const ROLLOUT: Duration = Duration::from_secs(300);
 
 /// What to install.
@@ -63,8 +64,8 @@ impl Manifest {
 pub fn check_version(cluster: &Cluster, environment: &Environment) -> Result<()> {
     let Some(wanted) = environment.text("AGENT_SANDBOX_VERSION") else { return Ok(()) };
     let parse = |text: &str| Version::parse(text.trim_start_matches(['v', 'V'])).ok();
-    let controllers = cluster.list_whole(Kind::DEPLOYMENT, &Select::within(CONTROLLER_NAMESPACE)).unwrap_or_default();
-    let images = controllers.iter().map(|it| fields::text(&it["spec"]["template"]["spec"]["containers"][0]["image"]));
+    let controllers = cluster.list_typed::<Deployment>(&Select::within(CONTROLLER_NAMESPACE)).unwrap_or_default();
+    let images = controllers.iter().filter_map(|it| it.spec.template.spec.as_ref()?.containers.first()?.image.as_ref());
     let mut versions = images.filter_map(|image| parse(image.split_once("agent-sandbox-controller:")?.1));
     match versions.find(|installed| Some(installed) != parse(&wanted).as_ref()) {
         Some(installed) => {
@@ -86,8 +87,8 @@ pub fn ensure(lane: &LaneHandle, api: Option<SandboxApi>) -> Result<()> {
         // Fetched once, so that teardown deletes exactly what was created, with or without a network.
         let fetch = lane.kubectl().args(["create", "--dry-run=client", "--output=json", "--filename", &source]);
         let mut objects = items(&fetch.within(ROLLOUT).run()?)?;
-        for (key, value) in lane.ownership()?.labels().as_object().into_iter().flatten() {
-            objects.iter_mut().for_each(|object| object["metadata"]["labels"][key] = value.clone());
+        for (key, value) in lane.ownership()?.labels() {
+            objects.iter_mut().for_each(|object| object["metadata"]["labels"][&key] = value.as_str().into());
         }
         let installed = Installed { source: redact(&source), objects: objects.iter().map(reference).collect() };
         installed.await_absence(lane)?;
@@ -169,20 +170,16 @@ fn other_gateways(cluster: &Cluster, run: &RunId, installed: &[Value]) -> Result
     for kind in [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::POD] {
         found.extend(cluster.list(kind, &gateways)?);
     }
-    let has = |list: &Value, word: &str| fields::items(list).iter().any(|item| item == word);
-    let creates = |rule: &Value| {
-        has(&rule["apiGroups"], "agents.x-k8s.io") && (has(&rule["verbs"], "create") || has(&rule["verbs"], "*"))
+    let creates = |rule: &PolicyRule| {
+        fields::items(&rule.api_groups).iter().any(|group| group == "agents.x-k8s.io")
+            && rule.verbs.iter().any(|verb| verb == "create" || verb == "*")
     };
-    for kind in [ROLE, CLUSTER_ROLE] {
-        // Kubernetes' own `admin` and `edit` only repeat the rules of other roles.
-        let roles = cluster
-            .list_whole(kind, &Select::everywhere())?
-            .into_iter()
-            .filter(|role| role["aggregationRule"].is_null());
-        found.extend(
-            roles.filter(|role| fields::items(&role["rules"]).iter().any(creates)).map(|role| Object::of(kind, &role)),
-        );
-    }
+    let roles = cluster.list_typed::<Role>(&Select::everywhere())?;
+    found.extend(roles.iter().filter(|role| fields::items(&role.rules).iter().any(creates)).map(Object::from));
+    let mut roles = cluster.list_typed::<ClusterRole>(&Select::everywhere())?;
+    // Kubernetes' own `admin` and `edit` only repeat the rules of other roles.
+    roles.retain(|role| role.aggregation_rule.is_none());
+    found.extend(roles.iter().filter(|role| fields::items(&role.rules).iter().any(creates)).map(Object::from));
     found.retain(|object| {
         let is_installed = installed.iter().any(|whole| whole["metadata"]["uid"] == object.uid);
         // The Pods of the lane's own gateway and sandboxes may still be on their way out.
@@ -194,7 +191,8 @@ fn other_gateways(cluster: &Cluster, run: &RunId, installed: &[Value]) -> Result
 
 /// The metadata of an object of any kind.
 fn object(whole: &Value) -> Object {
-    let (name, version) = (fields::text(&whole["kind"]), fields::text(&whole["apiVersion"]));
+    let (name, version) =
+        (whole["kind"].as_str().unwrap_or_default(), whole["apiVersion"].as_str().unwrap_or_default());
     Object::of(Kind::discovered(name, version, &Cluster::plural_of(name)), whole)
 }
 

@@ -5,10 +5,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use sandbox_e2e_host::tool::{free_port, until};
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::fields::{condition, items};
 use sandbox_harness_core::model::object::Kind;
 use serde_json::{Value, json};
 
@@ -146,12 +148,13 @@ fn serve_sandboxes(cluster: &Cluster, crd: Value) -> Result<()> {
     let created = cluster.create(CRD, crd)?;
     let name = created["metadata"]["name"].as_str().unwrap_or_default();
     let mut conditions = until("the Sandbox CRD to be established", STARTUP, || {
-        let crd = cluster.list_whole(CRD, &Select::everywhere().named(name))?.pop().unwrap_or_default();
-        Ok((condition(&crd, "Established")["status"] == "True").then(|| items(&crd["status"]["conditions"]).to_vec()))
+        let crd = cluster.list_typed::<CustomResourceDefinition>(&Select::everywhere().named(name))?.pop();
+        let conditions = crd.and_then(|crd| crd.status?.conditions);
+        Ok(conditions.filter(|all| all.iter().any(|found| found.type_ == "Established" && found.status == "True")))
     })?;
     // For five seconds after a CRD is established, the API server delays each create by two, so
     // that its peers can catch up. This one has no peers, so the CRD is backdated.
-    conditions.iter_mut().for_each(|condition| condition["lastTransitionTime"] = "2000-01-01T00:00:00Z".into());
+    conditions.iter_mut().for_each(|condition| condition.last_transition_time = Some(Time(Timestamp::UNIX_EPOCH)));
     cluster.patch(CRD, None, &format!("{name}/status"), json!({ "status": { "conditions": conditions } }))?;
     until("the Sandbox API", STARTUP, || Ok(cluster.sandbox_kind().ok())).map(drop)
 }

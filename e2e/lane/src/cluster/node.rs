@@ -1,36 +1,43 @@
 //! The one node of a Kind or k3d cluster, and the container that it runs in.
 
 use anyhow::{Result, anyhow};
+use k8s_openapi::api::core::v1::Node;
 use sandbox_e2e_host::interrupt::Interrupted;
 use sandbox_e2e_host::tool::{last_lines, until};
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
-use sandbox_harness_core::model::fields::{condition, is_ready, reason_and_message};
-use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::model::fields::{explanation, items};
 use sandbox_harness_core::policy::Permit;
 use sandbox_harness_core::policy::lane::DockerCluster;
-use serde_json::Value;
 
 use crate::LaneHandle;
 
 /// By this label, kind finds a cluster's containers.
 const KIND_LABEL: &str = "io.x-k8s.kind.cluster";
 
-/// Its object, or null if it has not registered.
-pub fn read(cluster: &Cluster, node: &str) -> Result<Value> {
-    Ok(cluster.list_whole(Kind::NODE, &Select::everywhere().named(node))?.pop().unwrap_or_default())
+/// Its object, or `None` if it has not registered.
+pub fn read(cluster: &Cluster, node: &str) -> Result<Option<Node>> {
+    Ok(cluster.list_typed(&Select::everywhere().named(node))?.pop())
 }
 
 pub fn await_ready(lane: &LaneHandle, node: &str) -> Result<()> {
     let (cluster, mut why) = (lane.cluster()?, String::new());
     let waited = until(&format!("node {node} to be ready"), lane.config.install_timeout, || {
-        let found = read(&cluster, node);
-        why = match &found {
-            Ok(Value::Null) => "it has not registered".into(),
-            Ok(found) => reason_and_message(condition(found, "Ready")),
+        why = match read(&cluster, node) {
+            Ok(None) => "it has not registered".into(),
+            Ok(Some(Node { metadata, status, .. })) => {
+                let conditions = status.unwrap_or_default().conditions;
+                match items(&conditions).iter().find(|condition| condition.type_ == "Ready") {
+                    Some(ready) if ready.status == "True" && metadata.deletion_timestamp.is_none() => {
+                        return Ok(Some(()));
+                    }
+                    Some(ready) => explanation(&ready.reason, &ready.message),
+                    None => "it has not reported yet".into(),
+                }
+            }
             // A new API server may restart.
             Err(error) => format!("{error:#}"),
         };
-        Ok(found.is_ok_and(|found| is_ready(&found)).then_some(()))
+        Ok(None)
     });
     waited.map_err(|error| if error.is::<Interrupted>() { error } else { anyhow!("{error}: {why}") })
 }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
-use sandbox_harness_core::model::fields::{is_going, is_ready};
+use k8s_openapi::api::core::v1::Pod;
 use sandbox_harness_core::model::names::RunId;
-use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::model::pod::{is_going, is_ready};
 use sandbox_harness_core::policy::lane::LaneOwnership;
 use sandbox_harness_core::util::threads::lock;
-use serde_json::Value;
 
 use super::numbers::Numbers;
 use super::replace::{await_replacement, kill_pods, log_of};
@@ -32,7 +32,7 @@ pub struct ChartGateway {
 /// A Pod of the gateway.
 pub struct Replica {
     pub number: usize,
-    pub pod: Value,
+    pub pod: Pod,
 }
 
 impl ChartGateway {
@@ -49,12 +49,12 @@ impl ChartGateway {
         // Of two lists, the older one must not be numbered last.
         let mut numbers = lock(&self.numbers);
         let pods = pods::serving(&self.helm.cluster, &self.helm.namespace)?;
-        let objects = Vec::from_iter(pods.iter().map(|pod| Object::of(Kind::POD, pod)));
+        let objects = Vec::from_iter(pods.iter().map(Object::from));
         for (number, pod) in numbers.assign(&objects).into_iter().filter(|_| self.has_replicas) {
             let mut list = File::options().create(true).append(true).open(self.logs.join(REPLICA_LIST))?;
             writeln!(list, "{} is replica {number}", pod.name)?;
         }
-        let replica = |(pod, object): (Value, &Object)| Some(Replica { number: numbers.of(&object.uid)?, pod });
+        let replica = |(pod, object): (Pod, &Object)| Some(Replica { number: numbers.of(&object.uid)?, pod });
         Ok(pods.into_iter().zip(&objects).filter_map(replica).collect())
     }
 
@@ -66,7 +66,7 @@ impl ChartGateway {
     /// The UID of the newest Pod that has this number and is ready.
     pub fn pod_of(&self, number: usize) -> Result<Option<String>> {
         let fitting = self.replicas()?.into_iter().filter(|it| it.number == number && is_ready(&it.pod));
-        Ok(fitting.map(|it| Object::of(Kind::POD, &it.pod)).max_by_key(|pod| pod.creation_timestamp).map(|pod| pod.uid))
+        Ok(fitting.map(|it| Object::from(&it.pod)).max_by_key(|pod| pod.creation_timestamp).map(|pod| pod.uid))
     }
 
     /// Kills every replica, or `only` one, and waits for new Pods.
@@ -77,16 +77,16 @@ impl ChartGateway {
         ensure!(!old.is_empty(), "the gateway has no such Pod in namespace {namespace}");
         let old = self.keep_logs(old);
         kill_pods(&self.helm, &self.ownership, &old)?;
-        let is_old = |pod: &Value| old.iter().any(|old| old["metadata"]["uid"] == pod["metadata"]["uid"]);
+        let is_old = |pod: &Pod| old.iter().any(|old| old.metadata.uid == pod.metadata.uid);
         await_replacement(&self.helm, count.max(1), is_old)?;
         self.replicas().map(drop)
     }
 
     /// Saves the logs of `replicas`, which are about to go, and returns their Pods.
-    pub fn keep_logs(&self, replicas: Vec<Replica>) -> Vec<Value> {
+    pub fn keep_logs(&self, replicas: Vec<Replica>) -> Vec<Pod> {
         for Replica { number, pod } in &replicas {
             // A StatefulSet's Pods share one name.
-            let Object { name, uid, .. } = Object::of(Kind::POD, pod);
+            let Object { name, uid, .. } = Object::from(pod);
             let (kept, mut replaced) =
                 ((*number, self.logs.join(format!("{name}.{uid:.8}.log"))), lock(&self.replaced));
             if log_of(&self.helm, pod).is_ok_and(|log| fs::write(&kept.1, log).is_ok()) && !replaced.contains(&kept) {

@@ -5,9 +5,10 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, UPGRADE_FILE};
-use sandbox_harness_core::model::fields::{is_going, is_ready};
-use serde_json::Value;
+use sandbox_harness_core::model::pod::{is_going, is_ready};
 use tempfile::NamedTempFile;
 
 use super::chart::ChartGateway;
@@ -31,7 +32,7 @@ pub struct Rollout {
 struct Changed {
     now: ChartInstall,
     /// The gateway's Pods before the first change.
-    before: Vec<Value>,
+    before: Vec<Pod>,
 }
 
 impl Rollout {
@@ -65,7 +66,7 @@ impl Rollout {
             None => Changed { now: chart_install, before: old.iter().filter(|pod| !is_going(pod)).cloned().collect() },
         });
         diagnosis::run_watching_pods(upgrade, helm)?;
-        let is_old = |pod: &Value| has_template_of(&old, pod);
+        let is_old = |pod: &Pod| has_template_of(&old, pod);
         let has_begun = !pods::serving(&helm.cluster, &helm.namespace)?.iter().all(is_old);
         ensure!(has_begun, "that changes nothing in the gateway's Pods, so none was replaced");
         await_replacement(helm, 1, is_old)?;
@@ -79,7 +80,7 @@ impl Rollout {
             helm.require_own_gateway(&gateway.ownership)?;
             let mut broken = gateway.keep_logs(gateway.replicas()?);
             helm.tool(&["rollback", RELEASE, "1", KEEP_HISTORY]).run()?;
-            let is_changed = |pod: &Value| !has_template_of(&before, pod);
+            let is_changed = |pod: &Pod| !has_template_of(&before, pod);
             // A StatefulSet does not replace a Pod that never became ready.
             broken.retain(|pod| is_changed(pod) && !is_ready(pod));
             kill_pods(helm, &gateway.ownership, &broken)?;
@@ -91,10 +92,8 @@ impl Rollout {
 }
 
 /// Whether `pod` was made from the same template as one of `pods`. A Deployment and a StatefulSet label it with a hash.
-fn has_template_of(pods: &[Value], pod: &Value) -> bool {
-    let hash = |pod: &Value| {
-        ["pod-template-hash", "controller-revision-hash"].map(|key| pod["metadata"]["labels"][key].clone())
-    };
+fn has_template_of(pods: &[Pod], pod: &Pod) -> bool {
+    let hash = |pod: &Pod| ["pod-template-hash", "controller-revision-hash"].map(|key| pod.labels().get(key).cloned());
     pods.iter().any(|other| hash(other) == hash(pod))
 }
 

@@ -34,7 +34,7 @@ pub fn start(lane: &LaneHandle, helm: &Helm, is_openshift: bool) -> Result<()> {
     remember_secret(&password, None);
     let uri = format!("postgresql://postgres:{password}@{name}.{namespace}.svc:{PORT}/postgres");
     let mut labels = lane.ownership()?.labels();
-    labels["app.kubernetes.io/name"] = DATABASE_POD.into();
+    labels.insert("app.kubernetes.io/name".into(), DATABASE_POD.into());
     let objects = [
         json!({ "automountServiceAccountToken": false }),
         json!({ "stringData": { "password": password, "uri": uri } }),

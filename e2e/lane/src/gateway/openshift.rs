@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
+use kube::ResourceExt;
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::names::RunId;
@@ -27,7 +30,7 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Routes alone prove nothing, as other distributions serve them too. SCCs are what matter here.
 pub fn is_openshift(cluster: &Cluster) -> Result<bool> {
-    Ok(cluster.get("/apis")?["groups"].as_array().into_iter().flatten().any(|group| group["name"] == SECURITY_GROUP))
+    Ok(cluster.get_typed::<APIGroupList>("/apis")?.groups.iter().any(|group| group.name == SECURITY_GROUP))
 }
 
 pub fn binding_name(run: &RunId) -> String {
@@ -128,14 +131,14 @@ impl Follower {
     fn update(&mut self) -> sandbox_harness_core::Result<()> {
         let managed = Select::everywhere().labelled(&self.layout.managed_selector());
         let mut ours = BTreeMap::new();
-        for whole in self.cluster.list_whole(Kind::NAMESPACE, &managed)? {
-            let namespace = Object::of(Kind::NAMESPACE, &whole);
+        for found in self.cluster.list_typed::<Namespace>(&managed)? {
+            let namespace = Object::from(&found);
             let Object { uid, name, .. } = namespace.clone();
             if !self.granted.contains_key(&uid) {
                 if !self.ownership.made_workspace(&namespace, admitted_by(&self.cluster, &name)?.as_deref()) {
                     continue;
                 }
-                self.complete_annotations(&name, &whole["metadata"]["annotations"])?;
+                self.complete_annotations(&name, found.annotations())?;
             }
             ours.insert(uid, name);
         }
@@ -149,12 +152,18 @@ impl Follower {
 
     /// OpenShell 0.0.111 copies the sandbox namespace's UID range to a managed one, but not its SELinux level.
     /// OpenShift then assigns none, and refuses every Pod there.
-    fn complete_annotations(&self, namespace: &str, annotations: &Value) -> sandbox_harness_core::Result<()> {
-        if annotations[UID_RANGE].is_null() || !annotations[SELINUX_LEVEL].is_null() {
+    fn complete_annotations(
+        &self,
+        namespace: &str,
+        annotations: &BTreeMap<String, String>,
+    ) -> sandbox_harness_core::Result<()> {
+        if !annotations.contains_key(UID_RANGE) || annotations.contains_key(SELINUX_LEVEL) {
             return Ok(());
         }
-        let source = self.cluster.get(&format!("/api/v1/namespaces/{}", self.layout.sandbox_namespace))?;
-        let level = json!({ "metadata": { "annotations": { SELINUX_LEVEL: source["metadata"]["annotations"][SELINUX_LEVEL] } } });
+        let source: Namespace =
+            self.cluster.get_typed(&format!("/api/v1/namespaces/{}", self.layout.sandbox_namespace))?;
+        let level =
+            json!({ "metadata": { "annotations": { SELINUX_LEVEL: source.annotations().get(SELINUX_LEVEL) } } });
         ui::warn(format_args!("the gateway made namespace {namespace} without {SELINUX_LEVEL}, so the lane adds that"));
         self.cluster.patch(Kind::NAMESPACE, None, namespace, level).map(drop)
     }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use sandbox_e2e_host::tool::{Tool, until};
 use sandbox_e2e_host::{interrupt, ui};
 use sandbox_e2e_proxy::interposer::Endpoint;
-use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::pod::containers;
 use serde_json::{Value, json};
 
 use crate::control::GatewayControl;
@@ -24,7 +26,8 @@ const ADDRESS: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
 pub fn through(lane: &LaneHandle, control: &GatewayControl, helm: &Helm, endpoint: &Endpoint) -> Result<()> {
     let old = pods::serving(&helm.cluster, &helm.namespace)?;
     let pod = old.first().context("the gateway has no Pod")?;
-    let patch = json!({ "spec": { "template": patch(&pod["spec"]["containers"][0]["name"], endpoint) } });
+    let container = containers(pod).first().context("the gateway's Pod has no container")?;
+    let patch = json!({ "spec": { "template": patch(&container.name, endpoint) } });
     workload(helm, "patch", pod).args(["--type=strategic", "--patch", &patch.to_string()]).run()?;
 
     let check = || control.interposer().map(drop);
@@ -47,7 +50,7 @@ pub fn restore(lane: &LaneHandle, namespace: &str) -> Result<()> {
 }
 
 /// Takes out what the patch put in. After a test's rollout, the workload's previous revision has the patch too.
-fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
+fn undo(lane: &LaneHandle, helm: &Helm, pod: &Pod) -> Result<()> {
     let whole: Value = serde_json::from_str(&workload(helm, "get", pod).args(["--output=json"]).run()?)?;
     let replace =
         json!([{ "op": "replace", "path": "/spec/template", "value": unpatched(&whole["spec"]["template"]) }]);
@@ -62,8 +65,8 @@ fn undo(lane: &LaneHandle, helm: &Helm, pod: &Value) -> Result<()> {
 }
 
 /// A kubectl command about the workload that `pod` belongs to.
-fn workload(helm: &Helm, verb: &str, pod: &Value) -> Tool {
-    let is_stateful = Object::of(Kind::POD, pod).owner_references.iter().any(|owner| owner.kind == "StatefulSet");
+fn workload(helm: &Helm, verb: &str, pod: &Pod) -> Tool {
+    let is_stateful = pod.owner_references().iter().any(|owner| owner.kind == "StatefulSet");
     helm.kubectl().args([verb, if is_stateful { "statefulset" } else { "deployment" }, RELEASE])
 }
 
@@ -84,14 +87,14 @@ fn unpatched(template: &Value) -> Value {
     template
 }
 
-fn is_patched(pod: &Value) -> bool {
-    !pod["metadata"]["annotations"][CERTIFICATE].is_null()
+fn is_patched(pod: &Pod) -> bool {
+    pod.annotations().contains_key(CERTIFICATE)
 }
 
 /// A client in a Pod takes the API server's address from two variables, and its token and the
 /// certificate to trust from one folder. The token stays the Pod's own. The certificate travels in an
 /// annotation, so there is no further object to remove.
-fn patch(container: &Value, endpoint: &Endpoint) -> Value {
+fn patch(container: &str, endpoint: &Endpoint) -> Value {
     let field = |path: &str, field: String| json!({ "path": path, "fieldRef": { "fieldPath": field } });
     let fields = [
         field("namespace", "metadata.namespace".into()),
@@ -121,7 +124,7 @@ mod tests {
     #[test]
     fn all_of_the_patch_is_taken_out_and_nothing_else() {
         let endpoint = Endpoint { address: "192.0.2.1:443".parse().unwrap(), certificate: "trusted".into() };
-        let mut template = patch(&"gateway".into(), &endpoint);
+        let mut template = patch("gateway", &endpoint);
         template["spec"]["containers"][0]["env"].as_array_mut().unwrap().push(json!({ "name": "THEIRS" }));
         let container = json!({ "name": "gateway", "env": [{ "name": "THEIRS" }], "volumeMounts": [] });
         let expected =

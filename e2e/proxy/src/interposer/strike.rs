@@ -9,9 +9,10 @@ use http::{Request, Response, header};
 use http_body_util::BodyExt;
 use sandbox_harness_core::model::faults::protocol::SandboxKey;
 use sandbox_harness_core::model::faults::{Fault, Point};
+use sandbox_harness_core::model::fields::decode;
 use sandbox_harness_core::model::object::Object;
+use sandbox_harness_core::model::sandbox::Sandbox;
 use sandbox_harness_core::model::timeline::What;
-use sandbox_harness_core::model::timeline::describe::asks_to_suspend;
 use sandbox_harness_core::util::clock;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::lock;
@@ -130,7 +131,7 @@ impl Exchange {
         let ApiRequest { verb, resource, .. } = &self.about;
         let suspends = resource == "sandboxes"
             && matches!(*verb, "patch" | "update")
-            && serde_json::from_slice(self.request.body()).is_ok_and(|body| asks_to_suspend(&body));
+            && serde_json::from_slice(self.request.body()).is_ok_and(|body| decode::<Sandbox>(&body).asks_to_suspend());
         let what = What::Request { verb: verb.to_string(), resource: resource.clone(), status, suspends };
         self.interposer.log.append(self.sandbox.as_ref(), self.replica, self.received, what);
     }

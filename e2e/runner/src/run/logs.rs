@@ -12,7 +12,7 @@ use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::faults::protocol::CONTROL_VARIABLE;
-use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::model::pod::containers;
 use sandbox_harness_core::store::run_folder::save_log;
 use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::text::strip_ansi;
@@ -35,7 +35,7 @@ pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary)
     }
 
     let mut missing = Vec::new();
-    let controllers = cluster.list_whole(Kind::POD, &Select::within(CONTROLLER_NAMESPACE)).map_err(Into::into);
+    let controllers = cluster.list_typed(&Select::within(CONTROLLER_NAMESPACE)).map_err(Into::into);
     for (part, place, pods) in [
         ("gateway", &**namespace, gateway_pods(&cluster, namespace)),
         ("controller", CONTROLLER_NAMESPACE, controllers),
@@ -43,8 +43,7 @@ pub fn save_cluster(inventory: &Inventory, folder: &Path, summary: &mut Summary)
         match pods {
             Ok(pods) if pods.is_empty() => missing.push(format!("the {part} has no Pod in namespace {place}\n")),
             Ok(pods) => pods.iter().for_each(|pod| {
-                let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-                summary.images.extend(containers.filter_map(|container| container["image"].as_str()).map(String::from));
+                summary.images.extend(containers(pod).iter().filter_map(|container| container.image.clone()));
                 missing.extend(
                     save_logs(&cluster, pod, &folder.join("logs").join(part)).iter().map(|error| format!("{error}\n")),
                 );

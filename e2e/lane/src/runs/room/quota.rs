@@ -4,13 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::OnceLock;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::model::object::{Kind, Object};
+use sandbox_harness_core::model::pod::{has_ended, phase};
 use sandbox_harness_core::model::upstream::pods_per_sandbox;
-
-const QUOTA: Kind = Kind::new("ResourceQuota", "v1", "resourcequotas");
 
 /// One bound on a run's sandboxes.
 #[derive(Clone, Debug)]
@@ -41,8 +40,7 @@ impl Quotas {
     /// `ours` are the names of the sandboxes that hold room. What belongs to any other counts as somebody else's use.
     pub fn limits(&self, ours: &BTreeSet<String>) -> Result<Vec<Limit>> {
         let (select, mut limits) = (Select::within(&self.namespace), Vec::new());
-        for whole in self.cluster.list_whole(QUOTA, &select)? {
-            let ResourceQuota { metadata, spec, status } = serde_json::from_value(whole)?;
+        for ResourceQuota { metadata, spec, status } in self.cluster.list_typed(&select)? {
             // A quota with a scope may not apply to sandboxes at all.
             let Some(spec) = spec.filter(|spec| spec.scopes.is_none() && spec.scope_selector.is_none()) else {
                 continue;
@@ -66,7 +64,7 @@ impl Quotas {
 
     fn limit(&self, kind: Kind, name: String, hard: usize, used: usize, ours: &BTreeSet<String>) -> Result<Limit> {
         let select = Select::within(&self.namespace);
-        let (wholes, sandboxes) = (self.cluster.list_whole(kind, &select)?, self.cluster.sandboxes(&select)?);
+        let (counted, sandboxes) = (self.counted(kind, &select)?, self.cluster.sandboxes(&select)?);
         let by_uid = HashMap::<_, _>::from_iter(sandboxes.iter().map(|sandbox| (&sandbox.uid, sandbox)));
         let sandbox_of = |object: &Object| {
             object
@@ -76,11 +74,6 @@ impl Quotas {
                 .chain([&object.uid])
                 .find_map(|uid| by_uid.get(uid).copied())
         };
-        let counted = wholes
-            .iter()
-            .filter(|whole| !["Succeeded", "Failed"].iter().any(|phase| whole["status"]["phase"] == *phase));
-        let counted =
-            Vec::from_iter(counted.map(|whole| (Object::of(kind, whole), whole["status"]["phase"] == "Running")));
         if let Some(running) = counted.iter().filter(|(_, is_running)| *is_running).find_map(|(pod, _)| sandbox_of(pod))
         {
             self.seen_pods.get_or_init(|| {
@@ -110,6 +103,15 @@ impl Quotas {
             is_easing: used > counted.len() || counted.iter().any(|(object, _)| is_going(object)),
             description: details.into_iter().flatten().fold(name, |text, detail| text + &detail) + ")",
         })
+    }
+
+    /// The objects that a quota counts, each with whether it is a running Pod.
+    fn counted(&self, kind: Kind, select: &Select) -> Result<Vec<(Object, bool)>> {
+        if kind != Kind::POD {
+            return Ok(self.cluster.list(kind, select)?.into_iter().map(|object| (object, false)).collect());
+        }
+        let pods = self.cluster.list_typed::<Pod>(select)?;
+        Ok(pods.iter().filter(|pod| !has_ended(pod)).map(|pod| (Object::from(pod), phase(pod) == "Running")).collect())
     }
 
     fn pods_per_sandbox(&self) -> usize {

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
 
 use super::probe::{LOOK_TIMEOUT, MARK, Probe};
 use crate::clients::kubernetes::{Cluster, Select};
 use crate::model::faults::rules::{SandboxState, Settled};
-use crate::model::fields::is_ready;
-use crate::model::object::Kind;
-use crate::model::timeline::describe::asks_to_suspend;
+use crate::model::pod::{is_going, is_ready, phase};
+use crate::model::sandbox::Sandbox;
 use crate::model::timeline::{Event, Life, Timeline, Verb, What};
 use crate::util::clock;
 use crate::util::deadline::Deadline;
@@ -91,16 +90,13 @@ impl Probe {
             SandboxState { phase: record.map(|record| record.phase), operation_pending, ..SandboxState::default() };
         let resource = self.resource()?;
         if let Some(resource) = &resource {
-            let whole = cluster.read_whole(resource)?;
-            (state.resource, state.suspended) = (true, whole.iter().any(asks_to_suspend));
+            let typed = cluster.read_typed::<Sandbox>(resource)?;
+            (state.resource, state.suspended) = (true, typed.iter().any(Sandbox::asks_to_suspend));
         }
         let pods = self.pods(cluster)?;
         let worst = pods.iter().min_by_key(|pod| is_ready(pod));
         state.pod_ready = worst.is_some_and(is_ready);
-        state.pod = worst.map(|pod| match pod["metadata"]["deletionTimestamp"] {
-            Value::Null => pod["status"]["phase"].as_str().unwrap_or("Pending").into(),
-            _ => "Terminating".into(),
-        });
+        state.pod = worst.map(|pod| if is_going(pod) { "Terminating" } else { phase(pod) }.into());
         if state.phase == Some(Phase::Ready) && state.pod_ready && self.sandbox.context.settings().has_sessions {
             let read = |replica| self.exec(Some(replica), &format!("cat {MARK} 2>/dev/null; true")).ok();
             let reads = Vec::from_iter((1..=self.sandbox.context.settings().replicas.count()).map(read));
@@ -113,14 +109,14 @@ impl Probe {
     }
 
     /// The Pods that the timeline says exist, read afresh. Listing a whole namespace would cost far more.
-    fn pods(&self, cluster: &Cluster) -> Result<Vec<Value>> {
+    fn pods(&self, cluster: &Cluster) -> Result<Vec<Pod>> {
         let Some(place) = self.sandbox.claim().resource else { return Ok(Vec::new()) };
         let mut names = BTreeSet::from([place.name]);
         names.extend(self.history().events().iter().filter_map(|event| match &event.what {
             What::Pod { name, life: Life::Present, .. } => Some(name.clone()),
             _ => None,
         }));
-        let read = |name: &String| cluster.list_whole(Kind::POD, &Select::within(&place.namespace).named(name));
+        let read = |name: &String| cluster.list_typed::<Pod>(&Select::within(&place.namespace).named(name));
         Ok(names.iter().map(read).collect::<Result<Vec<_>>>()?.concat())
     }
 }

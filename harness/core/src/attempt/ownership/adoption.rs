@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use serde_json::json;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 
 use crate::attempt::context::TestContext;
 use crate::attempt::process_state;
@@ -10,14 +10,11 @@ use crate::cleanup::runs::{Runs, owners};
 use crate::cleanup::sandbox_log;
 use crate::model::claim::{Claim, Proof};
 use crate::model::item::{Item, Noun};
-use crate::model::object::{Kind, Object};
+use crate::model::object::Object;
 use crate::policy::adoption::{Adoption, creation_time, was_created_since};
 use crate::util::clock;
 use crate::util::deadline::Deadline;
 use crate::{Record, Result};
-
-/// The API server answers a create of this kind with the time, and stores nothing.
-const SELF_REVIEW: Kind = Kind::new("SelfSubjectReview", "authentication.k8s.io/v1", "selfsubjectreviews");
 
 impl TestContext {
     /// Why the test may not have the sandbox with this `record`, or without one that name.
@@ -68,8 +65,9 @@ impl TestContext {
     fn is_since_it_began(&self, created: SystemTime, deadline: Deadline) -> Result<bool> {
         let asked = clock::now();
         let cluster = self.backends().cluster.as_ref();
-        let review = cluster.map(|cluster| cluster.by(deadline).create(SELF_REVIEW, json!({ "metadata": {} })));
-        let cluster_now = review.transpose()?.and_then(|review| Object::of(SELF_REVIEW, &review).creation_timestamp);
+        // The API server answers a create of this kind with the time, and stores nothing.
+        let review = cluster.map(|cluster| cluster.by(deadline).create_typed(&SelfSubjectReview::default()));
+        let cluster_now = review.transpose()?.and_then(|review| Object::from(&review).creation_timestamp);
         Ok(was_created_since(created, self.began, cluster_now.unwrap_or_else(SystemTime::now), asked..clock::now()))
     }
 }

@@ -73,7 +73,10 @@ pub const PROFILES: (&str, &str) = ("../../../providers", "github");
 pub mod election {
     use std::time::Duration;
 
-    use serde_json::Value;
+    use k8s_openapi::api::core::v1::Pod;
+
+    use crate::model::fields::items;
+    use crate::model::pod::containers;
 
     /// What the new holder logs.
     pub const WON: &str = "acquired reconciler lease";
@@ -82,9 +85,9 @@ pub mod election {
     pub const LONGEST: Duration = Duration::from_secs(40);
 
     /// Whether this Pod of the gateway takes part.
-    pub fn is_candidate(pod: &Value) -> bool {
-        let mut variables = pod["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
-        variables.any(|variable| variable["name"] == "OPENSHELL_DB_URL")
+    pub fn is_candidate(pod: &Pod) -> bool {
+        let variables = containers(pod).first().map(|gateway| items(&gateway.env)).unwrap_or_default();
+        variables.iter().any(|variable| variable.name == "OPENSHELL_DB_URL")
     }
 }
 
