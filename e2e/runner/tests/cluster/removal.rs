@@ -158,18 +158,22 @@ fn a_frozen_api_server_does_not_hold_drop() {
 fn a_credential_plugin_that_never_answers_does_not_hold_drop() {
     let mut world = World::new();
     world.stand_in_for(&["credential-plugin"]);
-    let kubeconfig = world.kubeconfig(|config| {
-        let user = &mut config["users"][0]["user"];
-        *user = json!({
-            "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "credential-plugin", "args": [user["token"]] },
-        });
-    });
+    let log_in_as = |profile: &str| {
+        world.kubeconfig(|config| {
+            let user = &mut config["users"][0]["user"];
+            let arguments = json!([user["token"], profile]);
+            *user = json!({
+                "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "credential-plugin", "args": arguments },
+            });
+        })
+    };
+    let kubeconfig = log_in_as("first");
     let subject = || world.subject(WAITS).env("KUBECONFIG", &kubeconfig).delete_timeout("6s");
     let mut test = subject().spawn();
     test.reaches("ready");
     world.write("stand-ins/hang", "");
-    // A token that arrives expired is used for this long before the plugin is asked again.
-    std::thread::sleep(std::time::Duration::from_secs(5));
+    // The client drops its token when the plugin's arguments change, so the next request has to ask the plugin.
+    std::fs::rename(log_in_as("second"), &kubeconfig).unwrap();
     test.resume().fails().says("could not confirm that its Sandbox resource is gone");
     assert_eq!(world.records(), NOTHING);
     subject().run().fails().says("the kubeconfig's credential plugin did not answer within 6s");

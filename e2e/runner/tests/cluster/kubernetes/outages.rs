@@ -41,6 +41,7 @@ fn a_run_outlasts_an_outage_that_is_longer_than_its_lease() {
     let run = world.attach("waits::with_a_sandbox").env("KUBECONFIG", &proxy.kubeconfig);
     let mut run = run.env("SANDBOX_E2E_LEASE_DURATION", "3s").spawn();
     run.reaches("ready");
+    // Elapsed time is what is tested: the outage has to outlast the Lease.
     proxy.interrupt(|| thread::sleep(Duration::from_secs(5)));
     run.resume().passes();
     assert_eq!(world.remains(), NOTHING);
@@ -73,6 +74,7 @@ fn the_scenarios_ride_out_a_stopped_api_server() {
         let run = world.e2e(["run", "--", "sh", "-c", script, env!("CARGO_BIN_EXE_sandbox-e2e")]);
         let mut run = run.running(&world.subject("ends::with_explicit_cleanup")).spawn();
         until("the first test", || run.folder.join("artifacts/tests").exists().then_some(()));
+        // This waits for nothing. It is how the seed chooses the moment.
         thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(seed).u64(..3000)));
         let server = api_server_below(run.pid());
         kill_process(server, Signal::STOP).unwrap();
