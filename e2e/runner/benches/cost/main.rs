@@ -8,11 +8,13 @@ mod lane_start;
 mod masking;
 mod measure;
 mod proxy;
+mod relay;
 mod report;
 mod roles;
 mod room;
 mod rows;
 mod sharing;
+mod streaming;
 mod whole_test;
 
 use std::process::Command;
@@ -26,7 +28,7 @@ const SANDBOX_E2E: &str = env!("CARGO_BIN_EXE_sandbox-e2e");
 type Row = fn() -> Result<()>;
 
 /// Each row's name, the simulator's faults for it, and whether it may run against a real gateway.
-const ROWS: [(&str, Row, &str, bool); 14] = [
+const ROWS: [(&str, Row, &str, bool); 16] = [
     ("removal", rows::removal, "", true),
     ("finish", rows::finish, "pod-lingers=2s", true),
     ("waiter", rows::waiter, "", true),
@@ -34,6 +36,8 @@ const ROWS: [(&str, Row, &str, bool); 14] = [
     ("sigkill", rows::sigkill, "", true),
     ("test", whole_test::row, "", true),
     ("proxy", proxy::rows, "", true),
+    ("streaming", streaming::rows, "", true),
+    ("relay", relay::rows, "", true),
     ("quota", room::quota, "", true),
     ("width", room::width, "", true),
     ("sharing", sharing::row, "", true),
@@ -53,6 +57,7 @@ fn main() -> Result<()> {
         ["--role", "sampler"] => interposer::sampler(),
         ["--role", "suite", side] => sharing::suite(side),
         ["--role", "one-command", side] => sharing::test(side),
+        ["--role", "forty-tests", threads] => room::suite(threads.parse()?),
         ["--role", role, rest @ ..] => roles::play(role, rest),
         ["--row", name] => ROWS.iter().filter(|row| row.0 == *name).try_for_each(|row| row.1()),
         ["--inside", names @ ..] => {

@@ -4,6 +4,8 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::sys::resource::{UsageWho, getrusage};
+use sandbox_harness_core::clients::environment::Environment;
 
 /// One side of a comparison. It does its own set-up, and returns the part that counts.
 pub type Side<'a> = &'a mut dyn FnMut() -> Result<Duration>;
@@ -25,7 +27,7 @@ impl Spread {
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [low, median, high] = self.0.map(|duration| duration.as_secs_f64() * 1000.0);
-        let digits = usize::from(median < 20.0);
+        let digits = usize::from(median < 20.0) + usize::from(median < 1.0) + usize::from(median < 0.1);
         write!(f, "{median:.digits$} ms ({low:.digits$}–{high:.digits$})")
     }
 }
@@ -47,6 +49,12 @@ pub fn time<T>(job: impl FnOnce() -> Result<T>) -> Result<Duration> {
     job().map(|_| began.elapsed())
 }
 
+/// In bytes.
+pub fn peak_memory(whose: UsageWho) -> Result<i64> {
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    Ok(getrusage(whose)?.max_rss() * unit)
+}
+
 /// Prints a row whose target is a ratio of at most `limit`.
 pub fn ratio(measure: &str, ours: Spread, against: &str, theirs: Spread, limit: f64) {
     let ratio = ours.median() / theirs.median();
@@ -58,6 +66,25 @@ pub fn ratio(measure: &str, ours: Spread, against: &str, theirs: Spread, limit: 
         &format!("≤ {limit}x"),
         ratio <= limit,
     );
+}
+
+/// The same for a target that only a real gateway can be held to, because the simulator does so little work.
+pub fn ratio_for_a_real_gateway(measure: &str, ours: Spread, against: &str, theirs: Spread, limit: f64) {
+    if is_simulated() {
+        comparison(measure, ours, against, theirs, "only for a real gateway");
+    } else {
+        ratio(measure, ours, against, theirs, limit);
+    }
+}
+
+/// Prints a ratio that is not judged. `remark` takes the place of the target.
+pub fn comparison(measure: &str, ours: Spread, against: &str, theirs: Spread, remark: &str) {
+    println!("| {measure} | {ours} | {against}: {theirs} | {:.2}x | {remark} |", ours.median() / theirs.median());
+}
+
+/// Whether the lane's gateway is the simulator.
+pub fn is_simulated() -> bool {
+    Environment::default().text("SANDBOX_SIM_TOKEN").is_some()
 }
 
 pub fn row(

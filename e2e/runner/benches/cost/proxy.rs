@@ -8,7 +8,7 @@ use sandbox_harness::compat::unique_sandbox_name;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::clients::settings::Settings;
 
-use crate::measure::{Spread, ratio, rotate, row, time};
+use crate::measure::{Spread, is_simulated, ratio, rotate, row, time};
 use crate::succeed;
 
 const UPLOAD_BYTES: u64 = 200 << 20;
@@ -50,14 +50,16 @@ pub fn rows() -> Result<()> {
         added <= 2.0,
     );
 
+    // Simulated creates are quick, and vary by more than the 5% that is looked for.
+    let rounds = if is_simulated() { 51 } else { 5 };
     let test = |way: &Way| way.with_a_sandbox(|name| way.run(&["exec", "--name", name, "--no-tty", "--", "true"]));
-    let [ours, theirs] = compare(5, &|way| Ok(test(way)?[0]))?;
+    let [ours, theirs] = compare(rounds, &|way| Ok(test(way)?[0]))?;
     ratio("a create through the gateway proxy", ours, "direct", theirs, 1.05);
-    let [ours, theirs] = compare(5, &|way| Ok(test(way)?.iter().sum()))?;
+    let [ours, theirs] = compare(rounds, &|way| Ok(test(way)?.iter().sum()))?;
     ratio("a create, a command and a delete through the gateway proxy", ours, "direct", theirs, 1.05);
 
     // The simulator's uploads do not pass through its gateway.
-    if Environment::default().text("SANDBOX_SIM_TOKEN").is_none() {
+    if !is_simulated() {
         let file = tempfile::NamedTempFile::new()?;
         file.as_file().set_len(UPLOAD_BYTES)?;
         let path = file.path().to_string_lossy();

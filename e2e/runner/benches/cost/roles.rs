@@ -4,8 +4,10 @@ use std::io::Read;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
-use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::resource::UsageWho;
 use sandbox_harness::Fixture;
+
+use crate::measure::peak_memory;
 
 pub fn block_on<T>(test: impl Future<Output = sandbox_harness::Result<T>>) -> Result<T> {
     Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(test)?)
@@ -29,8 +31,7 @@ pub fn play(role: &str, arguments: &[&str]) -> Result<()> {
         }),
         ("peak-memory", [program, rest @ ..]) => {
             Command::new(program).args(rest).stdout(Stdio::null()).status()?;
-            let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
-            println!("{}", getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() * unit);
+            println!("{}", peak_memory(UsageWho::RUSAGE_CHILDREN)?);
             Ok(())
         }
         _ => bail!("there is no role {role}"),

@@ -18,7 +18,7 @@ use sandbox_harness_core::util::deadline::Deadline;
 use sandbox_harness_core::util::threads::parallel;
 use serde_json::json;
 
-use crate::measure::{ratio, rotate, row, time};
+use crate::measure::{ratio, ratio_for_a_real_gateway, rotate, row, time};
 use crate::roles::block_on;
 use crate::{SANDBOX_E2E, myself, succeed};
 
@@ -83,12 +83,7 @@ pub fn removal() -> Result<()> {
             &mut || lane.removing(delete_and_wait),
         ],
     )?;
-    if lane.settings.environment.text("SANDBOX_SIM_TOKEN").is_some() {
-        let ratio = ours.median() / bare.median();
-        println!("| Confirmed removal | {ours} | bare delete: {bare} | {ratio:.2}x | only for a real gateway |");
-    } else {
-        ratio("Confirmed removal", ours, "bare delete", bare, 2.0);
-    }
+    ratio_for_a_real_gateway("Confirmed removal", ours, "bare delete", bare, 2.0);
     ratio("Confirmed removal", ours, "delete and `kubectl wait`", waited, 1.0);
     Ok(())
 }

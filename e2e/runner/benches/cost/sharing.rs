@@ -4,10 +4,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use sandbox_harness::Fixture;
-use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::util::threads::parallel;
 
-use crate::measure::{ratio, rotate, time};
+use crate::measure::{ratio_for_a_real_gateway, rotate, time};
 use crate::roles::block_on;
 use crate::{SANDBOX_E2E, myself, succeed};
 
@@ -23,13 +22,7 @@ pub fn row() -> Result<()> {
         time(|| succeed(run.env("SANDBOX_E2E_ARTIFACTS", evidence.path()).stderr(Stdio::null())))
     };
     let [shared, own] = rotate(ROUNDS, [&mut || run("shared"), &mut || run("own")])?;
-    let (measure, against) = ("Twenty tests that share a sandbox", "with one each");
-    if Environment::default().text("SANDBOX_SIM_TOKEN").is_some() {
-        let ratio = shared.median() / own.median();
-        println!("| {measure} | {shared} | {against}: {own} | {ratio:.2}x | only for a real gateway |");
-    } else {
-        ratio(measure, shared, against, own, 0.25);
-    }
+    ratio_for_a_real_gateway("Twenty tests that share a sandbox", shared, "with one each", own, 0.25);
     Ok(())
 }
 
