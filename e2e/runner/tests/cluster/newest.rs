@@ -83,3 +83,11 @@ fn a_sandbox_that_another_client_makes_under_a_reserved_name_goes_after_a_kill()
     assert_eq!(world.records(), NOTHING);
     world.assert_ends_empty();
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_leak_has_the_reason_for_which_its_delete_was_refused() {
+    let world = newest();
+    let done = world.subject("ends::by_returning").faults("delete-fails").delete_timeout("2s").run().fails();
+    done.says("is not confirmed gone").says("Failed to delete sandbox NAME: code: ");
+}

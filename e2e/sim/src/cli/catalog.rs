@@ -119,14 +119,13 @@ impl Client {
                     ),
                 }
             }
-            ProviderVerb::Delete { names } => {
-                for name in names {
-                    match self.delete_if_present(Method::DeleteProvider, &name)? {
-                        true => println!("{} Deleted provider {name}", style.tick()),
-                        false => println!("{} Provider {name} not found", style.warning()),
-                    }
+            ProviderVerb::Delete { names } => self.delete_each("provider", &names, |name| {
+                match self.delete_if_present(Method::DeleteProvider, name)? {
+                    true => println!("{} Deleted provider {name}", style.tick()),
+                    false => println!("{} Provider {name} not found", style.warning()),
                 }
-            }
+                Ok(())
+            })?,
         }
         Ok(())
     }
@@ -145,7 +144,8 @@ impl Client {
                     let response: ImportProfilesResponse =
                         self.call_in(scope.clone(), Method::ImportProviderProfiles, request)?;
                     if let Some(diagnostic) = response.diagnostics.first() {
-                        bail!("{}", diagnostic.message);
+                        eprintln!("Provider profile diagnostics:\n  error {} {}", file.display(), diagnostic.message);
+                        bail!("provider profile import failed");
                     }
                 }
                 println!("Imported {} provider profile{}.", files.len(), if files.len() == 1 { "" } else { "s" });
@@ -154,10 +154,11 @@ impl Client {
                 let found: One<Profile> = self.call_in(scope, Method::GetProviderProfile, Named { name: id })?;
                 print!("{}", serde_saphyr::to_string(&found.item.document()?)?);
             }
-            ProfileVerb::Delete { id } => {
-                self.call_in::<Empty>(scope, Method::DeleteProviderProfile, Named { name: id.clone() })?;
+            ProfileVerb::Delete { id } => self.delete_each("provider profile", &[id], |id| {
+                self.call_in::<Empty>(scope.clone(), Method::DeleteProviderProfile, Named { name: id.into() })?;
                 println!("Deleted provider profile '{id}'.");
-            }
+                Ok(())
+            })?,
         }
         Ok(())
     }

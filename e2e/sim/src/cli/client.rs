@@ -93,6 +93,24 @@ impl Client {
         Ok(page.items)
     }
 
+    /// Calls `delete` for each of `names`. 0.0.111 stops at the first failure. 0.1 prints that failure's reason on a
+    /// line of its own and goes on, and its error has only the names.
+    pub(super) fn delete_each(&self, noun: &str, names: &[String], delete: impl Fn(&str) -> Result<()>) -> Result<()> {
+        let mut failed = Vec::new();
+        for name in names {
+            match delete(name) {
+                Err(error) if self.behaviour.modern && !error.is::<Unreachable>() => {
+                    eprintln!("{} Failed to delete {noun} {name}: {error:#}", self.style.warning());
+                    failed.push(name.as_str());
+                }
+                result => result?,
+            }
+        }
+        let plural = if failed.len() == 1 { "" } else { "s" };
+        ensure!(failed.is_empty(), "failed to delete {} {noun}{plural}: {}", failed.len(), failed.join(", "));
+        Ok(())
+    }
+
     /// Says whether anything was deleted. Only 0.1 can be told that a missing name is no error.
     pub(super) fn delete_if_present(&self, method: Method, name: &str) -> Result<bool> {
         let mut fields = self.naming(method, name);

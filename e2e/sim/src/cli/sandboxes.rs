@@ -36,7 +36,7 @@ impl Client {
                 self.on_sandbox(Method::StartSandbox, &name)?;
                 println!("{tick} Started sandbox {name}");
             }
-            SandboxVerb::Delete { names } => names.iter().try_for_each(|name| self.delete(name))?,
+            SandboxVerb::Delete { names } => self.delete_each("sandbox", &names, |name| self.delete(name))?,
             SandboxVerb::Connect { name } => return self.connect(&name),
             SandboxVerb::Upload { name, local, destination, .. } => {
                 eprintln!("Uploading {} -> sandbox:{}", local.display(), destination.as_deref().unwrap_or("~"));

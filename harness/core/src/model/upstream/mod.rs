@@ -21,6 +21,19 @@ pub(crate) const COMPLAINTS: [(&str, Complaint); 6] = [
     ("import a matching profile", Complaint::NoProfile),
 ];
 
+/// How the errors begin that only sum up. The CLI has printed their reasons on earlier lines.
+pub(crate) const SUMMARIES: [&str; 4] = [
+    "failed to delete ",
+    "provider profile import failed",
+    "provider profile update failed",
+    "provider profile lint failed",
+];
+
+/// The reason in one of those earlier lines, if it has one: that of a delete, or an error in a profile.
+pub(crate) fn reason_in(line: &str) -> Option<&str> {
+    line.strip_prefix("! ").or_else(|| line.strip_prefix("  error "))
+}
+
 /// Errors of `sandbox create` after which nothing was created, and nothing will be.
 pub(crate) const OUTRIGHT_REFUSALS: &[&str] = &[
     "already exists",
