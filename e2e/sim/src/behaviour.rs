@@ -41,6 +41,8 @@ pub(crate) struct Faults {
     pub(crate) gateway_down: bool,
     pub(crate) create_fails: bool,
     pub(crate) create_slow: Duration,
+    pub(crate) supervisor_silent: bool,
+    pub(crate) configuration_rejected: bool,
     pub(crate) delete_hangs: bool,
     pub(crate) delete_fails: bool,
     pub(crate) delete_refused: Duration,
@@ -91,6 +93,8 @@ impl Faults {
                 ("pod-lingers", _) => faults.pod_lingers = duration()?,
                 ("gateway-down", None) => faults.gateway_down = true,
                 ("create-fails", None) => faults.create_fails = true,
+                ("supervisor-silent", None) => faults.supervisor_silent = true,
+                ("configuration-rejected", None) => faults.configuration_rejected = true,
                 ("delete-hangs", None) => faults.delete_hangs = true,
                 ("delete-fails", None) => faults.delete_fails = true,
                 ("delete-loses-resource", None) => faults.delete_loses_resource = true,
@@ -98,9 +102,9 @@ impl Faults {
                 ("early-fence", None) => faults.early_fence = true,
                 ("poll-during-start", None) => faults.poll_during_start = true,
                 _ => bail!(
-                    "`{fault}` is not one of gateway-down, create-fails, create-slow[=2s], delete-hangs, \
-                     delete-fails, delete-refused[=2s], delete-loses-resource, pod-lingers[=2s], stale-cleanup, \
-                     early-fence, poll-during-start"
+                    "`{fault}` is not one of gateway-down, create-fails, create-slow[=2s], supervisor-silent, \
+                     configuration-rejected, delete-hangs, delete-fails, delete-refused[=2s], delete-loses-resource, \
+                     pod-lingers[=2s], stale-cleanup, early-fence, poll-during-start"
                 ),
             }
         }

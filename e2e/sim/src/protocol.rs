@@ -42,6 +42,8 @@ pub(crate) struct Spec {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) annotations: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) configuration_admission: Option<Admission>,
     pub(crate) created_at: String,
     pub(crate) current_policy_version: u32,
     pub(crate) id: String,
@@ -52,6 +54,15 @@ pub(crate) struct Record {
     pub(crate) provisioning: Value,
     pub(crate) resource_version: u64,
     pub(crate) workspace: String,
+}
+
+/// What 0.1 says of a sandbox's policy and providers before it starts the workload.
+#[derive(Clone, Serialize, Deserialize, prost::Message)]
+pub(crate) struct Admission {
+    #[prost(string, tag = "1")]
+    pub(crate) state: String,
+    #[prost(string, tag = "2")]
+    pub(crate) error: String,
 }
 
 /// A workspace, with the fields of the real CLI's JSON.

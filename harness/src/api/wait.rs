@@ -84,7 +84,7 @@ impl SandboxGuard {
     }
 
     /// Calls `look` with each new reading of the record. `goal` completes "waiting for the sandbox to".
-    /// A goal that `needs_pod` fails early if Kubernetes says that the Pod will not come up.
+    /// A goal that `needs_pod` fails early if the sandbox is seen to be stuck.
     async fn wait<T: Send + 'static>(
         &self,
         goal: String,

@@ -59,6 +59,8 @@ impl Sandbox {
                 .and_then(|found| Some(format!("{}: {}", found["reason"].as_str()?, found["message"].as_str()?)));
         });
 
+        let faults = &self.behaviour.faults;
+        let is_usable = ready && !is_preparing(resource) && !faults.supervisor_silent && !faults.configuration_rejected;
         self.enter(match (self.phase(), is_suspended(resource), condition("Finished", "True")) {
             _ if resource.metadata.deletion_timestamp.is_some() => Phase::Deleting,
             (Phase::Provisioning | Phase::Ready | Phase::Stopping, true, _) => {
@@ -68,7 +70,7 @@ impl Sandbox {
             (Phase::Provisioning | Phase::Ready | Phase::Starting, false, Some(finished)) => {
                 self.phase_after_exit(finished["reason"] == "PodSucceeded")
             }
-            (Phase::Provisioning | Phase::Starting, false, None) if ready && !is_preparing(resource) => Phase::Ready,
+            (Phase::Provisioning | Phase::Starting, false, None) if is_usable => Phase::Ready,
             // Its Pod was deleted, and the controller is making another.
             (Phase::Ready, false, None) if not_ready.is_some() => Phase::Provisioning,
             (unchanged, ..) => unchanged,

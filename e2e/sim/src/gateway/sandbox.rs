@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::Behaviour;
 use crate::policy::Policy;
-use crate::protocol::{Phase, Record, Spec, timestamp};
+use crate::protocol::{Admission, Phase, Record, Spec, timestamp};
 use crate::scratch::{SandboxFiles, Scratch, load, save};
 
 /// What never changes about a sandbox.
@@ -154,8 +154,10 @@ impl Sandbox {
 
     pub(super) fn record(&self) -> Record {
         let state = self.state();
+        let rejection = || Admission { state: "rejected".into(), error: "the policy could not be loaded".into() };
         Record {
             annotations: Default::default(),
+            configuration_admission: self.behaviour.faults.configuration_rejected.then(rejection),
             created_at: timestamp(self.created),
             current_policy_version: state.policy_version,
             id: self.id.clone(),

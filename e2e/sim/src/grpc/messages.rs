@@ -151,6 +151,8 @@ pub(crate) struct SandboxStatus {
     pub(crate) current_policy_version: u32,
     #[prost(string, tag = "1000")]
     pub(crate) provisioning_json: String,
+    #[prost(message, optional, tag = "1001")]
+    pub(crate) admission: Option<crate::protocol::Admission>,
 }
 
 #[derive(Message)]

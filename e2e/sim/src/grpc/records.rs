@@ -64,6 +64,7 @@ impl From<Record> for messages::Sandbox {
             phase: record.phase.into(),
             current_policy_version: record.current_policy_version,
             provisioning_json: record.provisioning.to_string(),
+            admission: record.configuration_admission,
         };
         Self { metadata: metadata.created(&record.created_at), status }
     }
@@ -75,6 +76,7 @@ impl TryFrom<messages::Sandbox> for Record {
     fn try_from(messages::Sandbox { metadata, status }: messages::Sandbox) -> Result<Self> {
         Ok(Self {
             annotations: BTreeMap::new(),
+            configuration_admission: status.admission,
             created_at: metadata.created_at(),
             current_policy_version: status.current_policy_version,
             id: metadata.id,

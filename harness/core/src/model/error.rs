@@ -114,13 +114,13 @@ pub enum Error {
         detail: String,
     },
 
-    /// Kubernetes reports a state in which the sandbox is unlikely ever to come up.
+    /// Kubernetes or the gateway reports a state in which the sandbox is unlikely ever to come up.
     #[error("sandbox {sandbox} cannot start{}", below(&.causes.join("\n")))]
     #[non_exhaustive]
     Stuck {
         /// The sandbox's name.
         sandbox: String,
-        /// What Kubernetes says, one line each.
+        /// What they say, one line each.
         causes: Vec<String>,
     },
 

@@ -33,6 +33,22 @@ pub struct Record {
     /// Whether the gateway is waiting for its driver, and meanwhile refuses to stop, start or delete it.
     #[serde(default, rename = "provisioning", deserialize_with = "is_pending")]
     pub operation_pending: bool,
+    /// Why the sandbox's policy or providers were rejected (0.1 and later). It does not start until they are mended.
+    #[serde(flatten, deserialize_with = "rejection")]
+    pub configuration_error: Option<String>,
+}
+
+/// Reads the rejection from the record's admission, or else from its conditions.
+fn rejection<'de, D: Deserializer<'de>>(other_fields: D) -> Result<Option<String>, D::Error> {
+    let fields = serde_json::Value::deserialize(other_fields)?;
+    let admission = &fields["configuration_admission"];
+    let mut conditions = fields["conditions"].as_array().into_iter().flatten();
+    let message = if admission["state"] == "rejected" {
+        Some(&admission["error"])
+    } else {
+        conditions.find(|found| found["reason"] == "ConfigurationInvalid").map(|found| &found["message"])
+    };
+    Ok(message.map(|message| message.as_str().unwrap_or_default().into()))
 }
 
 fn is_pending<'de, D: Deserializer<'de>>(provisioning: D) -> Result<bool, D::Error> {

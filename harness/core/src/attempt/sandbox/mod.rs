@@ -5,6 +5,7 @@ pub mod clues;
 pub mod create;
 pub mod main_process;
 pub mod objects;
+mod obstacles;
 pub mod shared_ledger;
 pub mod startup;
 

@@ -1,4 +1,4 @@
-//! Ends the wait for a sandbox that cannot start, and adds Kubernetes' reasons to a failed call.
+//! Ends the wait for a sandbox that cannot start, and adds the reasons to a failed call.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -6,12 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::TrackedSandbox;
+use super::obstacles::{self, Obstacle};
 use crate::attempt::context::TestContext;
-use crate::clients::kubernetes::{Cause, Outlook};
-use crate::model::claim::{Claim, Proof};
+use crate::clients::kubernetes::Outlook;
+use crate::model::claim::Claim;
 use crate::model::timeline::What;
 use crate::util::clock;
-use crate::util::deadline::{Deadline, brief};
+use crate::util::deadline::brief;
 use crate::util::threads::Cancel;
 use crate::{Error, Result};
 
@@ -24,7 +25,7 @@ const LONGEST_LULL: Duration = Duration::from_secs(7);
 const MOST_EVENTS: usize = 4;
 
 /// Runs `wait`, which waits for this sandbox to come up and must end when `give_up` is raised.
-/// That happens if the sandbox is stuck. Whatever the error, it says what Kubernetes reports.
+/// That happens if the sandbox is stuck. Whatever the error, it says what Kubernetes and the gateway report.
 pub fn coming_up<T>(sandbox: &TrackedSandbox, give_up: &Cancel, wait: impl FnOnce() -> Result<T>) -> Result<T> {
     let ((waiting, wait_ended), (report, stuck)) = (mpsc::channel(), mpsc::channel());
     let (context, claim, cancel) = (Arc::clone(&sandbox.context), sandbox.claim(), give_up.clone());
@@ -42,13 +43,13 @@ pub fn coming_up<T>(sandbox: &TrackedSandbox, give_up: &Cancel, wait: impl FnOnc
     })
 }
 
-/// Adds to `error` what Kubernetes says is wrong with the sandbox.
+/// Adds to `error` what Kubernetes and the gateway say is wrong with the sandbox.
 pub fn with_causes(sandbox: &TrackedSandbox, error: Error) -> Error {
     let mut claim = sandbox.claim();
     if claim.is_gone() || !matches!(error, Error::Timeout { .. } | Error::Command { .. } | Error::Phase { .. }) {
         return error;
     }
-    error.explained(&note(sandbox, &causes(&sandbox.context, &mut claim)))
+    error.explained(&note(sandbox, &obstacles::find(&sandbox.context, &mut claim)))
 }
 
 /// Adds to `error` the last changes of the sandbox's phase, resource and Pods.
@@ -62,8 +63,8 @@ pub fn with_last_events(sandbox: &TrackedSandbox, error: Error) -> Error {
 }
 
 /// Puts `causes` on the timeline, so that the report has them however the test ends.
-fn note(sandbox: &TrackedSandbox, causes: &[Cause]) -> Vec<String> {
-    let lines: Vec<_> = causes.iter().map(Cause::to_string).collect();
+fn note(sandbox: &TrackedSandbox, causes: &[Obstacle]) -> Vec<String> {
+    let lines: Vec<_> = causes.iter().map(|cause| cause.text.clone()).collect();
     for why in lines.iter().cloned() {
         sandbox.context.cli.recorder.note(Some(&sandbox.name), What::Stuck { why });
     }
@@ -71,28 +72,16 @@ fn note(sandbox: &TrackedSandbox, causes: &[Cause]) -> Vec<String> {
 }
 
 /// Looks at the sandbox until `wait_ended` is closed, or returns why it is stuck.
-fn watch(context: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Cause>> {
+fn watch(context: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Obstacle>> {
     let mut trouble = Trouble::default();
     while wait_ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-        let causes = causes(context, &mut claim);
+        let causes = obstacles::find(context, &mut claim);
         let worst = causes.iter().map(|cause| cause.outlook).max();
         if trouble.is_stuck(worst, Instant::now(), context.settings().stuck_timeout) {
             return Some(causes);
         }
     }
     None
-}
-
-/// Empty if there is no cluster, or it cannot be asked just now.
-fn causes(context: &TestContext, claim: &mut Claim) -> Vec<Cause> {
-    let (backends, deadline) = (context.backends(), Deadline::after(context.settings().step_timeout() / 2));
-    let Some(cluster) = &backends.cluster else { return Vec::new() };
-    // Only the gateway's id ties a chosen name to its resource.
-    if claim.id.is_none() && claim.proof != Proof::Generated {
-        let _ = context.cli.by(deadline).record(claim);
-    }
-    let resource = backends.resource(claim, deadline).known().ok().flatten();
-    resource.map(|resource| cluster.why_sandbox_is_not_up(&resource)).unwrap_or_default()
 }
 
 /// When trouble that rarely mends was first and last seen.

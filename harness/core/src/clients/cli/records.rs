@@ -130,6 +130,19 @@ mod tests {
     }
 
     #[test]
+    fn a_rejected_configuration_is_read_from_either_field() {
+        for (fields, expected) in [
+            (r#""configuration_admission":{"state":"rejected","error":"no rule"}"#, Some("no rule")),
+            (r#""conditions":[{"reason":"ConfigurationInvalid","message":"no rule"}]"#, Some("no rule")),
+            (r#""configuration_admission":{"state":"pending","error":""},"conditions":[{"reason":"A"}]"#, None),
+            (r#""configuration_admission":null"#, None),
+        ] {
+            let json = format!(r#"{{"id":"1","name":"a","workspace":"default","phase":"Provisioning",{fields}}}"#);
+            assert_eq!(serde_json::from_str::<Record>(&json).unwrap().configuration_error.as_deref(), expected);
+        }
+    }
+
+    #[test]
     fn a_list_of_an_unknown_shape_is_quoted_and_never_taken_for_all_there_is() {
         let record = serde_json::json!({ "id": "1", "name": "a", "workspace": "default", "phase": "Ready" });
         let full = serde_json::json!({ "sandboxes": vec![record; DEFAULT_PAGE], "very_next": "2" }).to_string();
