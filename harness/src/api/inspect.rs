@@ -7,13 +7,13 @@ use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
 use sandbox_harness_core::attempt::jobs::AS_LONG_AS_NEEDED;
 use sandbox_harness_core::attempt::sandbox::main_process::{self, LONGEST_LAG};
 use sandbox_harness_core::attempt::sandbox::objects;
-use sandbox_harness_core::cleanup::sandbox_log;
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::util::process::quote_under;
 use serde_json::Value;
 
 use super::condition::Condition;
 use super::guard::SandboxGuard;
+use super::wait::read_log;
 use crate::{Error, Output, Phase, Result};
 
 impl SandboxGuard {
@@ -38,11 +38,16 @@ impl SandboxGuard {
     }
 
     /// The last 2000 lines of `openshell logs`: what the gateway and the supervisor have logged
-    /// about this sandbox, including policy denials.
+    /// about this sandbox, including policy denials. With several replicas, it has the lines of each.
     ///
     /// A line takes up to half a second to get there. [`Condition::log`] waits for one.
     pub async fn logs(&self) -> Result<String> {
-        Ok(self.openshell(sandbox_log::arguments(self.name())).await?.text())
+        let sandbox = Arc::clone(&self.sandbox);
+        self.with_cli(move |cli| {
+            sandbox.check_name(cli.client.deadline())?;
+            read_log(&sandbox, cli)
+        })
+        .await
     }
 
     /// Forwards a free local port to `port` in the sandbox, and returns the local address once

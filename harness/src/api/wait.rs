@@ -10,7 +10,7 @@ use sandbox_harness_core::attempt::jobs::Job;
 use sandbox_harness_core::attempt::sandbox::attachment::exit_status;
 use sandbox_harness_core::attempt::sandbox::main_process::{self, LONGEST_LAG};
 use sandbox_harness_core::attempt::sandbox::{TrackedSandbox, objects, startup};
-use sandbox_harness_core::cleanup::sandbox_log;
+use sandbox_harness_core::clients::cli::logs;
 use sandbox_harness_core::model::agreement::is_in_transition;
 use sandbox_harness_core::store::run_folder::recording_cli::RecordingCli;
 use sandbox_harness_core::util::deadline::Deadline;
@@ -169,8 +169,13 @@ fn has_printed(
     Ok(NotYet(quote_under("it has printed", &job.files.recent_text()?)))
 }
 
+/// The sandbox's log, with each call on the timeline.
+pub(super) fn read_log(sandbox: &TrackedSandbox, cli: &RecordingCli) -> Result<String> {
+    logs::read(&cli.client, &sandbox.name, |client, arguments| cli.with(|_| client).run(arguments))
+}
+
 fn has_logged(sandbox: &TrackedSandbox, cli: &RecordingCli, text: &str) -> Result<Progress<String>> {
-    let log = cli.run(sandbox_log::arguments(&sandbox.name))?.text();
+    let log = read_log(sandbox, cli)?;
     Ok(match log.lines().find(|line| line.contains(text)) {
         Some(line) => Reached(line.into()),
         None => NotYet(format!("; its last line is: {}", quote(log.lines().last().unwrap_or("(none)")))),

@@ -91,3 +91,18 @@ fn a_leak_has_the_reason_for_which_its_delete_was_refused() {
     let done = world.subject("ends::by_returning").faults("delete-fails").delete_timeout("2s").run().fails();
     done.says("is not confirmed gone").says("Failed to delete sandbox NAME: code: ");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_denial_is_found_on_the_one_replica_that_has_the_sandboxs_log() {
+    let mut world = World::new();
+    // Each further slash makes another endpoint of the same gateway. Only the second replica prints a log.
+    let (cli, endpoint) = (world.get("OPENSHELL_BIN"), world.get("OPENSHELL_GATEWAY_ENDPOINT"));
+    let script = "#!/bin/sh\ncase $1:$OPENSHELL_GATEWAY_ENDPOINT in logs:*[!/]//) ;; logs:*) exit ;; esac";
+    let replicated = world.write("replicated", format!("{script}\nexec '{cli}' \"$@\""));
+    world.command("chmod").args(["+x"]).args([&replicated]).run().passes();
+    world.set("OPENSHELL_BIN", replicated);
+    world.set("SANDBOX_E2E_REPLICA_ENDPOINTS", format!("{endpoint}/ {endpoint}// {endpoint}///"));
+    world.set("SANDBOX_E2E_OPERATION_TIMEOUT", "20s");
+    world.e2e(["scenarios", "network::a_denial_is_logged"]).run().passes().says("1 passed");
+}

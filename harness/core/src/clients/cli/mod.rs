@@ -2,6 +2,7 @@
 //! [`RecordingCli`](crate::store::run_folder::recording_cli::RecordingCli), one layer up.
 
 pub mod items;
+pub mod logs;
 pub mod records;
 mod reply;
 
