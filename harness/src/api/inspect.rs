@@ -87,10 +87,19 @@ impl SandboxGuard {
     }
 
     /// The Pods that the Sandbox resource owns, as JSON. A stopped sandbox has none.
+    ///
+    /// The Pod of the workload comes first. From 0.1, the supervisor may have a second one.
     pub async fn pods(&self) -> Result<Vec<Value>> {
         let (resource, sandbox) = (self.resource().await?, Arc::clone(&self.sandbox));
-        self.with_cli(move |cli| objects::pods(&sandbox, &resource, cli.client.deadline())).await
+        let mut pods = self.with_cli(move |cli| objects::pods(&sandbox, &resource, cli.client.deadline())).await?;
+        pods.sort_by_key(|pod| !is_workload(pod));
+        Ok(pods)
     }
+}
+
+/// The Sandbox controls the Pod of its workload, and only owns that of its supervisor.
+fn is_workload(pod: &Value) -> bool {
+    pod["metadata"]["ownerReferences"].as_array().into_iter().flatten().any(|owner| owner["controller"] == true)
 }
 
 /// The first address of `Forwarding 127.0.0.1:40123 -> 127.0.0.1:80 in sandbox NAME via gRPC`.

@@ -106,3 +106,11 @@ fn a_denial_is_found_on_the_one_replica_that_has_the_sandboxs_log() {
     world.set("SANDBOX_E2E_OPERATION_TIMEOUT", "20s");
     world.e2e(["scenarios", "network::a_denial_is_logged"]).run().passes().says("1 passed");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_workloads_pod_comes_before_the_supervisors() {
+    let world = newest();
+    world.openshell(["workspace", "create", "--name", "team"]).run().passes();
+    world.subject("newest::list_both_pods").run().passes().says("1 passed");
+}

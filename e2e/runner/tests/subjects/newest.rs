@@ -52,3 +52,13 @@ async fn create_by_another_client(fixture: &Fixture) -> Result<()> {
     pause("created", sandbox.name()).await;
     Ok(())
 }
+
+/// Kubernetes lists Pods by name, and this workspace's come after `os-supervisor-`.
+#[sandbox_harness::test]
+async fn list_both_pods(fixture: &Fixture) -> Result<()> {
+    let sandbox = fixture.sandbox().workspace("team").create().await?;
+    let pods = sandbox.pods().await?;
+    assert_eq!(pods.len(), 2);
+    assert_eq!(pods[0]["metadata"]["name"], format!("team--{}", sandbox.name()));
+    Ok(())
+}
