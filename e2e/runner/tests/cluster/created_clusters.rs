@@ -70,6 +70,7 @@ fn kubernetes_without_a_context_does_as_k3s() {
     with_images(lane.run("kubernetes", "true"))
         .env("OPENSHELL_E2E_KUBE_CONTEXT", "")
         .env("HTTPS_PROXY", "http://127.0.0.1:1")
+        .env("STAND_IN_BROKEN_IMPORTS", "1")
         .env("SANDBOX_E2E_IMAGE", "local/gateway@sha256:0123")
         .run()
         .passes()
@@ -79,6 +80,7 @@ fn kubernetes_without_a_context_does_as_k3s() {
     k3d cluster create CLUSTER --wait --timeout 10m --api-port 127.0.0.1:PORT --kubeconfig-update-default=false --kubeconfig-switch-context=false --image=node:1
     k3d kubeconfig get CLUSTER
     docker image save --platform=linux/amd64 --output ARCHIVE -- local/gateway:dev
+    k3d image import --mode direct --cluster CLUSTER ARCHIVE
     k3d image import --mode direct --cluster CLUSTER ARCHIVE
     helm install
     k3d cluster delete CLUSTER
