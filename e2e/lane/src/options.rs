@@ -27,7 +27,7 @@ pub struct LaneFlags {
     pub replicas: Option<usize>,
 }
 
-/// Each replica keeps up to ten connections to PostgreSQL, which by default takes a hundred. A rollout adds replicas.
+/// All replicas share one small PostgreSQL, which runs a process for each of their connections.
 const MOST_REPLICAS: usize = 6;
 
 fn replica_count(text: &str) -> Result<usize> {
