@@ -21,6 +21,7 @@ pub struct ChartInstall {
     pub facts: ReleaseFacts,
     pub topology: Option<String>,
     pub needs_privileged_scc: bool,
+    pub expects_certificate_login: bool,
 }
 
 /// What the lane must know of a release to reach it, to audit it and to remove it.

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sandbox_harness_core::model::upstream::chart::{ALLOW_UNAUTHENTICATED, GATEWAY_ID};
+use sandbox_harness_core::model::upstream::chart::GATEWAY_ID;
 use sandbox_harness_core::policy::lane::own_gateway_id;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::chart::Chart;
-use super::database;
+use super::{database, login};
 use super::values::ChartValues;
 use crate::LaneHandle;
 use crate::helm::{Helm, values_flags};
@@ -19,7 +19,7 @@ use crate::rendered::ChartInstall;
 pub fn settle(lane: &LaneHandle, helm: &Helm, chart: &Chart, folder: &str, is_openshift: bool) -> Result<ChartInstall> {
     let (values, replicas) = (ChartValues::ask(helm, chart)?, lane.record().plan.replicas);
     let write = |name: &str, values: Value| lane.write(&format!("{folder}/{name}.json"), values.to_string());
-    let mut files = vec![write("defaults", values.defaults()?)?];
+    let mut files = vec![write("defaults", values.defaults()?)?, write(login::VALUES, json!({}))?];
     if replicas.is_some() {
         files.push(write("database", values.with_database(&database::name(&lane.run))?)?);
     }
@@ -32,8 +32,8 @@ pub fn settle(lane: &LaneHandle, helm: &Helm, chart: &Chart, folder: &str, is_op
     let arguments = |files: &[PathBuf]| [chart.full_reference(), values_flags(files)].concat();
     let mut rendered = helm.dry_run("install", &arguments(&files))?;
     if rendered.client_secret().is_none() {
-        // Without TLS the lane has no credential to show. This follows the defaults, and the user's files follow it.
-        files.insert(1, write("plaintext", values.with_only(ALLOW_UNAUTHENTICATED, true)?)?);
+        // Without TLS the lane has no credential to show.
+        login::waive(lane, &values, folder)?;
     }
     if rendered.needs_own_gateway_id() {
         files.push(write("gateway-id", values.with_only(GATEWAY_ID, own_gateway_id(&lane.run))?)?);
@@ -44,5 +44,6 @@ pub fn settle(lane: &LaneHandle, helm: &Helm, chart: &Chart, folder: &str, is_op
         facts: rendered.facts(&helm.namespace)?,
         topology: rendered.topology(),
         needs_privileged_scc: values.needs_privileged_scc(),
+        expects_certificate_login: values.expects_certificate_login(),
     })
 }

@@ -12,7 +12,8 @@ use sandbox_harness_core::model::faults::protocol::{INSTALLED_FILE, RELAY_VARIAB
 use sandbox_harness_core::model::names::RunId;
 
 use super::chart::Chart;
-use super::{chart_install, connect, database, mutual_tls, openshift, reroute, test_fixtures};
+use super::values::ChartValues;
+use super::{chart_install, connect, database, login, mutual_tls, openshift, reroute, test_fixtures};
 use crate::cluster::{agent_sandbox, host_address, kubeconfig, namespace};
 use crate::control::{ChartGateway, GatewayControl, Interposing};
 use crate::helm::Helm;
@@ -22,6 +23,9 @@ use crate::state::{Release, in_cluster};
 use crate::{CONTROL_FOLDER, ClusterSource, LaneHandle, Plan, RELEASE, RUN_LABEL, TeardownStep, diagnosis, leftovers};
 
 pub const FURTHER_IMAGES: [&str; 2] = ["OPENSHELL_TEST_PYTHON_IMAGE", "SANDBOX_E2E_LOAD_IMAGES"];
+
+/// The folder of the values that the release is installed with.
+const VALUES: &str = "values";
 
 pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let (cluster, settings, version) = (lane.cluster()?, lane.settings(), lane.cli()?.version()?);
@@ -63,7 +67,7 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     }
     let chart = &charts[0];
     let step = format!("install the chart {}", chart.reference[0]);
-    let mut installed = chart_install::settle(lane, &helm, chart, "values", is_openshift)
+    let mut installed = chart_install::settle(lane, &helm, chart, VALUES, is_openshift)
         .with_context(|| format!("could not {step}"))?;
     let upgrade = charts.get(1).map(|to| settle_upgrade(lane, &helm, to, &mut installed, is_openshift)).transpose()?;
     let ReleaseFacts { layout, client_secret: secret, database } = &installed.facts;
@@ -83,10 +87,10 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
 
     ui::step(&step, || {
         lane.will_undo(TeardownStep::Release(Release::before_install(&cluster, layout.clone())?))?;
-        // `install` refuses a name that is in use, and the label says whose the release is.
-        let install = helm.waiting(&["install", RELEASE]).args(&installed.arguments);
-        let install = install.args([format!("--labels={RUN_LABEL}={}", lane.run)]);
-        diagnosis::run_watching_pods(install, &helm)?;
+        install_release(lane, &helm, &installed)?;
+        if secret.is_some() && installed.expects_certificate_login {
+            settle_login(lane, &helm, chart, &installed)?;
+        }
         test_fixtures::create_pull_secret(lane, layout)?;
         let secret = secret.as_ref().filter(|_| layout.sandbox_namespace != layout.namespace);
         secret.map_or(Ok(()), |secret| mutual_tls::share_with_sandboxes(lane, secret, layout))
@@ -105,10 +109,28 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     if secret.is_some() {
         ui::step("confirm that the gateway is closed", || {
             // The second call shows that the first did not fail for some other reason.
-            mutual_tls::check_refusal(lane).and_then(|()| connect::await_answer(lane))
+            mutual_tls::check_refusal(lane).and_then(|_| connect::await_answer(lane))
         })?;
     }
     if has_users_database { Ok(()) } else { test_fixtures::import_profiles(lane, chart) }
+}
+
+/// `install` refuses a name that is in use, and the label says whose the release is.
+fn install_release(lane: &LaneHandle, helm: &Helm, chart: &ChartInstall) -> Result<()> {
+    let install = helm.waiting(&["install", RELEASE]).args(&chart.arguments);
+    diagnosis::run_watching_pods(install.args([format!("--labels={RUN_LABEL}={}", lane.run)]), helm)
+}
+
+/// Installs the release again if its gateway does not take the certificate for a login. An upgrade would not do,
+/// because the lane takes the first revision for the one that it installed.
+fn settle_login(lane: &mut LaneHandle, helm: &Helm, chart: &Chart, installed: &ChartInstall) -> Result<()> {
+    if !login::must_be_waived(lane).map_err(|error| diagnosis::add(error, helm))? {
+        return Ok(());
+    }
+    ui::say("sandbox-e2e: this gateway demands a certificate but takes none for a login, so it is installed again");
+    login::waive(lane, &ChartValues::ask(helm, chart)?, VALUES)?;
+    helm.uninstall(&helm.require_own_gateway(&lane.ownership()?)?)?;
+    install_release(lane, helm, installed)
 }
 
 /// The images that tests name themselves. OpenShell's conformance program reads the first variable.

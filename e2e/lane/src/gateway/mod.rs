@@ -6,6 +6,7 @@ pub mod connect;
 pub mod database;
 pub mod install;
 mod labels;
+mod login;
 mod mutual_tls;
 pub mod openshift;
 mod reroute;

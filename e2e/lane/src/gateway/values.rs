@@ -23,13 +23,18 @@ impl ChartValues {
         self.key(keys::SANDBOX_RUNTIME).is_none()
     }
 
-    /// The values that the user's files may override. The gateway is reached only by port-forward.
+    /// Whether its gateway is likely to take a client certificate for a login. Only the gateway can say for sure.
+    pub fn expects_certificate_login(&self) -> bool {
+        self.key(keys::SANDBOX_RUNTIME).is_some()
+    }
+
+    /// The values that the user's files may override.
     pub fn defaults(&self) -> Result<Value> {
         let mut values = json!({});
         self.require(&mut values, keys::DISABLE_TLS, false)?;
         // An older gateway's handshake demands a certificate, but that does not count as a user's login. On a
         // newer one it does, and `true` would let in a caller that has none.
-        self.require(&mut values, keys::ALLOW_UNAUTHENTICATED, self.key(keys::SANDBOX_RUNTIME).is_none())?;
+        self.require(&mut values, keys::ALLOW_UNAUTHENTICATED, !self.expects_certificate_login())?;
         // A loaded image must not be pulled again, even if its tag is `latest`.
         keys::PULL_POLICIES.into_iter().for_each(|keys| self.offer(&mut values, keys, "IfNotPresent"));
         self.offer(&mut values, keys::FENCE_IS_ENFORCED, true);

@@ -189,6 +189,8 @@ pub enum Complaint {
     NotFound,
     /// The request never reached the gateway.
     Unreachable,
+    /// The request reached the gateway, which found no login in it.
+    NotLoggedIn,
     /// This user may not do that.
     PermissionDenied,
     /// The sandbox's main process has ended.

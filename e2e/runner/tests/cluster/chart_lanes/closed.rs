@@ -54,6 +54,22 @@ fn the_gateway_has_mutual_tls_unless_the_values_ask_for_plaintext() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_gateway_that_takes_no_certificate_for_a_login_needs_none_only_if_its_handshake_demands_one() {
+    let lane = ChartLane::new(World::new());
+    let run = |gateway| {
+        let run = lane.run("kubernetes", PRINT_VALUES).env("SANDBOX_E2E_CHART", lane.newest_chart());
+        run.env("STAND_IN_NO_LOGIN", gateway).run()
+    };
+    run("anybody").exits(2).says("valid authentication credentials");
+    assert_eq!(lane.calls().iter().filter(|call| call.starts_with("helm install openshell")).count(), 1);
+
+    let closed = run("handshake").passes().says("so it is installed again");
+    assert_eq!(closed.json()["server"]["auth"]["allowUnauthenticatedUsers"], true);
+    assert_eq!(lane.inventory(), "");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn no_test_runs_unless_a_call_with_no_certificate_was_seen_to_be_refused() {
     let lane = ChartLane::new(World::new());
     let done = lane.run("kubernetes", "echo ran").env("STAND_IN_IS_OPEN", "1").run().exits(2);

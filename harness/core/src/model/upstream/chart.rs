@@ -43,7 +43,8 @@ pub const IMAGES: [Image; 3] = [
     Image { name: "sandbox", variable: "SANDBOX_IMAGE", keys: SANDBOX_RUNTIME },
 ];
 
-/// A chart that has this runs sandboxes with no privileges, and takes a client certificate for a login.
+/// A chart that has this runs sandboxes with no privileges. From 0.1.3, its gateway also takes a client certificate
+/// for a login.
 pub const SANDBOX_RUNTIME: Keys = &["/sandboxRuntime/image"];
 
 pub const PULL_POLICIES: [Keys; 2] = [

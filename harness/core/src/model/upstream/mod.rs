@@ -11,10 +11,11 @@ use super::error::Complaint;
 use super::object::Object;
 use crate::Output;
 
-/// The phrases in the CLI's errors. The first two are how it words those gRPC statuses.
-pub(crate) const COMPLAINTS: [(&str, Complaint); 6] = [
+/// The phrases in the CLI's errors. The first three are how it words those gRPC statuses.
+pub(crate) const COMPLAINTS: [(&str, Complaint); 7] = [
     ("Some requested entity was not found", Complaint::NotFound),
     ("The caller does not have permission", Complaint::PermissionDenied),
+    ("does not have valid authentication credentials", Complaint::NotLoggedIn),
     ("tcp connect error", Complaint::Unreachable),
     ("MainProcess", Complaint::MainProcessEnded),
     ("retry and deletion are blocked", Complaint::OperationPending),
