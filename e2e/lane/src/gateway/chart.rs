@@ -25,6 +25,8 @@ pub struct Chart {
     pub reference: Vec<String>,
     pub extra_values: Vec<PathBuf>,
     pub host_address: Option<IpAddr>,
+    /// The host of the lane's Route, which the gateway's certificate must name.
+    pub route_host: Option<String>,
     /// What the settings say of each of [`IMAGES`].
     pub(super) image_names: [ImageName; 3],
     cli_version: String,
@@ -104,6 +106,7 @@ impl Chart {
             reference,
             extra_values,
             host_address: environment.text("OPENSHELL_E2E_HOST_GATEWAY_IP").map(address).transpose()?,
+            route_host: None,
             image_names: IMAGES.each_ref().map(|image| ImageName::of(image, environment, variables)),
             cli_version: cli_version.into(),
             home,

@@ -26,6 +26,9 @@ pub fn settle(lane: &LaneHandle, helm: &Helm, chart: &Chart, folder: &str, is_op
     if is_openshift {
         files.push(lane.write(&format!("{folder}/openshift.yaml"), include_str!("openshift-values.yaml"))?);
     }
+    if let Some(host) = &chart.route_host {
+        files.push(write("route", values.with_certificate_for(host))?);
+    }
     files.extend(chart.extra_values.iter().cloned());
     files.push(write("overrides", values.overrides(chart, replicas)?)?);
 

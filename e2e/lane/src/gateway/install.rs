@@ -13,7 +13,7 @@ use sandbox_harness_core::model::names::RunId;
 
 use super::chart::Chart;
 use super::values::ChartValues;
-use super::{chart_install, connect, database, login, mutual_tls, openshift, reroute, test_fixtures};
+use super::{chart_install, connect, database, login, mutual_tls, openshift, reroute, route, test_fixtures};
 use crate::cluster::{agent_sandbox, host_address, kubeconfig, namespace};
 use crate::control::{ChartGateway, GatewayControl, Interposing};
 use crate::helm::Helm;
@@ -60,6 +60,8 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     let is_openshift = openshift::is_openshift(&cluster)?;
     if is_openshift {
         ui::say("sandbox-e2e: this is OpenShift, so its overlay applies");
+        let host = route::future_host(lane, &helm)?;
+        charts.iter_mut().for_each(|chart| chart.route_host.clone_from(&host));
     }
     if charts[0].host_address.is_none() {
         let address = start_relay(lane, &helm.namespace, is_openshift)?;
@@ -111,6 +113,7 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
             // The second call shows that the first did not fail for some other reason.
             mutual_tls::check_refusal(lane).and_then(|_| connect::await_answer(lane))
         })?;
+        chart.route_host.iter().try_for_each(|host| route::open(lane, &helm, host))?;
     }
     if has_users_database { Ok(()) } else { test_fixtures::import_profiles(lane, chart) }
 }

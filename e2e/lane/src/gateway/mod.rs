@@ -10,6 +10,7 @@ mod login;
 mod mutual_tls;
 pub mod openshift;
 mod reroute;
+mod route;
 pub mod simulator;
 pub mod test_fixtures;
 mod uninstall;

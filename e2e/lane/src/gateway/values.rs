@@ -67,6 +67,13 @@ impl ChartValues {
         Ok(values)
     }
 
+    /// The values that put `host` into the gateway's certificate, if the chart can do that.
+    pub fn with_certificate_for(&self, host: &str) -> Value {
+        let mut values = json!({});
+        self.offer(&mut values, keys::CERTIFICATE_NAMES, [host]);
+        values
+    }
+
     /// Values with that one setting.
     pub fn with_only(&self, keys: Keys, value: impl Into<Value>) -> Result<Value> {
         let mut values = json!({});

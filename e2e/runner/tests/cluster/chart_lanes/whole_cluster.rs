@@ -12,6 +12,48 @@ use crate::support::{ChartLane, World, eventually_equals, until};
 
 const CRD: Kind = Kind::new("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions");
 
+/// Makes the cluster serve a kind of OpenShift's, with these `fields` in the schema of its spec.
+fn serve_kind(lane: &ChartLane, group: &str, kind: &str, plural: &str, fields: Value) {
+    let open = |fields| json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields });
+    let schema = json!({ "openAPIV3Schema": open(json!({ "spec": open(fields) })) });
+    let spec = json!({
+        "group": group,
+        "scope": "Namespaced",
+        "names": { "kind": kind, "plural": plural },
+        "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+    });
+    lane.cluster.create(CRD, json!({ "metadata": { "name": format!("{plural}.{group}") }, "spec": spec })).unwrap();
+    until("discovery", || lane.cluster.get(&format!("/apis/{group}/v1")).ok());
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn openshift_is_reached_through_a_route_if_one_answers_and_never_in_plaintext() {
+    let shared = World::new();
+    let lane = ChartLane::new(shared.apart());
+    // No router runs here, so each Route gets the simulator's own address for its host.
+    let host = lane.get("OPENSHELL_GATEWAY_ENDPOINT").replace("http://", "");
+    serve_kind(&lane, "security.openshift.io", "SecurityContextConstraints", "securitycontextconstraints", json!({}));
+    serve_kind(&lane, "route.openshift.io", "Route", "routes", json!({ "host": { "type": "string", "default": host } }));
+    let script = format!(
+        r#"{PRINT_VALUES} && openshell sandbox list >&2 && cat "$XDG_CONFIG_HOME"/openshell/gateways/*/metadata.json >&2 &&
+        kubectl get routes -l "sandbox-e2e-run=$SANDBOX_E2E_RUN" -o 'jsonpath=<{{..termination}} {{..ownerReferences[*].kind}}>' >&2"#
+    );
+    let run = || lane.run("openshift", &script).env("SANDBOX_E2E_CHART", lane.newest_chart());
+
+    let routed = run().run().passes().says(&format!("https://{host}")).says("<passthrough Service>");
+    assert_eq!(routed.json()["pkiInitJob"]["serverDnsNames"], json!([host]));
+
+    let cli = format!("#!/bin/sh\n[ \"$OPENSHELL_GATEWAY_ENDPOINT\" != https://{host} ] && exec openshell \"$@\"");
+    let cli = lane.write("cli", cli);
+    lane.command("chmod").args(["+x"]).args([&cli]).run().passes();
+    let cut_off = run().env("OPENSHELL_BIN", cli).env("SANDBOX_E2E_STUCK_TIMEOUT", "2s").run().passes();
+    cut_off.says("warning: the lane uses a port-forward").says("< >");
+
+    let plaintext = lane.write("values.yaml", "server: { disableTls: true }");
+    run().env("OPENSHELL_E2E_KUBE_EXTRA_VALUES", plaintext).run().passes().says("< >");
+}
+
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
@@ -19,12 +61,7 @@ fn openshift_gets_its_overlay_and_only_this_runs_grant_is_revoked() {
     let lane = ChartLane::new(shared.apart());
     lane.run("openshift", "true").run().exits(2).says("so it is not OpenShift");
 
-    let mut crd = sandbox_sim::sandbox_crd("v1");
-    crd["metadata"]["name"] = "securitycontextconstraints.security.openshift.io".into();
-    crd["spec"]["group"] = "security.openshift.io".into();
-    crd["spec"]["names"] = json!({ "kind": "SecurityContextConstraints", "plural": "securitycontextconstraints" });
-    lane.cluster.create(CRD, crd).unwrap();
-    until("discovery", || lane.cluster.get("/apis/security.openshift.io").ok());
+    serve_kind(&lane, "security.openshift.io", "SecurityContextConstraints", "securitycontextconstraints", json!({}));
     let rule = json!({
         "apiGroups": ["security.openshift.io"],
         "resources": ["securitycontextconstraints"],

@@ -4,6 +4,7 @@ workload: { kind: statefulset }
 podAnnotations: {}
 podSecurityContext: { fsGroup: 1000, kept: true }
 securityContext: { runAsUser: 1000, kept: true }
+pkiInitJob: { serverDnsNames: [] }
 networkPolicy: { enabled: true }
 sandboxServiceAccount: { name: openshell-sandbox }
 server:

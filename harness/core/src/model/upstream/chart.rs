@@ -56,6 +56,7 @@ pub const ALLOW_UNAUTHENTICATED: Keys =
     &["/gateway/auth/allowUnauthenticatedUsers", "/server/auth/allowUnauthenticatedUsers"];
 pub const TELEMETRY: Keys = &["/gateway/telemetryEnabled", "/server/telemetryEnabled"];
 pub const HOST_ADDRESS: Keys = &["/server/hostGatewayIP"];
+pub const CERTIFICATE_NAMES: Keys = &["/pkiInitJob/serverDnsNames"];
 pub const GATEWAY_ID: Keys = &["/server/sandboxJwt/gatewayId"];
 pub const NETWORK_POLICIES: Keys = &["/networkPolicy/enabled"];
 pub const REPLICAS: Keys = &["/replicaCount"];

@@ -24,6 +24,13 @@ spec:
       ports: [{ name: grpc, containerPort: 8080 }, { name: health, containerPort: 8081 }]
 ---
 {{- end }}
+{{- if .Capabilities.APIVersions.Has "route.openshift.io/v1" }}
+apiVersion: v1
+kind: Service
+metadata: { name: openshell }
+spec: { clusterIP: None }
+---
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata: { name: values }
