@@ -1,9 +1,11 @@
 //! What keeps a sandbox from coming up, by what Kubernetes and the gateway say of it now.
 
+use std::time::Duration;
+
 use crate::attempt::context::TestContext;
 use crate::clients::explorer::Explorer;
 use crate::clients::kubernetes::{Cause, Outlook};
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, Proof};
 use crate::model::timeline::{Event, What};
 use crate::util::deadline::Deadline;
 use crate::util::process::quote;
@@ -22,29 +24,59 @@ impl From<Cause> for Obstacle {
     }
 }
 
-/// Whichever of the two cannot be asked just now adds nothing.
-pub(super) fn find(context: &TestContext, claim: &mut Claim) -> Vec<Obstacle> {
-    let deadline = || Deadline::after(context.settings().step_timeout() / 2);
-    // The look is not the test's own call, so neither the timeline nor the explorer hears of it.
-    let mut cli = context.cli.unrecorded().by(deadline());
-    cli.client.explorer = Explorer::default();
-    // This comes first, because only the gateway's id ties a chosen name to its resource.
-    let record = cli.record(claim).ok().flatten();
-
-    let mut obstacles = in_cluster(context, claim, deadline());
-    if let Some(record) = record {
-        let history = context.cli.recorder.history(&claim.name);
-        let found = of_configuration(&record);
-        let found = found.or_else(|| of_supervisor(&record.phase, history.events()).filter(|_| obstacles.is_empty()));
-        obstacles.splice(..0, found);
-    }
-    obstacles
+/// Looks at one sandbox, again and again. A call of the CLI costs far more than a request to Kubernetes, so the gateway
+/// is asked only now and then, unless there is reason to.
+pub(super) struct Lookout {
+    gateway_is_due: Deadline,
 }
 
-fn in_cluster(context: &TestContext, claim: &mut Claim, deadline: Deadline) -> Vec<Obstacle> {
+impl Lookout {
+    /// One that first asks the gateway after `pause`.
+    pub(super) fn after(pause: Duration) -> Self {
+        Self { gateway_is_due: Deadline::after(pause) }
+    }
+
+    /// Whichever of the two cannot be asked just now adds nothing.
+    pub(super) fn look(&mut self, context: &TestContext, claim: &mut Claim) -> Vec<Obstacle> {
+        let history = context.cli.recorder.history(&claim.name);
+        // Only the gateway's id ties a chosen name to its resource.
+        let needs_id = claim.id.is_none() && claim.proof != Proof::Generated;
+        let asks = needs_id || self.gateway_is_due.passed() || is_ready_in_cluster(history.events());
+        let record = if asks { ask_gateway(context, claim) } else { None };
+
+        let mut obstacles = in_cluster(context, claim);
+        let mut of_gateway = record.as_ref().and_then(of_configuration);
+        if asks {
+            *self = Self::after(if of_gateway.is_some() { Duration::ZERO } else { pause(context) });
+        }
+        if of_gateway.is_none() && obstacles.is_empty() {
+            of_gateway = record.and_then(|record| of_supervisor(&record.phase, history.events()));
+        }
+        obstacles.splice(..0, of_gateway);
+        obstacles
+    }
+}
+
+/// The usual time between two questions to the gateway.
+pub(super) fn pause(context: &TestContext) -> Duration {
+    context.settings().stuck_timeout / 3
+}
+
+fn deadline(context: &TestContext) -> Deadline {
+    Deadline::after(context.settings().step_timeout() / 2)
+}
+
+/// The call is not the test's own, so neither the timeline nor the explorer hears of it.
+fn ask_gateway(context: &TestContext, claim: &mut Claim) -> Option<Record> {
+    let mut cli = context.cli.unrecorded().by(deadline(context));
+    cli.client.explorer = Explorer::default();
+    cli.record(claim).ok().flatten()
+}
+
+fn in_cluster(context: &TestContext, claim: &mut Claim) -> Vec<Obstacle> {
     let backends = context.backends();
     let Some(cluster) = &backends.cluster else { return Vec::new() };
-    let Some(resource) = backends.resource(claim, deadline).known().ok().flatten() else { return Vec::new() };
+    let Some(resource) = backends.resource(claim, deadline(context)).known().ok().flatten() else { return Vec::new() };
     cluster.why_sandbox_is_not_up(&resource).into_iter().map(Obstacle::from).collect()
 }
 
@@ -58,8 +90,7 @@ fn of_configuration(record: &Record) -> Option<Obstacle> {
 /// Once Kubernetes calls a sandbox ready, the gateway waits only for its supervisor. The CLI of 0.0.111 does not
 /// print that condition, so it is worked out from the sandbox's `history`.
 fn of_supervisor(phase: &Phase, history: &[Event]) -> Option<Obstacle> {
-    let resource = history.iter().rfind(|event| matches!(event.what, What::Resource { .. }))?;
-    if !is_coming_up(phase) || !matches!(resource.what, What::Resource { ready: true, suspended: false, .. }) {
+    if !is_coming_up(phase) || !is_ready_in_cluster(history) {
         return None;
     }
     // A supervisor that has lost its gateway pauses for up to 30 s between its tries.
@@ -70,6 +101,11 @@ fn of_supervisor(phase: &Phase, history: &[Event]) -> Option<Obstacle> {
          (SupervisorNotConnected)"
     );
     Some(Obstacle { outlook, text })
+}
+
+fn is_ready_in_cluster(history: &[Event]) -> bool {
+    let last = history.iter().rfind(|event| matches!(event.what, What::Resource { .. }));
+    last.is_some_and(|event| matches!(event.what, What::Resource { ready: true, suspended: false, .. }))
 }
 
 fn is_coming_up(phase: &Phase) -> bool {

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::TrackedSandbox;
-use super::obstacles::{self, Obstacle};
+use super::obstacles::{self, Lookout, Obstacle};
 use crate::attempt::context::TestContext;
 use crate::clients::kubernetes::Outlook;
 use crate::model::claim::Claim;
@@ -49,7 +49,7 @@ pub fn with_causes(sandbox: &TrackedSandbox, error: Error) -> Error {
     if claim.is_gone() || !matches!(error, Error::Timeout { .. } | Error::Command { .. } | Error::Phase { .. }) {
         return error;
     }
-    error.explained(&note(sandbox, &obstacles::find(&sandbox.context, &mut claim)))
+    error.explained(&note(sandbox, &Lookout::after(Duration::ZERO).look(&sandbox.context, &mut claim)))
 }
 
 /// Adds to `error` the last changes of the sandbox's phase, resource and Pods.
@@ -74,8 +74,9 @@ fn note(sandbox: &TrackedSandbox, causes: &[Obstacle]) -> Vec<String> {
 /// Looks at the sandbox until `wait_ended` is closed, or returns why it is stuck.
 fn watch(context: &TestContext, mut claim: Claim, wait_ended: &Receiver<()>) -> Option<Vec<Obstacle>> {
     let mut trouble = Trouble::default();
+    let mut lookout = Lookout::after(obstacles::pause(context));
     while wait_ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-        let causes = obstacles::find(context, &mut claim);
+        let causes = lookout.look(context, &mut claim);
         let worst = causes.iter().map(|cause| cause.outlook).max();
         if trouble.is_stuck(worst, Instant::now(), context.settings().stuck_timeout) {
             return Some(causes);

@@ -15,7 +15,7 @@ use crate::Output;
 pub(crate) const COMPLAINTS: [(&str, Complaint); 7] = [
     ("Some requested entity was not found", Complaint::NotFound),
     ("The caller does not have permission", Complaint::PermissionDenied),
-    ("does not have valid authentication credentials", Complaint::NotLoggedIn),
+    ("valid authentication credentials", Complaint::NotLoggedIn),
     ("tcp connect error", Complaint::Unreachable),
     ("MainProcess", Complaint::MainProcessEnded),
     ("retry and deletion are blocked", Complaint::OperationPending),
