@@ -11,7 +11,7 @@ use regex::Regex;
 
 /// Top layer first.
 const CORE: &[&str] = &["attempt", "cleanup", "store", "clients", "policy", "model", "util"];
-const RUNNER: &[&str] = &["commands", "run", "audit"];
+const RUNNER: &[&str] = &["commands", "live", "run", "audit"];
 
 /// A path from the crate's root, such as `["model", "names", "RunId"]`.
 type ModulePath = Vec<String>;

@@ -16,6 +16,7 @@ use sandbox_e2e_proxy::port::{Port, Stream};
 use sandbox_harness_core::clients::kubernetes::Cluster;
 use sandbox_harness_core::model::fields::{items, text};
 use sandbox_harness_core::model::pod::{containers, is_ready};
+use sandbox_harness_core::model::upstream::chart::{GRPC_PORT, HEALTH_PORT};
 use sandbox_harness_core::util::deadline::Deadline;
 use tokio::net::TcpStream;
 
@@ -28,9 +29,6 @@ use crate::state::{LaneRecord, Ports};
 const PATIENCE: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
-/// The gateway's two ports, by the names that its container gives them.
-const GRPC: &str = "grpc";
-const HEALTH: &str = "health";
 
 /// Dropping it closes the ports.
 pub struct Forward {
@@ -79,10 +77,10 @@ impl Forward {
         let pods = Api::default_namespaced(cluster.client(&record.namespace));
         let any = GatewayPods { cluster, pods, namespace: record.namespace.clone(), replica: None };
         let open = |port, pods, name| open(port, Destination::Pod(Arc::new(pods), name), presence, &connections);
-        let mut ports = vec![open(wanted.gateway, any.clone(), GRPC)?, open(wanted.health, any.clone(), HEALTH)?];
+        let mut ports = vec![open(wanted.gateway, any.clone(), GRPC_PORT)?, open(wanted.health, any.clone(), HEALTH_PORT)?];
         for number in 1..=record.plan.replicas.unwrap_or_default() {
             let replica = control.map(|control| (Arc::clone(control), number));
-            ports.push(open(0, GatewayPods { replica, ..any.clone() }, GRPC)?);
+            ports.push(open(0, GatewayPods { replica, ..any.clone() }, GRPC_PORT)?);
         }
         Ok(Self {
             ports: Ports { gateway: ports[0].number(), health: ports[1].number() },

@@ -5,6 +5,8 @@
 // Each layer imports only from those below it here. The library's `tests/layers.rs` checks that.
 mod commands;
 
+mod live;
+
 mod run;
 
 mod audit;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod kernel;
+mod release;
 mod storage;
 mod tools;
 
@@ -14,6 +15,7 @@ use crate::gateway::simulator;
 use crate::{ClusterSource, Config, GatewaySource, Helm, Plan};
 
 pub(super) use self::cluster::sandbox_api;
+pub use self::release::InstalledRelease;
 
 /// Makes the checks, and returns all failures in one error. Warnings are not printed.
 pub fn preflight(plan: &Plan, config: &Config) -> Result<()> {
@@ -35,6 +37,7 @@ pub fn refuse_existing_release(plan: &Plan, config: &Config) -> Result<()> {
 }
 
 const FAILED: &str = "FAIL";
+const WARNED: &str = "warn";
 
 pub struct Check {
     pub level: &'static str,
@@ -100,7 +103,11 @@ impl Checks {
     }
 
     fn warn(&mut self, name: &'static str, detail: String, remedy: &str) {
-        self.0.push(Check { level: "warn", name, detail, remedy: Some(remedy.into()) });
+        self.0.push(Check { level: WARNED, name, detail, remedy: Some(remedy.into()) });
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &Check> {
+        self.0.iter().filter(|check| check.level == WARNED)
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &Check> {

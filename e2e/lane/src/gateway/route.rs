@@ -9,6 +9,7 @@ use sandbox_e2e_host::interrupt::Interrupted;
 use sandbox_e2e_host::ui;
 use sandbox_harness_core::clients::kubernetes::Select;
 use sandbox_harness_core::model::object::Kind;
+use sandbox_harness_core::model::upstream::chart::GRPC_PORT;
 use serde_json::{Value, json};
 
 use super::connect;
@@ -73,7 +74,7 @@ fn route(lane: &LaneHandle, helm: &Helm) -> Result<Value> {
     });
     let spec = json!({
         "to": { "kind": "Service", "name": RELEASE },
-        "port": { "targetPort": "grpc" },
+        "port": { "targetPort": GRPC_PORT },
         "tls": { "termination": "passthrough" },
     });
     Ok(json!({ "apiVersion": ROUTE.api_version, "kind": ROUTE.name, "metadata": metadata, "spec": spec }))

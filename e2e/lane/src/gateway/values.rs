@@ -115,7 +115,7 @@ impl ChartValues {
     /// Sets a value that the lane cannot do without. Helm would ignore a key that the chart does not know.
     fn require(&self, values: &mut Value, keys: Keys, value: impl Into<Value>) -> Result<()> {
         self.key(keys).with_context(|| {
-            let wanted = Vec::from_iter(keys.iter().map(|key| key[1..].replace('/', "."))).join(" or ");
+            let wanted = keys::spelled(keys);
             let found = Vec::from_iter(self.0.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
             format!("the chart has no value {wanted}, which the lane must set; it has: {}", found.join(", "))
         })?;

@@ -66,7 +66,7 @@ enum Command {
     /// Remove what dead runs have left
     Sweep(sweep::Arguments),
     /// Check what a lane needs, and say how to get what is missing
-    Doctor(sandbox_e2e_lane::LaneFlags),
+    Doctor(doctor::Arguments),
     /// Write a run's report.html, even if the run was killed, or merge several runs into one result
     Report(report::Arguments),
     /// Print a completion script
@@ -88,6 +88,9 @@ enum Command {
     /// What `races` runs on its lane
     #[command(hide = true)]
     Hunt(races::Options),
+    /// What `doctor --live` runs on its lane
+    #[command(hide = true)]
+    Examine,
     /// Sets a lane up and keeps it alive
     #[command(hide = true)]
     Supervise { folder: PathBuf },
@@ -122,7 +125,8 @@ pub fn main() -> Result<ExitCode> {
         Command::Explore(arguments) => explore::main(arguments)?,
         Command::Audit(arguments) => audit::main(arguments)?,
         Command::Sweep(arguments) => sweep::main(arguments)?,
-        Command::Doctor(target) => doctor::main(target)?,
+        Command::Doctor(arguments) => doctor::main(arguments)?,
+        Command::Examine => doctor::examine()?,
         Command::Report(arguments) => report::main(arguments)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -55,12 +55,23 @@ pub enum Tests {
 }
 
 pub fn main(
-    mut environment: Environment,
+    environment: Environment,
     target: LaneFlags,
     command: Vec<OsString>,
     tests: Tests,
     options: RunOptions,
 ) -> Result<u8> {
+    with_folder(environment, target, command, tests, options).map(|(status, _)| status)
+}
+
+/// Like [`main`], and also returns the folder of the run's evidence.
+pub fn with_folder(
+    mut environment: Environment,
+    target: LaneFlags,
+    command: Vec<OsString>,
+    tests: Tests,
+    options: RunOptions,
+) -> Result<(u8, PathBuf)> {
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::asked_for(target, &environment)?;
@@ -91,11 +102,12 @@ pub fn main(
     };
     summary.save(&folder)?;
 
-    let run = Run { id, command, options, config, folder, summary };
-    match standing {
-        Some(lane) => run.on_standing_lane(&lane),
-        None => run.on_new_lane(&plan),
-    }
+    let run = Run { id, command, options, config, folder: folder.clone(), summary };
+    let status = match standing {
+        Some(lane) => run.on_standing_lane(&lane)?,
+        None => run.on_new_lane(&plan)?,
+    };
+    Ok((status, folder))
 }
 
 pub fn check_program(program: &OsStr) -> Result<()> {

@@ -1,10 +1,14 @@
 //! The simulator's CLI answers as the real 0.0.111 was observed to, and as 0.1 is said to.
 //!
+//! `doctor --live` has the part of the transcript that the harness relies on, and each version's test runs it. The rest
+//! pins the exact words.
+//!
 //! `version_0_0_111` and the tests in `catalog` and `sessions` also pass against a real gateway that has no
 //! sandboxes, if they run one at a time.
 
 mod catalog;
 mod controller;
+mod doctor;
 mod sessions;
 
 use serde_json::json;
@@ -118,9 +122,6 @@ fn version_0_0_111() {
     refuses(world, "--workspace nope sandbox list -o json", "workspace 'nope' not found");
 
     let exec = "sandbox exec --name alpha --no-tty";
-    let done = cli(world, &format!("{exec} -- sh -c echo·out;·echo·err·>&2;·echo·kept·>·/sandbox/mark")).passes();
-    assert_eq!((&*done.stdout, &*done.stderr), ("out\n", "err\n"));
-    cli(world, &format!("{exec} -- sh -c exit·7")).exits(7);
     cli(world, &format!("{exec} --timeout 1 -- sleep 30")).exits(124);
     prints(world, &format!("{exec} -- printf %s a\nb"), "a\nb");
 
@@ -128,8 +129,6 @@ fn version_0_0_111() {
     let uploaded = cli(world, "sandbox upload alpha note.txt /sandbox/in --no-git-ignore").passes().stderr;
     assert_eq!(uploaded, format!("Uploading note.txt -> sandbox:/sandbox/in\n{TICK} Upload complete\n"));
     prints(world, &format!("{exec} -- find /sandbox/in"), "/sandbox/in\n");
-    cli(world, "sandbox download alpha /sandbox/mark out").passes();
-    assert_eq!(std::fs::read_to_string(world.path("out")).unwrap(), "kept\n");
 
     prints(world, "sandbox start alpha", &format!("{TICK} Started sandbox alpha\n"));
     prints(world, "sandbox stop alpha", &format!("{TICK} Stopped sandbox alpha\n"));
@@ -141,7 +140,6 @@ fn version_0_0_111() {
         "sandbox 'alpha' is not ready (phase: Stopped); wait for it to reach Ready state",
     );
     prints(world, "sandbox start alpha", &format!("{TICK} Started sandbox alpha\n"));
-    prints(world, &format!("{exec} -- cat /sandbox/mark"), "kept\n");
 
     create(
         "quick -- echo OK",
@@ -160,6 +158,7 @@ fn version_0_0_111() {
     let (_socket, port) = closed_port();
     let down = cli(world, &format!("--gateway-endpoint http://127.0.0.1:{port} sandbox list")).exits(1);
     assert!(down.stderr.starts_with("Error:   × transport error\n  ├─▶ tcp connect error\n"));
+    doctor::finds_no_difference(world);
 }
 
 #[test]
@@ -187,4 +186,5 @@ fn version_0_1() {
         "sandbox delete nope beta",
         "✓ Sandbox nope already deleted\n✓ Sandbox beta deletion accepted; cleanup is pending\n",
     );
+    doctor::finds_no_difference(world);
 }

@@ -12,6 +12,11 @@ pub fn first(tree: &Value, keys: Keys) -> Option<(&'static str, &Value)> {
     keys.iter().find_map(|key| Some((*key, tree.pointer(key)?)))
 }
 
+/// `keys` as a values file would spell them: `a.b or c.d`.
+pub fn spelled(keys: Keys) -> String {
+    Vec::from_iter(keys.iter().map(|key| key[1..].replace('/', "."))).join(" or ")
+}
+
 /// Where releases are published, each from that version on.
 pub const HOMES: [Home; 2] = [
     Home { since: [0, 1, 10], chart: "oci://quay.io/ai-openshell/charts/openshell", images: "quay.io/ai-openshell" },
@@ -64,6 +69,29 @@ pub const WORKLOAD: Keys = &["/workload/kind"];
 pub const DATABASE_SECRET: Keys = &["/server/externalDbSecret"];
 pub const DATABASE_URL: Keys = &["/server/dbUrl"];
 pub const FENCE_IS_ENFORCED: Keys = &["/supervisor/sandboxRuntime/networkPolicyEnforced"];
+
+/// The settings that every chart is expected to have. `doctor --live` looks for each.
+pub const EXPECTED: [Keys; 15] = [
+    IMAGES[0].keys,
+    IMAGES[1].keys,
+    PULL_POLICIES[0],
+    PULL_POLICIES[1],
+    DISABLE_TLS,
+    ALLOW_UNAUTHENTICATED,
+    TELEMETRY,
+    HOST_ADDRESS,
+    CERTIFICATE_NAMES,
+    GATEWAY_ID,
+    NETWORK_POLICIES,
+    REPLICAS,
+    WORKLOAD,
+    DATABASE_SECRET,
+    DATABASE_URL,
+];
+
+/// The gateway's two ports, by the names that its container gives them.
+pub const GRPC_PORT: &str = "grpc";
+pub const HEALTH_PORT: &str = "health";
 
 /// The `app.kubernetes.io/name` of each Pod that an install waits for.
 pub const POD_NAMES: [&str; 3] = ["openshell", "openshell-certgen", "openshell-supervisor"];

@@ -36,7 +36,7 @@ pub(crate) fn reason_in(line: &str) -> Option<&str> {
 }
 
 /// Errors of `sandbox create` after which nothing was created, and nothing will be.
-pub(crate) const OUTRIGHT_REFUSALS: &[&str] = &[
+pub const OUTRIGHT_REFUSALS: &[&str] = &[
     "already exists",
     "invalid argument",
     "invalid label",
@@ -53,10 +53,10 @@ pub(crate) const DEFAULT_PAGE: usize = 100;
 pub(crate) const LARGEST_PAGE: usize = 1000;
 
 /// What marks a denial in `openshell logs`. The last is for a provider's credentials that were withheld.
-pub(crate) const DENIAL_MARKS: [&str; 3] = ["] DENIED", "FINDING:BLOCKED", "CONFIG:FAIL_CLOSED"];
+pub const DENIAL_MARKS: [&str; 3] = ["] DENIED", "FINDING:BLOCKED", "CONFIG:FAIL_CLOSED"];
 
 /// The container that runs the main process, and exits with its status.
-pub(crate) const MAIN_CONTAINER: &str = "agent";
+pub const MAIN_CONTAINER: &str = "agent";
 
 /// The NetworkPolicies that a gateway makes once for a whole namespace.
 pub(crate) const FENCES: [&str; 2] = ["openshell-sandbox-workloads", "openshell-sandbox-supervisors"];
@@ -125,7 +125,7 @@ pub(crate) fn entrypoint(command: &[String]) -> String {
 pub(crate) const WEBHOOK_CERTIFICATE: &str = "agent-sandbox-webhook-certs";
 
 /// Whether a gateway has marked `object` as its own work. Its credential driver uses the second label.
-pub(crate) fn is_made_by_a_gateway(object: &Object) -> bool {
+pub fn is_made_by_a_gateway(object: &Object) -> bool {
     ["openshell.ai/managed-by", "app.kubernetes.io/managed-by"].iter().any(|key| object.label(key) == Some("openshell"))
 }
 
