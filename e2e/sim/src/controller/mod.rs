@@ -1,4 +1,4 @@
-//! Stands in for the Agent Sandbox controller: v0.5.6 for `v1beta1`, and v0.4.6 for `v1alpha1`.
+//! Stands in for the Agent Sandbox controller: v1.0.13 for `v1beta1`, and v0.4.6 for `v1alpha1`.
 //!
 //! It gives each running Sandbox its volume claims and a Pod. Services, expiry and the adoption of
 //! Pods are left out, as OpenShell uses none of them.
@@ -16,7 +16,7 @@ use kube::runtime::watcher::Config;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::status::Observed;
+use self::status::{Failure, Observed};
 use crate::objects::{Kube, NODE, RETRY_AFTER, SteadyBackoff, api_status, ensure, is_suspended, patch};
 
 const NAME_HASH_LABEL: &str = "agents.x-k8s.io/sandbox-name-hash";
@@ -49,8 +49,10 @@ async fn reconcile(cached: &DynamicObject, kube: &Kube) -> Result<()> {
 
     let result = reconcile_pod(&sandbox, pod, kube).await;
     let pod = result.as_ref().ok().and_then(Option::as_ref);
-    let error = result.as_ref().err();
-    let error = error.map(|error| api_status(error).map_or_else(|| error.to_string(), |status| status.message.clone()));
+    let error = result.as_ref().err().map(|error| match api_status(error) {
+        Some(status) => Failure { message: status.message.clone(), is_invalid: status.reason == "Invalid" },
+        None => Failure { message: error.to_string(), is_invalid: false },
+    });
 
     // An error goes into the Ready condition, which is all that a user sees of a quota or a refused Pod.
     let status = Observed { sandbox: &sandbox, pod, error, alpha: kube.is_alpha() }.status();
@@ -58,7 +60,8 @@ async fn reconcile(cached: &DynamicObject, kube: &Kube) -> Result<()> {
     if status.as_object().into_iter().flatten().any(is_new) {
         patch(&sandboxes, &name, json!({ "metadata": { "uid": sandbox.uid() }, "status": status })).await?;
     }
-    let pod_name = pod.map(|_| &name);
+    // 1.0 no longer writes this annotation.
+    let pod_name = pod.filter(|_| kube.is_alpha()).map(|_| &name);
     if sandbox.annotations().get(POD_NAME_ANNOTATION) != pod_name {
         let metadata = json!({ "uid": sandbox.uid(), "annotations": { POD_NAME_ANNOTATION: pod_name } });
         patch(&sandboxes, &name, json!({ "metadata": metadata })).await?;
