@@ -57,12 +57,14 @@ jobs:
         include:
           - { lane: kind, openshell: v0.0.111, agent-sandbox: v0.4.6 }
           - { lane: kind, openshell: v0.0.111, agent-sandbox: v0.5.6 }
-          - { lane: k3s, openshell: v0.0.111, agent-sandbox: v0.5.6 }
+          - { lane: k3s, openshell: v0.0.111, agent-sandbox: v1.0.13 }
+          # The last release on which a client certificate is no login.
+          - { lane: kind, openshell: v0.1.2, agent-sandbox: v1.0.13 }
           - { lane: k3s, openshell: latest, agent-sandbox: v0.4.6 }
-          - { lane: kind, openshell: latest, agent-sandbox: v1.0.3 }
-          - { lane: kind, openshell: dev, agent-sandbox: v1.0.3 }
+          - { lane: kind, openshell: latest, agent-sandbox: v1.0.15 }
+          - { lane: kind, openshell: dev, agent-sandbox: v1.0.15 }
           # 0.0.111 does not work with two.
-          - { lane: kind, openshell: latest, agent-sandbox: v1.0.3, replicas: 2 }
+          - { lane: kind, openshell: latest, agent-sandbox: v1.0.15, replicas: 2 }
     env:
       AGENT_SANDBOX_VERSION: ${{ matrix.agent-sandbox }}
       SANDBOX_E2E_REPLICAS: ${{ matrix.replicas }}

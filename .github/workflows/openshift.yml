@@ -8,7 +8,7 @@ on:
         required: true
       openshell:
         description: The OpenShell release
-        default: v0.0.111
+        default: latest
 
 permissions:
   contents: read

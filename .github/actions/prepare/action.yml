@@ -21,7 +21,7 @@ runs:
         mkdir -p "$RUNNER_TEMP/bin"
         repository=ai-openshell/openshell
         case $RELEASE in
-        v0.0.*) repository=NVIDIA/OpenShell ;;
+        v0.0.* | v0.1.[0-7]) repository=NVIDIA/OpenShell ;;
         latest) RELEASE=$(gh release view --repo "$repository" --json tagName --jq .tagName) ;;
         dev) echo "SANDBOX_E2E_CHART=oci://quay.io/ai-openshell/charts/openshell:0.0.0-dev" >>"$GITHUB_ENV" ;;
         esac

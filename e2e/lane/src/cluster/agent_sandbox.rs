@@ -42,11 +42,11 @@ impl Manifest {
             );
             return Ok(Self { source, warning: None });
         }
-        let default = if api == Some(SandboxApi::V1alpha1) { "v0.4.6" } else { "v0.5.6" };
+        let default = if api == Some(SandboxApi::V1alpha1) { "v0.4.6" } else { "v1.0.13" };
         let text = environment.text("AGENT_SANDBOX_VERSION").unwrap_or(default.into());
         let version = Version::parse(text.trim_start_matches(['v', 'V']))
             .ok()
-            .with_context(|| format!("AGENT_SANDBOX_VERSION: `{text}` is not a version such as v0.5.6"))?;
+            .with_context(|| format!("AGENT_SANDBOX_VERSION: `{text}` is not a version such as v1.0.13"))?;
         let serves = if version < Version::new(0, 5, 0) { SandboxApi::V1alpha1 } else { SandboxApi::V1beta1 };
         ensure!(
             api.is_none_or(|api| api == serves),
@@ -231,10 +231,10 @@ mod tests {
     #[test]
     fn the_file_name_follows_the_version() {
         for (version, api, ending, warns) in [
-            ("", None, "/v0.5.6/sandbox.yaml", false),
+            ("", None, "/v1.0.13/sandbox.yaml", false),
             ("", Some(SandboxApi::V1alpha1), "/v0.4.6/manifest.yaml", false),
             ("0.5.1 ", None, "/v0.5.1/manifest.yaml", true),
-            ("v1.0.1", None, "/v1.0.1/sandbox.yaml", false),
+            ("v0.5.6", None, "/v0.5.6/sandbox.yaml", false),
             ("V0.5.2", None, "/v0.5.2/sandbox.yaml", true),
         ] {
             let manifest = manifest(version, api).unwrap();
@@ -246,7 +246,7 @@ mod tests {
     #[test]
     fn a_version_must_be_one_and_fit_the_api() {
         let error = |version, api| manifest(version, api).err().unwrap().to_string();
-        assert_eq!(error("../main", None), "AGENT_SANDBOX_VERSION: `../main` is not a version such as v0.5.6");
+        assert_eq!(error("../main", None), "AGENT_SANDBOX_VERSION: `../main` is not a version such as v1.0.13");
         assert_eq!(
             error("v0.5.6", Some(SandboxApi::V1alpha1)),
             "AGENT_SANDBOX_VERSION: with v0.5.6 the gateway uses v1beta1, which --sandbox-api rules out"
