@@ -77,7 +77,8 @@ impl Forward {
         let pods = Api::default_namespaced(cluster.client(&record.namespace));
         let any = GatewayPods { cluster, pods, namespace: record.namespace.clone(), replica: None };
         let open = |port, pods, name| open(port, Destination::Pod(Arc::new(pods), name), presence, &connections);
-        let mut ports = vec![open(wanted.gateway, any.clone(), GRPC_PORT)?, open(wanted.health, any.clone(), HEALTH_PORT)?];
+        let mut ports =
+            vec![open(wanted.gateway, any.clone(), GRPC_PORT)?, open(wanted.health, any.clone(), HEALTH_PORT)?];
         for number in 1..=record.plan.replicas.unwrap_or_default() {
             let replica = control.map(|control| (Arc::clone(control), number));
             ports.push(open(0, GatewayPods { replica, ..any.clone() }, GRPC_PORT)?);

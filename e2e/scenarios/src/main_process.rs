@@ -2,6 +2,10 @@
 
 use sandbox_harness::{Condition, Error, Fixture, Result};
 
+const LOST_STATUS: &str = "this is how OpenShell 0.0.111's defect \"a lost exit status\" shows: its supervisor can lose \
+                           the status of a process that exits at once, and then hangs or exits with status 1 \
+                           (docs/openshell-defects.md)";
+
 pub async fn gives_its_output_and_status(fixture: &Fixture) -> Result<()> {
     // The last sleep lets the exec that creates the file return first.
     let main = "echo ready $((1 + 1)); until [ -e /sandbox/end ]; do sleep 0.1; done; echo bye >&2; sleep 1; exit 7";
@@ -38,6 +42,10 @@ pub async fn an_early_exit_names_its_status(fixture: &Fixture) -> Result<()> {
 
     let result = builder.create().await;
     let Err(error) = &result else { panic!("{result:?}") };
+    let signs = ["SupervisorNotConnected", "main process exited with status 1"];
+    if signs.iter().any(|sign| error.to_string().contains(sign)) {
+        return Err(Error::Failed(format!("{error}\n{LOST_STATUS}")));
+    }
     if !error.to_string().contains("exited with status 7") {
         assert!(!pods_report_on_containers(fixture).await?, "{error}");
         assert!(matches!(error, Error::Ended { .. }) || error.to_string().contains("MainProcess"), "{error}");

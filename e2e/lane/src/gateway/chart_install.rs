@@ -8,8 +8,8 @@ use sandbox_harness_core::policy::lane::own_gateway_id;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
-use super::{database, login};
 use super::values::ChartValues;
+use super::{database, login};
 use crate::LaneHandle;
 use crate::helm::{Helm, values_flags};
 use crate::rendered::ChartInstall;

@@ -69,8 +69,8 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     }
     let chart = &charts[0];
     let step = format!("install the chart {}", chart.reference[0]);
-    let mut installed = chart_install::settle(lane, &helm, chart, VALUES, is_openshift)
-        .with_context(|| format!("could not {step}"))?;
+    let mut installed =
+        chart_install::settle(lane, &helm, chart, VALUES, is_openshift).with_context(|| format!("could not {step}"))?;
     let upgrade = charts.get(1).map(|to| settle_upgrade(lane, &helm, to, &mut installed, is_openshift)).transpose()?;
     let ReleaseFacts { layout, client_secret: secret, database } = &installed.facts;
     let has_own_database = *database == Database::InSecret(database::name(&lane.run));

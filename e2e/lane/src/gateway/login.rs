@@ -26,7 +26,9 @@ pub fn must_be_waived(lane: &mut LaneHandle) -> Result<bool> {
     connect::forward(lane)?;
     let answer = match connect::await_answer(lane) {
         Ok(()) => Ok(false),
-        Err(error) if !error.downcast_ref::<Error>().is_some_and(|error| error.is(Complaint::NotLoggedIn)) => Err(error),
+        Err(error) if !error.downcast_ref::<Error>().is_some_and(|error| error.is(Complaint::NotLoggedIn)) => {
+            Err(error)
+        }
         // A caller with no certificate is told that it has no login only if the handshake has let it through.
         Err(error) => match mutual_tls::check_refusal(lane)? {
             Complaint::NotLoggedIn => Err(error),

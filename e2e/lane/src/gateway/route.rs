@@ -50,7 +50,9 @@ fn do_without(error: anyhow::Error) -> Result<()> {
         return Err(error);
     }
     let why = ui::describe(&error);
-    ui::warn(format_args!("the lane uses a port-forward, behind which `sandbox connect` may stall on OpenShift: {why}"));
+    ui::warn(format_args!(
+        "the lane uses a port-forward, behind which `sandbox connect` may stall on OpenShift: {why}"
+    ));
     Ok(())
 }
 

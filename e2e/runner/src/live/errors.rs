@@ -21,7 +21,8 @@ pub async fn check(notebook: &mut Notebook, fixture: &Fixture) {
     };
     notebook.check(Cli, "`sandbox get` says that an unknown sandbox is not found", missing_sandbox).await;
 
-    let missing_provider = async || fails_as(fixture.openshell(["provider", "get", nobodys]).await, Complaint::NotFound);
+    let missing_provider =
+        async || fails_as(fixture.openshell(["provider", "get", nobodys]).await, Complaint::NotFound);
     notebook.check(Cli, "`provider get` says that an unknown provider is not found", missing_provider).await;
 
     let missing_workspace = async || match fixture.list_in(nobodys, &[]).await {

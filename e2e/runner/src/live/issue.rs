@@ -46,7 +46,8 @@ fn write(entries: &[Entry], summary: &Summary, warnings: &[String]) -> String {
     ] {
         parts.extend((!items.is_empty()).then(|| format!("#### {heading}\n\n{}", items.join("\n"))));
     }
-    let folded = |items: &[String]| format!("<details><summary>What holds</summary>\n\n{}\n\n</details>", items.join("\n"));
+    let folded =
+        |items: &[String]| format!("<details><summary>What holds</summary>\n\n{}\n\n</details>", items.join("\n"));
     parts.extend((!hold.is_empty()).then(|| folded(&hold)));
     redact(&strip_ansi(&parts.join("\n\n")))
 }

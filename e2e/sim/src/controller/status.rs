@@ -32,8 +32,12 @@ type Condition = (&'static str, &'static str, String);
 impl Observed<'_> {
     /// The status as a merge patch, in which null removes a field.
     pub(super) fn status(&self) -> Value {
-        let conditions =
-            [("Suspended", self.suspended()), ("Finished", self.finished()), ("PodScheduled", self.scheduled()), ("Ready", Some(self.ready()))];
+        let conditions = [
+            ("Suspended", self.suspended()),
+            ("Finished", self.finished()),
+            ("PodScheduled", self.scheduled()),
+            ("Ready", Some(self.ready())),
+        ];
         let conditions: Vec<_> =
             conditions.into_iter().filter_map(|(kind, condition)| Some(self.render(kind, condition?))).collect();
         let addresses = self.pod_status().and_then(|status| status.pod_ip.as_ref()).map(|address| [address]);
@@ -172,7 +176,8 @@ mod tests {
             let (phase, deleted) =
                 words.strip_suffix(", deleted").map_or((words, None), |phase| (phase, Some("2026-01-01T00:00:00Z")));
             let status = json!({ "phase": phase, "conditions": [{ "type": "Ready", "status": "True" }] });
-            serde_json::from_value::<Pod>(json!({ "metadata": { "deletionTimestamp": deleted }, "status": status })).unwrap()
+            serde_json::from_value::<Pod>(json!({ "metadata": { "deletionTimestamp": deleted }, "status": status }))
+                .unwrap()
         });
         let error = error.map(|message| Failure { message: message.into(), is_invalid: message == "invalid" });
         let status = Observed { sandbox: &sandbox, pod: pod.as_ref(), error, alpha }.status();
@@ -195,8 +200,18 @@ mod tests {
             (false, Some("Failed, deleted"), None, [running, scheduled, "Ready=False/PodTerminating"]),
             (false, None, Some("quota"), [running, unknown, "Ready=False/ReconcilerError"]),
             (false, None, Some("invalid"), [running, unknown, "Ready=False/InvalidConfiguration"]),
-            (true, Some("Running"), None, ["Suspended=False/PodTerminating", scheduled, "Ready=False/SandboxSuspended"]),
-            (true, None, None, ["Suspended=True/PodTerminated", "PodScheduled=False/PodAbsent", "Ready=False/SandboxSuspended"]),
+            (
+                true,
+                Some("Running"),
+                None,
+                ["Suspended=False/PodTerminating", scheduled, "Ready=False/SandboxSuspended"],
+            ),
+            (
+                true,
+                None,
+                None,
+                ["Suspended=True/PodTerminated", "PodScheduled=False/PodAbsent", "Ready=False/SandboxSuspended"],
+            ),
         ] {
             assert_eq!(conditions(false, suspended, pod, error), expected.join(" "));
         }

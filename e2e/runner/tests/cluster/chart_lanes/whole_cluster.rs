@@ -34,7 +34,13 @@ fn openshift_is_reached_through_a_route_if_one_answers_and_never_in_plaintext() 
     // No router runs here, so each Route gets the simulator's own address for its host.
     let host = lane.get("OPENSHELL_GATEWAY_ENDPOINT").replace("http://", "");
     serve_kind(&lane, "security.openshift.io", "SecurityContextConstraints", "securitycontextconstraints", json!({}));
-    serve_kind(&lane, "route.openshift.io", "Route", "routes", json!({ "host": { "type": "string", "default": host } }));
+    serve_kind(
+        &lane,
+        "route.openshift.io",
+        "Route",
+        "routes",
+        json!({ "host": { "type": "string", "default": host } }),
+    );
     let script = format!(
         r#"{PRINT_VALUES} && openshell sandbox list >&2 && cat "$XDG_CONFIG_HOME"/openshell/gateways/*/metadata.json >&2 &&
         kubectl get routes -l "sandbox-e2e-run=$SANDBOX_E2E_RUN" -o 'jsonpath=<{{..termination}} {{..ownerReferences[*].kind}}>' >&2"#

@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn only_a_supervisor_that_never_connected_is_unlikely_to() {
-        let event = |what| Event { at: SystemTime::UNIX_EPOCH, sandbox: None, what };
+        let event = |what| Event { at: SystemTime::UNIX_EPOCH, sandbox: None, replica: None, source: None, what };
         let resource = |ready| {
             let (uid, detail) = (String::new(), String::new());
             event(What::Resource { uid, life: Life::Present, suspended: false, ready, detail })
