@@ -46,8 +46,7 @@ pub fn forward(lane: &mut LaneHandle) -> Result<()> {
 
 /// Registers the gateway with the CLI at `endpoint`, whose port is `port`.
 pub fn register(lane: &mut LaneHandle, endpoint: &str, port: u16) -> Result<()> {
-    let name = format!("sandbox-e2e-{}", lane.run);
-    let folder = format!("config/openshell/gateways/{name}");
+    let (name, folder) = (lane.run.resource_name(), folder(lane));
     let mode = match lane.record().client_secret {
         Some(secret) => mutual_tls::store(lane, &secret, &format!("{folder}/mtls")).map(|()| "mtls")?,
         None => "plaintext",
@@ -60,6 +59,16 @@ pub fn register(lane: &mut LaneHandle, endpoint: &str, port: u16) -> Result<()> 
     lane.isolate_cli()?;
     lane.use_gateway(Gateway { name: Some(name), endpoint: Some(endpoint.into()) });
     Ok(())
+}
+
+/// Deletes the registered client certificate, because the chart is about to generate another.
+pub fn forget_certificate(lane: &LaneHandle) -> Result<()> {
+    Ok(std::fs::remove_dir_all(lane.path(&folder(lane)).join("mtls"))?)
+}
+
+/// Where the gateway is registered, within the lane's private folder.
+fn folder(lane: &LaneHandle) -> String {
+    format!("config/openshell/gateways/{}", lane.run.resource_name())
 }
 
 /// Connects to the gateway of a lane whose supervisor is gone. Says `false` if the lane has none: it never

@@ -88,10 +88,11 @@ pub fn install(lane: &mut LaneHandle, plan: &Plan) -> Result<()> {
     }
 
     ui::step(&step, || {
-        lane.will_undo(TeardownStep::Release(Release::before_install(&cluster, layout.clone())?))?;
+        let release = Release::before_install(&cluster, layout.clone())?;
+        lane.will_undo(TeardownStep::Release(release.clone()))?;
         install_release(lane, &helm, &installed)?;
         if secret.is_some() && installed.expects_certificate_login {
-            settle_login(lane, &helm, chart, &installed)?;
+            settle_login(lane, &helm, chart, &installed, &release)?;
         }
         test_fixtures::create_pull_secret(lane, layout)?;
         let secret = secret.as_ref().filter(|_| layout.sandbox_namespace != layout.namespace);
@@ -126,13 +127,15 @@ fn install_release(lane: &LaneHandle, helm: &Helm, chart: &ChartInstall) -> Resu
 
 /// Installs the release again if its gateway does not take the certificate for a login. An upgrade would not do,
 /// because the lane takes the first revision for the one that it installed.
-fn settle_login(lane: &mut LaneHandle, helm: &Helm, chart: &Chart, installed: &ChartInstall) -> Result<()> {
+fn settle_login(lane: &mut LaneHandle, helm: &Helm, chart: &Chart, installed: &ChartInstall, release: &Release) -> Result<()> {
     if !login::must_be_waived(lane).map_err(|error| diagnosis::add(error, helm))? {
         return Ok(());
     }
     ui::say("sandbox-e2e: this gateway demands a certificate but takes none for a login, so it is installed again");
     login::waive(lane, &ChartValues::ask(helm, chart)?, VALUES)?;
-    helm.uninstall(&helm.require_own_gateway(&lane.ownership()?)?)?;
+    // What `helm uninstall` leaves must go too. It would be older than the next release, and so not count as its part.
+    release.uninstall(lane)?;
+    connect::forget_certificate(lane)?;
     install_release(lane, helm, installed)
 }
 
