@@ -13,7 +13,7 @@ mod sessions;
 use anyhow::{Context, Result};
 use sandbox_e2e_host::status;
 use sandbox_e2e_lane::Config;
-use sandbox_harness::{Error, Fixture};
+use sandbox_harness::Fixture;
 use sandbox_harness_core::clients::environment::Environment;
 
 use self::notebook::{Notebook, Subject};
@@ -32,14 +32,7 @@ async fn examine_gateway(notebook: &mut Notebook) -> Result<()> {
     let fixture = Fixture::builder().name("doctor::live").strict(true).keep_failed(false).start().await?;
     errors::check(notebook, &fixture).await;
     life::check(notebook, &fixture).await;
-
-    // The evidence is kept only of a test that fails. That failure is no news, but any other one is the audit's.
-    let failure = notebook.has_differences().then(|| Error::Failed("OpenShell differs from what is assumed".into()));
-    let expected = failure.as_ref().map(Error::to_string);
-    let audit = match fixture.finish_with(failure.map_or(Ok(()), Err)).await {
-        Err(error) if Some(error.to_string()) != expected => Err(error.into()),
-        _ => Ok(()),
-    };
+    let audit = fixture.finish().await.map_err(Into::into);
     notebook.note(Subject::Objects, "nothing that a sandbox owned outlives it", audit);
     Ok(())
 }
