@@ -49,10 +49,11 @@ fn a_silent_supervisor_or_a_rejected_configuration_ends_the_create_early() {
     let world = World::new();
     let start = |fault| create(&world).faults(fault).env("SANDBOX_E2E_OPERATION_TIMEOUT", "30s");
     let silent = start("supervisor-silent").spawn();
-    let rejected = start("configuration-rejected").env("SANDBOX_SIM_VERSION", "0.1").spawn();
+    let rejected = start("configuration-rejected").spawn();
     silent.wait().fails().says("sandbox NAME cannot start").says("the supervisor has not connected");
     let rejected = rejected.wait().fails().says("sandbox NAME cannot start");
     assert!(!rejected.says("(ConfigurationInvalid): the policy could not be loaded").text.contains("not connected"));
+    world.assert_ends_empty();
 }
 
 #[test]
