@@ -9,6 +9,7 @@ use sandbox_harness_core::Error;
 use sandbox_harness_core::clients::cli::Cli;
 use sandbox_harness_core::clients::kubernetes::{Cluster, Select};
 use sandbox_harness_core::clients::settings::Settings;
+use sandbox_harness_core::model::error::Complaint;
 use sandbox_harness_core::util::deadline::Deadline;
 
 use super::labels::release_labels;
@@ -56,8 +57,8 @@ pub fn share_with_sandboxes(lane: &LaneHandle, secret: &str, layout: &Layout) ->
     Ok(())
 }
 
-/// Fails unless a call with no certificate reaches the gateway and is refused.
-pub fn check_refusal(lane: &LaneHandle) -> Result<()> {
+/// Fails unless a call with no certificate reaches the gateway and is refused. Returns the kind of that refusal.
+pub fn check_refusal(lane: &LaneHandle) -> Result<Complaint> {
     let forward = lane.forward.as_ref().context("the gateway has no port")?;
     let mut stranger = lane.environment.clone();
     stranger.set("XDG_CONFIG_HOME", lane.path("no-config"));
@@ -73,7 +74,7 @@ pub fn check_refusal(lane: &LaneHandle) -> Result<()> {
              server.auth.allowUnauthenticatedUsers: false in your values; or, for a gateway that is open on \
              purpose, server.disableTls: true"
         ),
-        Err(Error::Command { .. }) if forward.connections_made() > before => Ok(()),
+        Err(Error::Command { complaint, .. }) if forward.connections_made() > before => Ok(complaint),
         Err(error) => Err(error).context("the call with no certificate got no answer from it"),
     }
 }

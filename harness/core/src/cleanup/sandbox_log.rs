@@ -1,13 +1,12 @@
 //! The log that the gateway keeps for a sandbox (`openshell logs`). It goes with the sandbox, and it
 //! is the only place that says why a policy denied a request.
 
-use std::ffi::OsString;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::cleaner::Cleaner;
 use super::{collect, snapshot};
 use crate::Result;
-use crate::clients::cli::{Cli, words};
+use crate::clients::cli::{Cli, logs};
 use crate::model::claim::Claim;
 use crate::model::upstream::DENIAL_MARKS;
 use crate::store::run_folder::recording_cli::RecordingCli;
@@ -16,17 +15,9 @@ use crate::util::deadline::Deadline;
 
 const LOG_FILE: &str = "openshell.log";
 
-/// The gateway keeps no more lines than this.
-const MOST_LINES: &str = "2000";
-
-/// The CLI's arguments for reading the whole log.
-pub fn arguments(sandbox: &str) -> Vec<OsString> {
-    words(["logs", sandbox, "-n", MOST_LINES])
-}
-
 /// Reads the log. The call is not recorded, because it is not the test's.
 pub(crate) fn fetch(cli: &Cli, claim: &Claim, deadline: Deadline) -> Result<String> {
-    Ok(cli.in_workspace(&claim.workspace).by(deadline).run(arguments(&claim.name))?.text())
+    logs::read(&cli.in_workspace(&claim.workspace).by(deadline), &claim.name, |cli, arguments| cli.run(arguments))
 }
 
 /// Adds the log to the sandbox's evidence, with its denials in a file of their own.
@@ -53,8 +44,7 @@ pub(crate) fn preserve_with_log(cleaner: &Cleaner<'_>, claim: &Claim) {
 
 /// When the first line of `log` was written, by the gateway's clock.
 pub(crate) fn first_time(log: &str) -> Option<SystemTime> {
-    let time = |line: &str| Duration::try_from_secs_f64(line.strip_prefix('[')?.split_once(']')?.0.parse().ok()?).ok();
-    SystemTime::UNIX_EPOCH.checked_add(log.lines().filter_map(time).min()?)
+    SystemTime::UNIX_EPOCH.checked_add(log.lines().filter_map(logs::time_of).min()?)
 }
 
 /// The lines of `log` that report a denial, without their time, source, level and target.
