@@ -7,13 +7,13 @@ use sandbox_harness_core::attempt::commands::request::{Recipient, Request};
 use sandbox_harness_core::attempt::jobs::AS_LONG_AS_NEEDED;
 use sandbox_harness_core::attempt::sandbox::main_process::{self, LONGEST_LAG};
 use sandbox_harness_core::attempt::sandbox::objects;
-use sandbox_harness_core::cleanup::sandbox_log;
 use sandbox_harness_core::clients::cli::words;
 use sandbox_harness_core::util::process::quote_under;
 use serde_json::Value;
 
 use super::condition::Condition;
 use super::guard::SandboxGuard;
+use super::wait::read_log;
 use crate::{Error, Output, Phase, Result};
 
 impl SandboxGuard {
@@ -38,11 +38,16 @@ impl SandboxGuard {
     }
 
     /// The last 2000 lines of `openshell logs`: what the gateway and the supervisor have logged
-    /// about this sandbox, including policy denials.
+    /// about this sandbox, including policy denials. With several replicas, it has the lines of each.
     ///
     /// A line takes up to half a second to get there. [`Condition::log`] waits for one.
     pub async fn logs(&self) -> Result<String> {
-        Ok(self.openshell(sandbox_log::arguments(self.name())).await?.text())
+        let sandbox = Arc::clone(&self.sandbox);
+        self.with_cli(move |cli| {
+            sandbox.check_name(cli.client.deadline())?;
+            read_log(&sandbox, cli)
+        })
+        .await
     }
 
     /// Forwards a free local port to `port` in the sandbox, and returns the local address once
@@ -82,10 +87,19 @@ impl SandboxGuard {
     }
 
     /// The Pods that the Sandbox resource owns, as JSON. A stopped sandbox has none.
+    ///
+    /// The Pod of the workload comes first. From 0.1, the supervisor may have a second one.
     pub async fn pods(&self) -> Result<Vec<Value>> {
         let (resource, sandbox) = (self.resource().await?, Arc::clone(&self.sandbox));
-        self.with_cli(move |cli| objects::pods(&sandbox, &resource, cli.client.deadline())).await
+        let mut pods = self.with_cli(move |cli| objects::pods(&sandbox, &resource, cli.client.deadline())).await?;
+        pods.sort_by_key(|pod| !is_workload(pod));
+        Ok(pods)
     }
+}
+
+/// The Sandbox controls the Pod of its workload, and only owns that of its supervisor.
+fn is_workload(pod: &Value) -> bool {
+    pod["metadata"]["ownerReferences"].as_array().into_iter().flatten().any(|owner| owner["controller"] == true)
 }
 
 /// The first address of `Forwarding 127.0.0.1:40123 -> 127.0.0.1:80 in sandbox NAME via gRPC`.

@@ -23,13 +23,18 @@ impl ChartValues {
         self.key(keys::SANDBOX_RUNTIME).is_none()
     }
 
-    /// The values that the user's files may override. The gateway is reached only by port-forward.
+    /// Whether its gateway is likely to take a client certificate for a login. Only the gateway can say for sure.
+    pub fn expects_certificate_login(&self) -> bool {
+        self.key(keys::SANDBOX_RUNTIME).is_some()
+    }
+
+    /// The values that the user's files may override.
     pub fn defaults(&self) -> Result<Value> {
         let mut values = json!({});
         self.require(&mut values, keys::DISABLE_TLS, false)?;
         // An older gateway's handshake demands a certificate, but that does not count as a user's login. On a
         // newer one it does, and `true` would let in a caller that has none.
-        self.require(&mut values, keys::ALLOW_UNAUTHENTICATED, self.key(keys::SANDBOX_RUNTIME).is_none())?;
+        self.require(&mut values, keys::ALLOW_UNAUTHENTICATED, !self.expects_certificate_login())?;
         // A loaded image must not be pulled again, even if its tag is `latest`.
         keys::PULL_POLICIES.into_iter().for_each(|keys| self.offer(&mut values, keys, "IfNotPresent"));
         self.offer(&mut values, keys::FENCE_IS_ENFORCED, true);
@@ -60,6 +65,13 @@ impl ChartValues {
             }
         }
         Ok(values)
+    }
+
+    /// The values that put `host` into the gateway's certificate, if the chart can do that.
+    pub fn with_certificate_for(&self, host: &str) -> Value {
+        let mut values = json!({});
+        self.offer(&mut values, keys::CERTIFICATE_NAMES, [host]);
+        values
     }
 
     /// Values with that one setting.
@@ -103,7 +115,7 @@ impl ChartValues {
     /// Sets a value that the lane cannot do without. Helm would ignore a key that the chart does not know.
     fn require(&self, values: &mut Value, keys: Keys, value: impl Into<Value>) -> Result<()> {
         self.key(keys).with_context(|| {
-            let wanted = Vec::from_iter(keys.iter().map(|key| key[1..].replace('/', "."))).join(" or ");
+            let wanted = keys::spelled(keys);
             let found = Vec::from_iter(self.0.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
             format!("the chart has no value {wanted}, which the lane must set; it has: {}", found.join(", "))
         })?;

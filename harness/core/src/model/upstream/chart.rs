@@ -12,6 +12,11 @@ pub fn first(tree: &Value, keys: Keys) -> Option<(&'static str, &Value)> {
     keys.iter().find_map(|key| Some((*key, tree.pointer(key)?)))
 }
 
+/// `keys` as a values file would spell them: `a.b or c.d`.
+pub fn spelled(keys: Keys) -> String {
+    Vec::from_iter(keys.iter().map(|key| key[1..].replace('/', "."))).join(" or ")
+}
+
 /// Where releases are published, each from that version on.
 pub const HOMES: [Home; 2] = [
     Home { since: [0, 1, 10], chart: "oci://quay.io/ai-openshell/charts/openshell", images: "quay.io/ai-openshell" },
@@ -43,7 +48,8 @@ pub const IMAGES: [Image; 3] = [
     Image { name: "sandbox", variable: "SANDBOX_IMAGE", keys: SANDBOX_RUNTIME },
 ];
 
-/// A chart that has this runs sandboxes with no privileges, and takes a client certificate for a login.
+/// A chart that has this runs sandboxes with no privileges. From 0.1.3, its gateway also takes a client certificate
+/// for a login.
 pub const SANDBOX_RUNTIME: Keys = &["/sandboxRuntime/image"];
 
 pub const PULL_POLICIES: [Keys; 2] = [
@@ -55,6 +61,7 @@ pub const ALLOW_UNAUTHENTICATED: Keys =
     &["/gateway/auth/allowUnauthenticatedUsers", "/server/auth/allowUnauthenticatedUsers"];
 pub const TELEMETRY: Keys = &["/gateway/telemetryEnabled", "/server/telemetryEnabled"];
 pub const HOST_ADDRESS: Keys = &["/server/hostGatewayIP"];
+pub const CERTIFICATE_NAMES: Keys = &["/pkiInitJob/serverDnsNames"];
 pub const GATEWAY_ID: Keys = &["/server/sandboxJwt/gatewayId"];
 pub const NETWORK_POLICIES: Keys = &["/networkPolicy/enabled"];
 pub const REPLICAS: Keys = &["/replicaCount"];
@@ -62,6 +69,29 @@ pub const WORKLOAD: Keys = &["/workload/kind"];
 pub const DATABASE_SECRET: Keys = &["/server/externalDbSecret"];
 pub const DATABASE_URL: Keys = &["/server/dbUrl"];
 pub const FENCE_IS_ENFORCED: Keys = &["/supervisor/sandboxRuntime/networkPolicyEnforced"];
+
+/// The settings that every chart is expected to have. `doctor --live` looks for each.
+pub const EXPECTED: [Keys; 15] = [
+    IMAGES[0].keys,
+    IMAGES[1].keys,
+    PULL_POLICIES[0],
+    PULL_POLICIES[1],
+    DISABLE_TLS,
+    ALLOW_UNAUTHENTICATED,
+    TELEMETRY,
+    HOST_ADDRESS,
+    CERTIFICATE_NAMES,
+    GATEWAY_ID,
+    NETWORK_POLICIES,
+    REPLICAS,
+    WORKLOAD,
+    DATABASE_SECRET,
+    DATABASE_URL,
+];
+
+/// The gateway's two ports, by the names that its container gives them.
+pub const GRPC_PORT: &str = "grpc";
+pub const HEALTH_PORT: &str = "health";
 
 /// The `app.kubernetes.io/name` of each Pod that an install waits for.
 pub const POD_NAMES: [&str; 3] = ["openshell", "openshell-certgen", "openshell-supervisor"];
@@ -73,7 +103,10 @@ pub const PROFILES: (&str, &str) = ("../../../providers", "github");
 pub mod election {
     use std::time::Duration;
 
-    use serde_json::Value;
+    use k8s_openapi::api::core::v1::Pod;
+
+    use crate::model::fields::items;
+    use crate::model::pod::containers;
 
     /// What the new holder logs.
     pub const WON: &str = "acquired reconciler lease";
@@ -82,9 +115,9 @@ pub mod election {
     pub const LONGEST: Duration = Duration::from_secs(40);
 
     /// Whether this Pod of the gateway takes part.
-    pub fn is_candidate(pod: &Value) -> bool {
-        let mut variables = pod["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
-        variables.any(|variable| variable["name"] == "OPENSHELL_DB_URL")
+    pub fn is_candidate(pod: &Pod) -> bool {
+        let variables = containers(pod).first().map(|gateway| items(&gateway.env)).unwrap_or_default();
+        variables.iter().any(|variable| variable.name == "OPENSHELL_DB_URL")
     }
 }
 
