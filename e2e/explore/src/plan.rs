@@ -225,11 +225,12 @@ pub fn every_kind() -> Vec<Case> {
         .concat()
 }
 
-/// Groups the cases that can yield the same finding, and keeps their order.
+/// Groups the cases that are likely to yield the same finding, and keeps their order.
 pub fn by_id(cases: Vec<Case>) -> Vec<Vec<Case>> {
     let mut groups = Vec::<Vec<Case>>::new();
     for case in cases {
-        match groups.iter_mut().find(|group| group[0].id_prefix() == case.id_prefix()) {
+        let is_alike = |other: &Case| other.id_prefix() == case.id_prefix() && other.operation() == case.operation();
+        match groups.iter_mut().find(|group| is_alike(&group[0])) {
             Some(group) => group.push(case),
             None => groups.push(vec![case]),
         }
@@ -295,7 +296,10 @@ mod tests {
         let cases = single_faults(&Points::common_to(&[trace("list:a patch:a watch:a watch:a")]), DELAY);
         let groups = by_id(cases.clone());
         assert_eq!(groups.concat().len(), cases.len());
-        let of_stop = groups.iter().map(|group| &group[0]).filter(|case| case.faulted_calls() == "stop");
+        let of_stop = groups
+            .iter()
+            .map(|group| &group[0])
+            .filter(|case| case.faulted_calls() == "stop" && case.operation() == Stop);
         let points: BTreeSet<_> = of_stop.flat_map(Case::placements).flat_map(|placed| placed.at.clone()).collect();
         assert_eq!(points, BTreeSet::from([Point::request("patch", "a"), Point::event("a")]));
     }

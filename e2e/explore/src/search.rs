@@ -213,16 +213,24 @@ impl Explorer {
 
     /// Tries each fault once in each operation, which brings out most ids early, and then at its other points.
     fn pursue<'s>(&'s self, scope: &'s Scope<'s, '_>, cases: Vec<Case>) {
-        parallel(plan::by_id(cases), |mut first| {
-            let rest = first.split_off(1);
-            if first[0].mostly_waits() && !self.scheduler.judge.known.knows_of(&first[0]) {
-                // A first look would cost it a whole period of the gateway, and its reruns would end last.
-                self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(1));
-                self.update(|findings| findings.cases += 1);
-                self.confirm(scope, std::mem::take(&mut first));
+        // Each group has a thread, or the last ones would begin only after the first had been through all their points.
+        std::thread::scope(|groups| {
+            for group in plan::by_id(cases) {
+                groups.spawn(move || self.pursue_group(scope, group));
             }
-            [first, rest].into_iter().for_each(|cases| self.confirm_new(scope, self.screen(scope, cases)));
         });
+    }
+
+    fn pursue_group<'s>(&'s self, scope: &'s Scope<'s, '_>, mut first: Vec<Case>) {
+        let rest = first.split_off(1);
+        let is_known = self.scheduler.judge.known.knows_of(&first[0]);
+        if first[0].mostly_waits() && !is_known {
+            // A first look would cost it a whole period of the gateway, and its reruns would end last.
+            self.scheduler.progress.update(|counts| counts.upcoming = counts.upcoming.saturating_sub(1));
+            self.update(|findings| findings.cases += 1);
+            self.confirm(scope, std::mem::take(&mut first));
+        }
+        [first, rest].into_iter().for_each(|cases| self.confirm_new(scope, self.screen(scope, cases)));
     }
 
     fn hold(&self) -> Duration {

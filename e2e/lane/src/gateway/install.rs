@@ -127,7 +127,13 @@ fn install_release(lane: &LaneHandle, helm: &Helm, chart: &ChartInstall) -> Resu
 
 /// Installs the release again if its gateway does not take the certificate for a login. An upgrade would not do,
 /// because the lane takes the first revision for the one that it installed.
-fn settle_login(lane: &mut LaneHandle, helm: &Helm, chart: &Chart, installed: &ChartInstall, release: &Release) -> Result<()> {
+fn settle_login(
+    lane: &mut LaneHandle,
+    helm: &Helm,
+    chart: &Chart,
+    installed: &ChartInstall,
+    release: &Release,
+) -> Result<()> {
     if !login::must_be_waived(lane).map_err(|error| diagnosis::add(error, helm))? {
         return Ok(());
     }
