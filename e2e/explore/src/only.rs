@@ -9,7 +9,7 @@ use crate::case::Case;
 use crate::plan::{Points, every_kind};
 use crate::replicas;
 
-/// The beginning of an id. The default selects everything.
+/// The beginnings of ids, with commas between them. The default selects everything.
 #[derive(Clone, Default)]
 pub struct Only(pub String);
 
@@ -17,7 +17,7 @@ impl Only {
     /// Whether the operation and the fault of `id` fit. A case is judged by every rule.
     pub fn selects(&self, id: &str) -> bool {
         let case = |id: &str| id.split_inclusive('.').take(2).collect::<String>();
-        case(id).starts_with(&case(&self.0))
+        self.0.split(',').any(|beginning| case(id).starts_with(&case(beginning.trim())))
     }
 }
 
@@ -28,8 +28,12 @@ impl FromStr for Only {
         let only = Self(text.trim().to_lowercase());
         let cases = [every_kind(), replicas::cases(&Points::of_each_kind())].concat();
         let faults = Vec::from_iter(BTreeSet::from_iter(cases.iter().map(Case::fault))).join(", ");
+        let is_valid = |beginning: &str| {
+            let alone = Self(beginning.into());
+            !beginning.trim().is_empty() && cases.iter().any(|case| alone.selects(&case.id_prefix()))
+        };
         ensure!(
-            !only.0.is_empty() && cases.iter().any(|case| only.selects(&case.id_prefix())),
+            only.0.split(',').all(is_valid),
             "no id begins so; one begins with create, stop, start or delete, and after a dot with one of {faults}"
         );
         Ok(only)
@@ -46,12 +50,17 @@ mod tests {
             ["stop.conflict.settles", "stop.kill-after.agrees", "start.conflict.settles", "stop.conflict+evict.agrees"];
         for (text, expected) in [
             (" Stop ", [true, true, false, true]),
+            ("start, stop.kill", [false, true, true, false]),
             ("stop.kill", [false, true, false, false]),
             ("stop.conflict.agrees", [true, false, false, false]),
         ] {
             let only: Only = text.parse().unwrap();
             assert_eq!(ids.map(|id| only.selects(id)), expected, "{text}");
         }
-        assert!(["", "halt", "stop.flood", "conflict"].iter().all(|text| text.parse::<Only>().is_err()));
+        assert!(
+            ["", "stop,", "stop,halt", "halt", "stop.flood", "conflict"]
+                .iter()
+                .all(|text| text.parse::<Only>().is_err())
+        );
     }
 }

@@ -52,7 +52,7 @@ pub struct Options {
     /// An earlier findings.json: fail only on other findings, and say which of these no longer occur
     #[arg(long, value_name = "FILE")]
     known: Option<PathBuf>,
-    /// Try only the cases whose ids begin with this, such as delete or stop.conflict
+    /// Try only the cases whose ids begin with this, such as delete or stop.conflict; put commas between several
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["replay", "duration"])]
     only: Option<Only>,
     /// Rerun only the finding in this file, from the findings folder of an earlier run
