@@ -1,7 +1,7 @@
 //! The gateway's background passes: what they ask for, and when the next is due.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use sandbox_harness_core::attempt::faults::probe::Probe;
@@ -45,9 +45,10 @@ impl Period {
 
     /// Waits for that time. If passes are not as expected, the call goes ahead after one period.
     pub fn await_window(self, probes: &ProbeSet, case: &Case) -> Result<()> {
-        let Some(window) = self.window_for(case) else { return Ok(()) };
+        let (Some(window), Some(counted_from)) = (self.window_for(case), probes.last_pass()?) else { return Ok(()) };
+        let mut wait = Wait { window, counted_from };
         for () in Deadline::after(self.longest()).ticks().take_while(|()| !probes.is_cancelled()) {
-            if probes.last_pass()?.is_none_or(|at| window.contains(&at.elapsed().unwrap_or_default())) {
+            if probes.last_pass()?.is_none_or(|last_pass| wait.is_over(last_pass, SystemTime::now())) {
                 break;
             }
         }
@@ -73,6 +74,24 @@ impl Period {
     }
 }
 
+/// A wait for a window of time after a pass.
+struct Wait {
+    window: RangeInclusive<Duration>,
+    counted_from: SystemTime,
+}
+
+impl Wait {
+    /// A newer pass restarts the count only once the window is missed. The driver of OpenShell 0.1 lists the Sandboxes
+    /// every 30 s, which looks like a pass too, and would otherwise keep a later window from ever coming.
+    fn is_over(&mut self, last_pass: SystemTime, now: SystemTime) -> bool {
+        let since = |pass| now.duration_since(pass).unwrap_or_default();
+        if since(self.counted_from) > *self.window.end() {
+            self.counted_from = last_pass;
+        }
+        self.window.contains(&since(self.counted_from))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use sandbox_harness_core::model::faults::Fault;
@@ -91,6 +110,19 @@ mod tests {
             (stop.with(1, Fault::Conflict, Some(&patch)), None),
         ] {
             assert_eq!(period.window_for(&case), expected, "{case:?}");
+        }
+    }
+
+    #[test]
+    fn a_call_begins_shortly_before_a_pass_whether_one_comes_every_60_s_or_every_30_s() {
+        let at = |second| SystemTime::UNIX_EPOCH + Duration::from_secs(second);
+        for (every, from) in [60, 30].into_iter().flat_map(|every| (0..60).map(move |from| (every, from))) {
+            let last_pass = |now| at(now - now % every);
+            let window = Duration::from_secs(40)..=Duration::from_secs(52);
+            let mut wait = Wait { window, counted_from: last_pass(from) };
+            let begins = (from..from + 60).find(|&now| wait.is_over(last_pass(now), at(now)));
+            let lead = begins.map(|now| Duration::from_secs(every - now % every));
+            assert!(lead.is_some_and(|lead| LEAD.contains(&lead)), "every {every} s, from {from} s: {lead:?}");
         }
     }
 }
