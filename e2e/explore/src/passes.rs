@@ -45,7 +45,8 @@ impl Period {
 
     /// Waits for that time. If passes are not as expected, the call goes ahead after one period.
     pub fn await_window(self, probes: &ProbeSet, case: &Case) -> Result<()> {
-        let (Some(window), Some(counted_from)) = (self.window_for(case), probes.last_pass()?) else { return Ok(()) };
+        let Some(window) = self.window_for(case) else { return Ok(()) };
+        let Some(counted_from) = probes.last_pass()? else { return Ok(()) };
         let mut wait = Wait { window, counted_from };
         for () in Deadline::after(self.longest()).ticks().take_while(|()| !probes.is_cancelled()) {
             if probes.last_pass()?.is_none_or(|last_pass| wait.is_over(last_pass, SystemTime::now())) {

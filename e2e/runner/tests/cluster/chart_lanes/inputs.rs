@@ -75,5 +75,5 @@ fn a_manifest_is_read_as_helm_reads_it_and_what_holds_an_install_is_named() {
 fn a_search_that_cannot_fault_requests_does_not_pass() {
     let lane = ChartLane::new(World::new());
     let search = lane.e2e(["explore", "--lane", "kubernetes", "--only", "delete.conflict"]).run();
-    search.exits(2).says("error: only evictions and restarts were tried");
+    search.exits(2).says("error: only evictions, restarts and cut sessions were tried");
 }
