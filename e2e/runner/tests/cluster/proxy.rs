@@ -61,6 +61,18 @@ fn a_test_with_a_process_group_loses_its_sandbox_as_it_ends_and_gets_the_verdict
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn tests_without_a_verdict_share_one_paragraph() {
+    let world = World::new();
+    for name in ["one", "two"] {
+        world.write(name, "openshell sandbox list; true");
+    }
+    let done = script(&world, &[], "set -m; bash one; bash two; exit 3").run().exits(3);
+    let done = done.says("may have failed: 2 tests, such as bash one, bash two");
+    assert_eq!(done.stderr.matches("Pass --junit FILE").count(), 1, "{}", done.stderr);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_colleagues_sandbox_is_neither_deleted_nor_blamed() {
     let world = World::new();
     let mut run = script(&world, &[], "pause; ! make theirs; ! openshell sandbox delete theirs").spawn();
