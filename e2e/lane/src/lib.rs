@@ -92,10 +92,12 @@ impl Plan {
     pub(crate) fn set_up(&self, lane: &mut LaneHandle) -> Result<()> {
         let api = self.api.unwrap_or_default();
         inputs::note(lane)?;
-        lane.environment.set(CONTROL_VARIABLE, lane.path(CONTROL_FOLDER));
-        // An enclosing run may have had replicas, or a relay.
-        lane.environment.unset(REPLICAS_VARIABLE);
+        // An enclosing run may have had replicas, or a relay. Only the user knows the replicas of a running gateway.
+        if self.gateway != GatewaySource::Running || lane.environment.path(CONTROL_VARIABLE).is_some() {
+            lane.environment.unset(REPLICAS_VARIABLE);
+        }
         lane.environment.unset(RELAY_VARIABLE);
+        lane.environment.set(CONTROL_VARIABLE, lane.path(CONTROL_FOLDER));
         self.hide_other_clusters(&mut lane.environment);
         match &self.cluster {
             ClusterSource::ControlPlane => control_plane::start(lane, api, simulator::sandbox_crd(api))?,

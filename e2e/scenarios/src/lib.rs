@@ -86,8 +86,10 @@ fn with_sessions() -> Vec<Scenario> {
         network::a_denial_is_logged,
     ];
     let restarts = scenarios![restart::a_running_sandbox_survives, restart::a_stopped_sandbox_survives];
-    let with_replicas =
-        scenarios![production::every_replica_serves_every_sandbox, production::sandboxes_survive_a_killed_replica];
+    let with_replicas = [
+        scenarios![production::every_replica_serves_every_sandbox],
+        if_restartable(scenarios![production::sandboxes_survive_a_killed_replica]),
+    ];
     let (rollout, upgrade) =
         (scenarios![production::sandboxes_survive_a_rollout], scenarios![production::sandboxes_survive_an_upgrade]);
     let to_this_machine = scenarios![
@@ -96,8 +98,8 @@ fn with_sessions() -> Vec<Scenario> {
     ];
     [
         anywhere,
-        only_if(faults::can_restart_gateway(), "only a gateway that the lane started is restarted", restarts),
-        only_if(faults::replicas() > 1, "needs --replicas 2 or more", needing(2, with_replicas)),
+        if_restartable(restarts),
+        only_if(faults::replicas() > 1, "needs --replicas 2 or more", needing(2, with_replicas.concat())),
         only_if(faults::can_roll_gateway(), "needs a lane that installs the chart", needing(2, rollout)),
         only_if(
             faults::can_upgrade_gateway(),
@@ -111,6 +113,10 @@ fn with_sessions() -> Vec<Scenario> {
         ),
     ]
     .concat()
+}
+
+fn if_restartable(scenarios: Vec<Scenario>) -> Vec<Scenario> {
+    only_if(faults::can_restart_gateway(), "only a gateway that the lane started is restarted", scenarios)
 }
 
 /// `scenarios`, ignored for `reason` unless they `can_run`.

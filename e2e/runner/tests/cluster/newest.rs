@@ -104,7 +104,8 @@ fn a_denial_is_found_on_the_one_replica_that_has_the_sandboxs_log() {
     world.set("OPENSHELL_BIN", replicated);
     world.set("SANDBOX_E2E_REPLICA_ENDPOINTS", format!("{endpoint}/ {endpoint}// {endpoint}///"));
     world.set("SANDBOX_E2E_OPERATION_TIMEOUT", "20s");
-    world.e2e(["scenarios", "network::a_denial_is_logged"]).run().passes().says("1 passed");
+    let scenario = world.e2e(["scenarios", "network::a_denial_is_logged"]);
+    world.e2e(["run", "--lane", "attach"]).running(&scenario).run().passes().says("1 passed");
 }
 
 #[test]
