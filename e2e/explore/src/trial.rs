@@ -139,6 +139,8 @@ impl Trial {
                     self.probe.place(fault, point, true)?;
                 }
                 if self.case.timing() == Some(Timing::InPass) && !self.probe.await_strikes(self.period.longest())? {
+                    // The fault may still strike, but the call that it was to meet is not made.
+                    self.missed.store(true, Ordering::Relaxed);
                     break;
                 }
                 under_way.push(scope.spawn(|| self.call(step)));

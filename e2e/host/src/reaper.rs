@@ -7,10 +7,12 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use sandbox_harness_core::clients::environment::Environment;
+use sandbox_harness_core::util::deadline::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// It leads a process group. Dropping it kills that group, so that it never acts.
@@ -72,6 +74,16 @@ impl Reaper {
 
     pub fn signal_group(&self, signal: Signal) {
         let _ = kill_process_group(Pid::from_child(&self.0), signal);
+    }
+
+    /// Gives the rest of its group `grace` to end, and then kills what is left.
+    pub fn end_group_within(mut self, grace: Duration) -> Result<()> {
+        let group = Pid::from_child(&self.0);
+        // The group is never empty while this reaper is in it, so one outside takes over.
+        let _outside = Self::ending_group(group)?;
+        self.0.kill().and_then(|()| self.0.wait())?;
+        Deadline::after(grace).ticks().find(|()| test_kill_process_group(group).is_err());
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use sandbox_harness_core::policy::verdicts::Case;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -51,7 +51,8 @@ pub fn read(file: &Path, began: SystemTime) -> Result<Vec<Case>> {
 }
 
 fn parse(xml: &str) -> Result<Vec<Case>> {
-    Ok(cases(quick_xml::de::from_str(xml)?))
+    // Each cause of this error repeats its text.
+    quick_xml::de::from_str(xml).map(cases).map_err(|error| anyhow!("it is not a complete JUnit file: {error}"))
 }
 
 fn cases(suite: Suite) -> Vec<Case> {

@@ -32,6 +32,9 @@ pub struct Summary {
     /// The further flags that chose the lane, such as `--faults`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lane_flags: Vec<String>,
+    /// The flags that said how to run the command, such as `--max-sandboxes`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub run_flags: Vec<String>,
     /// Whether the gateway was the simulator.
     pub simulated: bool,
     pub command: String,
@@ -162,8 +165,8 @@ impl Summary {
         if self.lane.is_empty() {
             return test_command.into();
         }
-        let flags =
-            shell_line(["run", "--lane", &self.lane].into_iter().chain(self.lane_flags.iter().map(String::as_str)));
+        let further = self.lane_flags.iter().chain(&self.run_flags).map(String::as_str);
+        let flags = shell_line(["run", "--lane", &self.lane].into_iter().chain(further));
         format!("{} {flags} -- {test_command}", self.invocation)
     }
 

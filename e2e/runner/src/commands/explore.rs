@@ -79,7 +79,7 @@ pub fn main(Arguments { mut target, max_sandboxes, options }: Arguments) -> Resu
     let lane = target.lane()?;
     // A bad file is refused before the lane is set up.
     let (_, replay) = options.files()?;
-    options.command.iter().take(1).try_for_each(|program| crate::run::check_program(program))?;
+    options.command.iter().take(1).try_for_each(|program| crate::run::check_program(program, lane))?;
     ensure!(
         options.command.is_empty() || replay.as_ref().is_none_or(Replay::is_of_users_test),
         "--replay: that finding is from none of your tests, so it takes no command"

@@ -25,6 +25,9 @@ const GRACE: Duration = Duration::from_secs(15);
 /// How long a command on a terminal has to act on the Ctrl-C that it got by itself.
 const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 
+/// How long what a command has started may take to finish after it. bats, for one, writes its report then.
+pub const TRAILING: Duration = Duration::from_secs(3);
+
 /// Runs `command` until it ends or the run is stopped, and returns its status as a shell would.
 /// An error from `check_lane` stops the run.
 pub fn run(
@@ -55,6 +58,9 @@ pub fn run(
     let mut next = Deadline::after(Duration::ZERO);
     loop {
         if let Some(status) = child.wait_timeout(POLL_INTERVAL)? {
+            if let Some(group) = group.filter(|_| interrupt::reason().is_none()) {
+                group.end_group_within(TRAILING)?;
+            }
             return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8);
         }
         passed_on.pending().filter_map(Signal::from_named_raw).for_each(|signal| _ = kill_process(pid, signal));

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use sandbox_e2e_host::interrupt::{self, Interrupted};
 use sandbox_e2e_host::ui;
-use sandbox_e2e_lane::{Config, DEFAULT_IDLE, GatewaySource, LaneFlags, Plan, StandingLane, Unfinished};
+use sandbox_e2e_lane::{Config, DEFAULT_IDLE, GatewaySource, Lane, LaneFlags, Plan, StandingLane, Unfinished};
 use sandbox_e2e_report::rerun::Invocation;
 use sandbox_e2e_report::summary::Summary;
 use sandbox_harness_core::cleanup::inventory::Inventory;
@@ -75,7 +75,7 @@ pub fn with_folder(
     let id = RunId::random();
     environment.set("SANDBOX_E2E_RUN", id.to_string());
     let plan = Plan::asked_for(target, &environment)?;
-    check_program(&command[0])?;
+    check_program(&command[0], plan.lane)?;
     if tests == Tests::Users {
         plan.check_confinement()?;
     }
@@ -93,6 +93,7 @@ pub fn with_folder(
         run: id.to_string(),
         lane: plan.lane.to_string(),
         lane_flags: standing.as_ref().map_or(&plan, |lane| &lane.record.plan).flags(),
+        run_flags: options.flags(),
         simulated: plan.gateway == GatewaySource::Simulator,
         command: shell_line(redact_arguments(command.iter())),
         invocation: Invocation::of_this_process(|name| {
@@ -110,7 +111,11 @@ pub fn with_folder(
     Ok((status, folder))
 }
 
-pub fn check_program(program: &OsStr) -> Result<()> {
+pub fn check_program(program: &OsStr, lane: Lane) -> Result<()> {
+    // That lane puts the simulator's CLI on the command's PATH.
+    if lane == Lane::Local && program == "openshell" {
+        return Ok(());
+    }
     which::which(program)
         .map(drop)
         .ok()

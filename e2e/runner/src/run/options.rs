@@ -19,6 +19,14 @@ pub struct RunOptions {
     pub is_exploring: bool,
 }
 
+impl RunOptions {
+    /// Those of the flags that a rerun of one test needs too.
+    pub fn flags(&self) -> Vec<String> {
+        let leftovers = (self.leftovers == Leftovers::Remove).then(|| "--leftovers=remove".into());
+        leftovers.into_iter().chain(self.max_sandboxes.map(|count| format!("--max-sandboxes={count}"))).collect()
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Leftovers {
     /// The test fails

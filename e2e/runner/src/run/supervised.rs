@@ -11,7 +11,9 @@ use sandbox_e2e_report::summary::Summary;
 use sandbox_harness_core::clients::environment::Environment;
 use sandbox_harness_core::model::names::RunId;
 use sandbox_harness_core::policy::verdicts::Verdicts;
+use sandbox_harness_core::util::deadline::Deadline;
 
+use super::command::TRAILING;
 use super::options::{Leftovers, RunOptions};
 
 pub struct Supervised<'a> {
@@ -91,7 +93,10 @@ impl<'a> Supervised<'a> {
 
     /// Removes what the command has left behind the proxy. If the supervisor has gone, the final audit does.
     pub fn end(self, summary: &mut Summary) {
-        let cases = self.options.junit.as_ref().map(|file| junit_input::read(file, self.began)).transpose();
+        // On a terminal the command has no process group of its own, so nothing has waited for a late writer.
+        let read =
+            |file| Deadline::after(TRAILING).retry("the JUnit file", || junit_input::read(file, self.began).map(Some));
+        let cases = self.options.junit.as_deref().map(read).transpose();
         let cases = cases.unwrap_or_else(|error| {
             summary.errors.push(ui::describe(&error));
             None

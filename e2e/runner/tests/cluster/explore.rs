@@ -79,6 +79,21 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_fault_that_strikes_too_late_for_its_call_counts_as_not_reached() {
+    let world = World::new();
+    let point = json!({ "verb": "delete", "resource": "pods", "nth": 1 });
+    let start =
+        json!({ "call": "start", "faults": [{ "fault": { "delay": "28s" }, "at": point, "timing": "in-pass" }] });
+    let case = json!([{ "call": "create" }, { "call": "stop" }, start]);
+    let replay = world.write("replay.json", json!({ "format": 1, "id": "x", "case": case }).to_string());
+    // The wait for a pass, which follows from `--settle`, is over before the simulator's next one.
+    let job = world.e2e(["explore", "--json", "--settle=1s", "--replay"]).args([replay]).faults("stale-cleanup");
+    let findings = job.run().json();
+    assert!(!ids(&findings).is_empty() || findings["not_reached"] != json!([]), "{findings:#}");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_pass_that_acts_on_a_late_list_is_found() {
     let world = World::new();
     let search = world.e2e(["explore", "--json", "--only=start.late-reply", "--settle=8s"]).faults("stale-cleanup");

@@ -116,6 +116,16 @@ fn it_refuses_before_it_starts_anything() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn the_command_may_be_the_cli_that_only_the_lane_provides() {
+    let path = std::env::var_os("PATH").unwrap();
+    let others = std::env::split_paths(&path).filter(|folder| !folder.join("openshell").exists());
+    let world = World::new();
+    let run = world.e2e(["run", "--", "openshell", "sandbox", "list"]);
+    run.env("PATH", std::env::join_paths(others).unwrap()).run().passes().says("No sandboxes found");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn a_temporary_folder_that_is_too_long_for_a_sockets_path_changes_nothing() {
     let world = World::new();
     let long = world.path(&"long".repeat(30));

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Job, NOTHING, World, eventually_equals};
+use crate::support::{Job, NOTHING, World, eventually_equals, processes_with, unique};
 
 /// Shell functions for the scripts below. `gone` waits until the gateway has no such sandbox.
 const PRELUDE: &str = r#"
@@ -50,13 +50,25 @@ fn a_test_with_a_process_group_loses_its_sandbox_as_it_ends_and_gets_the_verdict
         "make shared; set -m; bash leaks; bash fails; bash tidy; set +m; gone leaked; gone failed
          openshell sandbox get shared; openshell sandbox delete shared; echo '{cases}' > out.xml; exit 3"
     );
-    let done = script(&world, &["--junit", "out.xml"], &runner).run().exits(3).says("1 is not 2");
+    let done = script(&world, &["--junit", "out.xml", "--max-sandboxes", "9"], &runner).run().exits(3);
+    let done = done.says("1 is not 2").says("run --lane attach --max-sandboxes=9 -- ");
     assert_eq!(done.summary()["leaks"], json!(["sandbox leaked was left by test bash leaks, and has been removed"]));
     assert_eq!(["total", "passed", "failed"].map(|count| done.summary()["tests"][count].clone()), [3, 1, 2]);
     let files =
         walkdir::WalkDir::new(done.artifacts()).into_iter().map(|file| file.unwrap().path().display().to_string());
     assert_eq!(files.filter(|file| file.contains("/failed.") && file.ends_with("/sandbox.json")).count(), 1);
     world.assert_ends_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn what_the_command_has_started_may_finish_its_writing_and_is_then_ended() {
+    let world = World::new();
+    let mark = format!("600.{}", unique());
+    let late = format!("(sleep 0.5; echo done > late.txt) & sleep {mark} &");
+    script(&world, &[], &late).run().passes();
+    assert_eq!(fs::read_to_string(world.path("late.txt")).unwrap(), "done\n");
+    eventually_equals(|| processes_with(&mark), NOTHING);
 }
 
 #[test]
