@@ -79,7 +79,7 @@ fn a_search_finds_the_planted_defect_and_nothing_else() {
 
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
-fn a_fault_that_strikes_too_late_for_its_call_counts_as_not_reached() {
+fn a_replay_whose_pass_does_not_come_in_time_says_so() {
     let world = World::new();
     let point = json!({ "verb": "delete", "resource": "pods", "nth": 1 });
     let start =
