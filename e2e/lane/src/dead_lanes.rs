@@ -93,7 +93,8 @@ impl LaneSweep<'_> {
         for (folder, record) in LaneFolder::list(&self.config.environment)? {
             if wanted(&record) && self.covers(&record.run) && !folder.has_owner() {
                 let row = self.remove(&record, || takedown::stop(folder, Manner::UnlessUsed, self.config));
-                rows.extend(Some(row).filter(|_| !record.undo.is_empty()));
+                // A lane that installed nothing is worth a row only if something of its run stays.
+                rows.extend(Some(row).filter(|row| !record.undo.is_empty() || row.verdict == RowVerdict::Failed));
             }
         }
         Ok(rows)
@@ -190,6 +191,9 @@ impl LaneSweep<'_> {
 fn row(record: &LaneRecord, verdict: RowVerdict, why: String) -> LaneRow {
     let namespace = matches!(record.plan.cluster, ClusterSource::Context(_)).then(|| record.namespace.clone());
     let what = match &namespace {
+        Some(namespace) if record.plan.gateway == GatewaySource::Running => {
+            format!("sandboxes in namespace {namespace}")
+        }
         Some(namespace) => format!("release in namespace {namespace}"),
         None => format!("cluster {}", record.run.resource_name()),
     };

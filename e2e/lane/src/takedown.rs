@@ -102,9 +102,10 @@ pub fn take_down(
 /// An attached gateway stays, and so does all on it but what the lane's own run has in its ledgers.
 fn finish_ledgers(lane: &LaneHandle) -> Result<()> {
     let Ok(Inventory { backends, cli: Ok(cli), .. }) = Inventory::new(lane.settings()) else { return Ok(()) };
-    abandoned::finish(&backends, &cli, None, Some(&lane.run))?
-        .into_iter()
-        .try_for_each(|outcome| Ok(outcome.map(drop)?))
+    let outcomes = abandoned::finish(&backends, &cli, None, Some(&lane.run))?;
+    let failures = Vec::from_iter(outcomes.into_iter().filter_map(Result::err).map(|error| error.to_string()));
+    ensure!(failures.is_empty(), failures.join("\n"));
+    Ok(())
 }
 
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run. A database of the

@@ -1,11 +1,12 @@
 //! Suites that do not use the harness, behind the gateway proxy.
 
 use std::fs;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Job, NOTHING, World, eventually_equals, processes_with, unique};
+use crate::support::{Job, NOTHING, World, eventually_equals, processes_with, unique, until};
 
 /// Shell functions for the scripts below. `gone` waits until the gateway has no such sandbox.
 const PRELUDE: &str = r#"
@@ -124,6 +125,21 @@ fn nothing_stays_after_the_runner_is_killed_or_its_machine_is_lost() {
     assert_eq!(world.records(), ["db"]);
     world.e2e(["sweep"]).run().passes();
     world.assert_ends_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_sweep_names_the_sandbox_whose_create_was_under_way_when_its_machine_was_lost() {
+    let world = World::new();
+    let run = script(&world, &[], "make db").faults("create-slow=3s").spawn();
+    until("the claim", || (world.open_claims() == ["db"]).then_some(()));
+    // The claim is written just before the call goes on.
+    std::thread::sleep(Duration::from_secs(1));
+    run.vanish();
+    eventually_equals(|| world.records(), ["db"]);
+    let sweep = world.e2e(["sweep"]).run().exits(1).says("sandbox db was not removed (test the command)");
+    sweep.says("the answer to its create was lost").says("by hand: openshell --workspace default sandbox delete db");
+    assert_eq!(world.records(), ["db"]);
 }
 
 #[test]

@@ -109,6 +109,9 @@ fn is_due(claim: &Claim, now: SystemTime) -> bool {
 fn finish_claim(cleaner: &Cleaner<'_>, claim: &mut Claim, step: &Step) -> Result<Option<String>> {
     let cli = cleaner.cli.by(Deadline::after(cleaner.backends.settings.step_timeout()));
     let was_there = match claim.item() {
+        Some(item) if item.noun == Noun::Sandbox && claim.is_in_doubt() => {
+            item.name.is_empty() || !matches!(cli.around(&item).get(&item.name), Ok(None))
+        }
         Some(item) if item.noun == Noun::Sandbox => !matches!(cli.record(&mut claim.clone()), Ok(None)),
         Some(item) => cli.get_item(&item)?.is_some_and(|found| claim.id.as_ref().is_none_or(|id| *id == found.id)),
         None => true,
@@ -119,6 +122,7 @@ fn finish_claim(cleaner: &Cleaner<'_>, claim: &mut Claim, step: &Step) -> Result
         (None, _) => {
             Err(Error::Failed(claim.failure("it was not run, as what it is about may be somebody else's by now")))
         }
+        (Some(_), Step::Forget) if claim.is_in_doubt() => Err(Error::Failed(claim.doubt())),
         (Some(item), Step::Forget) => Err(spared(&item, &claim.test)),
         (Some(item), _) => Ok(Some(if item.noun == Noun::Sandbox { item.name } else { item.to_string() })),
     }

@@ -205,6 +205,23 @@ impl Claim {
         format!("{self} {verdict} (test {})\n  {cause}\n  by hand: {}", self.test, self.by_hand())
     }
 
+    /// Whether the gateway proxy has passed its create on, and has no answer that tells what came of that.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.proof == Proof::Witnessed && self.id.is_none()
+    }
+
+    /// The message for a thing that may have come of such a create.
+    pub(crate) fn doubt(&self) -> String {
+        if self.name.is_empty() {
+            let (workspace, test) = (&self.workspace, &self.test);
+            return format!(
+                "a sandbox in workspace {workspace} may be left (test {test})\n  the answer to a create was lost, and \
+                 the gateway was to choose the name\n  look for it: sandbox-e2e audit"
+            );
+        }
+        self.failure("the answer to its create was lost, so it may be somebody else's")
+    }
+
     /// Whether the thing still has to be removed.
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open | State::Stuck { .. })

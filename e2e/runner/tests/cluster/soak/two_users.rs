@@ -1,6 +1,6 @@
 //! Two users, each on a machine of their own, share a cluster with people who reuse their tests' names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -27,6 +27,8 @@ struct Cluster {
     contested: ChartLane,
     deadline: Deadline,
     tally: Mutex<BTreeMap<String, u32>>,
+    /// The names that were reported because the answer to a create was lost with its machine.
+    doubts: Mutex<BTreeSet<&'static str>>,
 }
 
 impl Cluster {
@@ -34,11 +36,29 @@ impl Cluster {
         *self.tally.lock().unwrap().entry(what.into()).or_default() += 1;
     }
 
+    fn note_doubts(&self, output: &str) {
+        let is_named = |name: &&str| output.contains(&format!("sandbox {name} was not removed (test the command)"));
+        if output.contains("the answer to its create was lost") {
+            self.doubts.lock().unwrap().extend(NAMES.into_iter().filter(is_named));
+        }
+    }
+
+    /// Nothing proves whose those are, so the user deletes them. One with a label is never among them.
+    fn delete_doubts_by_hand(&self) {
+        for resource in self.shared.resources().iter().filter(|found| found.label("sandbox-harness/claim").is_none()) {
+            if self.doubts.lock().unwrap().remove(resource.sandbox_name()) {
+                self.shared.openshell(["sandbox", "delete", resource.sandbox_name()]).run().passes();
+                self.count("reported, and deleted by hand");
+            }
+        }
+    }
+
     /// Runs `job` for `user`, and one time in three kills it, or its whole machine.
     fn gamble(&self, what: &str, job: Job, user: &str, rng: &mut Rng) {
         let mut running = self.as_user(job, user).spawn();
         if rng.u8(..3) > 0 || running.ends_within(Duration::from_millis(rng.u64(..2500))) {
             let Done { status, text, .. } = running.wait();
+            self.note_doubts(&text);
             let is_ours = |place: &str| {
                 ["e2e/", "harness/"].iter().any(|root| place.starts_with(root))
                     && !place.starts_with("e2e/runner/tests")
@@ -46,6 +66,7 @@ impl Cluster {
             assert!(!text.split("panicked at ").skip(1).any(is_ours), "{text}");
             return self.count(format!("{what}: {}", if status == 0 { "passed" } else { "failed or refused" }));
         }
+        let printed = running.folder.join("stderr");
         match rng.choice(SIGNALS).filter(|_| rng.bool()) {
             Some(signal) => {
                 running.signal(signal);
@@ -53,6 +74,7 @@ impl Cluster {
             }
             None => running.vanish(),
         }
+        self.note_doubts(&fs::read_to_string(printed).unwrap());
         self.count(format!("{what}: killed"));
     }
 
@@ -112,7 +134,7 @@ fn no_bystander_changes_and_nothing_leaks() {
     let before = state(&shared);
 
     let deadline = Deadline::after(Duration::from_secs(seconds));
-    let cluster = Cluster { shared, contested, deadline, tally: Mutex::default() };
+    let cluster = Cluster { shared, contested, deadline, tally: Mutex::default(), doubts: Mutex::default() };
     parallel([&USERS[..], &USERS, &NAMES].concat().into_iter().zip(0..), |(who, index)| {
         let mut rng = Rng::with_seed(seed << 32 | index);
         while !cluster.deadline.passed() {
@@ -124,9 +146,10 @@ fn no_bystander_changes_and_nothing_leaks() {
     let left = || {
         for user in USERS {
             for job in [contested.e2e(["down", "--all"]), contested.e2e(["sweep"]), shared.e2e(["sweep"])] {
-                cluster.as_user(job, user).run();
+                cluster.note_doubts(&cluster.as_user(job, user).run().text);
             }
         }
+        cluster.delete_doubts_by_hand();
         let lanes = USERS.iter().flat_map(|user| fs::read_dir(shared.path(user).join("lanes"))).flatten().flatten();
         let lanes = lanes.filter(|lane| lane.path().join("lane.jsonl").exists()).map(|lane| format!("{lane:?}"));
         state(shared).symmetric_difference(&before).cloned().chain(lanes).collect::<Vec<_>>()

@@ -53,7 +53,7 @@ impl ProxiedRun {
         let mut entries = parallel(Vec::from_iter(claims.iter().map(|claim| Claim::clone(claim))), |mut claim| {
             let is_there = !has_a_guard(&claim, &native) && self.is_there(&claim);
             if claim.id.is_none() || has_a_guard(&claim, &native) {
-                lock(&scope.doubts).extend(is_there.then(|| doubt(&claim)));
+                lock(&scope.doubts).extend(is_there.then(|| claim.doubt()));
                 cleaner.carry_out(&mut claim, &Step::Forget).unwrap_or_else(warn);
             } else if is_there {
                 lock(&scope.left).push(claim.to_string());
@@ -164,16 +164,4 @@ fn execution(scope: &Arc<TestScope>) -> Execution<'_> {
 fn leftover(thing: &str, TestScope { description, .. }: &TestScope) -> String {
     let test = if description.kind == ScopeKind::Test { "test " } else { "" };
     format!("{thing} was left by {test}{}, and has been removed", description.name)
-}
-
-fn doubt(claim: &Claim) -> String {
-    if claim.name.is_empty() {
-        let (workspace, test) = (&claim.workspace, &claim.test);
-        return format!(
-            "a sandbox in workspace {workspace} may be left (test {test})\n  the answer to a create was lost, and the \
-             gateway was to choose the name\n  look for it: sandbox-e2e audit"
-        );
-    }
-    let why = "the answer to its create was lost, so it may be somebody else's";
-    claim.failure(why)
 }
