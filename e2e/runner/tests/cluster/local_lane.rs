@@ -117,9 +117,9 @@ fn it_refuses_before_it_starts_anything() {
 #[test]
 #[ignore = "needs a cluster: run `scripts/mise run test`"]
 fn the_command_may_be_the_cli_that_only_the_lane_provides() {
-    let path = std::env::var_os("PATH").unwrap();
-    let others = std::env::split_paths(&path).filter(|folder| !folder.join("openshell").exists());
     let world = World::new();
+    let path = world.get("PATH");
+    let others = std::env::split_paths(&path).filter(|folder| !folder.join("openshell").exists());
     let run = world.e2e(["run", "--", "openshell", "sandbox", "list"]);
     run.env("PATH", std::env::join_paths(others).unwrap()).run().passes().says("No sandboxes found");
 }
