@@ -99,8 +99,7 @@ fn a_denial_is_found_on_the_one_replica_that_has_the_sandboxs_log() {
     // Each further slash makes another endpoint of the same gateway. Only the second replica prints a log.
     let (cli, endpoint) = (world.get("OPENSHELL_BIN"), world.get("OPENSHELL_GATEWAY_ENDPOINT"));
     let script = "#!/bin/sh\ncase $1:$OPENSHELL_GATEWAY_ENDPOINT in logs:*[!/]//) ;; logs:*) exit ;; esac";
-    let replicated = world.write("replicated", format!("{script}\nexec '{cli}' \"$@\""));
-    world.command("chmod").args(["+x"]).args([&replicated]).run().passes();
+    let replicated = world.program("replicated", format!("{script}\nexec '{cli}' \"$@\""));
     world.set("OPENSHELL_BIN", replicated);
     world.set("SANDBOX_E2E_REPLICA_ENDPOINTS", format!("{endpoint}/ {endpoint}// {endpoint}///"));
     world.set("SANDBOX_E2E_OPERATION_TIMEOUT", "20s");

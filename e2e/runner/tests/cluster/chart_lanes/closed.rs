@@ -77,8 +77,7 @@ fn no_test_runs_unless_a_call_with_no_certificate_was_seen_to_be_refused() {
     assert_eq!(lane.inventory(), "");
 
     // This CLI fails by itself, which says nothing about the gateway.
-    let cli = lane.write("cli", "#!/bin/sh\n[ -z \"$OPENSHELL_GATEWAY_INSECURE\" ] && exec openshell \"$@\"");
-    lane.command("chmod").args(["+x"]).args([&cli]).run().passes();
+    let cli = lane.program("cli", "#!/bin/sh\n[ -z \"$OPENSHELL_GATEWAY_INSECURE\" ] && exec openshell \"$@\"");
     let done = lane.run("kubernetes", "echo ran").env("OPENSHELL_BIN", cli).run().exits(2);
     assert_eq!(done.says("the call with no certificate got no answer").stdout, "");
 }

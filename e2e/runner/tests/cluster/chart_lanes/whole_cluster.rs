@@ -51,8 +51,7 @@ fn openshift_is_reached_through_a_route_if_one_answers_and_never_in_plaintext() 
     assert_eq!(routed.json()["pkiInitJob"]["serverDnsNames"], json!([host]));
 
     let cli = format!("#!/bin/sh\n[ \"$OPENSHELL_GATEWAY_ENDPOINT\" != https://{host} ] && exec openshell \"$@\"");
-    let cli = lane.write("cli", cli);
-    lane.command("chmod").args(["+x"]).args([&cli]).run().passes();
+    let cli = lane.program("cli", cli);
     let cut_off = run().env("OPENSHELL_BIN", cli).env("SANDBOX_E2E_STUCK_TIMEOUT", "2s").run().passes();
     cut_off.says("warning: the lane uses a port-forward").says("< >");
 

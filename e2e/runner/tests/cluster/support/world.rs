@@ -97,6 +97,13 @@ impl World {
         fs::write(self.path(name), contents.to_string()).unwrap();
         self.path(name)
     }
+
+    /// Writes a script that can be run.
+    pub fn program(&self, name: &str, script: impl ToString) -> PathBuf {
+        let path = self.write(name, script);
+        self.command("chmod").args(["+x"]).args([&path]).run().passes();
+        path
+    }
 }
 
 /// The variables with these `names`, but past the enclosing run's gateway proxy, which would take all for that run's.

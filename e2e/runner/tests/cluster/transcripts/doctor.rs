@@ -30,8 +30,7 @@ fn it_names_each_difference_and_goes_on_to_the_end() {
         "--gateway-endpoint "*) echo "Error:   × nobody is at home" >&2; exit 1 ;;
         esac
         exec openshell "$@""#;
-    let cli = lane.write("cli", script);
-    lane.command("chmod").args(["+x"]).args([&cli]).run().passes();
+    let cli = lane.program("cli", script);
 
     let done = doctor(&lane, "kubernetes").env("OPENSHELL_BIN", cli).run().exits(1);
     insta::assert_snapshot!(differences(&done.stdout).join("\n"), @r"
