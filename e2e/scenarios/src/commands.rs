@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use sandbox_harness::{Error, Fixture, Result};
 
+use crate::lost_status::expect_status;
+
 pub async fn take_input_environment_and_a_folder(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
 
@@ -25,9 +27,13 @@ pub async fn can_be_expected_to_fail(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
 
     let failed = sandbox.exec(["sh", "-c", "echo no >&2; exit 3"]).fails().await?;
-    assert_eq!((failed.status(), failed.stderr()), (Some(3), "no\n"));
+    expect_status(&failed, 3)?;
+    assert_eq!(failed.stderr(), "no\n");
 
     let succeeded = sandbox.exec(["true"]).fails().await;
+    if let Ok(output) = &succeeded {
+        expect_status(output, 0)?;
+    }
     assert!(matches!(&succeeded, Err(Error::Failed(why)) if why.contains("expected to fail")), "{succeeded:?}");
 
     let refused = sandbox.openshell(["sandbox", "get", &crate::unique()]).fails().await?;

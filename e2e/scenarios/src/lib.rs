@@ -8,6 +8,7 @@
 mod commands;
 mod labels;
 mod lifecycle;
+mod lost_status;
 mod main_process;
 mod network;
 mod production;
@@ -15,7 +16,16 @@ mod restart;
 mod setup;
 
 use sandbox_harness::scenario::{self, Scenario};
-use sandbox_harness::{faults, scenarios};
+use sandbox_harness::{TestResult, faults};
+
+/// Like [`sandbox_harness::scenarios`], but a failure names the defect of OpenShell that it shows.
+macro_rules! scenarios {
+    ($($body:path),* $(,)?) => {
+        vec![$(Scenario::from_fn(stringify!($body), async |fixture| {
+            $body(fixture).await.into_result().map_err(lost_status::name_if_seen)
+        })),*]
+    };
+}
 
 /// Every scenario. One that the lane or the gateway cannot run is marked as ignored, with the reason.
 pub fn all() -> Vec<Scenario> {

@@ -6,6 +6,7 @@ use std::fs;
 use futures_util::future::try_join_all;
 use sandbox_harness::{Error, Fixture, Phase, Result};
 
+use crate::lost_status::expect_status;
 use crate::unique;
 
 pub async fn reaches_ready(fixture: &Fixture) -> Result<()> {
@@ -27,10 +28,12 @@ pub async fn exec_returns_both_streams(fixture: &Fixture) -> Result<()> {
 pub async fn exec_returns_its_status(fixture: &Fixture) -> Result<()> {
     let sandbox = fixture.sandbox().create().await?;
 
-    assert_eq!(sandbox.try_exec(["sh", "-c", "exit 7"]).await?.status(), Some(7));
-    let checked = sandbox.exec(["sh", "-c", "exit 7"]).await;
-    assert!(matches!(checked, Err(Error::Command { status: Some(7), .. })), "{checked:?}");
-    Ok(())
+    expect_status(&sandbox.try_exec(["sh", "-c", "exit 7"]).await?, 7)?;
+    match sandbox.exec(["sh", "-c", "exit 7"]).await {
+        Err(Error::Command { status: Some(7), .. }) => Ok(()),
+        Err(other) => Err(other),
+        Ok(output) => panic!("status 7 was not an error: {output:?}"),
+    }
 }
 
 pub async fn exec_keeps_arguments_whole(fixture: &Fixture) -> Result<()> {

@@ -2,9 +2,7 @@
 
 use sandbox_harness::{Condition, Error, Fixture, Result};
 
-const LOST_STATUS: &str = "this is how OpenShell 0.0.111's defect \"a lost exit status\" shows: its supervisor can lose \
-                           the status of a process that exits at once, and then hangs or exits with status 1 \
-                           (docs/openshell-defects.md)";
+use crate::lost_status;
 
 pub async fn gives_its_output_and_status(fixture: &Fixture) -> Result<()> {
     // The last sleep lets the exec that creates the file return first.
@@ -44,7 +42,7 @@ pub async fn an_early_exit_names_its_status(fixture: &Fixture) -> Result<()> {
     let Err(error) = &result else { panic!("{result:?}") };
     let signs = ["SupervisorNotConnected", "main process exited with status 1"];
     if signs.iter().any(|sign| error.to_string().contains(sign)) {
-        return Err(Error::Failed(format!("{error}\n{LOST_STATUS}")));
+        return Err(lost_status::name(error));
     }
     if !error.to_string().contains("exited with status 7") {
         assert!(!pods_report_on_containers(fixture).await?, "{error}");

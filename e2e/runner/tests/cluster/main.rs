@@ -28,6 +28,7 @@ mod python_sdk;
 mod races;
 mod removal;
 mod room;
+mod scenarios;
 mod shared_namespaces;
 mod sharing;
 mod soak;
