@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sandbox_e2e_host::reaper::outlive_parent;
 use sandbox_e2e_host::tool::{self, until};
 use sandbox_e2e_host::ui;
+use sandbox_harness_core::Error;
 use sandbox_harness_core::cleanup::abandoned;
 use sandbox_harness_core::cleanup::inventory::Inventory;
 use sandbox_harness_core::cleanup::row::RowVerdict;
@@ -103,9 +104,7 @@ pub fn take_down(
 fn finish_ledgers(lane: &LaneHandle) -> Result<()> {
     let Ok(Inventory { backends, cli: Ok(cli), .. }) = Inventory::new(lane.settings()) else { return Ok(()) };
     let outcomes = abandoned::finish(&backends, &cli, None, Some(&lane.run))?;
-    let failures = Vec::from_iter(outcomes.into_iter().filter_map(Result::err).map(|error| error.to_string()));
-    ensure!(failures.is_empty(), failures.join("\n"));
-    Ok(())
+    Ok(Error::none_of(outcomes.into_iter().filter_map(Result::err).collect())?)
 }
 
 /// A lane that was up loses every sandbox of its gateway. Any other loses only those of its one run. A database of the
