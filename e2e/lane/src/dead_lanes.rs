@@ -25,11 +25,14 @@ pub struct LaneRow {
     pub namespace: Option<String>,
     pub verdict: RowVerdict,
     pub why: String,
+    #[serde(skip)]
+    owns_gateway: bool,
 }
 
 impl LaneRow {
-    pub fn is_dead(&self) -> bool {
-        self.verdict != RowVerdict::Spared
+    /// Whether the gateway in `namespace` goes with this lane. One that the lane had only attached to stays.
+    pub fn takes_gateway_of(&self, namespace: &str) -> bool {
+        self.owns_gateway && self.verdict != RowVerdict::Spared && self.namespace.as_deref() == Some(namespace)
     }
 
     pub fn table(rows: &[Self]) -> String {
@@ -156,7 +159,7 @@ impl LaneSweep<'_> {
                     None => "no run in this state folder holds it, so it may be another user's".into(),
                 };
                 let what = format!("{} cluster {}", provider.program(), run.resource_name());
-                rows.push(LaneRow { run, what, namespace: None, verdict: RowVerdict::Left, why });
+                rows.push(LaneRow { run, what, namespace: None, verdict: RowVerdict::Left, why, owns_gateway: true });
             }
         }
         Ok(rows)
@@ -190,12 +193,11 @@ impl LaneSweep<'_> {
 
 fn row(record: &LaneRecord, verdict: RowVerdict, why: String) -> LaneRow {
     let namespace = matches!(record.plan.cluster, ClusterSource::Context(_)).then(|| record.namespace.clone());
+    let owns_gateway = record.plan.gateway != GatewaySource::Running;
     let what = match &namespace {
-        Some(namespace) if record.plan.gateway == GatewaySource::Running => {
-            format!("sandboxes in namespace {namespace}")
-        }
-        Some(namespace) => format!("release in namespace {namespace}"),
+        Some(namespace) if owns_gateway => format!("release in namespace {namespace}"),
+        Some(namespace) => format!("sandboxes in namespace {namespace}"),
         None => format!("cluster {}", record.run.resource_name()),
     };
-    LaneRow { run: record.run.clone(), what, namespace, verdict, why }
+    LaneRow { run: record.run.clone(), what, namespace, verdict, why, owns_gateway }
 }

@@ -36,7 +36,7 @@ pub fn main(Arguments { dry_run, run: only, json }: Arguments) -> Result<u8> {
     // A dead lane takes its gateway and its run's sandboxes with it, which usually leaves nothing to sweep.
     let is_done = match config.cluster()? {
         Some(cluster) => {
-            lanes.iter().any(|lane| lane.namespace.as_ref() == Some(&settings.namespace) && lane.is_dead())
+            lanes.iter().any(|lane| lane.takes_gateway_of(&settings.namespace))
                 && (dry_run || leftovers::sandboxes(&cluster, &Select::within(&settings.namespace))?.is_empty())
         }
         None => !lanes.is_empty(),

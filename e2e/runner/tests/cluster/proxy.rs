@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Job, NOTHING, World, eventually_equals, processes_with, unique, until};
+use crate::support::{Job, NOTHING, Running, World, eventually_equals, processes_with, unique, until};
 
 /// Shell functions for the scripts below. `gone` waits until the gateway has no such sandbox.
 const PRELUDE: &str = r#"
@@ -140,6 +140,27 @@ fn a_sweep_names_the_sandbox_whose_create_was_under_way_when_its_machine_was_los
     let sweep = world.e2e(["sweep"]).run().exits(1).says("sandbox db was not removed (test the command)");
     sweep.says("the answer to its create was lost").says("by hand: openshell --workspace default sandbox delete db");
     assert_eq!(world.records(), ["db"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `scripts/mise run test`"]
+fn a_failure_in_one_dead_runs_lane_does_not_end_the_sweep() {
+    let mut world = World::new();
+    let refuses =
+        "#!/bin/sh\ncase $* in *delete*stuck*) echo 'Error:   × no' >&2; exit 1 ;; esac; exec openshell \"$@\"";
+    world.set("OPENSHELL_BIN", world.program("cli", refuses));
+    world.set("SANDBOX_E2E_DELETE_TIMEOUT", "1s");
+    let here =
+        script(&world, &[], "openshell provider create --name stuck --type generic --credential KEY=value; pause");
+    let remote = script(&world, &[], "pause").env("SANDBOX_E2E_STATE_DIR", world.path("remote"));
+    let mut runs = [here, remote].map(Job::spawn);
+    runs.iter_mut().for_each(|run| drop(run.reaches("ready")));
+    runs.into_iter().for_each(Running::vanish);
+    let leases = || world.kubectl(["get", "leases", "-o", "name"]).lines().count();
+    assert_eq!(leases(), 2);
+
+    world.e2e(["sweep"]).run().exits(1).says("provider stuck was not removed");
+    assert_eq!(leases(), 1, "only the Lease of the run with the provider stays");
 }
 
 #[test]
