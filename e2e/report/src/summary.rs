@@ -245,7 +245,10 @@ impl Summary {
     pub fn describe_tests(&self) -> String {
         let counted = format!("{}, of those that the harness saw", self.tests);
         match self.command_status.filter(|_| self.status != Some(status::INTERRUPTED)) {
-            Some(1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
+            _ if self.tests.passed < self.tests.total => counted,
+            // A search runs as one test, which passes whatever it finds.
+            _ if let Some(explored) = &self.explored => explored.clone(),
+            Some(1..) => {
                 format!("{counted}; what failed is something else, such as the build or another test")
             }
             _ => counted,
@@ -332,6 +335,14 @@ mod tests {
             "25 run, 25 passed, 0 failed, of those that the harness saw; what failed is something else, \
              such as the build or another test"
         );
+    }
+
+    #[test]
+    fn a_search_is_counted_in_cases_and_not_as_a_test_that_passed() {
+        let tests = Tests { total: 1, passed: 1, ..Tests::default() };
+        let explored = Some("3 findings in 61 cases".into());
+        let summary = Summary { command_status: Some(1), tests, explored, ..Summary::new() };
+        assert_eq!(summary.describe_tests(), "3 findings in 61 cases");
     }
 
     #[test]
