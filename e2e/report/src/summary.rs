@@ -245,10 +245,11 @@ impl Summary {
     pub fn describe_tests(&self) -> String {
         let counted = format!("{}, of those that the harness saw", self.tests);
         match self.command_status.filter(|_| self.status != Some(status::INTERRUPTED)) {
-            _ if self.tests.passed < self.tests.total => counted,
-            // A search runs as one test, which passes whatever it finds.
-            _ if let Some(explored) = &self.explored => explored.clone(),
-            Some(1..) => {
+            // A search runs as one test, which passes whatever it finds. Any further test is the user's.
+            _ if let (Some(explored), Tests { total: 1, passed: 1, .. }) = (&self.explored, self.tests) => {
+                explored.clone()
+            }
+            Some(1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
                 format!("{counted}; what failed is something else, such as the build or another test")
             }
             _ => counted,
