@@ -243,12 +243,12 @@ impl Summary {
 
     /// The counts of tests, saying what they leave out.
     pub fn describe_tests(&self) -> String {
+        // A search runs as one test, which passes whatever it finds. Any further test is the user's.
+        if let (Some(explored), Tests { total: 1, passed: 1, .. }) = (&self.explored, self.tests) {
+            return explored.clone();
+        }
         let counted = format!("{}, of those that the harness saw", self.tests);
         match self.command_status.filter(|_| self.status != Some(status::INTERRUPTED)) {
-            // A search runs as one test, which passes whatever it finds. Any further test is the user's.
-            _ if let (Some(explored), Tests { total: 1, passed: 1, .. }) = (&self.explored, self.tests) => {
-                explored.clone()
-            }
             Some(1..) if self.explored.is_none() && self.tests.passed == self.tests.total => {
                 format!("{counted}; what failed is something else, such as the build or another test")
             }

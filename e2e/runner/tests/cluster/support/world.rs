@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use sandbox_harness_core::cleanup::backends::Backends;
@@ -101,7 +102,7 @@ impl World {
     /// Writes a script that can be run.
     pub fn program(&self, name: &str, script: impl ToString) -> PathBuf {
         let path = self.write(name, script);
-        self.command("chmod").args(["+x"]).args([&path]).run().passes();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path
     }
 }
