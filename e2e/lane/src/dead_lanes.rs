@@ -193,7 +193,7 @@ impl LaneSweep<'_> {
 
 fn row(record: &LaneRecord, verdict: RowVerdict, why: String) -> LaneRow {
     let namespace = matches!(record.plan.cluster, ClusterSource::Context(_)).then(|| record.namespace.clone());
-    let owns_gateway = record.plan.gateway != GatewaySource::Running;
+    let owns_gateway = record.plan.owns_gateway();
     let what = match &namespace {
         Some(namespace) if owns_gateway => format!("release in namespace {namespace}"),
         Some(namespace) => format!("sandboxes in namespace {namespace}"),

@@ -127,7 +127,7 @@ impl Inputs {
             return Ok(inputs);
         }
         inputs.settings.insert(CLI.into(), settings.cli()?.display().to_string());
-        if plan.gateway == GatewaySource::Running {
+        if !plan.owns_gateway() {
             return Ok(inputs);
         }
         let version = Cli::new(settings)?.by(Deadline::after(QUICK)).version()?;

@@ -93,7 +93,7 @@ impl Plan {
         let api = self.api.unwrap_or_default();
         inputs::note(lane)?;
         // An enclosing run may have had replicas, or a relay. Only the user knows the replicas of a running gateway.
-        if self.gateway != GatewaySource::Running || lane.environment.path(CONTROL_VARIABLE).is_some() {
+        if self.owns_gateway() || lane.environment.path(CONTROL_VARIABLE).is_some() {
             lane.environment.unset(REPLICAS_VARIABLE);
         }
         lane.environment.unset(RELAY_VARIABLE);
@@ -128,7 +128,7 @@ impl Plan {
     fn hide_other_clusters(&self, environment: &mut Environment) {
         helm::TARGET_VARIABLES.into_iter().for_each(|name| environment.unset(name));
         // The release of a gateway that was running already is wherever its owner stored it.
-        if self.gateway != GatewaySource::Running {
+        if self.owns_gateway() {
             environment.unset(helm::DRIVER);
         }
         // Clients fall back to these once their kubeconfig has gone with the lane.

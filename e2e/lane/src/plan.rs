@@ -48,6 +48,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether the lane starts the gateway and takes it away again. `attach` only uses one that is running.
+    pub fn owns_gateway(&self) -> bool {
+        self.gateway != GatewaySource::Running
+    }
+
     pub(crate) fn new(target: LaneFlags, environment: &Environment) -> Result<Self> {
         use {ClusterSource as C, GatewaySource as G};
         let lane = target.lane()?;

@@ -19,7 +19,7 @@ use crate::gateway::connect::reconnect;
 use crate::leftovers::Spared;
 use crate::state::{LaneFolder, LaneRecord, in_cluster};
 use crate::users::{other_runs, stop_if_unused};
-use crate::{Config, GatewaySource, LaneHandle, Unfinished};
+use crate::{Config, LaneHandle, Unfinished};
 
 const LONGEST_TEARDOWN: Duration = Duration::from_secs(30 * 60);
 
@@ -90,7 +90,7 @@ pub fn take_down(
         bail!(Spared(why));
     }
     let removed = has_gateway.and_then(|has_gateway| {
-        if manner != Manner::Audited && lane.record().plan.gateway == GatewaySource::Running {
+        if manner != Manner::Audited && !lane.record().plan.owns_gateway() {
             return finish_ledgers(&lane);
         }
         if has_gateway { ui::step("remove the lane's sandboxes", || remove_sandboxes(&lane)) } else { Ok(()) }

@@ -67,7 +67,7 @@ impl Plan {
         let is_set = |name: &&str| environment.text(name).is_some();
         let of_an_install =
             ["SANDBOX_E2E_CHART", "OPENSHELL_E2E_KUBE_EXTRA_VALUES", "IMAGE_TAG"].into_iter().find(is_set);
-        if let Some(name) = of_an_install.filter(|_| plan.gateway == GatewaySource::Running) {
+        if let Some(name) = of_an_install.filter(|_| !plan.owns_gateway()) {
             ui::say(format_args!("sandbox-e2e: attach tests the gateway as it is, and installs nothing by {name}"));
         }
         Ok(plan)

@@ -15,7 +15,7 @@ use sandbox_harness_core::util::deadline::Deadline;
 
 use crate::orders::LaneOrder;
 use crate::state::{LaneFolder, LaneRecord, in_cluster, is_private};
-use crate::{Config, GatewaySource, LaneHandle};
+use crate::{Config, LaneHandle};
 
 /// Lets a call that is under way end, or the watchdog of a test that has just ended.
 const GRACE: Duration = Duration::from_secs(3);
@@ -92,7 +92,7 @@ impl Users {
 
     /// Where other runs would lose their gateway with the lane. That of `attach` stays.
     pub fn shared_namespaces(&self) -> impl Iterator<Item = &str> {
-        self.record.namespaces().into_iter().filter(|_| self.record.plan.gateway != GatewaySource::Running)
+        self.record.namespaces().into_iter().filter(|_| self.record.plan.owns_gateway())
     }
 
     pub fn is_other(&self, run: &RunId) -> bool {

@@ -16,7 +16,7 @@ use sandbox_harness_core::util::deadline::Deadline;
 use crate::presence::Presence;
 use crate::state::layout::admitted_by;
 use crate::users::{Users, running_tests};
-use crate::{ClusterSource, GatewaySource, LaneHandle};
+use crate::{ClusterSource, LaneHandle};
 
 const LOOK: Duration = Duration::from_secs(5);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
@@ -78,7 +78,7 @@ impl Idleness {
             anyhow::Ok(kept.any(|sandbox| sandbox.namespace.as_deref().is_some_and(is_its_own)))
         };
         let has_kept = |ledger: &LedgerContents| ledger.claims.iter().any(|claim| claim.is_kept_at(SystemTime::now()));
-        record.plan.gateway != GatewaySource::Running
+        record.plan.owns_gateway()
             && look().unwrap_or_else(|_| backends.ledgers.read_open(None).unwrap_or_default().iter().any(has_kept))
     }
 

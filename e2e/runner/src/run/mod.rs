@@ -84,7 +84,7 @@ pub fn with_folder(
     if standing.is_none() {
         set_up::prepare(&plan, &config)?;
     }
-    if standing.is_some() || plan.gateway == GatewaySource::Running {
+    if standing.is_some() || !plan.owns_gateway() {
         config.environment.unset(DISPOSABLE_VARIABLE);
     }
     let folder = folder::claim(&config.environment, &id)?;

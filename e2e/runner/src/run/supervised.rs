@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use sandbox_e2e_host::ui;
-use sandbox_e2e_lane::{Config, Ending, GatewaySource, RunRequest, StandingLane};
+use sandbox_e2e_lane::{Config, Ending, RunRequest, StandingLane};
 use sandbox_e2e_report::junit_input;
 use sandbox_e2e_report::summary::Summary;
 use sandbox_harness_core::clients::environment::Environment;
@@ -38,7 +38,7 @@ impl<'a> Supervised<'a> {
         options: &'a RunOptions,
         summary: &mut Summary,
     ) -> Result<Self> {
-        let owns_gateway = lane.record.idle.is_none() && lane.record.plan.gateway != GatewaySource::Running;
+        let owns_gateway = lane.record.idle.is_none() && lane.record.plan.owns_gateway();
         let way = lane.begin_run(RunRequest {
             run: run.clone(),
             process: std::process::id(),
